@@ -1,0 +1,33 @@
+"""Find the slow stage of a tf.data input pipeline, what to change, and what that will gain."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tfdata_doctor._version import __version__
+from tfdata_doctor.errors import TfdataDoctorError
+
+if TYPE_CHECKING:
+    from tfdata_doctor.diagnosis import Diagnosis, diagnose
+
+__all__ = [
+    "Diagnosis",
+    "TfdataDoctorError",
+    "__version__",
+    "diagnose",
+]
+
+# Imported on first use, so that analysis starts fast and never loads TensorFlow.
+_HOMES = {
+    "Diagnosis": "diagnosis",
+    "diagnose": "diagnosis",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

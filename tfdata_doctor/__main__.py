@@ -1,0 +1,4 @@
+from tfdata_doctor.cli import main
+
+if __name__ == "__main__":
+    main()

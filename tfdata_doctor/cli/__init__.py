@@ -1,0 +1,40 @@
+"""The `tfdata-doctor` command. Each subcommand is the `command` of the module with its name."""
+
+import importlib
+import sys
+
+import click
+
+from tfdata_doctor._version import __version__
+from tfdata_doctor.errors import TfdataDoctorError
+
+COMMANDS = ("analyze", "run", "capture", "compare", "tune", "explain", "demo")
+EXIT_GATE_TRIPPED = 1
+EXIT_UNUSABLE = 2
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tfdata-doctor")
+def group() -> None:
+    """Is the tf.data input pipeline slowing your training, where, and what should you change?"""
+
+
+def main() -> None:
+    try:
+        group(prog_name="tfdata-doctor")
+    except TfdataDoctorError as error:
+        from tfdata_doctor.report.terminal import tell
+
+        tell("error", str(error))
+        sys.exit(EXIT_UNUSABLE)

@@ -1,0 +1,5 @@
+"""The errors that a user can cause and mend."""
+
+
+class TfdataDoctorError(Exception):
+    """Base of every expected error. The message names the cause, then the remedy."""

@@ -1,0 +1,1 @@
+"""One module per output format, all drawn from the same result."""

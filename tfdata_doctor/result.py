@@ -1,0 +1,199 @@
+"""The frozen result of an analysis. Every report is drawn from it, and it is the JSON format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from tfdata_doctor.records import to_json
+
+if TYPE_CHECKING:
+    import networkx
+    import pandas
+
+SCHEMA_VERSION = 1
+
+Verdict = Literal["input_bound", "not_input_bound", "inconclusive"]
+Setting = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Op:
+    """One op type inside a stage's function."""
+
+    type: str
+    ms_per_step: float
+    share: float  # of the function's time
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One iterator, with its per-file and per-epoch instances merged."""
+
+    id: int  # its index in `Pipeline.stages`
+    parent: int | None  # the stage that reads from it
+    long_name: str
+    kind: str  # the trace's name: `MapAndBatch`
+    calls_in_code: tuple[str, ...]  # the API calls that it stands for, in the order written: map, batch
+    label: str  # for people: `map + batch(8)`
+    name: str | None  # the dataset's name in the trace
+    added_by_tensorflow: bool
+    fused: bool
+    folded: bool  # plumbing that reports hide unless asked
+    asynchronous: bool
+    parameters: dict[str, Setting]
+    parallelism: int | None  # None: the stage has no parallel form
+    autotuned: bool
+    calls: int
+    calls_per_step: float
+    own_ms_per_step: float  # its inputs excluded; summed over its threads
+    wait_ms: float
+    wait_share: float  # of the consumer's wait; a pipeline's shares add up to 1
+    ops: tuple[Op, ...]  # costliest first
+    top_op: str | None
+    element_bytes: int | None
+    source: str | None  # file:line
+    function: str | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One change, the measurement behind it, and what it should gain."""
+
+    rule: str
+    stage: int | None
+    evidence: str
+    advice: str
+    code: str
+    catch: str
+    condition: str | None  # what must hold for the gain: "if the data fits in memory"
+    predicted_speedup: float | None  # of the whole loop, for this change alone
+    speedup_range: tuple[float, float] | None
+    next_limit: str | None
+    settings: dict[str, Setting] = field(default_factory=dict)  # the numbers in `code`
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A rule that could not tell."""
+
+    rule: str
+    reason: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Lane:
+    """When one stage did its own work, as (start, duration) in ms from the timeline's start."""
+
+    stage: int
+    spans: tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A few steps around the one of interest."""
+
+    kind: Literal["typical", "worst"]
+    step: int  # counted from 0
+    step_span: tuple[float, float]
+    duration_ms: float
+    waiting: tuple[tuple[float, float], ...]
+    training: tuple[tuple[float, float], ...]
+    lanes: tuple[Lane, ...]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Each step's time and wait. In a long capture, each point is the mean of several steps."""
+
+    steps_per_point: int
+    step_ms: tuple[float, ...]
+    wait_ms: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class CpuSample:
+    """Cores in use over the interval that ends at `time_s`, counted from the start of the capture."""
+
+    time_s: float
+    process_cores: float
+    host_cores: float
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The diagnosis of one input pipeline on one host."""
+
+    run: str
+    host: str
+    name: str  # tells a host's pipelines apart
+    verdict: Verdict
+    summary: str  # the verdict in a sentence
+    weak_evidence: bool
+    calls: int
+    fast_calls: int  # those that returned within the guide's 50 µs
+    steps: int
+    step_ms: float  # mean over the captured loop, start-up included
+    wait_ms: float  # per step, likewise
+    input_wait_fraction: float
+    startup_ms: float  # the part of all waiting that is start-up
+    steady_step_ms: float
+    steady_wait_fraction: float
+    cores: float | None
+    cores_needed: float | None  # to keep the model fed
+    ceiling_speedup: float | None  # if input were free
+    bottleneck: Stage | None
+    stages: tuple[Stage, ...]  # depth first, from the consumer to the sources
+    findings: tuple[Finding, ...]  # best first
+    unknowns: tuple[Unknown, ...]
+    notes: tuple[str, ...]
+    series: Series
+    timelines: tuple[Timeline, ...]
+    cpu: tuple[CpuSample, ...]
+
+    @property
+    def graph(self) -> networkx.DiGraph:
+        """The stages by id, with their fields as attributes. Edges point the way the data flows."""
+        import networkx
+
+        graph = networkx.DiGraph()
+        graph.add_nodes_from((stage.id, to_json(stage)) for stage in self.stages)
+        graph.add_edges_from((stage.id, stage.parent) for stage in self.stages if stage.parent is not None)
+        return graph
+
+
+@dataclass(frozen=True)
+class HostGroup:
+    """Hosts of one run that have the same diagnosis."""
+
+    run: str
+    hosts: tuple[str, ...]
+    pipelines: tuple[int, ...]  # those of its slowest host, as indices into `Result.pipelines`
+    straggler: str | None  # the host that sets the run's pace, if it is in this group
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """Everything that was found under one path."""
+
+    path: str
+    pipelines: tuple[Pipeline, ...]  # the one that costs the most waiting comes first
+    host_groups: tuple[HostGroup, ...]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report."""
+        return {"schema_version": SCHEMA_VERSION, **to_json(self)}
+
+    def to_dataframe(self) -> pandas.DataFrame:
+        """One row for each stage of each pipeline."""
+        import pandas
+
+        return pandas.DataFrame(
+            {"run": pipeline.run, "host": pipeline.host, "pipeline": index}
+            | to_json(stage)
+            | {"bottleneck": stage == pipeline.bottleneck}
+            for index, pipeline in enumerate(self.pipelines)
+            for stage in pipeline.stages
+        )

@@ -1,0 +1,1 @@
+"""Find runs in a logdir, and read their traces into NumPy columns."""
