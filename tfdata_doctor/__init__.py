@@ -7,19 +7,28 @@ from tfdata_doctor._version import __version__
 from tfdata_doctor.errors import TfdataDoctorError
 
 if TYPE_CHECKING:
+    from tfdata_doctor.collect.alone import diagnose_dataset
+    from tfdata_doctor.collect.block import profile
+    from tfdata_doctor.collect.keras_callback import KerasCallback
     from tfdata_doctor.diagnosis import Diagnosis, diagnose
 
 __all__ = [
     "Diagnosis",
+    "KerasCallback",
     "TfdataDoctorError",
     "__version__",
     "diagnose",
+    "diagnose_dataset",
+    "profile",
 ]
 
 # Imported on first use, so that analysis starts fast and never loads TensorFlow.
 _HOMES = {
     "Diagnosis": "diagnosis",
+    "KerasCallback": "collect.keras_callback",
     "diagnose": "diagnosis",
+    "diagnose_dataset": "collect.alone",
+    "profile": "collect.block",
 }
 
 

@@ -45,6 +45,7 @@ class Context:
     memory_available_bytes: int | None = None
     cpu: tuple[CpuSample, ...] = ()
     sites: tuple[CallSite, ...] = ()
+    host_cpus: int | None = None  # those in the affinity mask; `host_cores` of a sample counts over them
 
 
 def dumps(context: Context) -> str:

@@ -1,0 +1,87 @@
+"""Diagnose a dataset on its own, with a pause in place of the model."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import tempfile
+import time
+from typing import TYPE_CHECKING, Any
+
+from tfdata_doctor.collect.failures import require_tensorflow
+from tfdata_doctor.collect.keeping import Store, diagnose_run
+from tfdata_doctor.collect.logdir import Logdir
+from tfdata_doctor.collect.loop import Loop, Rank
+from tfdata_doctor.collect.recording import ProfilerBusyError, interrupt_background_recording
+from tfdata_doctor.collect.recovery import recover_sites
+from tfdata_doctor.collect.session import Session
+from tfdata_doctor.collect.sizing import Plan
+from tfdata_doctor.errors import TfdataDoctorError
+
+if TYPE_CHECKING:
+    from tfdata_doctor.diagnosis import Diagnosis
+
+_WARMUP_FOR_GIVEN_STEPS = 5
+
+
+def diagnose_dataset(dataset: Any, *, steps: int | None = None, step_time: float = 0.0) -> Diagnosis:
+    """Read from a `tf.data.Dataset` under the profiler, at most once through, and diagnose it.
+
+    `steps` is how many elements to profile after a short warm-up; by default, enough for a firm verdict.
+    `step_time` is how many seconds the model takes for each. With 0, any pipeline is input-bound, and
+    the diagnosis says what limits its speed.
+    """
+    _check_arguments(dataset, steps, step_time)
+    plan = Plan() if steps is None else Plan(warmup=_WARMUP_FOR_GIVEN_STEPS, steps=int(steps))
+    interrupt_background_recording()
+    with tempfile.TemporaryDirectory(prefix="tfdata-doctor-") as scratch:
+        store = Store(Logdir(scratch), recover_sites([dataset]))
+        _read(dataset, Session(plan, store), step_time)
+        if store.folder is None:
+            raise TfdataDoctorError("No profile could be recorded. See the warning above for the cause.")
+        return dataclasses.replace(diagnose_run(store.folder, attach=False), path="dataset")
+
+
+def _check_arguments(dataset: Any, steps: Any, step_time: Any) -> None:
+    require_tensorflow()
+    import tensorflow as tf
+
+    if not isinstance(dataset, tf.data.Dataset | tf.distribute.DistributedDataset):
+        raise TfdataDoctorError(
+            f"Expected a tf.data.Dataset, got {type(dataset).__name__}. "
+            "Pass the dataset itself, not an iterator over it or a function that builds it."
+        )
+    if steps is not None and not (isinstance(steps, numbers.Integral) and int(steps) > 0):
+        raise TfdataDoctorError(f"steps is {steps!r}. Pass a whole number above 0, or leave it out.")
+    if not (isinstance(step_time, numbers.Real) and 0 <= float(step_time) < math.inf):
+        raise TfdataDoctorError(f"step_time is {step_time!r}. Pass the model's time per step, in seconds.")
+    if not tf.executing_eagerly():
+        raise TfdataDoctorError("diagnose_dataset needs eager execution. Call it outside of tf.function.")
+
+
+def _read(dataset: Any, session: Session, step_time: float) -> None:
+    import tensorflow as tf
+
+    loop = Loop(Rank.FIT)
+    iterator = None
+    try:
+        iterator = iter(dataset)
+        while True:
+            session.step(loop)
+            if session.was_blocked:
+                raise ProfilerBusyError
+            if not session.wants_steps:
+                return
+            next(iterator)
+            loop.reads += 1
+            if step_time:
+                time.sleep(step_time)
+    except StopIteration:
+        if not loop.reads:
+            raise TfdataDoctorError("The dataset is empty. Check its files and its filters.") from None
+    except tf.errors.OpError as error:
+        raise TfdataDoctorError(f"The dataset failed after {loop.reads} elements: {error.message}") from error
+    finally:
+        session.close()
+        del iterator  # A traceback would keep it alive, and with it the pipeline's threads.

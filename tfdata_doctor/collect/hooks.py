@@ -1,0 +1,137 @@
+"""Notice the loops of an unchanged script, and tell a session about their steps."""
+
+import functools
+import threading
+import time
+from types import ModuleType
+from typing import Any
+
+from tfdata_doctor.collect import naming
+from tfdata_doctor.collect.callers import live_stack, owner_of
+from tfdata_doctor.collect.failures import only_warn
+from tfdata_doctor.collect.loop import Loop, Rank
+from tfdata_doctor.collect.patching import Patches, when_imported
+from tfdata_doctor.collect.session import Session
+
+_KERAS_CALLBACK_MODULES = ("keras.src.callbacks", "tf_keras.src.callbacks")
+# An iterator that is read below one of these belongs to a pipeline or to `diagnose_dataset`.
+_NOT_LOOPS = ("script_ops.py", "structured_function.py", "alone.py")
+_LOOP = "_tfdata_doctor_loop"
+
+
+class Hooks:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._patches = Patches()
+        self._loops: dict[tuple[str, int, Rank | None, bool], Loop] = {}
+        self._thread = threading.local()
+        self._fit: Loop | None = None
+        self.saw_tensorflow = False
+
+    def install(self) -> None:
+        when_imported("tensorflow", self._hook_tensorflow)
+        for name in _KERAS_CALLBACK_MODULES:
+            when_imported(name, self._hook_keras)
+
+    def _hook_tensorflow(self, _: ModuleType) -> None:
+        self.saw_tensorflow = True
+        with only_warn("Stages will have no source lines"):
+            naming.start()
+        with only_warn("This version of TensorFlow hides its loops, so only Keras's fit can be profiled"):
+            from tensorflow.python.data.ops import dataset_ops, iterator_ops
+            from tensorflow.python.distribute import input_lib
+
+            for owner, method in (
+                (iterator_ops.OwnedIterator, "_next_internal"),
+                (iterator_ops.OwnedIterator, "get_next_as_optional"),
+                (input_lib.DistributedIteratorBase, "get_next"),
+                (input_lib.DistributedIteratorBase, "get_next_as_optional"),
+            ):
+                self._patches.replace(owner, method, self._reading)
+            self._patches.replace(dataset_ops.DatasetV2, "reduce", self._reducing)
+
+    def _hook_keras(self, module: ModuleType) -> None:
+        with only_warn("This version of Keras hides its steps"):
+            callbacks = module.CallbackList
+            self._patches.replace(callbacks, "on_train_batch_begin", self._beginning_batch)
+            self._patches.replace(callbacks, "on_train_end", self._ending_fit)
+
+    def _reading(self, original: Any) -> Any:
+        from tensorflow.python.eager.context import executing_eagerly
+
+        @functools.wraps(original)
+        def read(iterator: Any, *args: Any, **kwargs: Any) -> Any:
+            # A distributed iterator reads from one iterator for each device, all in one step.
+            if self._fit or not self._session.wants_other_loops or getattr(self._thread, "reading", False):
+                return original(iterator, *args, **kwargs)
+            start = time.perf_counter()
+            loop = self._loop_of(iterator) if executing_eagerly() else self._loop_here(Rank.WORKS, timed=True)
+            if loop is not None:
+                loop.note_read(start)
+                self._session.step(loop)
+            self._thread.reading = True
+            try:
+                return original(iterator, *args, **kwargs)
+            finally:
+                self._thread.reading = False
+                if loop is not None:
+                    loop.last_read_end = time.perf_counter()
+
+        return read
+
+    def _reducing(self, original: Any) -> Any:
+        from tensorflow.python.eager.context import executing_eagerly
+
+        # AutoGraph turns `for x in dataset` into a reduce. Called eagerly, it mostly counts or sums.
+        @functools.wraps(original)
+        def reduce(*args: Any, **kwargs: Any) -> Any:
+            if self._fit or not self._session.wants_other_loops:
+                return original(*args, **kwargs)
+            eager = executing_eagerly()
+            loop = self._loop_here(Rank.READS if eager else Rank.WORKS, timed=True)
+            if loop is not None:
+                self._session.step(loop)
+            result = original(*args, **kwargs)
+            if loop is not None and eager:
+                self._session.leave(loop)
+            return result
+
+        return reduce
+
+    def _beginning_batch(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def on_train_batch_begin(*args: Any, **kwargs: Any) -> Any:
+            if self.saw_tensorflow and self._session.wants_steps:
+                self._fit = self._fit or self._loop_here(Rank.FIT) or Loop(Rank.FIT)
+                self._session.step(self._fit)
+            return original(*args, **kwargs)
+
+        return on_train_batch_begin
+
+    def _ending_fit(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def on_train_end(*args: Any, **kwargs: Any) -> Any:
+            self._fit = None
+            return original(*args, **kwargs)
+
+        return on_train_end
+
+    def _loop_of(self, iterator: Any) -> Loop | None:
+        known = getattr(iterator, "__dict__", {})
+        if _LOOP not in known:
+            known[_LOOP] = self._loop_here(None)
+        loop: Loop | None = known[_LOOP]
+        return loop
+
+    def _loop_here(self, rank: Rank | None, *, timed: bool = False) -> Loop | None:
+        """Loops are told apart by the user's line, since each epoch has an iterator of its own."""
+        place = None
+        with only_warn("A loop was overlooked"):
+            for frame in live_stack():
+                owner = owner_of(frame.file)
+                if owner != "user" and (frame.file.endswith(_NOT_LOOPS) or frame.function == "adapt"):
+                    return None
+                if owner == "user" and place is None:
+                    place = (frame.file, frame.line)
+            return self._loops.setdefault((*(place or ("", 0)), rank, timed), Loop(rank, timed))
+        return None

@@ -1,0 +1,84 @@
+"""Store a take in the logdir, diagnose it, and tell the user."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TextIO
+
+from tfdata_doctor.collect import naming
+from tfdata_doctor.collect.failures import only_warn
+from tfdata_doctor.collect.logdir import Logdir, run_folder
+from tfdata_doctor.collect.recording import Take
+from tfdata_doctor.collect.sites import Site
+from tfdata_doctor.report.terminal import tell
+
+if TYPE_CHECKING:
+    from tfdata_doctor.diagnosis import Diagnosis
+
+
+class Store:
+    """Holds one profile in a logdir. A better take replaces it, until it has been reported."""
+
+    def __init__(self, logdir: Logdir, recovered: Sequence[Site] = ()) -> None:
+        self._logdir = logdir
+        self._recovered = recovered
+        self._replaceable: str | None = None
+        self.folder: str | None = None
+
+    def save(self, take: Take) -> None:
+        xplane = self._logdir.add(take.xplane, take.context([*self._recovered, *naming.named_sites()]))
+        if self._replaceable:
+            self._logdir.remove(self._replaceable)
+        self._replaceable, self.folder = xplane, run_folder(xplane)
+
+    def keep(self, take: Take, steps: int, *, complete: bool) -> None:
+        self.save(take)
+
+    def report(self) -> None:
+        self._replaceable = None
+
+
+class Reporter(Store):
+    """A store that prints the diagnosis."""
+
+    def __init__(self, logdir: Logdir, recovered: Sequence[Site] = (), *, attach: bool = True) -> None:
+        super().__init__(logdir, recovered)
+        self._attach = attach
+        self._output = sys.stdout  # The script may redirect its own output for a while.
+        self._extent = ""
+        self.diagnosis: Diagnosis | None = None
+
+    def keep(self, take: Take, steps: int, *, complete: bool) -> None:
+        self.save(take)
+        self._extent = f"{steps} step{'s' * (steps != 1)} ({take.seconds:.1f} s)"
+        if not complete:
+            self._extent += ", all that the loop allowed; warm-up may be among them"
+
+    def report(self) -> None:
+        super().report()
+        assert self.folder is not None
+        with only_warn(f"The profile in {self.folder} has no diagnosis"):
+            if self._output.isatty():
+                print(file=self._output, flush=True)  # Leave a progress bar's line.
+            tell("note", f"Profiled {self._extent}. To see this again: {analyze_command(self.folder)}")
+            self.diagnosis = diagnose_run(self.folder, attach=self._attach)
+            print_report(self.diagnosis, self._output)
+
+
+def analyze_command(folder: str) -> str:
+    return f"tfdata-doctor analyze {shlex.quote(folder)}"
+
+
+def diagnose_run(folder: str, *, attach: bool) -> Diagnosis:
+    from tfdata_doctor.diagnosis import diagnose
+
+    return diagnose(folder)
+
+
+def print_report(diagnosis: Diagnosis, output: TextIO) -> None:
+    from tfdata_doctor.report.text import show
+
+    show(diagnosis, output)
+    output.flush()

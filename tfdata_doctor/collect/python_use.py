@@ -1,0 +1,131 @@
+"""Measure the Python functions of a pipeline: do they wait, compute, or hold the GIL?
+
+A trace shows all three as the same long event. Thread CPU time tells waiting from computing. To tell
+whether the computing holds the GIL, a probe sleeps briefly and notes whether it had to queue on waking.
+"""
+
+import bisect
+import contextlib
+import sys
+import threading
+import time
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from tfdata_doctor.collect.patching import Patches
+from tfdata_doctor.trace.context import PythonUse
+
+_PROBE_INTERVAL_S = 0.01
+_MIN_PROBES = 8
+_MOSTLY = 2 / 3
+_MORE_THAN_ONE_CORE = 1.3
+_NEARLY_IDLE_CORES = 0.2
+# Below this share of all Python's CPU time, it is other code that holds the GIL.
+_MIN_SHARE_OF_PYTHON = 0.25
+
+
+class _Call(NamedTuple):
+    start: float
+    end: float
+    cpu_s: float
+
+
+class PythonMeter:
+    def __init__(self) -> None:
+        self._calls: dict[str, list[_Call]] = defaultdict(list)
+        self._probes: list[tuple[float, bool]] = []  # when, and whether the GIL was taken
+        self._patches = Patches()
+        self._threads_at_start: dict[int, float] = {}
+        self._script_cpu_s = 0.0
+        self._in_use = False
+
+    def start(self) -> None:
+        from tensorflow.python.ops.script_ops import FuncRegistry
+
+        self._threads_at_start = _cpu_of_script_threads()
+        self._patches.replace(FuncRegistry, "__call__", self._timed)
+
+    def stop(self) -> None:
+        self._patches.undo()
+        self._script_cpu_s = sum(
+            cpu_s - self._threads_at_start.get(thread, 0.0)
+            for thread, cpu_s in _cpu_of_script_threads().items()
+        )
+
+    def _timed(self, original: Any) -> Any:
+        def call(registry: Any, token: str, *args: Any) -> Any:
+            self._in_use = True
+            start, cpu_start = time.perf_counter(), time.thread_time()
+            try:
+                return original(registry, token, *args)
+            finally:
+                cpu_s = time.thread_time() - cpu_start
+                self._calls[token].append(_Call(start, time.perf_counter(), cpu_s))
+
+        return call
+
+    def probe(self) -> bool:
+        """Sleep for a moment and note whether the GIL was free after it. False: there is nothing to probe."""
+        if sys.platform != "linux" or not self._in_use:
+            return False
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+        woken = time.perf_counter() + _PROBE_INTERVAL_S
+        time.sleep(_PROBE_INTERVAL_S)
+        # The sleep blocks once; queueing for the GIL blocks again. Queueing for a core does not count.
+        blocked = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
+        if blocked:  # Some sandboxes do not count.
+            self._probes.append((woken, blocked > 1))
+        return True
+
+    def use_of(self, tokens: frozenset[str]) -> PythonUse | None:
+        calls = sorted(call for token in tokens for call in self._calls.get(token, ()))
+        if not calls:
+            return None
+        wall_s = sum(call.end - call.start for call in calls)
+        cpu_s = sum(call.cpu_s for call in calls)
+        return PythonUse(len(calls), round(wall_s, 6), round(cpu_s, 6), self._holds_gil(calls, cpu_s))
+
+    def _holds_gil(self, calls: list[_Call], cpu_s: float) -> bool | None:
+        starts, ends = _merge(calls)
+        cores = cpu_s / max(sum(ends) - sum(starts), 1e-9)
+        if cores > _MORE_THAN_ONE_CORE:
+            return False
+        taken = [
+            was_taken
+            for moment, was_taken in self._probes
+            if (index := bisect.bisect(starts, moment)) and moment < ends[index - 1]
+        ]
+        if len(taken) < _MIN_PROBES:
+            return None
+        if sum(taken) < _MOSTLY * len(taken):
+            return False
+        functions_cpu_s = sum(call.cpu_s for others in list(self._calls.values()) for call in others)
+        if cpu_s >= _MIN_SHARE_OF_PYTHON * (functions_cpu_s + self._script_cpu_s):
+            return True
+        return False if cores < _NEARLY_IDLE_CORES else None
+
+
+def _merge(calls: list[_Call]) -> tuple[list[float], list[float]]:
+    """The spans during which at least one call was running."""
+    starts: list[float] = []
+    ends: list[float] = []
+    for call in calls:
+        if ends and call.start <= ends[-1]:
+            ends[-1] = max(ends[-1], call.end)
+        else:
+            starts.append(call.start)
+            ends.append(call.end)
+    return starts, ends
+
+
+def _cpu_of_script_threads() -> dict[int, float]:
+    """CPU seconds of each thread that Python started, by its id in the kernel."""
+    found = {}
+    for thread in threading.enumerate():
+        if sys.platform == "linux" and thread.native_id and not isinstance(thread, threading._DummyThread):
+            # Linux's id of a thread's CPU clock. `pthread_getcpuclockid` can crash if the thread has ended.
+            with contextlib.suppress(OSError):
+                found[thread.native_id] = time.clock_gettime(~thread.native_id << 3 | 6)
+    return found

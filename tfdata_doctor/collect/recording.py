@@ -1,0 +1,169 @@
+"""One stretch of profiling, with our own measurements beside it, saved to a scratch folder."""
+
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfdata_doctor.collect import machine
+from tfdata_doctor.collect.failures import only_warn
+from tfdata_doctor.collect.patching import Patches
+from tfdata_doctor.collect.python_use import PythonMeter
+from tfdata_doctor.collect.sites import Site, call_sites
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.trace.context import Context
+
+_CPU_INTERVAL_S = 0.1
+_CPU_SAMPLES_BEFORE_THINNING = 100
+_MIN_CPU_INTERVAL_S = 0.02
+
+
+class ProfilerBusyError(TfdataDoctorError):
+    def __init__(self) -> None:
+        super().__init__(
+            "A profiler is already running, and TensorFlow allows one at a time. Stop it with "
+            "tf.profiler.experimental.stop(), or remove profile_batch from the TensorBoard callback."
+        )
+
+
+@dataclass(frozen=True)
+class Take:
+    """A finished recording."""
+
+    folder: Path
+    xplane: Path
+    seconds: float
+    cpu: machine.CpuMeter
+    python: PythonMeter
+
+    def context(self, sites: Sequence[Site]) -> Context:
+        import tensorflow as tf
+
+        memory = machine.memory()
+        return Context(
+            tensorflow=tf.__version__,
+            cores=machine.usable_cores(),
+            host_cpus=len(self.cpu.cpus),
+            memory_total_bytes=memory.total_bytes,
+            memory_available_bytes=memory.available_bytes,
+            cpu=tuple(self.cpu.samples),
+            sites=call_sites(sites, self.python.use_of),
+        )
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Recording:
+    """Starts at once. If the user's code starts a profiler, `give_way` is called first and must end it."""
+
+    def __init__(self, give_way: Callable[[], None], *, background: bool = False) -> None:
+        from tensorflow.python.profiler import profiler_v2
+
+        self.give_way = give_way
+        self.background = background  # nobody asked for this very stretch, so it can be taken later
+        self._cpu = machine.CpuMeter()
+        self._python = PythonMeter()
+        self._patches = Patches()
+        self._ended = threading.Event()
+        self._sampler = threading.Thread(target=self._sample, name="tfdata-doctor-sampler", daemon=True)
+        self._folder = Path(tempfile.mkdtemp(prefix="tfdata-doctor-"))
+        self._resident_at_start = machine.resident_bytes()
+        self._session = None
+        try:
+            self._session = _start_session(self._folder)
+            self._start = time.perf_counter()
+            self._patches.replace(profiler_v2, "_pywrap_profiler", lambda real: _Doorway(real, self))
+            self._python.start()
+            self._sampler.start()
+        except BaseException:
+            self.abandon()
+            raise
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._start
+
+    @property
+    def memory_growth_bytes(self) -> int:
+        """The only sign of how many events there are, until the recording stops."""
+        return machine.resident_bytes() - self._resident_at_start
+
+    def stop(self) -> Take:
+        seconds = self.seconds
+        try:
+            self._end_measurements()
+            if self._cpu.seconds_since_sample > _MIN_CPU_INTERVAL_S:
+                self._cpu.sample()
+            assert self._session is not None
+            self._session.export_to_tb()
+            xplane = next(self._folder.rglob("*.xplane.pb"), None)
+            if xplane is None or xplane.stat().st_size == 0:
+                raise TfdataDoctorError("TensorFlow wrote an empty profile. Capture a shorter window.")
+        except BaseException:
+            self.abandon()
+            raise
+        self._release()
+        return Take(self._folder, xplane, seconds, self._cpu, self._python)
+
+    def abandon(self) -> None:
+        self._end_measurements()
+        self._release()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _end_measurements(self) -> None:
+        self._ended.set()
+        self._python.stop()
+
+    def _release(self) -> None:
+        self._session = None  # Its destructor frees the profiler.
+        self._patches.undo()
+
+    def _sample(self) -> None:
+        with only_warn("CPU use is missing from part of the profile"):
+            while not self._ended.is_set():
+                interval_s = max(_CPU_INTERVAL_S, self.seconds / _CPU_SAMPLES_BEFORE_THINNING)
+                if self._cpu.seconds_since_sample >= interval_s:
+                    self._cpu.sample()
+                elif not self._python.probe():
+                    self._ended.wait(min(_CPU_INTERVAL_S, interval_s - self._cpu.seconds_since_sample))
+
+
+def interrupt_background_recording() -> None:
+    from tensorflow.python.profiler import profiler_v2
+
+    doorway = profiler_v2._pywrap_profiler
+    if isinstance(doorway, _Doorway) and doorway.recording.background:
+        doorway.recording.give_way()
+
+
+def _start_session(folder: Path) -> Any:
+    """A session of our own, so that a `stop()` in the user's code cannot end it or be ended by it."""
+    import tensorflow as tf
+    from tensorflow.python.profiler import profiler_v2
+
+    if profiler_v2._profiler is not None or isinstance(profiler_v2._pywrap_profiler, _Doorway):
+        raise ProfilerBusyError
+    session = profiler_v2._pywrap_profiler.ProfilerSession()
+    try:
+        session.start(str(folder), {})
+    except tf.errors.AlreadyExistsError as error:
+        raise ProfilerBusyError from error
+    return session
+
+
+class _Doorway:
+    """Stands in for TensorFlow's profiler module. Without it, the user's own `start()` would raise."""
+
+    def __init__(self, real: Any, recording: Recording) -> None:
+        self._real = real
+        self.recording = recording
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "ProfilerSession":
+            self.recording.give_way()
+        return getattr(self._real, name)

@@ -1,0 +1,101 @@
+"""Find the source lines of datasets that were built before we could name them.
+
+TensorFlow keeps the Python stack of each op in a traced function, and that stack holds the user's call.
+A serialized dataset pairs each function with the default name that its stage has in the trace.
+So this works for stages that have a function: maps, filters, interleaves, readers and generators.
+"""
+
+import contextlib
+import gc
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tfdata_doctor.collect import datasets, machine, naming
+from tfdata_doctor.collect.callers import Frame, find_caller
+from tfdata_doctor.collect.sites import Site
+
+# Serializing copies a dataset's in-memory tensors a few times over.
+_MAX_COPIED_BYTES = 256 * 2**20
+_RECOVERED = "_tfdata_doctor_recovered"
+
+
+def live_datasets() -> list[Any]:
+    from tensorflow.python.data.ops.dataset_ops import DatasetV2
+
+    kinds = {DatasetV2, *_subclasses(DatasetV2)}
+    return [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
+
+
+def _subclasses(kind: Any) -> Iterator[Any]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def recover_sites(pipelines: Iterable[Any]) -> list[Site]:
+    stages: dict[int, Any] = {}
+    for pipeline in pipelines:
+        with contextlib.suppress(Exception):  # A half-built dataset, or an unknown kind of subclass.
+            stages.update(_stages(pipeline))
+    # Longest first: one serialization then serves all the stages before it.
+    for stage in reversed(stages.values()):
+        if _needs_site(stage):
+            vars(stage)[_RECOVERED] = None
+            with contextlib.suppress(Exception):  # Not every dataset can be serialized.
+                _recover(stage)
+    return [site for stage in stages.values() if (site := vars(stage).get(_RECOVERED))]
+
+
+def _stages(dataset: Any, found: dict[int, Any] | None = None) -> dict[int, Any]:
+    """A dataset and all that it reads from, inputs first."""
+    found = {} if found is None else found
+    if id(dataset) not in found:
+        wrapped = [vars(dataset)[name] for name in ("_impl", "_input_dataset") if name in vars(dataset)]
+        for source in [*dataset._inputs(), *wrapped]:
+            _stages(source, found)
+        found[id(dataset)] = dataset
+    return found
+
+
+def _needs_site(stage: Any) -> bool:
+    return (
+        _RECOVERED not in vars(stage)
+        and not naming.is_named(stage)
+        and hasattr(vars(stage).get("_variant_tensor_attr"), "numpy")
+        and bool(datasets.traced_functions(stage))
+    )
+
+
+def _recover(last: Any) -> None:
+    stages = _stages(last).values()
+    if sum(map(_tensor_bytes, stages)) > min(_MAX_COPIED_BYTES, machine.memory().available_bytes // 10):
+        return
+    labels = _labels_by_function(last)
+    for stage in stages:
+        if stage is last or _needs_site(stage):
+            function = datasets.traced_functions(stage)[0].function
+            stack = function.graph.get_operations()[0].traceback
+            caller = find_caller(Frame(f.filename, f.lineno, f.name) for f in reversed(list(stack)))
+            label = labels.get(function.name.decode())
+            site = vars(stage)[_RECOVERED] = Site(label, caller) if label and caller else None
+            if site:
+                site.describe(stage)
+
+
+def _tensor_bytes(stage: Any) -> int:
+    return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in vars(stage).get("_tensors", ()))
+
+
+def _labels_by_function(dataset: Any) -> dict[str, str]:
+    import tensorflow as tf
+    from tensorflow.core.framework.dataset_metadata_pb2 import Metadata
+
+    ignore_state = tf.data.experimental.ExternalStatePolicy.IGNORE
+    serialized = dataset._as_serialized_graph(external_state_policy=ignore_state).numpy()
+    return {
+        attribute.func.name: Metadata.FromString(node.attr["metadata"].s).name.decode()
+        for node in tf.compat.v1.GraphDef.FromString(serialized).node
+        if "metadata" in node.attr
+        for attribute in node.attr.values()
+        if attribute.func.name
+    }

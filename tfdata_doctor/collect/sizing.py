@@ -1,0 +1,67 @@
+"""How long to warm up and how long to record: enough steps for a firm verdict, in a small file."""
+
+import math
+from dataclasses import dataclass
+
+from tfdata_doctor.errors import TfdataDoctorError
+
+# Each pair is (steps, seconds), and the first pair to be reached in both ends the phase.
+_WARM = ((10, 1.0), (3, 10.0))
+_FULL = ((30, 2.0), (10, 20.0), (3, 60.0))
+
+FIRM_STEPS = 10
+_TARGET_BYTES = 10 * 2**20
+_STEPS_OF_UNKNOWN_SIZE = 100
+_SECONDS_AT_UNKNOWN_PACE = 5.0
+_PATIENCE_S = 5.0
+_PATIENCE_STEPS = 5
+_PATIENCE_WHEN_TOLD_S = 120.0
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What one step costs, as measured during warm-up."""
+
+    step_s: float
+    step_bytes: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked for. None: work it out."""
+
+    warmup: int | None = None
+    steps: int | None = None
+    duration_s: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.steps is not None and self.duration_s is not None:
+            raise TfdataDoctorError("--steps and --duration both set the window's length. Give only one.")
+        if self.duration_s is not None and not 0 < self.duration_s < math.inf:
+            raise TfdataDoctorError("The duration must be a number of seconds above 0.")
+
+    def is_warm(self, steps: int, seconds: float) -> bool:
+        return _reached(_WARM, steps, seconds) if self.warmup is None else steps >= self.warmup
+
+    def is_full(self, steps: int, seconds: float, pace: Pace | None) -> bool:
+        if self.duration_s is not None:
+            return seconds >= self.duration_s
+        if self.steps is not None:
+            return steps >= self.steps
+        affordable = _TARGET_BYTES / pace.step_bytes if pace else _STEPS_OF_UNKNOWN_SIZE
+        return steps >= max(FIRM_STEPS, affordable) or _reached(_FULL, steps, seconds)
+
+    def is_full_by_time(self, seconds: float, pace: Pace | None) -> bool:
+        """For a loop whose steps cannot be counted while it runs."""
+        if pace is None:
+            return seconds >= (self.duration_s or _SECONDS_AT_UNKNOWN_PACE)
+        return self.is_full(int(seconds / pace.step_s), seconds, pace)
+
+    def patience_s(self, pace: Pace | None) -> float:
+        """With no step for this long, the loop is taken to have ended."""
+        usual = _PATIENCE_S if self == Plan() and pace else _PATIENCE_WHEN_TOLD_S
+        return max(usual, _PATIENCE_STEPS * pace.step_s if pace else 0)
+
+
+def _reached(limits: tuple[tuple[int, float], ...], steps: int, seconds: float) -> bool:
+    return any(steps >= enough_steps and seconds >= enough_s for enough_steps, enough_s in limits)
