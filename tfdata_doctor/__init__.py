@@ -11,24 +11,29 @@ if TYPE_CHECKING:
     from tfdata_doctor.collect.block import profile
     from tfdata_doctor.collect.keras_callback import KerasCallback
     from tfdata_doctor.diagnosis import Diagnosis, diagnose
+    from tfdata_doctor.tuning import Tuning, tune
 
 __all__ = [
     "Diagnosis",
     "KerasCallback",
     "TfdataDoctorError",
+    "Tuning",
     "__version__",
     "diagnose",
     "diagnose_dataset",
     "profile",
+    "tune",
 ]
 
 # Imported on first use, so that analysis starts fast and never loads TensorFlow.
 _HOMES = {
     "Diagnosis": "diagnosis",
     "KerasCallback": "collect.keras_callback",
+    "Tuning": "tuning",
     "diagnose": "diagnosis",
     "diagnose_dataset": "collect.alone",
     "profile": "collect.block",
+    "tune": "tuning",
 }
 
 

@@ -1,0 +1,128 @@
+"""How close `tune`, with everything allowed, comes to the fix that each faulty case was written with.
+
+    python -m benchmarks.tune [CASE...]
+
+Needs a C compiler, for the shim that makes local files as slow as remote ones. Each case runs in its own
+process, in a plain Python loop, and is timed here and not by `tune`.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+# The fixes that `tune` can make. The other cases only have to come back no slower.
+FIXES = {
+    "add-prefetch", "cache", "outer-parallelism", "parallelize-batch", "parallelize-map", "parallelize-reads",
+    "relax-order", "vectorize-map",
+}  # fmt: skip
+TARGET_SHARE_OF_FIX = 0.9
+TARGET_SHARE_OF_CASES = 0.75
+TARGET_SECONDS = 30
+NOISE = 0.03
+ROUNDS = 3
+WINDOW_S = 0.5
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def faulty_cases():
+    from benchmarks.cases import CASES
+
+    return {case.name: case for case in CASES if case.verdict == "input_bound"}
+
+
+def steps_per_second(dataset, case):
+    elements = iter(dataset)
+    for _ in range(case.warmup):
+        next(elements)
+        time.sleep(case.step_s)
+    start, steps = time.perf_counter(), 0
+    while steps < 10 or time.perf_counter() - start < WINDOW_S:
+        next(elements)
+        time.sleep(case.step_s)
+        steps += 1
+    return steps / (time.perf_counter() - start)
+
+
+def measure(name):
+    from benchmarks.kit import write_data
+    from tfdata_doctor import tune
+    from tfdata_doctor.tuning.request import PERMISSIONS
+
+    write_data()
+    case = faulty_cases()[name]
+    faulty, fixed = case.build(False), case.build(True)
+    start = time.perf_counter()
+    tuning = tune(faulty, step_time=case.step_s, allow=PERMISSIONS)
+    seconds = time.perf_counter() - start
+    print(tuning, file=sys.stderr)
+    datasets = [faulty, fixed, tuning.dataset] if tuning.changes else [faulty, fixed]
+    rounds = [[steps_per_second(dataset, case) for dataset in datasets] for _ in range(ROUNDS)]
+    before, by_hand, *tuned = map(statistics.median, zip(*rounds, strict=True))
+    return {
+        "name": name,
+        "fixable": case.advice[0] in FIXES,
+        "changes": [change.rule for change in tuning.changes],
+        "by_hand": by_hand / before,
+        "tuned": tuned[0] / before if tuned else 1.0,
+        "reported": tuning.speedup,
+        "seconds": seconds,
+    }
+
+
+def in_own_process(folder, *arguments):
+    environment = os.environ | {
+        "LD_PRELOAD": str(folder / "slow_storage.so"),
+        "PYTHONPATH": str(ROOT),
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+    }
+    command = [sys.executable, "-m", "benchmarks.tune", *arguments]
+    done = subprocess.run(
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, timeout=300, check=True
+    )
+    return json.loads(done.stdout)
+
+
+def row(result):
+    share = f"{result['tuned'] / result['by_hand']:.0%}" if result["fixable"] else "–"
+    changes = ", ".join(dict.fromkeys(result["changes"])) or "none"
+    speedups = " | ".join(f"{result[key]:.2f}×" for key in ("by_hand", "tuned", "reported"))
+    return f"| `{result['name']}` | {changes} | {speedups} | {share} | {result['seconds']:.0f} |"
+
+
+def main(names):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        shim = ROOT / "benchmarks" / "slow_storage.c"
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "slow_storage.so", shim, "-ldl"], check=True)
+        print("| Case | Changes kept | Fixed by hand | Tuned | `.speedup` | Tuned ÷ by hand | Seconds |")
+        print("|---|---|--:|--:|--:|--:|--:|")
+        results = []
+        for name in names or in_own_process(folder, "--list"):
+            results.append(in_own_process(folder, "--measure", name))
+            print(row(results[-1]), flush=True)
+    fixable = [result for result in results if result["fixable"]]
+    reached = sum(
+        result["tuned"] >= TARGET_SHARE_OF_FIX * result["by_hand"] and result["seconds"] <= TARGET_SECONDS
+        for result in fixable
+    )
+    slower = sum(result["tuned"] < 1 - NOISE for result in results)
+    print(
+        f"\n{reached} of {len(fixable)} reached {TARGET_SHARE_OF_FIX:.0%} of the fix within {TARGET_SECONDS} s;"
+        f" {slower} of {len(results)} got slower."
+    )
+    return 0 if reached >= TARGET_SHARE_OF_CASES * len(fixable) and not slower else 1
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["--list"]:
+            print(json.dumps(list(faulty_cases())))
+        case ["--measure", name]:
+            print(json.dumps(measure(name)))
+        case names:
+            sys.exit(main(names))

@@ -1,0 +1,64 @@
+"""Helpers that the tuning tests share."""
+
+import itertools
+import time
+
+import numpy as np
+import tensorflow as tf
+
+from tfdata_doctor.tuning import rebuild, rewrites, stages
+
+Dataset = tf.data.Dataset
+
+
+def elements(dataset, limit=None):
+    return [
+        [np.asarray(part).tolist() for part in tf.nest.flatten(element, expand_composites=True)]
+        for element in itertools.islice(dataset, limit)
+    ]
+
+
+def values(dataset, limit=None):
+    return [np.asarray(element).tolist() for element in itertools.islice(dataset, limit)]
+
+
+def as_written(dataset):
+    """Stop TensorFlow from mending the pipeline by itself."""
+    options = tf.data.Options()
+    options.experimental_optimization.apply_default_optimizations = False
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
+def waits(seconds):
+    """An identity function that sleeps in Python."""
+
+    def wait(x):
+        time.sleep(seconds)
+        return x
+
+    return lambda x: tf.ensure_shape(tf.numpy_function(wait, [x], x.dtype), x.shape)
+
+
+def find(root, kind, index=0):
+    """A stage of that kind, counted from the source."""
+    return [stage for stage in stages.walk(root) if stages.kind(stage) == kind][index]
+
+
+def with_every_default_change(dataset):
+    """Make each change that needs no permission, whether or not it helps. Returns how many, too."""
+    makers = {
+        "map": lambda root, stage: rewrites.parallel_map(root, stage, 3),
+        "batch": lambda root, stage: rewrites.parallel_batch(root, stage, 3),
+        "interleave": rewrites.parallel_interleave,
+    }
+    root, made = stages.unwrap(dataset), 0
+    for key in [stages.key(stage) for stage in stages.walk(root, stages.is_sealed)]:
+        stage = next(stage for stage in stages.walk(root) if stages.key(stage) == key)
+        try:
+            rewrite = makers[stages.kind(stage)](root, stage) if stages.kind(stage) in makers else None
+        except stages.Refused:
+            continue
+        if rewrite and not rewrite.needs:
+            root, made = rewrite.apply(), made + 1
+    return rebuild.detach(rewrites.with_threads(root, 6, rewrites.final_prefetch(root)).apply()), made

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import example, given, settings
+
+from tests.tuning.random_pipelines import STEPS, build, recipes
+from tests.tuning.support import elements, with_every_default_change
+from tfdata_doctor.tuning import rebuild, trials
+
+pytestmark = pytest.mark.tensorflow
+
+EXAMPLES = int(os.environ.get("TUNING_EXAMPLES", "25"))
+
+
+def two_epochs(dataset):
+    return elements(dataset), elements(dataset)
+
+
+@settings(max_examples=EXAMPLES, derandomize=True, database=None, deadline=None)
+@given(recipes)
+@example(("range", ["counting", "map", "take"], False))
+@example(("range", ["seeded", "map", "take", "repeat"], False))
+@example(("range", ["take", "shuffle", "repeat", "map", "take", "repeat"], False))
+@example(("range", ["map", "unordered options", "interleave", "batch"], False))
+@example(("range", ["counting twice", "map"], False))
+@example(("range", ["automatic interleave", "parallel interleave"], True))
+def test_every_default_change_at_once_keeps_elements_and_order(recipe):
+    expected = build(recipe)
+    changed, _ = with_every_default_change(build(recipe))
+    assert changed.element_spec == expected.element_spec
+    assert changed.cardinality() == expected.cardinality()
+    assert two_epochs(changed) == two_epochs(expected)
+
+
+def test_the_changes_under_test_are_really_made():
+    _, made = with_every_default_change(build(("range", ["map", "interleave", "batch"], True)))
+    assert made == 4
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_each_kind_of_stage_can_be_built_again(step):
+    recipe = ("range", [step], False)
+    dataset = build(recipe)
+    elements(trials.Trials().copy(dataset))  # must leave no mark
+    rebuilt = rebuild.transform(dataset, lambda s, inputs: rebuild.rebuild(s, inputs) if inputs else None)
+    expected = two_epochs(build(recipe))
+    assert rebuilt is not dataset
+    assert elements(dataset) == expected[0]
+    if "counting" not in step:  # Those share their variable with `dataset`.
+        assert two_epochs(rebuilt) == expected

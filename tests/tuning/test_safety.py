@@ -1,0 +1,199 @@
+"""What must not be changed, and what needs permission."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.tuning.support import Dataset, find, values, waits, with_every_default_change
+from tfdata_doctor.tuning import rebuild, rewrites, safety, stages, trials
+from tfdata_doctor.tuning.stages import Refused
+
+pytestmark = pytest.mark.tensorflow
+
+
+def make_parallel(ds, index=0):
+    return rewrites.parallel_map(ds, find(ds, "map", index), 4)
+
+
+def three_each(x):
+    return Dataset.from_tensors(x).repeat(3)
+
+
+def test_unseeded_random_ops_need_no_permission():
+    assert make_parallel(Dataset.range(9).map(lambda _: tf.random.uniform([]))).needs == set()
+
+
+def test_python_needs_permission_even_deep_in_a_function():
+    nested = tf.function(lambda x: tf.cond(x > 2, lambda: waits(0)(x), lambda: x))
+    assert make_parallel(Dataset.range(9).map(nested)).needs == {"python-threads"}
+
+
+def test_python_that_is_already_concurrent_needs_none():
+    assert make_parallel(Dataset.range(9).map(waits(0), 2)).needs == set()
+
+
+def test_interleaved_generators_need_permission():
+    def generated(_):
+        return Dataset.from_generator(lambda: range(3), output_signature=tf.TensorSpec([], tf.int64))
+
+    ds = Dataset.range(4).interleave(generated, 2)
+    assert rewrites.parallel_interleave(ds, ds).needs == {"python-threads"}
+
+
+def test_datasets_passed_as_elements_are_not_run_concurrently():
+    calls = tf.Variable(0)
+    counting = Dataset.range(3).map(lambda _: calls.assign_add(1))
+    ds = Dataset.from_tensor_slices([counting, counting]).interleave(lambda inner: inner, 2)
+    with pytest.raises(Refused, match="cannot look into"):
+        rewrites.parallel_interleave(ds, ds)
+
+
+def test_seeded_random_ops_are_left_alone():
+    with pytest.raises(Refused, match="seeded random ops"):
+        make_parallel(Dataset.range(9).map(lambda _: tf.random.uniform([], seed=1)))
+
+
+def test_a_global_seed_counts_as_a_seed():
+    tf.random.set_seed(1)
+    try:
+        ds = Dataset.range(9).map(lambda _: tf.random.uniform([]))
+    finally:
+        tf.random.set_seed(None)
+    with pytest.raises(Refused, match="seeded random ops"):
+        make_parallel(ds)
+
+
+def test_a_random_generator_is_left_alone_and_not_advanced_by_trials():
+    generator = tf.random.Generator.from_seed(1)
+    state = generator.state.numpy()
+    ds = Dataset.range(9).map(lambda _: generator.uniform([]))
+    assert len(set(values(trials.Trials().copy(ds)))) == 9
+    assert np.array_equal(generator.state.numpy(), state)
+    with pytest.raises(Refused, match="updates a variable"):
+        make_parallel(ds)
+
+
+def test_variables_and_tables_stay_live():
+    offset = tf.Variable(0, dtype=tf.int64)
+    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+    changed, made = with_every_default_change(Dataset.range(3).map(lambda x: table.lookup(x) + offset))
+    offset.assign(10)
+    table.insert(np.int64([1]), np.int64([5]))
+    assert (made, values(changed)) == (1, [10, 15, 10])
+
+
+def test_a_function_is_not_traced_again():
+    ds = Dataset.range(3)
+    for power in (1, 10):
+        ds = ds.map(lambda x: x + power)  # noqa: B023 - the trap under test
+    changed, made = with_every_default_change(ds)
+    assert (made, values(changed)) == (2, [11, 12, 13])
+
+
+def test_a_seeded_shuffle_starts_again_and_the_original_goes_on():
+    def shuffled():
+        return Dataset.range(20).shuffle(20, seed=1).map(lambda x: x + 1)
+
+    reference, ds = shuffled(), shuffled()
+    epochs = [values(reference) for _ in range(2)]
+    assert values(ds) == epochs[0] != epochs[1]
+    changed, _ = with_every_default_change(ds)
+    values(trials.Trials().copy(ds))
+    assert values(changed) == epochs[0]
+    assert values(ds) == epochs[1]
+
+
+def test_a_split_by_an_unseeded_fixed_shuffle_does_not_leak():
+    shuffled = Dataset.range(100).map(lambda x: x + 1).shuffle(100, reshuffle_each_iteration=False)
+    train = shuffled.skip(20).map(lambda x: -x)
+    changed, made = with_every_default_change(train)
+    assert (made, values(changed)) == (1, values(train))
+
+
+def test_trials_do_not_move_a_shuffle_that_is_hidden():
+    def hidden():
+        return tf.data.experimental.from_variant(
+            tf.data.experimental.to_variant(Dataset.range(20).shuffle(20, seed=1)),
+            tf.TensorSpec([], tf.int64),
+        )
+
+    def captured():
+        inner = Dataset.range(20).shuffle(20, seed=1)
+        return Dataset.range(1).flat_map(lambda _: inner)
+
+    for build in (hidden, captured):
+        ds = build()
+        assert len(values(trials.Trials().copy(ds))) == 20
+        assert values(ds) == values(build())
+
+
+def test_trials_write_no_file_cache(tmp_path):
+    ds = Dataset.range(5).cache(str(tmp_path / "cache")).map(lambda x: x + 1)
+    assert values(trials.Trials().copy(ds)) == [1, 2, 3, 4, 5]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_what_trials_would_change_is_not_run(tmp_path):
+    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+    once = iter(range(5))
+
+    def remember(x):
+        table.insert(x, x)
+        return x
+
+    spec = tf.TensorSpec([], tf.int64)
+    for ds, reason in [
+        (Dataset.range(5).map(remember), "updates a table"),
+        (Dataset.range(5).snapshot(str(tmp_path)), "writes files"),
+        (Dataset.from_generator(lambda: once, output_signature=spec), "same iterator"),
+    ]:
+        with pytest.raises(Refused, match=reason):
+            safety.check_can_be_tried(ds)
+    assert next(once) == 0
+    safety.check_can_be_tried(Dataset.from_generator(lambda: iter(range(5)), output_signature=spec))
+
+
+def test_arguments_that_python_forgets_survive():
+    ds = Dataset.range(4).interleave(three_each, 2, num_parallel_calls=2, deterministic=False)
+    graph = rebuild.serialised(
+        rebuild.rebuild(rebuild.rebuild(ds.ignore_errors(True), [rebuild.rebuild(ds)]))._variant_tensor
+    )
+    attributes = {name: value for node in graph.node for name, value in node.attr.items()}
+    assert (attributes["deterministic"].s, attributes["log_warning"].b) == (b"false", True)
+
+
+def test_a_wider_interleave_needs_permission_and_keeps_the_elements():
+    ds = Dataset.range(6).interleave(three_each, 2)
+    wider = rewrites.parallel_interleave(ds, ds, 4)
+    found = values(wider.apply())
+    assert wider.needs == {"reorder"}
+    assert found != values(ds)
+    assert sorted(found) == sorted(values(ds))
+
+
+@pytest.mark.parametrize(
+    "follow",
+    [
+        lambda ds: Dataset.zip(ds, Dataset.range(18)),
+        lambda ds: ds.take(5),
+        lambda ds: ds.batch(2).skip(1),
+        lambda ds: ds.shard(2, 0),
+        lambda ds: ds.window(3),
+    ],
+)
+def test_no_reordering_before_a_stage_that_goes_by_position(follow):
+    interleave = Dataset.range(6).interleave(three_each, 2)
+    with pytest.raises(Refused, match="by their position"):
+        rewrites.parallel_interleave(follow(interleave), interleave, 4)
+
+
+def test_parallel_reads_are_what_the_code_to_paste_gives(tmp_path):
+    files = [str(tmp_path / f"{index}.txt") for index in range(5)]
+    for index, file in enumerate(files):
+        tf.io.write_file(file, "\n".join(f"{index}.{line}" for line in range(index + 1)))
+    ds = tf.data.TextLineDataset(files)
+    rewrite = rewrites.parallel_interleave(stages.unwrap(ds), stages.unwrap(ds), 3)
+    pasted = {"tf": tf, "filenames": files}
+    exec(rewrite.code, pasted)
+    assert rewrite.needs == {"reorder"}
+    assert values(rewrite.apply()) == values(pasted["ds"]) != values(ds)

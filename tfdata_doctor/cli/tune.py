@@ -1,0 +1,66 @@
+"""`tfdata-doctor tune`"""
+
+import contextlib
+import sys
+
+import click
+
+from tfdata_doctor.tuning.request import PERMISSIONS, TIME_BUDGET_S
+
+_NOT_NEGATIVE = click.FloatRange(min=0)
+
+
+@click.command("tune", short_help="Apply the fixes to a dataset, and keep those that work.")
+@click.argument("target", metavar="MODULE:FUNCTION")
+@click.option(
+    "--step-time",
+    type=_NOT_NEGATIVE,
+    default=0.0,
+    metavar="SECONDS",
+    help="How long the model spends on each element.  [default: 0]",
+)
+@click.option(
+    "--allow",
+    type=click.Choice([*PERMISSIONS, "all"]),
+    multiple=True,
+    help="Also try this kind of change, which may alter the elements or their order. Can be repeated.",
+)
+@click.option(
+    "--time-budget",
+    type=_NOT_NEGATIVE,
+    default=TIME_BUDGET_S,
+    metavar="SECONDS",
+    help=f"About how long to spend at most.  [default: {TIME_BUDGET_S:g}]",
+)
+@click.option(
+    "--memory-budget",
+    type=_NOT_NEGATIVE,
+    metavar="MB",
+    help="The most that a cache may take.  [default: a quarter of the available memory]",
+)
+def command(
+    target: str, step_time: float, allow: tuple[str, ...], time_budget: float, memory_budget: float | None
+) -> None:
+    """Try the fixes on a dataset, measure each, and print the code of those that work.
+
+    FUNCTION takes no arguments and returns a tf.data.Dataset. MODULE is a module name or a .py file:
+
+    \b
+        tfdata-doctor tune train.py:make_dataset --step-time 0.02 --allow reorder
+    """
+    from tfdata_doctor import tuning
+    from tfdata_doctor.tuning import progress, request
+    from tfdata_doctor.tuning import target as targets
+
+    # Only the report goes to standard output, whatever the user's code prints.
+    with contextlib.redirect_stdout(sys.stderr):
+        checked = request.checked(
+            targets.load(target),
+            step_time,
+            PERMISSIONS if "all" in allow else allow,
+            time_budget,
+            None if memory_budget is None else memory_budget * 1e6,
+        )
+        with progress.bar(time_budget) as report:
+            result = tuning.run(checked, report)
+    click.echo(result)

@@ -1,0 +1,207 @@
+"""Profile, change, measure, and keep or revert, until nothing is left to try or time is up."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from tfdata_doctor.collect.alone import diagnose_dataset
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.result import Pipeline
+from tfdata_doctor.tuning import names, rebuild, safety, stages, timing, trials
+from tfdata_doctor.tuning.outcome import Change, Tuning, times
+from tfdata_doctor.tuning.proposals import Proposal, Proposer
+from tfdata_doctor.tuning.request import Request
+from tfdata_doctor.tuning.rewrites import Rewrite
+from tfdata_doctor.tuning.stages import Dataset, Refused
+
+_PROFILE_S = 0.5
+_PROFILE_STEPS = (8, 200)
+_FILL_SHARE = 0.25  # of the time budget, for each cache
+_ROUND_RUNS = 2
+_CONFIRMING_ROUNDS = 3
+_WORTH_RETRYING = 1.2
+
+_Attempt = tuple[int | None, str]  # a stage's key, and the code of a change to it
+
+
+@dataclass
+class Loop:
+    request: Request
+    report: Callable[[str], None]  # told what is being done
+
+    _trials: trials.Trials = field(default_factory=trials.Trials)
+    _changes: list[Change] = field(default_factory=list)
+    _remarks: list[str] = field(default_factory=list)
+    _untried: list[str] = field(default_factory=list)  # notes from the latest diagnosis
+    _rejected: dict[_Attempt, str] = field(default_factory=dict)
+    _changes_when_tried: dict[_Attempt, int] = field(default_factory=dict)
+    _run_s: float = 0.0  # what one timed run takes
+    _step_s: float = 0.0
+
+    def run(self) -> Tuning:
+        self._deadline = time.perf_counter() + self.request.time_budget
+        self._original = self._best = stages.unwrap(self.request.dataset)
+        try:
+            safety.check_can_be_tried(self._original)
+            self._fill_caches()
+            self.report("Timing the dataset as it is")
+            self._step_s = self._time(self._original)
+            while self._improve():
+                pass
+            speedup = self._confirm()
+        except Refused as refusal:
+            return Tuning(self.request.dataset, 1.0, (), (f"It was not run, because {refusal}.",))
+        except tf.errors.OpError as error:
+            raise TfdataDoctorError(
+                f"Reading the dataset failed: {_cause(error)}. Check that `for element in dataset` works."
+            ) from error
+        dataset = rebuild.detach(self._best) if self._changes else self.request.dataset
+        notes = dict.fromkeys([*self._untried, *self._rejected.values(), *self._remarks])
+        return Tuning(dataset, speedup, tuple(self._changes), tuple(notes))
+
+    def _fill_caches(self) -> None:
+        """Training spends most of its epochs reading a cache, not filling it."""
+        for stage in stages.walk(self._original, stages.is_sealed):
+            if stages.kind(stage) != "cache" or trials.is_on_disk(stage):
+                continue
+            self.report("Filling a copy of the dataset's cache")
+            filled = self._trials.fill(self._original, stage, self._fill_s, self.request.memory_budget)
+            if filled.complete:
+                self._trials.keep_warm(stage, filled)
+            epoch = "the epochs after the first" if filled.complete else "the first epoch, as it is too large"
+            self._remarks.append(
+                f"There is a cache after {names.call(stages.inputs(stage)[0])}: the timings are of {epoch}"
+                f"{'' if filled.complete else ' to fill within the budgets'}."
+            )
+
+    def _improve(self) -> bool:
+        """Keep the first change that wins. False if none does."""
+        if not self._has_time_to_try():
+            return False
+        pipeline = self._diagnose()
+        proposer = Proposer(self._best, pipeline, self._trials, self._fill_s, self.request.memory_budget)
+        proposals = list(proposer.proposals())
+        self._untried = [note for note in map(self._why_not, proposals) if note]
+        if not proposals:
+            self._untried = [f"Nothing {'more ' * bool(self._changes)}to try. {pipeline.summary}"]
+        for proposal in proposals:
+            rewrite = proposal.rewrite
+            if rewrite is None or rewrite.needs - self.request.allow or self._lost_before(proposal, rewrite):
+                continue
+            if not self._has_time_to_try():
+                return False
+            if self._try(proposal, rewrite):
+                return True
+        return False
+
+    def _diagnose(self) -> Pipeline:
+        self.report("Profiling")
+        fewest, most = _PROFILE_STEPS
+        steps = min(max(round(_PROFILE_S / self._step_s), fewest), most)
+        trial = self._trials.copy(self._best)
+        return diagnose_dataset(trial, steps=steps, step_time=self.request.step_time).pipelines[0]
+
+    def _why_not(self, proposal: Proposal) -> str | None:
+        predicted = proposal.predicted_speedup
+        gain = f"would probably gain {times(predicted)}" if predicted else "may help"
+        if proposal.rewrite is None:
+            return f"{proposal.rule} {gain}, but {proposal.reason.rstrip('.')}."
+        missing = " and ".join(f'"{name}"' for name in sorted(proposal.rewrite.needs - self.request.allow))
+        return f"Allowing {missing} {gain}: {proposal.rewrite.summary}." if missing else None
+
+    def _lost_before(self, proposal: Proposal, rewrite: Rewrite) -> bool:
+        """A change that lost may win once another limit is gone, if the new profile says so."""
+        attempt = proposal.stage_key, rewrite.code
+        if attempt not in self._rejected:
+            return False
+        is_new_profile = self._changes_when_tried[attempt] < len(self._changes)
+        return not (is_new_profile and (proposal.predicted_speedup or 1) >= _WORTH_RETRYING)
+
+    def _try(self, proposal: Proposal, rewrite: Rewrite) -> bool:
+        self.report(f"Trying {proposal.rule}")
+        attempt = proposal.stage_key, rewrite.code
+        self._rejected.pop(attempt, None)
+        self._changes_when_tried[attempt] = len(self._changes)
+        try:
+            candidate = rewrite.apply()
+            _check_same_outside(self._original, candidate)
+            ratios = self._compare(self._best, candidate)
+        except Refused as refusal:
+            self._rejected[attempt] = f"Could not {rewrite.summary}: {refusal}."
+        except tf.errors.OpError as error:
+            self._rejected[attempt] = f"Tried to {rewrite.summary}: it failed ({_cause(error)})."
+        else:
+            gain = timing.speedup(ratios)
+            if timing.wins(ratios):
+                self._changes.append(
+                    Change(proposal.rule, rewrite.summary, rewrite.code, proposal.predicted_speedup, gain)
+                )
+                self._best, self._step_s = candidate, self._step_s / gain
+            else:
+                self._rejected[attempt] = f"Tried to {rewrite.summary}: {times(gain)}, no clear gain."
+        self._trials.forget_all_but(self._original, self._best)
+        return attempt not in self._rejected
+
+    def _compare(self, before: Dataset, after: Dataset) -> list[float]:
+        found: list[float] = []
+        for ratio in timing.ratios(lambda: self._time(before), lambda: self._time(after)):
+            found.append(ratio)
+            if timing.wins(found) or timing.loses(found) or (len(found) > 1 and not self._has_time(1)):
+                break
+        return found
+
+    def _confirm(self) -> float:
+        """Time the result afresh: the runs that chose it flatter it, and gains need not multiply."""
+        if not self._changes:
+            return 1.0
+        self.report("Timing the result against the original")
+        found: list[float] = []
+        for ratio in timing.ratios(lambda: self._time(self._original), lambda: self._time(self._best)):
+            found.append(ratio)
+            if len(found) == _CONFIRMING_ROUNDS or not self._has_time(1):
+                break
+        speedup = timing.speedup(found)
+        if speedup > 1:
+            return speedup
+        self._remarks.append(f"The changes won at first, but gave {times(speedup)} when timed again.")
+        self._changes.clear()
+        return 1.0
+
+    def _time(self, dataset: Dataset) -> float:
+        start = time.perf_counter()
+        seconds = timing.seconds_per_step(self._trials.copy(dataset), self.request.step_time)
+        took = time.perf_counter() - start
+        self._run_s = (self._run_s + took) / 2 if self._run_s else took
+        return seconds
+
+    def _has_time_to_try(self) -> bool:
+        # Two rounds to decide, one to confirm, and one to spare for the profile or a cache.
+        if self._has_time(4):
+            return True
+        self._remarks.append(
+            f"The time budget of {self.request.time_budget:g} s ran out; more may find more."
+        )
+        return False
+
+    def _has_time(self, rounds: int) -> bool:
+        return time.perf_counter() + (rounds + 0.5) * _ROUND_RUNS * self._run_s < self._deadline
+
+    @property
+    def _fill_s(self) -> float:
+        return min(_FILL_SHARE * self.request.time_budget, (self._deadline - time.perf_counter()) / 2)
+
+
+def _check_same_outside(original: Dataset, candidate: Dataset) -> None:
+    if candidate.element_spec != original.element_spec:
+        raise Refused("the element spec would change")
+    if stages.cardinality(candidate) != stages.cardinality(original):
+        raise Refused("the cardinality would change")
+
+
+def _cause(error: tf.errors.OpError) -> str:
+    """TensorFlow wraps the cause in the names of nodes and ops, and sometimes a Python traceback."""
+    lines = [line.strip() for line in str(error.message).splitlines() if line.strip()]
+    first = lines[0] if lines else type(error).__name__
+    return first.split("}} ")[-1].split(" [Op:")[0].rstrip(".")

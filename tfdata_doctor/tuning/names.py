@@ -1,0 +1,52 @@
+"""Name stages and functions the way their author wrote them."""
+
+import inspect
+import os
+from typing import Any
+
+from tfdata_doctor.tuning import stages
+from tfdata_doctor.tuning.stages import AUTOTUNE, Dataset
+
+_READERS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
+
+
+def call(stage: Dataset) -> str:
+    """`map(parse)`, `batch(8)`, `TFRecordDataset`."""
+    kind = stages.kind(stage)
+    if stages.is_file_reader(stage):
+        return reader(stage)
+    if stages.is_generator(stage):
+        return "from_generator"
+    if kind in ("source", "opaque"):
+        return type(stage).__name__.lstrip("_")
+    if kind in ("batch", "padded_batch"):
+        return f"{kind}({int(stage._batch_size)})"
+    return f"{kind}({function(stage)})" if stages.python_function(stage) else kind
+
+
+def located(stage: Dataset) -> str:
+    """`call`, and where its function is defined if that is in the user's code."""
+    code = getattr(inspect.unwrap(stages.python_function(stage)), "__code__", None)
+    if code is None or code.co_filename.startswith("<") or "site-packages" in code.co_filename:
+        return call(stage)
+    return f"{call(stage)} [{os.path.basename(code.co_filename)}:{code.co_firstlineno}]"
+
+
+def function(stage: Dataset) -> str:
+    given = stages.python_function(stage)
+    given = getattr(given, "func", given)  # functools.partial
+    name = getattr(given, "__name__", None) or getattr(given, "name", None)  # the latter: a Keras layer
+    return name if isinstance(name, str) and name.isidentifier() else "lambda ...: ..."
+
+
+def reader(stage: Dataset) -> str:
+    creator = inspect.getclosurevars(stages.python_function(stage)).nonlocals["dataset_creator"]
+    return next((name for name in _READERS if creator.__qualname__.startswith(name)), "TFRecordDataset")
+
+
+def number(value: Any) -> str:
+    return "tf.data.AUTOTUNE" if int(value) == AUTOTUNE else str(int(value))
+
+
+def batch_arguments(stage: Dataset) -> str:
+    return f"{int(stage._batch_size)}{', drop_remainder=True' if stage._drop_remainder else ''}"
