@@ -95,6 +95,8 @@ def owner_of(file: str) -> Owner:
         if inside.startswith("data/"):
             return "tf.data"
         return "tf.glue" if inside.startswith(("util/", "autograph/impl/")) else "tensorflow"
+    if "/tensorflow/core/" in path:
+        return "tensorflow"
     if installed := _INSTALLED.match(path):
         return "user" if installed[1] == _main_package() else "library"
     return "library" if path.startswith((_STANDARD_LIBRARY, "<frozen ")) else "user"

@@ -33,6 +33,11 @@ class Hooks:
         for name in _KERAS_CALLBACK_MODULES:
             when_imported(name, self._hook_keras)
 
+    def uninstall(self) -> None:
+        self._patches.undo()
+        if self.saw_tensorflow:
+            naming.stop()
+
     def _hook_tensorflow(self, _: ModuleType) -> None:
         self.saw_tensorflow = True
         with only_warn("Stages will have no source lines"):

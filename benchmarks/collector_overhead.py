@@ -1,0 +1,152 @@
+"""How much does `tfdata-doctor run` slow a training loop, outside its window and inside it?
+
+    python benchmarks/collector_overhead.py [--seconds 25] [WORKLOAD ...]
+
+Short blocks of steps with and without the collector take turns in one process. Each figure is the median
+ratio of neighbouring blocks, and `control` compares two blocks without the collector, to show the noise.
+Exits with 1 if a figure outside the window reaches 2%.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import tensorflow as tf
+
+from tfdata_doctor.collect.hooks import Hooks
+from tfdata_doctor.collect.recording import Take
+from tfdata_doctor.collect.session import Session
+from tfdata_doctor.collect.sizing import Plan
+
+LIMIT_OUTSIDE = 0.02
+BLOCK_S = 0.03
+WINDOW_BLOCK_S = 0.25  # long enough for the CPU sampler to run
+OUTSIDE = ("before", "after")
+
+
+def images() -> tf.data.Dataset:
+    pixels = tf.image.resize(tf.random.stateless_uniform([16, 16, 3], (1, 2), 0, 255), (192, 192))
+    jpeg = tf.io.encode_jpeg(tf.cast(pixels, tf.uint8))
+
+    def decode(data: tf.Tensor) -> tf.Tensor:
+        return tf.image.resize(tf.io.decode_jpeg(data), (64, 64))
+
+    return tf.data.Dataset.from_tensors(jpeg).repeat().map(decode, tf.data.AUTOTUNE).batch(16).prefetch(2)
+
+
+def python_function() -> tf.data.Dataset:
+    def compute(number: Any) -> Any:
+        sum(range(20_000))
+        return number
+
+    numbers = tf.data.Dataset.range(10**12, output_type=tf.float64)
+    return numbers.map(lambda number: tf.numpy_function(compute, [number], tf.float64)).batch(8).prefetch(2)
+
+
+def tiny_steps() -> tf.data.Dataset:
+    """The worst case: the loop does next to nothing but read."""
+    return tf.data.Dataset.from_tensors(tf.ones([8])).repeat().batch(32).prefetch(2)
+
+
+WORKLOADS = {workload.__name__: workload for workload in (images, python_function, tiny_steps)}
+
+
+class Discard:
+    def keep(self, take: Take, steps: int, *, complete: bool) -> None:
+        pass
+
+    def report(self) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def hooked(hooks: Hooks) -> Iterator[None]:
+    hooks.install()
+    yield
+    hooks.uninstall()
+
+
+class Bench:
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        self._iterator = iter(dataset)
+        self._model = tf.function(tf.reduce_sum)
+        self.seconds_for(50)
+        self.step_s = self.seconds_for(100) / 100
+
+    def seconds_for(self, steps: int) -> float:
+        for _ in range(4):  # Drain what was prefetched during a pause.
+            self._model(next(self._iterator))
+        start = time.perf_counter()
+        for _ in range(steps):
+            self._model(next(self._iterator))
+        return time.perf_counter() - start
+
+    def overhead(self, state: Callable[[], Any], block_s: float, seconds: float) -> float:
+        steps = max(1, round(block_s / self.step_s))
+        ratios = []
+        deadline = time.perf_counter() + seconds
+        while time.perf_counter() < deadline:
+            times = {}
+            for with_collector in random.sample([False, True], 2):
+                with state() if with_collector else contextlib.nullcontext():
+                    times[with_collector] = self.seconds_for(steps)
+            ratios.append(times[True] / times[False])
+        return statistics.median(ratios) - 1
+
+    def overhead_under(self, plan: Plan, seconds: float) -> float:
+        session = Session(plan, Discard())
+        hooks = Hooks(session)
+        with hooked(hooks):  # Get past the recorded part of warm-up, or past the window.
+            self.seconds_for(110)
+            time.sleep(0.5)
+        result = self.overhead(lambda: hooked(hooks), BLOCK_S, seconds)
+        session.close()
+        return result
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[None]:
+    session = Session(Plan(warmup=0, steps=10**9), Discard())
+    with hooked(Hooks(session)):
+        yield
+    session.close()
+
+
+def measure(dataset: Callable[[], tf.data.Dataset], seconds: float) -> dict[str, float]:
+    bench = Bench(dataset())
+    return {
+        "step_ms": 1000 * bench.step_s,
+        "control": bench.overhead(contextlib.nullcontext, BLOCK_S, seconds),
+        "before": bench.overhead_under(Plan(warmup=10**9), seconds),
+        "after": bench.overhead_under(Plan(warmup=0, steps=10), seconds),
+        "inside": bench.overhead(recording, WINDOW_BLOCK_S, seconds),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("--seconds", type=float, default=25, help="time spent on each figure")
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(WORKLOADS):
+        parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
+    print(f"TensorFlow {tf.__version__}\n{'workload':16}{'step':>10}   control   before    after   inside")
+    worst = 0.0
+    for name in options.workloads or WORKLOADS:
+        figures = measure(WORKLOADS[name], options.seconds)
+        shares = "".join(f"{figures[key]:+9.1%}" for key in ("control", *OUTSIDE, "inside"))
+        print(f"{name:16}{figures['step_ms']:7.2f} ms {shares}", flush=True)
+        worst = max(worst, *(figures[key] for key in OUTSIDE))
+    return int(worst >= LIMIT_OUTSIDE)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,53 @@
+"""Run the command as a user would, and read what it left behind."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tfdata_doctor.trace import context
+
+SCRIPTS = Path(__file__).parent / "scripts"
+TRAIN = SCRIPTS / "train.py"
+DOCTOR = (sys.executable, "-m", "tfdata_doctor")
+ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", "NO_COLOR": "1"}
+TIMEOUT_S = 200
+
+
+def doctor(*arguments, cwd, **options):
+    command = [*DOCTOR, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True, timeout=TIMEOUT_S, **options
+    )
+
+
+def analyze(logdir):
+    """The JSON report of the pipeline that costs the most waiting."""
+    done = doctor("analyze", logdir, "--format", "json", cwd=logdir)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["pipelines"][0]
+
+
+def line_marked(file, mark):
+    (number,) = [
+        n for n, line in enumerate(Path(file).read_text().splitlines(), 1) if line.endswith(f"# {mark}")
+    ]
+    return number
+
+
+def points_at(source, file, mark):
+    return source is not None and source.endswith(f"{Path(file).name}:{line_marked(file, mark)}")
+
+
+def profiles(logdir):
+    return sorted(Path(logdir).glob("plugins/profile/*/*.xplane.pb"))
+
+
+def stored_context(logdir):
+    (file,) = Path(logdir).glob(f"plugins/profile/*/*{context.SUFFIX}")
+    return context.loads(file.read_bytes())
+
+
+def quoted_call(site):
+    return site.code[slice(*site.call_span)] if site.call_span else None

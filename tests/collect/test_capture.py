@@ -1,0 +1,73 @@
+"""`capture` against a real profiler server on loopback."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.collect.support import ENVIRONMENT, SCRIPTS, analyze, doctor, profiles
+
+pytestmark = pytest.mark.tensorflow
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    """Two jobs, in a working directory of their own."""
+    (tmp_path / "elsewhere").mkdir()
+    ports = [free_port(), free_port()]
+    processes = [
+        subprocess.Popen(
+            [sys.executable, SCRIPTS / "serve.py", str(port)],
+            cwd=tmp_path / "elsewhere",
+            env=ENVIRONMENT,
+            stdout=subprocess.PIPE,
+        )
+        for port in ports
+    ]
+    try:
+        assert [process.stdout.readline() for process in processes] == [b"serving\n"] * 2
+        yield [f"127.0.0.1:{port}" for port in ports]
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+def test_two_running_jobs_are_profiled_and_diagnosed(jobs, tmp_path):
+    done = doctor("capture", *jobs, "--duration", 1, "--logdir", "logs", "--no-attach", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "Input-bound" in done.stdout
+    assert "no authentication" in done.stderr
+    assert len(profiles(tmp_path / "logs")) == 2
+    assert analyze(tmp_path / "logs")["bottleneck"]["top_op"] == "PyFunc"
+
+
+def test_a_closed_port_is_named(tmp_path):
+    with socket.socket() as bound_but_not_listening:
+        bound_but_not_listening.bind(("127.0.0.1", 0))
+        port = bound_but_not_listening.getsockname()[1]
+        done = doctor("capture", f"127.0.0.1:{port}", cwd=tmp_path)
+    assert done.returncode == 2
+    assert f"Cannot reach 127.0.0.1:{port}" in done.stderr
+    assert f"server.start({port})" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["localhost"], "Write HOST:PORT"),
+        (["localhost:99999"], "Write HOST:PORT"),
+        (["x", "--duration", 0], "above 0"),
+    ],
+)
+def test_bad_input_is_refused(tmp_path, arguments, message):
+    done = doctor("capture", *arguments, cwd=tmp_path)
+    assert done.returncode == 2
+    assert message in done.stderr

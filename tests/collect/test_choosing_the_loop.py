@@ -1,0 +1,176 @@
+"""Scripts preview, count and validate as well as train. The profile must be of the training."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.collect.support import profiles
+from tfdata_doctor.collect.hooks import Hooks
+from tfdata_doctor.collect.keeping import Store
+from tfdata_doctor.collect.logdir import Logdir
+from tfdata_doctor.collect.session import Session
+from tfdata_doctor.collect.sizing import Plan
+
+pytestmark = pytest.mark.tensorflow
+tf = pytest.importorskip("tensorflow")
+
+SHORT = Plan(warmup=2, steps=10)
+
+
+class Reports(Store):
+    def __init__(self, logdir):
+        super().__init__(Logdir(logdir))
+        self.traces = []
+
+    def report(self):
+        super().report()
+        (xplane,) = Path(self.folder).glob("*.xplane.pb")
+        self.traces.append(xplane.read_bytes())
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Call a function as `run` would a script, and return the traces that were reported."""
+
+    def call(script, plan=SHORT):
+        reports = Reports(tmp_path / "logs")
+        session = Session(plan, reports)
+        hooks = Hooks(session)
+        hooks.install()
+        try:
+            script()
+        finally:
+            session.close()
+            hooks.uninstall()
+        return reports.traces
+
+    return call
+
+
+def rows(name, count=30):
+    def to_example(number):
+        return tf.ones([1, 1]), tf.ones([1, 1])
+
+    return tf.data.Dataset.range(count).map(to_example, name=f"{name}_rows")
+
+
+def datasets_in(trace):
+    return {name for name in ("other", "training") if f"{name}_rows".encode() in trace}
+
+
+def train():
+    for _ in rows("training"):
+        time.sleep(0.002)
+
+
+def peek():
+    next(iter(rows("other")))
+
+
+def preview():
+    for _ in rows("other", 5):
+        time.sleep(0.002)
+
+
+def count_in_python():
+    sum(1 for _ in rows("other", 300))
+
+
+def count_with_reduce():
+    rows("other", 300).reduce(0, lambda count, _: count + 1)
+
+
+def adapt():
+    tf.keras.layers.Normalization().adapt(rows("other").map(lambda x, _: x))
+
+
+@pytest.mark.parametrize("first", [peek, preview, count_in_python, count_with_reduce, adapt])
+def test_what_comes_before_training_is_passed_over(run, tmp_path, first):
+    (trace,) = run(lambda: (first(), train()))
+    assert datasets_in(trace) == {"training"}
+    assert len(profiles(tmp_path / "logs")) == 1
+
+
+def test_a_script_that_only_reads_is_still_profiled(run):
+    (trace,) = run(count_in_python)
+    assert datasets_in(trace) == {"other"}
+
+
+@pytest.mark.filterwarnings("ignore:`shuffle=True`")
+def test_fit_is_profiled_even_after_another_loop_was(run):
+    def script():
+        for _ in rows("other"):
+            time.sleep(0.002)
+        model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(rows("training"), verbose=0)
+        model.evaluate(rows("other"), verbose=0)
+
+    assert [datasets_in(trace) for trace in run(script)] == [{"other"}, {"training"}]
+
+
+def test_a_window_spans_short_epochs(run):
+    def script():
+        for _ in range(10):
+            for _ in rows("training", 12):
+                time.sleep(0.002)
+            for _ in rows("other", 3):
+                time.sleep(0.002)
+
+    (trace,) = run(script, Plan(warmup=1, steps=40))
+    assert datasets_in(trace) == {"training", "other"}
+
+
+def test_a_dataset_read_by_a_generator_is_not_a_loop(run):
+    def script():
+        inner = rows("other", 1000)
+        spec = tf.TensorSpec([1, 1])
+        outer = tf.data.Dataset.from_generator(lambda: (x for x, _ in inner), output_signature=spec)
+        for _ in outer.batch(20, name="training_rows").prefetch(1).take(15):
+            time.sleep(0.002)
+
+    steps = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Session, "step", lambda _, loop: steps.append(loop))
+        run(script)
+    assert len(steps) == 16  # The last one finds the end.
+
+
+@pytest.mark.parametrize(("warmup", "cold"), [(0, True), (2, False)])
+def test_no_warm_up_puts_the_cold_start_in_the_window(run, warmup, cold):
+    def script():
+        peek()
+        for _ in tf.data.Dataset.range(30).shuffle(100):
+            time.sleep(0.002)
+
+    (trace,) = run(script, Plan(warmup=warmup, steps=10))
+    assert (b"Shuffle::Range" in trace) == cold  # The buffer takes in everything at the first step.
+
+
+def test_the_scripts_own_profiler_works_and_ours_follows(run, tmp_path):
+    def script():
+        for step, _ in enumerate(rows("training", 10**6)):
+            time.sleep(0.01)
+            if step == 4:
+                tf.profiler.experimental.start(str(tmp_path / "theirs"))
+            if step == 8:
+                tf.profiler.experimental.stop()
+            if step == 90:
+                break
+
+    (trace,) = run(script)
+    assert datasets_in(trace) == {"training"}
+    assert len(profiles(tmp_path / "theirs")) == 1
+
+
+def test_a_failure_of_ours_does_not_end_training(run, tmp_path, capsys):
+    def script():
+        (tmp_path / "logs" / "plugins").touch()
+        train()
+        print("trained")
+
+    assert run(script) == []
+    output = capsys.readouterr()
+    assert output.out == "trained\n"
+    assert output.err.count("Profiling has stopped, and the script carries on") == 1

@@ -1,0 +1,51 @@
+import hashlib
+import itertools
+import time
+
+import pytest
+
+from tfdata_doctor.collect.recording import Recording
+from tfdata_doctor.collect.recovery import recover_sites
+
+pytestmark = pytest.mark.tensorflow
+tf = pytest.importorskip("tensorflow")
+
+
+def sleep():
+    time.sleep(0.02)
+
+
+def spin():
+    for _ in range(10):
+        sum(range(10**5))
+
+
+def hash_without_the_gil(data=bytes(2**24)):
+    hashlib.sha256(data)
+
+
+@pytest.mark.parametrize(
+    ("work", "holds_gil", "computes"),
+    [(sleep, False, False), (spin, True, True), (hash_without_the_gil, False, True)],
+)
+@pytest.mark.parametrize("kind", ["generator", "py_function"])
+def test_waiting_computing_and_holding_the_gil_are_told_apart(kind, work, holds_gil, computes):
+    def element(*_):
+        work()
+        return 0
+
+    if kind == "generator":
+        spec = tf.TensorSpec([], tf.int32)
+        dataset = tf.data.Dataset.from_generator(
+            lambda: map(element, itertools.count()), output_signature=spec
+        )
+    else:
+        dataset = tf.data.Dataset.counter().map(lambda n: tf.py_function(element, [n], tf.int32))
+    sites = recover_sites([dataset])
+    recording = Recording(lambda: None)
+    list(dataset.take(40))
+    take = recording.stop()
+    take.discard()
+    (use,) = [site.python for site in take.context(sites).sites if site.python]
+    assert use.calls == pytest.approx(40, abs=3)
+    assert (use.holds_gil, use.cpu_s > 0.1 * use.wall_s) == (holds_gil, computes)
