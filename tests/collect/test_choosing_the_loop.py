@@ -1,11 +1,13 @@
 """Scripts preview, count and validate as well as train. The profile must be of the training."""
 
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
 from tests.collect.support import profiles
+from tfdata_doctor.collect import sizing
 from tfdata_doctor.collect.hooks import Hooks
 from tfdata_doctor.collect.keeping import Store
 from tfdata_doctor.collect.logdir import Logdir
@@ -146,6 +148,31 @@ def test_no_warm_up_puts_the_cold_start_in_the_window(run, warmup, cold):
 
     (trace,) = run(script, Plan(warmup=warmup, steps=10))
     assert (b"Shuffle::Range" in trace) == cold  # The buffer takes in everything at the first step.
+
+
+@pytest.mark.parametrize("stalls_in_input", [True, False])
+def test_a_window_waits_out_a_stall_but_not_an_ended_loop(run, monkeypatch, stalls_in_input):
+    monkeypatch.setattr(sizing, "_WARM", ((1, 0.0),))
+    monkeypatch.setattr(sizing, "_PATIENCE_S", 0.7)
+    monkeypatch.setattr(sizing, "_FULL", ((1000, 1000.0),))
+    monkeypatch.setattr(sizing, "_PATIENCE_STEPS", 0)
+
+    def stall(number):
+        time.sleep(1.5 if stalls_in_input else 0)
+        return number
+
+    def script():
+        last = tf.data.Dataset.range(1).map(lambda n: tf.numpy_function(stall, [n], tf.int64))
+        for _ in tf.data.Dataset.range(50).concatenate(last):
+            time.sleep(0.01)
+        if not stalls_in_input:
+            assert reported.wait(60)
+
+    reported = threading.Event()
+    report = Reports.report
+    monkeypatch.setattr(Reports, "report", lambda self: (report(self), reported.set()))
+    (trace,) = run(script, Plan())
+    assert b"PyFunc:PyFunc" in trace
 
 
 def test_the_scripts_own_profiler_works_and_ours_follows(run, tmp_path):

@@ -63,7 +63,7 @@ def _check_arguments(dataset: Any, steps: Any, step_time: Any) -> None:
 def _read(dataset: Any, session: Session, step_time: float) -> None:
     import tensorflow as tf
 
-    loop = Loop(Rank.FIT)
+    loop = Loop(Rank.FIT)  # No better loop will follow.
     iterator = None
     try:
         iterator = iter(dataset)

@@ -10,7 +10,7 @@ from tfdata_doctor.collect import naming
 from tfdata_doctor.collect.callers import live_stack, owner_of
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.loop import Loop, Rank
-from tfdata_doctor.collect.patching import Patches, when_imported
+from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.session import Session
 
 _KERAS_CALLBACK_MODULES = ("keras.src.callbacks", "tf_keras.src.callbacks")
@@ -29,9 +29,9 @@ class Hooks:
         self.saw_tensorflow = False
 
     def install(self) -> None:
-        when_imported("tensorflow", self._hook_tensorflow)
+        self._patches.when_imported("tensorflow", self._hook_tensorflow)
         for name in _KERAS_CALLBACK_MODULES:
-            when_imported(name, self._hook_keras)
+            self._patches.when_imported(name, self._hook_keras)
 
     def uninstall(self) -> None:
         self._patches.undo()
@@ -59,6 +59,7 @@ class Hooks:
         with only_warn("This version of Keras hides its steps"):
             callbacks = module.CallbackList
             self._patches.replace(callbacks, "on_train_batch_begin", self._beginning_batch)
+            self._patches.replace(callbacks, "on_test_begin", self._pausing_fit)
             self._patches.replace(callbacks, "on_train_end", self._ending_fit)
 
     def _reading(self, original: Any) -> Any:
@@ -81,6 +82,7 @@ class Hooks:
                 self._thread.reading = False
                 if loop is not None:
                     loop.last_read_end = time.perf_counter()
+                    self._session.may_be_over = True
 
         return read
 
@@ -113,10 +115,19 @@ class Hooks:
 
         return on_train_batch_begin
 
+    def _pausing_fit(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def on_test_begin(*args: Any, **kwargs: Any) -> Any:
+            self._session.may_be_over = True
+            return original(*args, **kwargs)
+
+        return on_test_begin
+
     def _ending_fit(self, original: Any) -> Any:
         @functools.wraps(original)
         def on_train_end(*args: Any, **kwargs: Any) -> Any:
             self._fit = None
+            self._session.may_be_over = True
             return original(*args, **kwargs)
 
         return on_train_end

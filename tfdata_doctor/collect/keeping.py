@@ -54,7 +54,7 @@ class Reporter(Store):
         self.save(take)
         self._extent = f"{steps} step{'s' * (steps != 1)} ({take.seconds:.1f} s)"
         if not complete:
-            self._extent += ", all that the loop allowed; warm-up may be among them"
+            self._extent += ", perhaps of warm-up: the loop ended before the window did"
 
     def report(self) -> None:
         super().report()

@@ -62,6 +62,10 @@ class KerasCallback(_Callback):
         if self._session is not None and self._session.wants_steps:
             self._session.step(self._loop)
 
+    def on_test_begin(self, logs: Any = None) -> None:
+        if self._session is not None:
+            self._session.may_be_over = True
+
     def on_train_end(self, logs: Any = None) -> None:
         session = self._session
         self._close()

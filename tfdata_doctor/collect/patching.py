@@ -14,6 +14,7 @@ class Patches:
 
     def __init__(self) -> None:
         self._originals: list[tuple[Any, str, Any, Any]] = []
+        self._watches: list[_ImportWatch] = []
 
     def replace(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
         original = vars(owner)[name]
@@ -21,19 +22,21 @@ class Patches:
         setattr(owner, name, replacement)
         self._originals.append((owner, name, original, replacement))
 
+    def when_imported(self, name: str, act: Callable[[ModuleType], None]) -> None:
+        """Call `act` once the module `name` has run, without importing it."""
+        if name in sys.modules:
+            act(sys.modules[name])
+        else:
+            self._watches.append(_ImportWatch(name, act))
+            sys.meta_path.insert(0, self._watches[-1])
+
     def undo(self) -> None:
+        while self._watches:
+            sys.meta_path.remove(self._watches.pop())
         while self._originals:
             owner, name, original, replacement = self._originals.pop()
             if vars(owner).get(name) is replacement:  # Otherwise someone else has wrapped it since.
                 setattr(owner, name, original)
-
-
-def when_imported(name: str, act: Callable[[ModuleType], None]) -> None:
-    """Call `act` once the module `name` has run, without importing it."""
-    if name in sys.modules:
-        act(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _ImportWatch(name, act))
 
 
 class _ImportWatch(importlib.abc.MetaPathFinder):

@@ -74,6 +74,7 @@ class Session:
         self._unreported = False
         self._report_at: float | None = None
         self.was_blocked = False  # by another profiler
+        self.may_be_over = False  # until the next step; False while the loop may be stalled on its input
 
     @property
     def wants_steps(self) -> bool:
@@ -89,17 +90,28 @@ class Session:
     def step(self, loop: Loop) -> None:
         """A step of `loop` is about to begin. For a timed loop: it has been traced, and may soon run."""
         now = self._last_step = time.perf_counter()
+        self.may_be_over = False
         if loop not in self._seen:
             with self._turn():
                 self._follow(loop)
         if self._steps == self._steps_before_loop + 1:
             self._loop_start = now  # The first step traces and compiles, and warms nothing up.
         # While the watcher saves a trial, training goes on; unless the user counts on exact steps.
-        if self._phase in (_Phase.WARMING, _Phase.WINDOW):
+        if self._step_is_a_turning_point(now):
             with self._turn(wait=self._plan.warmup is not None) as ours:
                 if ours:
                     self._advance(at_step=True)
         self._steps += not self._loop.timed
+
+    def _step_is_a_turning_point(self, now: float) -> bool:
+        """A quick look without the lock, since this runs at every step."""
+        recording, phase = self._recording, self._phase
+        if phase is _Phase.WINDOW and recording is not None:
+            return self._window_is_full(recording)
+        return phase is _Phase.WARMING and (
+            self._wants_trial
+            or self._plan.is_warm(self._steps - self._steps_before_loop, now - self._loop_start)
+        )
 
     def leave(self, loop: Loop) -> None:
         """A timed loop is known to have ended."""
@@ -183,10 +195,14 @@ class Session:
                 self._end_recording()
             if self._recording is None and between_steps and self._phase is _Phase.WARMING:
                 self._begin_recording()
-        elif self._phase is _Phase.WINDOW:
-            if between_steps and self._window_is_full():
+        elif self._phase is _Phase.WINDOW and self._recording is not None:
+            if (between_steps and self._window_is_full(self._recording)) or self._plan.is_too_large(
+                self._recording.seconds, self._recording.memory_growth_bytes
+            ):
                 self._end_recording(full=True)
-            elif not self._loop.timed and self._silence_s() > self._plan.patience_s(self._pace):
+            elif not self._loop.timed and self._silence_s() > self._plan.patience_s(
+                self._pace, self.may_be_over
+            ):
                 self._end_recording()
         elif self._report_at is not None and self._last_step > self._report_at:
             self._report()
@@ -211,12 +227,11 @@ class Session:
         steps = self._steps - self._steps_before_recording
         return not self._loop.timed and (steps >= _TRIAL_STEPS or self._is_warm())
 
-    def _window_is_full(self) -> bool:
-        assert self._recording is not None
+    def _window_is_full(self, recording: Recording) -> bool:
         if self._loop.timed:
-            return self._plan.is_full_by_time(self._recording.seconds, self._pace)
+            return self._plan.is_full_by_time(recording.seconds, self._pace)
         steps = self._steps - self._steps_before_recording
-        return self._plan.is_full(steps, self._recording.seconds, self._pace)
+        return self._plan.is_full(steps, recording.seconds, self._pace)
 
     def _begin_recording(self) -> None:
         warm = self._is_warm()
@@ -250,9 +265,10 @@ class Session:
         steps = self._steps - self._steps_before_recording
         take = recording.stop()
         try:
+            # A timed window runs its full time even if the loop ends, and then holds far fewer steps.
+            expected = take.seconds / self._pace.step_s if self._loop.timed and self._pace else 0
             steps = self._measure(take, steps)
-            # A timed window is "full" even if its loop has ended; then it holds next to nothing.
-            filled = full and (steps > _PEEK_STEPS or (steps > 0 and self._plan != Plan()))
+            filled = full and steps > expected / 2
             complete = was_window and (filled or steps >= FIRM_STEPS)
             self._offer(take, steps, complete)
         finally:

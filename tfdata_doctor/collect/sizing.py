@@ -15,7 +15,8 @@ _STEPS_OF_UNKNOWN_SIZE = 100
 _SECONDS_AT_UNKNOWN_PACE = 5.0
 _PATIENCE_S = 5.0
 _PATIENCE_STEPS = 5
-_PATIENCE_WHEN_TOLD_S = 120.0
+_LONGEST_STALL_S = 120.0
+_MAX_MEMORY_GROWTH_BYTES = 512 * 2**20
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,14 @@ class Plan:
             return seconds >= (self.duration_s or _SECONDS_AT_UNKNOWN_PACE)
         return self.is_full(int(seconds / pace.step_s), seconds, pace)
 
-    def patience_s(self, pace: Pace | None) -> float:
-        """With no step for this long, the loop is taken to have ended."""
-        usual = _PATIENCE_S if self == Plan() and pace else _PATIENCE_WHEN_TOLD_S
+    def is_too_large(self, seconds: float, memory_growth_bytes: int) -> bool:
+        """The last resort, should warm-up have given a false idea of the pace."""
+        sized_by_us = self.steps is None and self.duration_s is None
+        return sized_by_us and seconds >= _FULL[0][1] and memory_growth_bytes > _MAX_MEMORY_GROWTH_BYTES
+
+    def patience_s(self, pace: Pace | None, may_be_over: bool) -> float:
+        """With no step for this long, the window ends. A stall is what we look for, so it may last long."""
+        usual = _PATIENCE_S if may_be_over and pace and self == Plan() else _LONGEST_STALL_S
         return max(usual, _PATIENCE_STEPS * pace.step_s if pace else 0)
 
 
