@@ -15,3 +15,7 @@ def printable(text: str) -> str:
 def tell(kind: str, message: str) -> None:
     """Print an error, warning or note on standard error."""
     print(f"tfdata-doctor: {kind}: {printable(message)}", file=sys.stderr)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

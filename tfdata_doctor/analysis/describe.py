@@ -1,0 +1,126 @@
+"""Freeze a measured pipeline and its findings into the small result that reports are drawn from."""
+
+from collections.abc import Collection
+
+from tfdata_doctor import result
+from tfdata_doctor.analysis import verdict
+from tfdata_doctor.pipeline import labels, timeline
+from tfdata_doctor.pipeline.forecast import Forecast
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules.engine import apply_rules
+from tfdata_doctor.rules.rule import Case
+from tfdata_doctor.trace.context import CallSite
+from tfdata_doctor.trace.runs import HostFiles
+
+MOST_OPS = 8
+MOST_CPU_SAMPLES = 300
+NEVER_FOLDED_SHARE = 0.2
+
+
+def describe(
+    pipeline: Pipeline, files: HostFiles, cores: float | None, ignore: Collection[str]
+) -> result.Pipeline:
+    loop, forecast = pipeline.loop, Forecast(pipeline, cores)
+    findings, unknowns = apply_rules(Case(pipeline, forecast), ignore)
+    judged = verdict.verdict_of(loop)
+    stages = tuple(_stage(pipeline, stage, judged == "input_bound") for stage in pipeline.stages)
+    samples = pipeline.context.cpu
+    return result.Pipeline(
+        run=files.run,
+        host=files.host,
+        name=_name(pipeline),
+        verdict=judged,
+        summary=verdict.summary(pipeline),
+        weak_evidence=verdict.is_weak(loop),
+        calls=loop.calls,
+        fast_calls=loop.fast_calls,
+        steps=loop.steps,
+        step_ms=_ms(loop.step_ns),
+        wait_ms=_ms(loop.per_step(loop.wait.sum())),
+        input_wait_fraction=round(loop.wait_fraction, 6),
+        startup_ms=_ms(loop.startup_ns),
+        steady_step_ms=_ms(loop.steady_step_ns),
+        steady_wait_fraction=round(loop.steady_wait_fraction, 6),
+        cores=_rounded(forecast.cores),
+        cores_needed=_rounded(forecast.cores_needed),
+        ceiling_speedup=_rounded(forecast.ceiling),
+        bottleneck=stages[pipeline.most_waited.id] if judged == "input_bound" else None,
+        stages=stages,
+        findings=findings,
+        unknowns=unknowns,
+        notes=verdict.notes(pipeline, forecast),
+        series=timeline.series(loop),
+        timelines=timeline.timelines(pipeline),
+        cpu=samples[:: len(samples) // MOST_CPU_SAMPLES + 1],
+    )
+
+
+def _ms(ns: float) -> float:
+    return round(float(ns) / 1e6, 6)
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(float(value), 2)
+
+
+def _name(pipeline: Pipeline) -> str:
+    """Its last stage that the user wrote, and where or under what name."""
+    written = [
+        stage
+        for stage in pipeline.stages
+        if not stage.runs_model and not labels.added_by_tensorflow(stage.node)
+    ]
+    last = next((stage for stage in written if stage.role is not Role.PREFETCH), pipeline.entry)
+    where = f"{last.sites[-1].file}:{last.sites[-1].line}" if last.sites else last.node.dataset
+    return f"{last.label} ({where})" if where else last.label
+
+
+def _stage(pipeline: Pipeline, stage: Stage, input_bound: bool) -> result.Stage:
+    node, cost = stage.node, stage.cost
+    site = stage.site() or _site_of_reader(pipeline, stage)
+    shares = [] if stage.role is Role.DEVICE_LINK else [(op, stage.op_share(op)) for op in stage.function.ops]
+    ops = tuple(
+        result.Op(op, _ms(share * cost.function_ns), round(share, 4)) for op, share in shares[:MOST_OPS]
+    )
+    added = labels.added_by_tensorflow(node) or stage.runs_model
+    hidden = node.trace_kind != "Scan" if stage.runs_model else labels.folded(node)
+    return result.Stage(
+        id=stage.id,
+        parent=pipeline.stage(node.parent).id if node.parent else None,
+        long_name=node.long_name,
+        kind=node.trace_kind,
+        calls_in_code=() if added else node.kind.calls,
+        label=stage.label,
+        name=node.dataset,
+        added_by_tensorflow=added,
+        fused=len(node.kind.calls) > 1
+        or (stage.role is not Role.WRAPPER and (node.dataset or "").startswith("fused(")),
+        folded=hidden
+        and not (input_bound and (stage.wait_share >= NEVER_FOLDED_SHARE or stage is pipeline.most_waited)),
+        asynchronous=node.asynchronous,
+        parameters=stage.parameters,
+        parallelism=stage.parallelism,
+        autotuned=stage.autotuned,
+        calls=stage.calls,
+        calls_per_step=round(float(cost.calls), 3),
+        own_ms_per_step=_ms(cost.own_ns),
+        wait_ms=_ms(stage.wait_ns),
+        wait_share=round(stage.wait_share, 6),
+        ops=ops,
+        top_op=ops[0].type if ops else None,
+        element_bytes=stage.element_bytes,
+        source=f"{site.file}:{site.line}" if site and stage.role is not Role.WRAPPER else None,
+        function=site.function if site and stage.role is not Role.WRAPPER else None,
+    )
+
+
+def _site_of_reader(pipeline: Pipeline, stage: Stage) -> CallSite | None:
+    """A reader or generator is made inside its own FlatMap, and only that may carry the name."""
+    parent = stage.node.parent
+    return (
+        pipeline.stage(parent).site()
+        if parent and labels.is_reader_plumbing(parent) and stage.node.is_inner
+        else None
+    )

@@ -1,0 +1,58 @@
+"""Put the hosts' outcomes together: order the pipelines, group alike hosts, and name the straggler."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tfdata_doctor.analysis.host import HostOutcome
+from tfdata_doctor.result import HostGroup, Pipeline
+
+# A straggler waits longer per step than the median host by this share of its step.
+STRAGGLING = 0.05
+
+
+def _waited_ms(pipeline: Pipeline) -> float:
+    return pipeline.wait_ms * pipeline.steps
+
+
+def ordered_pipelines(outcomes: Sequence[HostOutcome]) -> tuple[Pipeline, ...]:
+    """A background reader always waits, at no cost to training, so its pipelines come last."""
+    trained = [pipeline for outcome in outcomes for pipeline in outcome.trained]
+    background = [pipeline for outcome in outcomes for pipeline in outcome.background]
+    return (*sorted(trained, key=_waited_ms, reverse=True), *sorted(background, key=_waited_ms, reverse=True))
+
+
+def host_groups(pipelines: Sequence[Pipeline]) -> tuple[HostGroup, ...]:
+    """Groups are in the order of their costliest pipeline."""
+    runs: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for number, pipeline in enumerate(pipelines):
+        runs[pipeline.run][pipeline.host].append(number)
+    groups = []
+    for run, hosts in runs.items():
+        straggler = _straggler([pipelines[numbers[0]] for numbers in hosts.values()])
+        alike: dict[object, list[str]] = defaultdict(list)
+        for host, numbers in hosts.items():
+            alike[_diagnosis_of(pipelines[numbers[0]])].append(host)
+        for members in alike.values():
+            shown = straggler if straggler in members else members[0]
+            named = straggler if straggler in members else None
+            groups.append(HostGroup(run, tuple(sorted(members)), tuple(hosts[shown or members[0]]), named))
+    return tuple(groups)
+
+
+def _diagnosis_of(pipeline: Pipeline) -> tuple[str, str | None, str | None]:
+    bottleneck = pipeline.bottleneck.long_name if pipeline.bottleneck else None
+    return (
+        pipeline.verdict,
+        bottleneck,
+        pipeline.findings[0].rule if bottleneck and pipeline.findings else None,
+    )
+
+
+def _straggler(main_pipelines: list[Pipeline]) -> str | None:
+    """In synchronous training all hosts' steps are equally long: the others spend the difference
+    waiting for the straggler's gradients. So compare the waits for input, not the steps."""
+    if len(main_pipelines) < 2:
+        return None
+    *others, slowest = sorted(main_pipelines, key=lambda pipeline: pipeline.wait_ms)
+    behind = slowest.wait_ms - others[len(others) // 2].wait_ms
+    return slowest.host if behind > STRAGGLING * slowest.step_ms else None

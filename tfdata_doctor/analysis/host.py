@@ -1,0 +1,69 @@
+"""Diagnose one host. This is the unit of work that goes to another process or machine."""
+
+from dataclasses import dataclass
+
+from tfdata_doctor import result
+from tfdata_doctor.analysis.describe import describe
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.pipeline.measure import measure_pipelines
+from tfdata_doctor.trace import load
+from tfdata_doctor.trace.context import Context
+from tfdata_doctor.trace.problems import UnusableTraceError
+from tfdata_doctor.trace.runs import HostFiles
+from tfdata_doctor.trace.table import Trace
+
+
+@dataclass(frozen=True)
+class Options:
+    cores: float | None = None
+    ignore: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class HostOutcome:
+    files: HostFiles
+    trained: tuple[result.Pipeline, ...] = ()  # those that a training loop reads
+    background: tuple[result.Pipeline, ...] = ()
+    warnings: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()  # why there is no pipeline
+
+
+def diagnose_host(
+    files: HostFiles, options: Options, progress: load.Progress = lambda share: None
+) -> HostOutcome:
+    warnings: list[str] = []
+    errors = []
+    context = load.read_context(files.context, warnings)
+    for path in files.traces:
+        try:
+            trace = load.read_trace(path, progress)
+            trained, background = diagnose_trace(trace, context, files, options)
+        except UnusableTraceError as error:
+            errors.append(f"{path}: {error}")
+        except TfdataDoctorError as error:
+            errors.append(str(error))
+        else:
+            warnings += [f"{error} Using {path} instead." for error in errors]
+            warnings += [f"{path}: {warning}" for warning in trace.warnings]
+            return HostOutcome(files, trained, background, tuple(warnings))
+    return HostOutcome(files, errors=tuple(errors))
+
+
+_Pipelines = tuple[result.Pipeline, ...]
+
+
+def diagnose_trace(
+    trace: Trace, context: Context, files: HostFiles, options: Options
+) -> tuple[_Pipelines, _Pipelines]:
+    pipelines = measure_pipelines(trace, context)
+    if not pipelines:
+        raise load.explain_no_pipeline(trace)
+    trained, background = (
+        tuple(
+            describe(p, files, options.cores, options.ignore)
+            for p in pipelines
+            if p.consumer.in_background is wanted
+        )
+        for wanted in (False, True)
+    )
+    return trained, background

@@ -1,0 +1,46 @@
+"""`diagnose`, and the result that it returns."""
+
+import contextlib
+import math
+import os
+from concurrent.futures import Executor
+
+from tfdata_doctor.analysis.host import Options
+from tfdata_doctor.analysis.survey import Survey
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.result import Result
+
+
+class Diagnosis(Result):
+    """What was found: `.pipelines`, each with `.verdict`, `.bottleneck`, `.stages`, `.findings` and `.graph`."""
+
+    @classmethod
+    def _of(cls, result: Result) -> "Diagnosis":
+        return cls(result.path, result.pipelines, result.host_groups, result.warnings)
+
+    def __repr__(self) -> str:
+        from tfdata_doctor.report import text
+
+        return text.render(self)
+
+
+def diagnose(
+    path: str | os.PathLike[str], *, cores: float | None = None, executor: Executor | None = None
+) -> Diagnosis:
+    """Diagnose the newest usable run under `path`: a logdir, a run folder, a file, or an fsspec URL of one.
+
+    `cores` supplies the core count if the trace lacks it, or asks what would happen with that many.
+    With an `executor`, hosts are read through it. Raises TfdataDoctorError if nothing is usable.
+    """
+    survey = Survey(
+        Options(checked_cores(cores)), executor_for=lambda hosts: contextlib.nullcontext(executor)
+    )
+    return Diagnosis._of(survey.of(os.path.expanduser(path))[0])
+
+
+def checked_cores(cores: float | None) -> float | None:
+    if cores is not None and not (
+        isinstance(cores, int | float) and math.isfinite(cores) and 0.01 <= cores <= 1e5
+    ):
+        raise TfdataDoctorError(f"The number of cores must be a positive number, such as 8, not {cores!r}.")
+    return cores

@@ -1,0 +1,182 @@
+"""Build the throughput model of a measured pipeline, and fit it to the step time that was seen."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.model import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
+from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.pipeline.stage import STORAGE_OPS, Stage
+
+# What the profiler adds to each event. docs/method.md says how these were measured.
+ITERATOR_EVENT_NS = 900
+OTHER_EVENT_NS = 400
+RECORD_CPU_NS = 30_000  # A record from the page cache takes less. Beyond it, a source is taken to wait.
+WAITING_FLOOR = 0.05  # Below this share, the loop's pace says nothing about the input's.
+ORDER_SAMPLE = 2000
+
+
+def calibrated(pipeline: Pipeline, cores: float) -> Model:
+    """The job as it runs with the profiler off."""
+    loop = pipeline.loop
+    model = Model(_work(pipeline, pipeline.entry), loop.model_ns, 0.0, cores, pipeline.thread_pool or cores)
+    model = replace(model, model_cpu_ns=min(pipeline.model_cpu_ns, loop.model_ns * cores))
+    drained = {stage.id: _drained(pipeline, stage) for stage in pipeline.stages if stage.burst_wait_ns}
+    from_buffer = max(drained.values(), default=0.0)
+    steady_wait = loop.per_step(loop.wait.sum() - loop.stall.sum()) / max(1 - from_buffer, 0.01)
+    if loop.steps > 2 and from_buffer < 0.7:
+        model = _fitted(_without_time_slicing(model, pipeline), loop.model_ns + steady_wait, pipeline)
+    stalls = [
+        Stall(n, loop.per_step(pipeline.stages[n].burst_wait_ns), 0.0, share) for n, share in drained.items()
+    ]
+    stalls.append(
+        Stall(None, max(loop.per_step(loop.stall.sum()) - sum(stall.ns for stall in stalls), 0.0), 0.0)
+    )
+    measured = tuple(replace(stall, supply_ns=model.supply(model.find(stall.stage)).ns) for stall in stalls)
+    work = model.work.mapped(lambda work: _without_profiler(work, pipeline.stages[work.stage]))
+    return replace(model, work=work, stalls=measured, fixed_ns=loop.per_step(loop.remaking_ns))
+
+
+def order_slack(stage: Stage, width: int) -> float:
+    """How much longer the recorded calls take when results must leave in order: replay them both ways."""
+    durations = stage.function.busy[stage.function.busy > 0][:ORDER_SAMPLE].tolist()
+    if not keeps_order(stage) or len(durations) < 4 * width or width < 2:
+        return 1.0
+    released = [0.0] * width
+    for duration in durations:
+        released.append(max(released[-1], released[-width] + duration))
+    free = np.zeros(width)
+    for duration in durations:
+        free[free.argmin()] += duration
+    return max(released[-1] / float(free.max()), 1.0)
+
+
+def keeps_order(stage: Stage) -> bool:
+    """A fused map and batch fills its batches in any order, and so is never held up by one element."""
+    return (
+        stage.role is Role.MAP
+        and "batch" not in stage.node.kind.calls
+        and stage.parameters.get("deterministic") is not False
+    )
+
+
+def _mode(stage: Stage) -> Mode:
+    if not stage.node.asynchronous:
+        return Mode.INLINE
+    if stage.role is Role.INTERLEAVE:
+        return Mode.FAN
+    return Mode.POOL if stage.parallelism else Mode.BUFFER
+
+
+def _work(pipeline: Pipeline, stage: Stage) -> Work:
+    cost, mode = stage.cost, _mode(stage)
+    own_ns, width = cost.own_ns - cost.queued_ns, float(stage.parallelism or 1)
+    if stage.role is Role.SERVICE:  # The workers' time shows only as the pace at which elements come.
+        own_ns += pipeline.loop.model_ns * stage.wait_share * (pipeline.loop.wait_fraction > WAITING_FLOOR)
+    elif mode is Mode.POOL and not len(stage.function.calls):  # A parallel batch's copy leaves no event.
+        own_ns = pipeline.loop.per_step(stage.wait_ns) * width
+    if stage.role is Role.INTERLEAVE and mode is Mode.INLINE:
+        width = stage.count("cycle_length") or 1
+    idle_ns, unknown_ns = _idle(stage, own_ns)
+    return Work(
+        stage.id,
+        mode,
+        own_ns,
+        dispatch_ns=cost.dispatch_ns,
+        pool_ns=cost.function_ns,
+        gil_ns=min(own_ns * stage.python_share, pipeline.loop.step_ns) if stage.holds_gil else 0.0,
+        cpu_ns=own_ns - idle_ns,
+        unknown_ns=unknown_ns,
+        calls=cost.calls,
+        width=width,
+        slack=order_slack(stage, int(width)),
+        ahead=_ahead(stage, mode),
+        inner=stage.node.is_inner,
+        inputs=tuple([_work(pipeline, child) for child in pipeline.inputs(stage)]),
+    )
+
+
+def _idle(stage: Stage, own_ns: float) -> tuple[float, float]:
+    """The part of a stage's time that needs no core, and how much of that is a guess."""
+    if stage.role is Role.SERVICE:
+        return own_ns, 0.0
+    if stage.role is Role.FILE or stage.node.trace_kind == "FileCacheImpl":
+        slow_ns = max(own_ns - RECORD_CPU_NS * stage.cost.calls, 0.0)
+        return slow_ns, slow_ns
+    function_ns = own_ns if stage.role is Role.GENERATOR else stage.cost.function_ns
+    python_ns, storage_ns = function_ns * stage.python_share, function_ns * stage.op_share(*STORAGE_OPS)
+    if use := stage.python_use:
+        return python_ns * (1 - min(max(use.cpu_s / use.wall_s, 0.0), 1.0)) + storage_ns, 0.0
+    if stage.holds_gil:  # Only one of its calls computes at a time.
+        return python_ns * (1 - 1 / (stage.parallelism or 1)) + storage_ns, 0.0
+    return python_ns + storage_ns, python_ns
+
+
+def _ahead(stage: Stage, mode: Mode) -> float:
+    if mode is Mode.INLINE:
+        return 0.0
+    if stage.role in (Role.SERVICE, Role.DEVICE_LINK) or (stage.role is Role.PREFETCH and stage.autotuned):
+        return 1.0
+    buffered = stage.count("buffer_limit") or stage.count("max_batch_results") or stage.parallelism or 1
+    return buffered / max(stage.cost.calls, 1.0)
+
+
+def _drained(pipeline: Pipeline, stage: Stage) -> float:
+    """The share of a shuffle's calls that pulled nothing, because its epoch was running out."""
+    if stage.role is not Role.SHUFFLE or not stage.node.inputs:
+        return 0.0
+    pulls = stage.node.inputs[0].spans
+    in_step = int((stage.bursts.running().at(pulls.start) == 0).sum()) + len(stage.bursts)
+    return min(max(1 - in_step / max(stage.calls, 1), 0.0), 1.0)
+
+
+def _without_time_slicing(model: Model, pipeline: Pipeline) -> Model:
+    """With more threads than cores, an event's time includes others' turns on its core."""
+    step_ns = pipeline.loop.step_ns
+    available = step_ns * model.cores * CPU_EFFICIENCY - model.model_cpu_ns
+    factor = available / max(model.cpu_ns(), 1.0)
+    if pipeline.cores is None or not 0 < factor < 1:
+        return model
+
+    def deflated(work: Work) -> Work:
+        saved = work.cpu_ns * (1 - factor)
+        smaller = work.own_scaled(1 - saved / max(work.own_ns, 1.0))
+        return replace(smaller, cpu_ns=work.cpu_ns - saved, gil_ns=work.gil_ns)
+
+    return replace(model, work=model.work.mapped(deflated))
+
+
+def _fitted(model: Model, step_ns: float, pipeline: Pipeline) -> Model:
+    """Scale the input's costs until the model takes as long as a step really took."""
+    limit = model.limit()
+    if limit.ns < step_ns and step_ns - model.model_ns < WAITING_FLOOR * step_ns:
+        return model
+    if limit.ns < step_ns and limit.resource is Resource.STAGE and limit.stage is not None:
+        # A parallel interleave that is slower than its width allows has idle threads. Others are not slower.
+        stage = pipeline.stages[limit.stage]
+        fan = next((up for up in (stage, *pipeline.above(stage)) if up.node.asynchronous), None)
+        if fan and _mode(fan) is Mode.FAN and (fan.parallelism or 1) > 1:
+            return _solve(
+                lambda x: model.edit(fan.id, lambda work: replace(work, slack=x)),
+                step_ns,
+                1,
+                fan.parallelism or 1,
+            )
+    lowest = 0.3 if limit.resource is not Resource.MODEL else 1.0
+    return _solve(lambda x: replace(model, work=model.work.scaled(x)), step_ns, lowest, 3.0)
+
+
+def _solve(variant: Callable[[float], Model], step_ns: float, low: float, high: float) -> Model:
+    for _ in range(10):
+        middle = (low + high) / 2
+        low, high = (middle, high) if variant(middle).limit().ns < step_ns else (low, middle)
+    return variant((low + high) / 2)
+
+
+def _without_profiler(work: Work, stage: Stage) -> Work:
+    # An event's name and stats are built before its clock starts, so its parent pays for them.
+    input_calls = sum(child.calls for child in work.inputs)
+    overhead = ITERATOR_EVENT_NS * input_calls + OTHER_EVENT_NS * stage.cost.function_events
+    return work.own_scaled(max(1 - overhead / max(work.own_ns, 1.0), 0.3))

@@ -1,0 +1,145 @@
+"""Link the calls of user functions, and the ops inside them, to the stages that made them."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfdata_doctor.pipeline.events import NONE, PYTHON_OPS, EventIndex, Is, grouped, op_type
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.signals import Spans
+from tfdata_doctor.pipeline.tree import Node
+from tfdata_doctor.trace.table import Array
+
+# Ops outside the pipeline that wait rather than compute.
+_IDLE_OPS = (
+    "Iterator",
+    "MultiDeviceIterator",
+    "ReduceDataset",
+    "RemoteCall",
+    "_Recv",
+    "Collective",
+    *PYTHON_OPS,
+)
+
+
+@dataclass(frozen=True)
+class Function:
+    """Every recorded call of one stage's function."""
+
+    calls: Spans = field(default_factory=Spans.none)  # from dispatch to completion, in order
+    busy: Array = field(default_factory=lambda: np.empty(0))  # ns of each call on the thread pool
+    dispatch_ns: float = 0.0  # in all, on the stage's own thread
+    ops: dict[str, float] = field(default_factory=dict)  # ns in all, by op type, costliest first
+    python: Spans = field(default_factory=Spans.none)
+    events: int = 0
+
+
+@dataclass(frozen=True)
+class Functions:
+    by_node: dict[Node, Function]
+    model_ops: Spans  # computing that belongs to no stage
+
+
+def link_functions(index: EventIndex, nodes: list[Node]) -> Functions:
+    runs = index.rows(Is.FUNCTION_CALL)
+    owner = _owners(index, nodes, runs)
+    executors, ops, executor_of_op = _executor_work(index)
+    run_of_executor = _match_ids(index.events.id[executors], index.events.id[runs])
+    linked = run_of_executor != NONE
+    work = index.spans(executors[linked])
+    busy = np.bincount(run_of_executor[linked], work.durations, len(runs))
+    events = np.bincount(run_of_executor[linked], minlength=len(runs))
+    calls = index.spans(runs)
+    dispatch = calls.durations
+    np.maximum.at(calls.end, run_of_executor[linked], work.end)
+
+    owner_of_executor = np.append(owner, NONE)[run_of_executor]
+    ops_by_owner = grouped(np.append(owner_of_executor, NONE)[executor_of_op], ops)
+    by_node = {}
+    for number, mine in grouped(owner, np.arange(len(runs))).items():
+        if number != NONE:
+            mine = mine[np.argsort(calls.start[mine], kind="stable")]
+            own_ops = ops_by_owner.get(number, ops[:0])
+            by_node[nodes[number]] = Function(
+                calls[mine],
+                # The single-threaded executor writes no events: then the call itself is the work.
+                busy[mine] if events[mine].any() else dispatch[mine].astype(float),
+                float(dispatch[mine].sum()) if events[mine].any() else 0.0,
+                _time_by_type(index, own_ops),
+                index.spans(_of_types(index, own_ops, tuple(PYTHON_OPS))),
+                int(events[mine].sum()) + len(mine) + len(own_ops),
+            )
+    unowned = ops_by_owner.get(NONE, ops[:0])
+    return Functions(by_node, index.spans(np.setdiff1d(unowned, _of_types(index, unowned, _IDLE_OPS))))
+
+
+def _owners(index: EventIndex, nodes: list[Node], runs: Array) -> Array:
+    """A call belongs to the iterator around it. A background thread has none: it has just
+    fetched an input, so there the call belongs to the parent of the iterator that ran last."""
+    rows = index.rows(Is.ITERATOR)
+    node_of_row = np.full(len(rows) + 1, NONE, np.int32)
+    for number, node in enumerate(nodes):
+        node_of_row[np.searchsorted(rows, node.rows)] = number
+    owner = node_of_row[index.enclosing(runs, rows)]
+    loose = np.flatnonzero(owner == NONE)
+    if len(loose):
+        outermost = np.flatnonzero(index.nesting(rows) == NONE)
+        numbers: dict[Node | None, int] = {node: number for number, node in enumerate(nodes)}
+        callers = np.array([*(numbers.get(_caller(node), NONE) for node in nodes), NONE])
+        before = np.append(outermost, NONE)[index.preceding(runs[loose], rows[outermost])]
+        owner[loose] = callers[node_of_row[before]]
+    # With `use_inter_op_parallelism=False`, a parallel map's calls run on threads that show no iterator.
+    owning = set(np.unique(owner).tolist())
+    idle = [
+        n for n, node in enumerate(nodes) if node.role is Role.MAP and node.asynchronous and n not in owning
+    ]
+    if len(idle) == 1 and (owner == NONE).sum() > len(nodes):
+        owner[owner == NONE] = idle[0]
+    return np.asarray(owner)
+
+
+def _caller(fetched: Node) -> Node | None:
+    """At the edge of a capture the outer events are lost, so look past stages that have no function."""
+    plain = (Role.WRAPPER, Role.REPEAT, Role.SHUFFLE, Role.BATCH, Role.CACHE, Role.PREFETCH)
+    return next((node for node in fetched.above() if node.role not in plain), None)
+
+
+def _executor_work(index: EventIndex) -> tuple[Array, Array, Array]:
+    """Executor events and ops, each counted once; and each op's executor event, or NONE."""
+    rows = index.rows(Is.EXECUTOR, Is.OP)
+    parent = index.nesting(rows)
+    is_op = index.what[rows] == Is.OP
+    nested = parent != NONE
+    step = index.events.id[rows]
+    inside_own_call = nested & ~is_op & (step[parent] == step)
+    executors = np.flatnonzero(~is_op & ~inside_own_call)
+    ops = np.flatnonzero(is_op & ~(nested & is_op[parent]))  # Not the eager ops inside a py_function.
+    holder = parent[ops]
+    while (again := np.flatnonzero((holder != NONE) & inside_own_call[holder])).size:
+        holder[again] = parent[holder[again]]
+    return rows[executors], rows[ops], np.where(holder == NONE, NONE, np.searchsorted(executors, holder))
+
+
+def _match_ids(ids: Array, known: Array) -> Array:
+    """The position in `known` of each id, or NONE."""
+    if not len(known):
+        return np.full(len(ids), NONE)
+    order = np.argsort(known)
+    found = order[np.searchsorted(known[order], ids).clip(max=len(known) - 1)]
+    return np.where((known[found] == ids) & (ids != 0), found, NONE)
+
+
+def _of_types(index: EventIndex, ops: Array, prefixes: tuple[str, ...]) -> Array:
+    codes = index.events.name[ops]
+    present = np.flatnonzero(np.bincount(codes)).tolist()
+    wanted = [code for code in present if op_type(index.trace.names[code]).startswith(prefixes)]
+    return np.asarray(ops[np.isin(codes, wanted)])
+
+
+def _time_by_type(index: EventIndex, ops: Array) -> dict[str, float]:
+    by_name = np.bincount(index.events.name[ops], index.spans(ops).durations)
+    by_type: dict[str, float] = defaultdict(float)
+    for code in np.flatnonzero(by_name):
+        by_type[op_type(index.trace.names[code])] += float(by_name[code])
+    return dict(sorted(by_type.items(), key=lambda item: -item[1]))

@@ -1,0 +1,193 @@
+"""The throughput model: given what each stage costs and what overlaps what, how long is a step?
+
+A step takes as long as its slowest resource: one thread's chain of stages, one parallel stage's
+slots, the thread pool, the GIL, the cores, or the model. All times are ns per step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+CPU_EFFICIENCY = 0.95  # Waking threads and the loop's own Python take the rest.
+
+
+class Mode(Enum):
+    INLINE = auto()  # on its caller's thread
+    BUFFER = auto()  # one background thread pulls its input
+    POOL = auto()  # one thread pulls its input, and `width` calls run at once
+    FAN = auto()  # `width` threads each pull an inner dataset
+
+
+class Resource(Enum):
+    STAGE = auto()
+    THREAD_POOL = auto()
+    GIL = auto()
+    CPU = auto()
+    MODEL = auto()
+    TAKING_TURNS = auto()
+
+
+@dataclass(frozen=True)
+class Work:
+    stage: int
+    mode: Mode = Mode.INLINE
+    own_ns: float = 0.0
+    dispatch_ns: float = 0.0  # This and the next four are parts of `own_ns`.
+    pool_ns: float = 0.0
+    gil_ns: float = 0.0
+    cpu_ns: float = 0.0
+    unknown_ns: float = 0.0  # taken for waiting, though it may be computing
+    calls: float = 1.0
+    width: float = 1.0
+    slack: float = 1.0  # how much longer than its work a slot stays taken
+    ahead: float = 0.0  # the share of a step that it can make while the model runs
+    inner: bool = False
+    inputs: tuple[Work, ...] = ()
+
+    def walk(self) -> Iterator[Work]:
+        pending = [self]
+        while pending:
+            work = pending.pop()
+            yield work
+            pending += work.inputs
+
+    def own_scaled(self, factor: float) -> Work:
+        parts = ("own_ns", "dispatch_ns", "pool_ns", "gil_ns", "cpu_ns", "unknown_ns")
+        return replace(self, **{part: getattr(self, part) * factor for part in parts})
+
+    def mapped(self, change: Callable[[Work], Work]) -> Work:
+        """Apply `change` to every stage, inputs first."""
+        return change(replace(self, inputs=tuple([work.mapped(change) for work in self.inputs])))
+
+    def scaled(self, factor: float) -> Work:
+        return self.mapped(lambda work: work.own_scaled(factor))
+
+    def in_parallel(self, width: float) -> Work:
+        return replace(self, mode=Mode.POOL, width=width, ahead=max(self.ahead, width / max(self.calls, 1)))
+
+
+@dataclass(frozen=True, order=True)
+class Limit:
+    ns: float
+    resource: Resource = field(compare=False)
+    stage: int | None = field(default=None, compare=False)
+    exposed: float = field(default=1.0, compare=False)  # the share that cannot overlap the model
+
+
+@dataclass(frozen=True)
+class _Flow:
+    """What a subtree costs: on its caller's thread, and at its slowest place on other threads."""
+
+    inline_ns: float
+    costliest: Limit  # the largest part of `inline_ns`
+    background: Limit
+
+    @property
+    def inline(self) -> Limit:
+        return replace(self.costliest, ns=self.inline_ns)
+
+
+def _flow(work: Work) -> _Flow:
+    own, nothing = Limit(work.own_ns, Resource.STAGE, work.stage), Limit(0.0, Resource.STAGE, work.stage)
+    flows = [_flow(child) for child in work.inputs]
+    # Each open inner dataset has background threads of its own.
+    shared = [
+        replace(flow.background, ns=flow.background.ns / (work.width if child.inner else 1))
+        for child, flow in zip(work.inputs, flows, strict=True)
+    ]
+    below = max([nothing, *shared])
+    pulling = sum(flow.inline_ns for flow in flows)
+    costliest = max([own, *(flow.costliest for flow in flows)])
+    if work.mode is Mode.INLINE:
+        # While a long call runs, the threads below stop as soon as their buffer is full.
+        unbuffered = max(1 - (1 - below.exposed) * work.calls, 0.0)
+        if below.ns and unbuffered and work.calls >= 1:
+            below = max(
+                below, replace(max(own, below), ns=work.own_ns + unbuffered * below.ns, exposed=below.exposed)
+            )
+        return _Flow(work.own_ns + pulling, costliest, below)
+    # A slot is taken from when its input is asked for until its result is consumed.
+    slots = replace(costliest, ns=(work.own_ns + pulling) * work.slack / work.width)
+    serial = [flow.inline for child, flow in zip(work.inputs, flows, strict=True) if not child.inner]
+    feeding = replace(max([nothing, *serial]), ns=sum(limit.ns for limit in serial) + work.dispatch_ns)
+    slowest = max(slots, feeding, below)
+    return _Flow(0.0, nothing, replace(slowest, exposed=min(slowest.exposed, max(1 - work.ahead, 0.0))))
+
+
+@dataclass(frozen=True)
+class Stall:
+    """Waiting outside the steady state, spread over all steps."""
+
+    stage: int | None  # the shuffle or skip; None for an iterator's cold start
+    ns: float
+    supply_ns: float  # of the stages behind it, when it was measured: it shrinks with them
+    drained: float = 0.0  # the share of steps then served from its buffer
+
+
+@dataclass(frozen=True)
+class Model:
+    work: Work
+    model_ns: float
+    model_cpu_ns: float
+    cores: float
+    thread_pool: float
+    stalls: tuple[Stall, ...] = ()
+    fixed_ns: float = 0.0  # making an iterator for each epoch
+
+    def find(self, stage: int | None) -> Work | None:
+        """The outermost work that stands for this stage."""
+        return self.work if stage is None else next((w for w in self.work.walk() if w.stage == stage), None)
+
+    def edit(self, stage: int, change: Callable[[Work], Work]) -> Model:
+        return replace(
+            self, work=self.work.mapped(lambda work: change(work) if work.stage == stage else work)
+        )
+
+    def with_stall_scaled(self, stage: int | None, factor: float) -> Model:
+        def scaled(stall: Stall) -> Stall:
+            return replace(stall, ns=stall.ns * factor, drained=stall.drained * factor)
+
+        return replace(
+            self, stalls=tuple(scaled(stall) if stall.stage == stage else stall for stall in self.stalls)
+        )
+
+    def cpu_ns(self, work: Work | None = None) -> float:
+        return sum(part.cpu_ns for part in (work or self.work).walk())
+
+    def supply(self, work: Work | None = None) -> Limit:
+        """The time that the input needs for one step, were nothing else running."""
+        work = work or self.work
+        flow = _flow(work)
+        slowest = max(flow.inline, flow.background)
+        shared = (
+            Limit(self.cpu_ns(work) / (self.cores * CPU_EFFICIENCY), Resource.CPU),
+            Limit(sum(part.gil_ns for part in work.walk()), Resource.GIL),
+            Limit(sum(part.pool_ns for part in work.walk()) / self.thread_pool, Resource.THREAD_POOL),
+        )
+        return replace(max(*shared, slowest), exposed=slowest.exposed)
+
+    def limit(self) -> Limit:
+        """What sets the pace in the steady state."""
+        supply = self.supply()
+        waited = max(_flow(self.work).inline_ns, supply.ns * supply.exposed)
+        turns = Resource.TAKING_TURNS if waited > 0.1 * self.model_ns else Resource.MODEL
+        all_cpu = Limit((self.cpu_ns() + self.model_cpu_ns) / (self.cores * CPU_EFFICIENCY), Resource.CPU)
+        slowest = max(all_cpu, supply, Limit(self.model_ns + waited, turns))
+        # Taking turns with a model that is far quicker than the input changes little.
+        return (
+            replace(supply, ns=slowest.ns)
+            if slowest.resource is turns and waited > 4 * self.model_ns
+            else slowest
+        )
+
+    def step_ns(self) -> float:
+        """The mean step of the whole loop."""
+        drained = max((stall.drained for stall in self.stalls), default=0.0)
+        stalled = sum(
+            stall.ns * self.supply(work).ns / max(stall.supply_ns, 1.0)
+            for stall in self.stalls
+            if (work := self.find(stall.stage))
+        )
+        return max((1 - drained) * self.limit().ns + drained * self.model_ns + stalled + self.fixed_ns, 1.0)

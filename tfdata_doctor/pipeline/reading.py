@@ -1,0 +1,58 @@
+"""How a source goes through its files."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfdata_doctor.pipeline import names
+from tfdata_doctor.pipeline.events import NONE, EventIndex, Is
+from tfdata_doctor.pipeline.tree import Node
+
+
+@dataclass(frozen=True)
+class Reading:
+    opens: int  # files, or generators, opened during the capture
+    opening_share: float  # of the source's time
+    opening_measured: bool  # False: the share is that of each file's first call, which also reads
+    several_files: bool  # False: nothing shows that there is a second one
+    all_files: int | None  # known when the capture went round them all
+
+
+def measure_reading(index: EventIndex, source: Node) -> Reading:
+    events, rows = index.events, source.rows
+    total = max(float(source.spans.durations.sum()), 1.0)
+    codes = np.unique(events.name[rows]).tolist()
+    positions = {names.inner_indices(index.trace.names[code]) for code in codes}
+    owner = next((node.parent for node in (source, *source.above()) if node.is_inner), None)
+    opens = sum(len(child.rows) for child in owner.inputs if not child.is_inner) if owner else 0
+
+    open_events = index.rows(Is.FILE_OPEN)
+    open_events = open_events[index.enclosing(open_events, rows) != NONE]
+    filenames = set(index.stats_of(open_events).get("filename", ()))
+    if len(open_events):
+        opens, opening_ns = len(open_events), float(index.spans(open_events).durations.sum())
+    else:
+        opens, opening_ns = _first_calls(index, source, opens)
+    later_file = any(position != "0" for levels in positions for position in levels)
+    # A sequential interleave numbers its slots, not its files, so there `[0]` may be any file.
+    slot_reused = (
+        opens > 1 and not filenames and any(node.trace_kind == "Interleave" for node in source.above())
+    )
+    went_round = len(codes) >= 2 * len(positions) and not slot_reused
+    return Reading(
+        opens,
+        min(opening_ns / total, 1.0),
+        bool(len(open_events)),
+        len(filenames) > 1 or (later_file and (len(filenames) != 1 or opens < 2)) or slot_reused,
+        max(len(positions), len(filenames)) if went_round else None,
+    )
+
+
+def _first_calls(index: EventIndex, source: Node, most: int) -> tuple[int, float]:
+    """Opening has no event of its own, so take the first call of each instance."""
+    order = np.argsort(source.spans.start, kind="stable")
+    rows = source.rows[order]
+    key = (index.events.id[rows] * 31 + index.events.name[rows]) * 1_000_003 + index.events.dataset[rows]
+    firsts = np.sort(np.unique(key, return_index=True)[1])
+    firsts = firsts[max(len(firsts) - most, 0) :]  # The earliest were open before the capture.
+    return len(firsts), float(source.spans.durations[order][firsts].sum())

@@ -1,0 +1,76 @@
+"""Cut small pictures out of a long capture: a few steps in detail, and every step in outline."""
+
+import numpy as np
+
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.loop import Loop
+from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.pipeline.signals import Spans, combine, total
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.result import Lane, Series, Timeline
+
+MOST_POINTS = 200
+RESOLUTION = 400  # Gaps smaller than this share of a timeline are closed.
+MOST_LANES = 60
+
+
+def series(loop: Loop) -> Series:
+    size = max(-(-loop.steps // MOST_POINTS), 1)
+    firsts = np.arange(0, loop.steps, size)
+    step_ms, wait_ms = (
+        tuple(round(float(values[first : first + size].mean()) / 1e6, 4) for first in firsts)
+        for values in (loop.time, loop.wait)
+    )
+    return Series(size, step_ms, wait_ms)
+
+
+def timelines(pipeline: Pipeline) -> tuple[Timeline, ...]:
+    loop = pipeline.loop
+    if not loop.steps:
+        return ()
+    inner = np.arange(1, loop.steps - 1) if loop.steps > 2 else np.arange(loop.steps)
+    typical = int(inner[np.argsort(loop.wait[inner], kind="stable")[len(inner) // 2]])
+    worst = int(np.argmax(loop.wait))
+    return Timeline("typical", *_around(pipeline, typical)), Timeline("worst", *_around(pipeline, worst))
+
+
+_Pairs = tuple[tuple[float, float], ...]
+
+
+def _around(
+    pipeline: Pipeline, step: int
+) -> tuple[int, tuple[float, float], float, _Pairs, _Pairs, tuple[Lane, ...]]:
+    loop = pipeline.loop
+    shown = slice(max(step - 1, 0), step + 2)
+    steps = Spans(loop.spans.start, loop.spans.start + loop.time.astype(np.int64))[shown]
+    start, end = int(steps.start[0]), int(steps.end[-1])
+
+    def pairs(spans: Spans) -> _Pairs:
+        spans = spans.touching(start, end).merged((end - start) / RESOLUTION)
+        left, right = spans.start.clip(start) - start, spans.end.clip(None, end) - start
+        return tuple(
+            (round(a / 1e6, 4), round((b - a) / 1e6, 4))
+            for a, b in zip(left.tolist(), right.tolist(), strict=True)
+        )
+
+    waiting = pipeline.waiting.nonzero().touching(start, end)
+    training = combine(
+        lambda inside, waits: 1.0 * (inside > waits), steps.running(), waiting.running()
+    ).nonzero()
+    working = [stage for stage in pipeline.stages if not stage.runs_model and stage.role is not Role.WRAPPER]
+    working = sorted(working, key=lambda stage: -stage.cost.own_ns)[:MOST_LANES]
+    lanes = tuple(
+        Lane(stage.id, pairs(_own_work(stage, start, end))) for stage in sorted(working, key=lambda s: s.id)
+    )
+    chosen = (round((int(loop.spans.start[step]) - start) / 1e6, 4), round(float(loop.time[step]) / 1e6, 4))
+    return step, chosen, round((end - start) / 1e6, 4), pairs(waiting), pairs(training), lanes
+
+
+def _own_work(stage: Stage, start: int, end: int) -> Spans:
+    node = stage.node
+    if node.asynchronous and node.inputs:
+        return Spans.none() if stage.role is Role.DEVICE_LINK else stage.function.calls
+    inputs = total([child.spans.touching(start, end).running() for child in node.inputs])
+    return combine(
+        lambda mine, theirs: 1.0 * (mine > theirs), node.spans.touching(start, end).running(), inputs
+    ).nonzero()

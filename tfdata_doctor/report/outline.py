@@ -1,0 +1,39 @@
+"""The stages that a report shows: TensorFlow's plumbing is folded into its neighbours."""
+
+from dataclasses import dataclass, field
+
+from tfdata_doctor.result import Pipeline, Stage
+
+
+@dataclass(eq=False)
+class Row:
+    stage: Stage
+    wait_share: float  # with that of the stages folded into it, so that the rows add up to 1
+    own_ms_per_step: float
+    parent: "Row | None" = field(default=None, repr=False)
+    inputs: list["Row"] = field(default_factory=list, repr=False)
+
+
+def outline(pipeline: Pipeline, show_folded: bool = False) -> list[Row]:
+    """Depth first. A folded stage's time goes to the next stage shown below it, or else above it."""
+    show_folded |= all(stage.folded for stage in pipeline.stages)
+    rows = {
+        s.id: Row(s, s.wait_share, s.own_ms_per_step) for s in pipeline.stages if show_folded or not s.folded
+    }
+    shown_above: dict[int, Row | None] = {}
+    first_input: dict[int | None, int] = {}
+    for stage in pipeline.stages:
+        first_input.setdefault(stage.parent, stage.id)
+        above = None if stage.parent is None else rows.get(stage.parent) or shown_above[stage.parent]
+        shown_above[stage.id] = above
+        if above and stage.id in rows:
+            rows[stage.id].parent = above
+            above.inputs.append(rows[stage.id])
+    host: dict[int | None, Row | None] = dict(rows.items())
+    for stage in reversed(pipeline.stages):
+        if stage.id not in rows:
+            host[stage.id] = host.get(first_input.get(stage.id, -1))
+            target = host[stage.id] or shown_above[stage.id] or next(iter(rows.values()))
+            target.wait_share += stage.wait_share
+            target.own_ms_per_step += stage.own_ms_per_step
+    return list(rows.values())

@@ -1,0 +1,94 @@
+"""The table of stages in the terminal report."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from tfdata_doctor import units
+from tfdata_doctor.report import wording
+from tfdata_doctor.report.outline import Row, outline
+from tfdata_doctor.report.terminal import one_line
+from tfdata_doctor.result import Pipeline, Stage
+
+BAR_CELLS = 8
+DEEPEST_STAIRS = 6  # A deeper pipeline is indented only where it branches.
+MARKER = "  ← bottleneck"
+NUMBERS_WIDTH = BAR_CELLS + 26
+
+
+def stage_table(pipeline: Pipeline, width: int, verbose: bool) -> Iterator[Text]:
+    rows = outline(pipeline, verbose)
+    leads = _leads(rows)
+    longest = max(Text(leads[row][0] + one_line(row.stage.label)).cell_len for row in rows)
+    name_width = min(max(longest, 5), max(width - NUMBERS_WIDTH - len(MARKER) - 4, 16))
+    yield Text(
+        f"  {'stage':<{name_width}}  {'of the wait':>{BAR_CELLS + 5}}  {'per step':>8}  parallel", "dim"
+    )
+    for row in rows:
+        guilty = row.stage == pipeline.bottleneck
+        name = Text.assemble((leads[row][0], "dim"), (one_line(row.stage.label), "bold" if guilty else ""))
+        name.truncate(name_width, overflow="ellipsis", pad=True)
+        line = Text.assemble("  ", name, "  ", _waited(pipeline, row, guilty), _numbers(pipeline, row))
+        yield line + Text(MARKER, "bold red") if guilty else line
+        for detail in _details(row, guilty, verbose):
+            yield Text.assemble("  ", (leads[row][1], "dim"), (one_line(detail), "" if guilty else "dim"))
+
+
+def _leads(rows: list[Row]) -> dict[Row, tuple[str, str]]:
+    """What goes before each row's name, and before the lines of detail under it."""
+    depth: dict[Row | None, int] = {None: -1}
+    for row in rows:
+        depth[row] = depth[row.parent] + 1
+    stairs = max(depth.values()) <= DEEPEST_STAIRS
+    indents: dict[Row, str] = {}
+    leads = {}
+    for row in rows:
+        parent = row.parent
+        if parent is None:
+            lead = indents[row] = ""
+        elif stairs or len(parent.inputs) > 1:
+            last = row is parent.inputs[-1]
+            lead, indents[row] = (
+                indents[parent] + ("└─ " if last else "├─ "),
+                indents[parent] + ("   " if last else "│  "),
+            )
+        else:
+            lead = indents[row] = indents[parent]
+        leads[row] = lead, indents[row] + ("│  " if row.inputs else "   ")
+    return leads
+
+
+def _waited(pipeline: Pipeline, row: Row, guilty: bool) -> Text:
+    """Shares of a wait that hardly exists would only alarm."""
+    if row.wait_share < 0.005 or pipeline.input_wait_fraction < 0.02:
+        return Text(" " * (BAR_CELLS + 5))
+    whole, eighths = divmod(max(round(row.wait_share * BAR_CELLS * 8), 1), 8)
+    bar = "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+    return Text.assemble(
+        (f"{bar:<{BAR_CELLS}}", "red" if guilty else "yellow"), f" {units.percent(row.wait_share):>4}"
+    )
+
+
+def _numbers(pipeline: Pipeline, row: Row) -> str:
+    shown = row.own_ms_per_step >= min(0.005 * pipeline.step_ms, 0.1) and row.own_ms_per_step > 0
+    own = units.milliseconds(row.own_ms_per_step) if shown else ""
+    return f"  {own:>8}  {_parallel(row.stage):<8}"
+
+
+def _parallel(stage: Stage) -> str:
+    if stage.parallelism is None or (stage.calls_in_code == ("batch",) and not stage.asynchronous):
+        return ""
+    return f"{stage.parallelism} (auto)" if stage.autotuned else str(stage.parallelism)
+
+
+def _details(row: Row, guilty: bool, verbose: bool) -> Iterator[str]:
+    stage, parts = row.stage, []
+    if verbose or guilty or row.wait_share >= 0.1:
+        parts += [f"{stage.source} {stage.function or ''}".strip()] if stage.source else []
+        parts += wording.ops(stage, 2 if stage.source else 3)
+    if parts:
+        yield " · ".join(parts)
+    if verbose:
+        yield f"{stage.kind} · {units.plural(stage.calls_per_step, 'call')} per step" + (
+            f" · {stage.name}" if stage.name else ""
+        )

@@ -1,0 +1,1 @@
+"""Turn a measured pipeline into ranked findings."""

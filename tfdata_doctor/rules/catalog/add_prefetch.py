@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline import labels
+from tfdata_doctor.pipeline.model import Mode, Model, Work
+from tfdata_doctor.rules import snippets
+from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
+
+
+def _prefetched(model: Model) -> Model:
+    return replace(model, work=Work(model.work.stage, Mode.BUFFER, ahead=1.0, inputs=(model.work,)))
+
+
+def check(case: Case) -> Iterator[Answer]:
+    pipeline = case.pipeline
+    last = next(
+        (stage for stage in pipeline.chain(pipeline.entry) if not labels.folded(stage.node)), pipeline.entry
+    )
+    if labels.is_injected_prefetch(last.node):
+        return
+    loop = pipeline.loop
+    yield Advice(
+        last,
+        f"Input and training take turns: each step waits {units.nanoseconds(loop.per_step(loop.wait.sum()))} "
+        f"for data, then trains for {units.nanoseconds(loop.model_ns)} with the pipeline idle.",
+        "End the pipeline with a prefetch, so that the next step's data is made during this one.",
+        snippets.followed_by(last.sites[-1] if last.sites else None, "ds = ds", "prefetch(tf.data.AUTOTUNE)"),
+        _prefetched,
+        settings={"buffer_size": AUTOTUNE},
+    )
+
+
+RULE = Rule(
+    id="add-prefetch",
+    summary="Input and training take turns",
+    when="No buffer at the end of the pipeline holds a whole step's data, and overlapping would shorten the step. "
+    "Never when TensorFlow has injected a prefetch, as 2.15 and later do unless autotuning is off.",
+    why="Without a prefetch a step costs the input's time plus the model's. With one it costs the larger of the two.",
+    example="ds = ds.map(parse).batch(32)",
+    instead="ds = ds.map(parse).batch(32).prefetch(tf.data.AUTOTUNE)",
+    catch="It holds a few more batches in memory.",
+    check=check,
+)

@@ -1,0 +1,191 @@
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.forecast import Change
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.model import Work
+from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules import snippets
+from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
+
+CACHED_READ_NS = 2_000  # per element
+WORTH_CACHING_NS = 60_000  # per element
+USABLE_MEMORY = 0.7
+ENDLESS = -1
+SECOND_EPOCH = "there is a second epoch"
+_COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER, Role.BATCH, Role.WINDOW, Role.UNBATCH)
+
+
+def _cached(stage: Stage) -> Change:
+    def read_back(work: Work) -> Work:
+        read_ns = CACHED_READ_NS * max(work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0)
+        return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
+
+    return lambda model: model.edit(stage.id, read_back)
+
+
+def check(case: Case) -> Iterator[Answer]:
+    pipeline = case.pipeline
+    costly = pipeline.most_waited
+    if filling := next((up for up in pipeline.above(costly) if up.role is Role.CACHE), None):
+        yield _still_filling(pipeline, filling)
+    elif costly.role in _COSTLY and not _mostly_random(costly) and _element_ns(costly) > WORTH_CACHING_NS:
+        point = _cache_point(pipeline, costly)
+        repeats = any("repeat" in stage.node.kind.calls for stage in pipeline.subtree(point))
+        if repeats or not any(site.cardinality == ENDLESS for site in point.sites):
+            yield _add_cache(case, costly, point)
+
+
+def _element_ns(stage: Stage) -> float:
+    return stage.cost.own_ns / max(stage.cost.function_calls or stage.cost.calls, 1e-9)
+
+
+def _random_ops(stage: Stage) -> list[str]:
+    return [
+        op
+        for op in stage.function.ops
+        if "Random" in op or op.startswith(("SampleDistorted", "TruncatedNormal"))
+    ]
+
+
+def _mostly_random(stage: Stage) -> bool:
+    return stage.op_share(*_random_ops(stage)) > 0.3
+
+
+def _may_be_random(pipeline: Pipeline, stage: Stage) -> bool:
+    """Cheap ops leave no event. But TensorFlow would have made a stateless map parallel."""
+    left_sequential = stage.parallelism == 1 and not stage.autotuned and pipeline.autotunes
+    return stage.role is Role.MAP and (
+        bool(_random_ops(stage)) or (left_sequential and stage.python_share < 0.1)
+    )
+
+
+def _cache_point(pipeline: Pipeline, costly: Stage) -> Stage:
+    """Outside any per-file dataset, and after the later maps that are costly too."""
+    path = [costly, *pipeline.above(costly)]
+    start = max((position + 1 for position, stage in enumerate(path[:-1]) if stage.node.is_inner), default=0)
+    point = path[start]
+    for stage in path[start + 1 :]:
+        if stage.role not in (Role.MAP, Role.FILTER, Role.PREFETCH) or any(
+            _may_be_random(pipeline, s) for s in (stage, point)
+        ):
+            break
+        if stage.wait_share >= SUSPECT_SHARE:
+            point = stage
+    return point
+
+
+def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
+    pipeline = case.pipeline
+    below = pipeline.subtree(point)
+    each, total = _sizes(pipeline, point)
+    memory = pipeline.context.memory_available_bytes
+    fits = total <= USABLE_MEMORY * memory if total and memory else None
+    misplaced = any(stage.role is Role.CACHE for stage in below)
+    evidence = f"{costly.label} does {case.cost_of(costly)}, again in every epoch"
+    evidence += ", because the cache sits before it." if misplaced else "."
+    if total:
+        evidence += f" Its results take {units.size(total)}" + (
+            f", with {units.size(memory)} free." if memory else "."
+        )
+    elif each:
+        evidence += f" Its results take {units.size(each)} per element."
+
+    where = "the source" if point.role is Role.INTERLEAVE else f"this {point.node.kind.calls[0]}"
+    advice = f"{'Move the cache to' if misplaced else 'Cache'} after {where}"
+    advice += ", in a file on a fast local disk: it does not fit in memory." if fits is False else "."
+    calls = {call for stage in below if not _lists_files(stage) for call in stage.node.kind.calls}
+    if later := [call for call in ("shuffle", "repeat") if call in calls]:
+        advice += f" Move {' and '.join(later)} to after the cache."
+    call = 'cache("/local/disk/cache")' if fits is False else "cache()"
+    code = snippets.followed_by(
+        point.site(), "ds = ds.map(fn)" if point.role is Role.MAP else "ds = ds", call
+    )
+    if any(_may_be_random(pipeline, stage) for stage in below):
+        advice += " The map seems to draw random numbers: split it, and keep that part after the cache."
+        code = f"ds = ds.map(fixed_part).{call}.map(random_part)"
+    conditions = [
+        SECOND_EPOCH,
+        *([] if fits else ["the disk keeps up" if fits is False else "the data fits in memory"]),
+    ]
+    conditions += ["no random op is cached"] if fits else []
+    settings: dict[str, Setting] = {"bytes": total} if total else {}
+    return Advice(point, evidence, advice, code, _cached(point), tuple(conditions), settings)
+
+
+def _lists_files(stage: Stage) -> bool:
+    """`list_files` shuffles names. Freezing that order loses nothing that a later shuffle cannot mend."""
+    return stage.role is Role.SHUFFLE and any(node.role is Role.INTERLEAVE for node in stage.node.above())
+
+
+def _sizes(pipeline: Pipeline, point: Stage) -> tuple[int | None, int | None]:
+    """Bytes of one element at the cache, and of all of them."""
+    batch = point.count("batch_size") if point.role is Role.MAP else None
+    each = point.element_bytes // (batch or 1) if point.element_bytes else None
+    for stage in pipeline.chain(point):
+        known = [
+            site.cardinality for site in stage.sites if (site.cardinality or 0) > 0 and site.api != "batch"
+        ]
+        if stage.role is Role.CACHE and not stage.node.inputs:
+            known.append(stage.count("buffered_elements"))
+        if known and known[0]:
+            return each, each * known[0] if each else None
+        if stage is not point and stage.role not in (
+            Role.MAP,
+            Role.REPEAT,
+            Role.SHUFFLE,
+            Role.WRAPPER,
+            Role.PREFETCH,
+        ):
+            break
+    return each, None
+
+
+def _still_filling(pipeline: Pipeline, cache: Stage) -> Advice:
+    evidence = (
+        f"The stages before the cache hold {units.percent(pipeline.wait_share_below(cache))} of the wait"
+    )
+    endless = any(stage.node.trace_kind == "ForeverRepeat" for stage in pipeline.subtree(cache))
+    settings: dict[str, Setting] = {"existing": True}
+    if endless or cache.lives > 1:
+        cause = (
+            "a `repeat()` before it never ends"
+            if endless
+            else f"it started over {units.plural(cache.lives - 1, 'time')}"
+        )
+        return Advice(
+            cache,
+            f"{evidence}, and the cache never completes: {cause}.",
+            "A cache is kept only once it has been read to its end. Put `take` before it and `repeat` after it.",
+            "ds = ds.take(count).cache().repeat()",
+            _cached(cache),
+            settings=settings,
+            catch="The whole of what it caches must fit in memory.",
+        )
+    advice = Advice(
+        cache,
+        f"{evidence}: the cache is still filling, so this capture shows the first epoch.",
+        "Let one epoch read to its end, then profile a later one. If every epoch is this slow, `take` or "
+        "`steps_per_epoch` stops the reading early, and TensorFlow discards the partial cache.",
+        "ds = ds.take(count).cache().repeat()  # take before the cache, repeat after it",
+        _cached(cache),
+    )
+    return replace(
+        advice, conditions=(SECOND_EPOCH,), settings=settings, catch="The first epoch stays as slow."
+    )
+
+
+RULE = Rule(
+    id="cache",
+    summary="Costly work repeats each epoch",
+    when="A map or a source holds the wait and no cache follows it; or one does, but is still filling or never completes.",
+    why="A cache does the work before it once. Put it after the map that takes time, before any that only enlarges the "
+    "data, and never after random ops. It is kept only if the first pass reads it to its end.",
+    example="ds = ds.cache().map(decode).map(augment)",
+    instead="ds = ds.map(decode).cache().map(augment)",
+    catch="The first epoch is no faster, and any random op before the cache gives the same draws in every epoch.",
+    check=check,
+)

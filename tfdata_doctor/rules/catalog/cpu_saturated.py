@@ -1,0 +1,59 @@
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.model import Mode, Model, Work
+from tfdata_doctor.rules import cpu
+from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
+
+MOST_GROWTH = 8
+
+
+def check(case: Case) -> Iterator[Answer]:
+    if not case.forecast.cores:
+        yield CannotTell(
+            "The trace does not say how many cores the job had.", f"Pass --cores N. {USE_THE_COLLECTOR}"
+        )
+        return
+    evidence, needed = cpu.saturation(case), case.forecast.cores_needed
+    if not evidence or not needed or case.pipeline.most_waited.holds_gil:
+        return
+    cores = min(max(math.ceil(needed), case.cores + 1), MOST_GROWTH * case.cores)
+    if needed <= case.forecast.base.cores and case.forecast.given_cores:
+        return
+
+    def every_map_on_all(work: Work) -> Work:
+        parallel_map = work.mode is Mode.POOL and case.pipeline.stages[work.stage].role is Role.MAP
+        return replace(work, width=cores) if parallel_map else work
+
+    def on_more_cores(model: Model) -> Model:
+        model = case.forecast.on_cores(model, cores)
+        return replace(model, work=model.work.mapped(every_map_on_all))
+
+    yield Advice(
+        case.pipeline.most_waited,
+        f"{evidence} Keeping the model fed takes about {units.plural(math.ceil(needed), 'core')}.",
+        "More threads will not help. Do less work per element, use more cores, or move the pipeline to other machines.",
+        "ds = ds.apply(tf.data.experimental.service.distribute(\n"
+        '    "parallel_epochs", "grpc://dispatcher:5050"))',
+        on_more_cores,
+        conditions=(f"it has {cores} cores", "its maps use them"),
+        settings={"cores": cores},
+        last_resort=True,
+        spread=0.35,
+    )
+
+
+RULE = Rule(
+    id="cpu-saturated",
+    summary="Every core is busy",
+    when="The process used at least 85% of its cores, by the collector's record or, without one, by the time of its ops.",
+    why="Parallelism only spreads work over idle cores. With none left, there must be less work or more machines.",
+    example="ds = ds.map(decode, num_parallel_calls=64)  # on 4 cores",
+    instead="ds = ds.map(decode, num_parallel_calls=tf.data.AUTOTUNE)\n"
+    'ds = ds.apply(tf.data.experimental.service.distribute("parallel_epochs", address))',
+    catch="It costs hardware. The tf.data service also needs a dispatcher and workers, and cannot run Python functions.",
+    check=check,
+)

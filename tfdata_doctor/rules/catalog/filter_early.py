@@ -1,0 +1,167 @@
+from collections.abc import Iterator
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.forecast import Change
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.model import Model
+from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules import snippets
+from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
+
+WASTEFUL = 0.75  # keeps at most this share
+FEWEST_SEEN = 8
+_MOVES_PAST = (Role.MAP, Role.REPEAT, Role.PREFETCH, Role.SHUFFLE, Role.WRAPPER)
+
+
+def check(case: Case) -> Iterator[Answer]:
+    pipeline = case.pipeline
+    per_class = []
+    for stage in pipeline.with_role(Role.FILTER, Role.SHARD, Role.WINDOW):
+        kept = _kept(pipeline, stage)
+        if kept is None or kept > WASTEFUL:
+            continue
+        if stage.role is Role.FILTER and _sampler(pipeline, stage):
+            per_class.append((stage, kept))
+        elif pipeline.wait_share_below(stage) >= SUSPECT_SHARE:
+            yield _drop_first(pipeline, stage, kept)
+    if per_class:
+        yield _split_by_class(pipeline, per_class)
+    for stage in pipeline.with_role(Role.SKIP):
+        if stage.burst_wait_ns and (maps := _maps_before(pipeline, stage)):
+            yield _skip_first(pipeline, stage, maps)
+
+
+def _kept(pipeline: Pipeline, stage: Stage) -> float | None:
+    if stage.role is Role.SHARD:
+        return 1 / (stage.count("num_shards") or 1)
+    if stage.role is Role.WINDOW:
+        size, shift = stage.count("window_size"), stage.count("window_shift")
+        return min(size / shift, 1.0) if size and shift else None
+    seen = sum(child.calls for child in pipeline.inputs(stage))
+    return max(stage.calls, 1) / seen if seen >= FEWEST_SEEN else None
+
+
+def _sampler(pipeline: Pipeline, stage: Stage) -> Stage | None:
+    return next((up for up in pipeline.above(stage) if up.node.trace_kind == "DirectedInterleave"), None)
+
+
+def _maps_before(pipeline: Pipeline, stage: Stage) -> list[Stage]:
+    """The costly maps that the dropping could move ahead of."""
+    maps = []
+    for below in list(pipeline.chain(stage))[1:]:
+        if below.role not in _MOVES_PAST:
+            break
+        maps += [below] if below.role is Role.MAP else []
+    return maps if sum(m.wait_share for m in maps) >= 0.4 * pipeline.wait_share_below(stage) else []
+
+
+def _only_on_kept(maps: list[Stage], kept: float) -> Change:
+    def change(model: Model) -> Model:
+        for stage in maps:
+            model = model.edit(stage.id, lambda work: work.own_scaled(kept))
+        return model
+
+    return change
+
+
+def _never_read(dropping: list[tuple[Stage, float]]) -> Change:
+    def change(model: Model) -> Model:
+        for stage, kept in dropping:
+            model = model.edit(stage.id, lambda work, kept=kept: work.scaled(kept))  # type: ignore[misc]
+        return model
+
+    return change
+
+
+def _drop_first(pipeline: Pipeline, stage: Stage, kept: float) -> Advice:
+    evidence = f"{stage.label} keeps {units.percent(kept)} of its input"
+    call = snippets.call_text(stage.site(), _pattern(stage))
+    if maps := _maps_before(pipeline, stage):
+        wasted = units.nanoseconds(sum(m.cost.own_ns for m in maps) * (1 - kept))
+        mapping = snippets.call_text(maps[0].site("map"), "map(fn)")
+        code = f"ds = ds.{call}.{mapping}"
+        if stage.role is Role.WINDOW:
+            code = f"ds = ds.{call}.map(lambda window: window.{mapping})"
+        elif stage.role is Role.FILTER:
+            code = f"ds = ds.filter(keep_raw_record).{mapping}"
+        return Advice(
+            stage,
+            f"{evidence}, so {wasted} of mapping per step goes to elements that are thrown away.",
+            "Drop them before the map.",
+            code,
+            _only_on_kept(maps, kept),
+            conditions=("the test can be made before the map",) if stage.role is Role.FILTER else (),
+            spread=0.35,
+        )
+    evidence += f", so the stages before it make {units.number(1 / kept)} elements for each one that is used."
+    change = _never_read([(stage, kept)])
+    if stage.role is Role.SHARD:
+        code = (
+            f"files = files.shard({stage.count('num_shards')}, index)  # before they are read\n"
+            "# Under tf.distribute, set instead:\n"
+            "options.experimental_distribute.auto_shard_policy = (\n    tf.data.experimental.AutoShardPolicy.FILE)"
+        )
+        return Advice(
+            stage,
+            evidence,
+            "Shard the files, not the records.",
+            code,
+            change,
+            ("there is a file for each worker",),
+        )
+    code = f'ds.{call}.save("kept")  # once\nds = tf.data.Dataset.load("kept")'
+    return Advice(
+        stage,
+        evidence,
+        "Drop them once, and train from what is left.",
+        code,
+        change,
+        ("the data can be rewritten",),
+        spread=0.5,
+    )
+
+
+def _pattern(stage: Stage) -> str:
+    if stage.role is Role.WINDOW:
+        return f"window({stage.count('window_size')}, shift={stage.count('window_shift')})"
+    return f"shard({stage.count('num_shards')}, index)" if stage.role is Role.SHARD else "filter(keep)"
+
+
+def _split_by_class(pipeline: Pipeline, filters: list[tuple[Stage, float]]) -> Advice:
+    kept = sum(share for _, share in filters) / len(filters)
+    return Advice(
+        _sampler(pipeline, filters[0][0]),
+        f"{units.plural(len(filters), 'branch')} of sample_from_datasets each read the whole dataset, and keep "
+        f"{units.percent(kept)} of it.".replace("branchs", "branches"),
+        "Split the data by class once, or at least filter on the label before any costly map.",
+        "parts = [tf.data.TFRecordDataset(files).repeat() for files in files_by_class]\n"
+        "ds = tf.data.Dataset.sample_from_datasets(parts).map(fn)",
+        _never_read(filters),
+        conditions=("the data can be split by class",),
+        spread=0.5,
+    )
+
+
+def _skip_first(pipeline: Pipeline, stage: Stage, maps: list[Stage]) -> Advice:
+    call = snippets.call_text(stage.site(), "skip(count)")
+    return Advice(
+        stage,
+        f"Training waited {units.nanoseconds(stage.burst_wait_ns)} while skip mapped elements only to throw them away.",
+        "Skip before the map.",
+        f"ds = ds.{call}.{snippets.call_text(maps[0].site('map'), 'map(fn)')}",
+        lambda model: model.with_stall_scaled(stage.id, 0),
+    )
+
+
+RULE = Rule(
+    id="filter-early",
+    summary="Costly elements are thrown away",
+    when="`filter`, `shard`, `skip` or a `window` whose shift exceeds its size discards elements that were costly to make. "
+    "This includes tf.distribute's sharding by data, and one filter per class under `sample_from_datasets`.",
+    why="Every stage before the one that drops an element has already worked on it.",
+    example="ds = ds.map(decode).filter(lambda image, label: label < 2)",
+    instead="ds = ds.filter(lambda record: label_of(record) < 2).map(decode)",
+    catch="The test then sees the raw element, and random ops draw for different elements.",
+    check=check,
+)

@@ -1,0 +1,41 @@
+from collections.abc import Iterator
+
+from tfdata_doctor.rules import cpu, snippets
+from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
+
+
+def check(case: Case) -> Iterator[Answer]:
+    evidence = cpu.saturation(case)
+    if not evidence:
+        return
+    pipeline = case.pipeline
+    # Before TensorFlow 2.6 the setting is a stage of its own.
+    threads = pipeline.option("intra_op_parallelism")
+    threads = pipeline.option("parallelism") if threads is None else threads
+    if threads is None:
+        yield CannotTell(
+            "The trace does not show the pipeline's intra-op parallelism.",
+            "Capture with TensorFlow 2.8 or later.",
+        )
+    elif threads != 1:
+        yield Advice(
+            None,
+            f"{evidence} Each op may also split its work over {threads or 'all'} threads, which then compete.",
+            "Let each op use one thread, which is today's default.",
+            snippets.with_option("max_intra_op_parallelism", 1),
+            None,
+            settings={"max_intra_op_parallelism": 1},
+        )
+
+
+RULE = Rule(
+    id="intra-op",
+    summary="The CPU is full, and ops split their work further",
+    when="Every core is busy, and the pipeline's intra-op parallelism is not 1. No speed-up is predicted: a trace does "
+    "not show what the splitting costs.",
+    why="When elements already run in parallel on every core, splitting each op adds only hand-overs between threads.",
+    example="options.threading.max_intra_op_parallelism = 8",
+    instead="options.threading.max_intra_op_parallelism = 1",
+    catch="A single large op, such as a resize of a whole batch, then takes longer.",
+    check=check,
+)

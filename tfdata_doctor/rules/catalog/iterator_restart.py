@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.model import Model
+from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
+
+NOTICEABLE = 0.1  # of the loop
+
+
+def check(case: Case) -> Iterator[Answer]:
+    loop = case.pipeline.loop
+    restarts = loop.restarts
+    if not len(restarts):
+        explained = sum(stage.burst_wait_ns for stage in case.pipeline.stages)
+        if loop.startup_ns - explained > NOTICEABLE * loop.time.sum():
+            yield CannotTell(
+                f"The first step waited {units.nanoseconds(loop.startup_ns)} for the pipeline to start, and the capture "
+                "does not show whether every epoch does.",
+                "Capture across the end of an epoch.",
+            )
+        return
+    repeated_ns = float(loop.stall[restarts].sum())
+    remaining = 1 - repeated_ns / max(loop.startup_ns, 1.0)
+    # The last call of an epoch only finds its end.
+    length = int(restarts[-1] - restarts[-2]) - 1 if len(restarts) > 1 else None
+
+    def started_once(model: Model) -> Model:
+        return replace(model.with_stall_scaled(None, remaining), fixed_ns=0.0)
+
+    yield Advice(
+        None,
+        f"The iterator was made anew {units.plural(len(restarts), 'time')}, and each start cost "
+        f"{units.nanoseconds((repeated_ns + loop.remaking_ns) / len(restarts))} with empty buffers.",
+        "Repeat the dataset before the final prefetch, and keep one iterator for all epochs.",
+        "ds = ds.repeat().prefetch(tf.data.AUTOTUNE)\n"
+        f"model.fit(ds, epochs=epochs, steps_per_epoch={length or 'steps'})",
+        started_once,
+        settings={"steps_per_epoch": length} if length else {},
+        spread=0.35,
+    )
+
+
+RULE = Rule(
+    id="iterator-restart",
+    summary="Each epoch pays the start-up again",
+    when="The capture shows a new iterator at an epoch's start, and the wait for its first element is a noticeable part of the loop.",
+    why="A new iterator optimizes the graph, starts threads, opens files and fills buffers while the model waits. "
+    "With `repeat`, the next epoch is prefetched during the last steps of this one.",
+    example="for epoch in range(epochs):\n    for batch in ds: ...",
+    instead="batches = iter(ds.repeat().prefetch(tf.data.AUTOTUNE))\n"
+    "for epoch in range(epochs):\n    for batch in itertools.islice(batches, steps_per_epoch): ...",
+    catch="The dataset no longer ends, so the loop must count the steps of an epoch.",
+    check=check,
+)

@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules import snippets
+from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
+
+# Only the copy runs in parallel. For smaller elements, the time is in pulling them one by one.
+COPYING_NS_PER_ELEMENT = 5_000
+
+
+def check(case: Case) -> Iterator[Answer]:
+    for stage in case.suspects(Role.BATCH):
+        elements = sum(child.cost.calls for child in case.pipeline.inputs(stage))
+        copies = stage.node.asynchronous or stage.cost.own_ns > COPYING_NS_PER_ELEMENT * elements
+        if stage.parallelism and stage.parallelism < min(case.cores, case.thread_pool) and copies:
+            yield _advice(case, stage)
+
+
+def _advice(case: Case, stage: Stage) -> Advice:
+    width = min(case.cores, case.thread_pool)
+    calls = AUTOTUNE if case.pipeline.autotunes and not stage.autotuned else width
+    size = f" of {units.size(stage.element_bytes)}" if stage.element_bytes else ""
+    pattern = f"ds = ds.batch({stage.count('batch_size') or 'size'})"
+    return Advice(
+        stage,
+        f"Copying elements into batches{size} holds {units.percent(stage.wait_share)} of the wait.",
+        "Build several batches at once.",
+        snippets.with_arguments(stage.site("batch"), pattern, num_parallel_calls=calls),
+        lambda model: model.edit(stage.id, lambda work: work.in_parallel(width)),
+        settings={"num_parallel_calls": calls},
+        spread=0.5,
+    )
+
+
+RULE = Rule(
+    id="parallelize-batch",
+    summary="A plain batch is the limit",
+    when="`batch` holds the wait, its elements are large enough for copying to matter, and there are idle cores. "
+    "`padded_batch` has no such argument: see `outer-parallelism`.",
+    why="`batch` copies each element into a new tensor on the thread that called it.",
+    example="ds = ds.batch(32)",
+    instead="ds = ds.batch(32, num_parallel_calls=tf.data.AUTOTUNE)",
+    catch="Several batches are in memory at once, and memory bandwidth may cap the gain.",
+    check=check,
+)

@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline import labels
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules import readers, snippets
+from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, CannotTell, Case, Rule
+
+
+def check(case: Case) -> Iterator[Answer]:
+    for source in case.suspects(Role.FILE, Role.GENERATOR):
+        loop = readers.file_loop(case, source)
+        if loop is None or source.reading is None or source.holds_gil:
+            continue
+        if source.role is Role.FILE and not source.reading.several_files:
+            yield CannotTell(
+                f"{source.label} is slow, but the capture shows only one file, and one file has one reader.",
+                "Capture long enough to reach a second file.",
+            )
+            continue
+        now = loop.parallelism or 1
+        most = source.reading.all_files if source.role is Role.FILE and not loop.node.asynchronous else None
+        if (most := min(most or 1 << 30, max(readers.USUAL_MOST_READERS, 4 * now))) > now:
+            yield _advice(case, source, loop, range(now + 1, most + 1))
+
+
+def _advice(case: Case, source: Stage, loop: Stage, widths: range) -> Advice:
+    def pool_for(width: int) -> int:
+        """A generator runs on the thread pool. File readers have threads of their own."""
+        return width + 1 if source.role is Role.GENERATOR and width >= case.thread_pool else 0
+
+    width = case.forecast.smallest_width(lambda n: readers.reading_at_once(loop, n, pool_for(n)), widths)
+    cycle = max(width, loop.count("cycle_length") or 1)
+    settings: dict[str, Setting] = {"cycle_length": cycle, "num_parallel_calls": width}
+    code = _code(source, loop, cycle, width)
+    if pool := pool_for(width):
+        code += "\n" + snippets.with_option("private_threadpool_size", pool)
+        settings["private_threadpool_size"] = pool
+    noun = "file" if source.role is Role.FILE else "generator"
+    now = loop.parallelism or 1
+    reads = f"one {noun} at a time" if now == 1 else f"{now} {noun}s at a time"
+    if loop.autotuned:
+        reads += " (AUTOTUNE follows the core count, which is too narrow for slow storage)"
+    per_record = units.nanoseconds(source.cost.own_ns / max(source.cost.calls, 1e-9))
+    same_order = cycle == loop.count("cycle_length")
+    return Advice(
+        source,
+        f"{source.label} reads {reads}, at {per_record} per record: {case.cost_of(source)}.",
+        f"Read {width} {noun}s at once.",
+        code,
+        readers.reading_at_once(loop, width, pool),
+        conditions=() if same_order else (ORDER_MAY_CHANGE,),
+        settings=settings,
+        catch=f"It needs at least {width} {noun}s, and storage that serves them together as fast as singly.",
+        spread=0.35,
+    )
+
+
+def _code(source: Stage, loop: Stage, cycle: int, width: int) -> str:
+    if labels.is_reader_plumbing(loop.node):
+        pattern = f"ds = {readers.reader_call(source)}(files)"
+        return snippets.with_arguments(loop.site() or source.site(), pattern, num_parallel_reads=width)
+    # TensorFlow rejects a `num_parallel_calls` above `cycle_length`, so both are set.
+    site = loop.site("interleave", "flat_map")
+    pattern = "ds = files.interleave(read)"
+    return snippets.with_arguments(
+        site, pattern, rename="interleave", cycle_length=cycle, num_parallel_calls=width
+    )
+
+
+RULE = Rule(
+    id="parallelize-reads",
+    summary="A source is the limit",
+    when="A file reader, or a generator inside an interleave, holds the wait, and there are more files than readers.",
+    why="A reader waits for storage, so many can run at once whatever the core count. More parallel calls in a later "
+    "map do nothing: a map pulls its input from one thread. The width is worked out from the trace, because "
+    "AUTOTUNE's follows the core count.",
+    example="ds = tf.data.TFRecordDataset(files)",
+    instead="ds = tf.data.TFRecordDataset(files, num_parallel_reads=8)",
+    catch="Records from several files are mixed, so their order changes unless `cycle_length` stays the same.",
+    check=check,
+)

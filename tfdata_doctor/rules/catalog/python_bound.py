@@ -1,0 +1,80 @@
+from collections.abc import Iterator
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules import readers
+from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
+
+MOSTLY = 0.5
+_FOR_MAP = """# Use TensorFlow ops in place of tf.numpy_function or tf.py_function.
+# Or do the work once, and train from the result:
+ds.save("prepared")
+ds = tf.data.Dataset.load("prepared")"""
+_FOR_GENERATOR = """# Run the generator once, and train from the result:
+ds.save("prepared")
+ds = tf.data.Dataset.load("prepared")"""
+_SPLIT_GENERATOR = """def part(index):  # generate(index) yields its share of the data
+    return tf.data.Dataset.from_generator(
+        generate, args=(index,), output_signature=spec)
+ds = tf.data.Dataset.range(4).interleave(
+    part, cycle_length=4, num_parallel_calls=4)"""
+
+
+def check(case: Case) -> Iterator[Answer]:
+    for stage in case.suspects():
+        if stage.python_share < MOSTLY:
+            continue
+        threads_can_help = stage.role is Role.MAP or (
+            stage.role is Role.GENERATOR and readers.file_loop(case, stage)
+        )
+        if stage.holds_gil or not threads_can_help or _fills_the_cores(case, stage):
+            yield _advice(case, stage)
+        elif not stage.python_use:
+            yield CannotTell(
+                f"{stage.label} runs Python, and a trace does not show whether that computes or waits.",
+                USE_THE_COLLECTOR,
+            )
+
+
+def _fills_the_cores(case: Case, stage: Stage) -> bool:
+    work = case.forecast.base.find(stage.id)
+    return work is not None and work.cpu_ns > MOSTLY * work.own_ns and work.width >= case.cores
+
+
+def _advice(case: Case, stage: Stage) -> Advice:
+    what = "This generator" if stage.role is Role.GENERATOR else f"Python in this {stage.node.kind.calls[0]}"
+    evidence = f"{what} does {case.cost_of(stage)}"
+    use = stage.python_use
+    evidence += f", {units.percent(min(use.cpu_s / use.wall_s, 1))} of it on the CPU." if use else "."
+    advice = "Rewrite it with TensorFlow ops, or do its work once, ahead of training."
+    code = _FOR_GENERATOR if stage.role is Role.GENERATOR else _FOR_MAP
+    if stage.holds_gil:
+        evidence += " It holds the GIL, so it stalls the training thread too, and more threads will not help."
+    elif stage.role is Role.GENERATOR:
+        advice += " If it mostly waits, for a disk or a network, run several at once instead."
+        code = _SPLIT_GENERATOR
+    share = stage.python_share
+    return Advice(
+        stage,
+        evidence,
+        advice,
+        code,
+        lambda model: model.edit(stage.id, lambda work: work.own_scaled(1 - share)),
+        conditions=() if stage.holds_gil else ("the function can be replaced",),
+        upper_bound=True,
+    )
+
+
+RULE = Rule(
+    id="python-bound",
+    summary="A Python function or generator is the limit",
+    when="`py_function`, `numpy_function` or `from_generator` holds the wait, and threads cannot help: it holds the GIL, "
+    "it already fills the cores, or it is a lone generator. No speed-up is predicted, since that depends on what replaces it.",
+    why="Only one thread runs Python at a time. A function that computes in Python gains nothing from "
+    "`num_parallel_calls`, and takes the GIL from the training loop.",
+    example="ds = ds.map(lambda x: tf.numpy_function(normalize, [x], tf.float32))",
+    instead="ds = ds.map(lambda x: (x - tf.reduce_mean(x)) / tf.math.reduce_std(x))",
+    catch="Work that is done once gives the same result in every epoch, so keep random augmentation out of it.",
+    check=check,
+)

@@ -1,0 +1,90 @@
+from collections.abc import Iterator
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules import snippets
+from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
+
+WORTH_SAVING_BYTES = 100e6
+ENLARGED = 2
+CHEAP_MAP = 0.2  # of the step: a cache or prefetch may go before such a map at little cost
+_HANDS_ON = (Role.WRAPPER, Role.REPEAT, Role.PREFETCH, Role.SHUFFLE, Role.FILTER, Role.BATCH, Role.MAP)
+
+
+def check(case: Case) -> Iterator[Answer]:
+    for buffer in case.pipeline.with_role(Role.SHUFFLE, Role.PREFETCH, Role.CACHE, Role.INTERLEAVE):
+        held = _held_bytes(buffer)
+        if held >= WORTH_SAVING_BYTES and buffer.node.inputs:
+            yield from _before_the_map(case, buffer, held)
+
+
+def _held_bytes(buffer: Stage) -> float:
+    if buffer.node.trace_kind == "FileCacheImpl":
+        return 0
+    if measured := buffer.count("buffered_bytes_MB"):
+        return measured * 1e6
+    elements = (
+        buffer.count("buffered_elements") or buffer.count("buffer_size") or buffer.count("buffer_limit") or 0
+    )
+    if buffer.role is Role.INTERLEAVE:
+        elements = (buffer.count("cycle_length") or 0) * (buffer.count("buffer_output_elements") or 0)
+    return elements * (buffer.element_bytes or 0)
+
+
+def _before_the_map(case: Case, buffer: Stage, held: float) -> Iterator[Answer]:
+    pipeline = case.pipeline
+    for stage in pipeline.chain(pipeline.inputs(buffer)[0]):
+        if stage.role not in _HANDS_ON:
+            return
+        if stage.role is not Role.MAP or not stage.node.inputs:
+            continue
+        # A shuffle can always go first. Anything else would then stop hiding or saving the map's work.
+        if buffer.role is not Role.SHUFFLE and stage.cost.own_ns > CHEAP_MAP * pipeline.loop.step_ns:
+            return
+        before, after = pipeline.inputs(stage)[0].element_bytes, stage.element_bytes
+        if before and after:
+            growth = after / (stage.count("batch_size") or 1) / before
+            if growth >= ENLARGED and held * (1 - 1 / growth) >= WORTH_SAVING_BYTES:
+                yield _advice(buffer, stage, held, growth)
+                return
+        elif buffer.role is Role.SHUFFLE and any(op.startswith("Decode") for op in stage.function.ops):
+            yield _advice(buffer, stage, held, None)
+            return
+        elif buffer.role is Role.SHUFFLE:
+            yield CannotTell(
+                f"{buffer.label} holds {units.size(held)}, but the size of the elements before the map is not known.",
+                USE_THE_COLLECTOR,
+            )
+            return
+
+
+def _advice(buffer: Stage, stage: Stage, held: float, growth: float | None) -> Advice:
+    name = buffer.node.kind.calls[0]
+    grown = f"made {units.times(growth)} larger" if growth else "decoded"
+    saved = held * (1 - 1 / growth) if growth else None
+    size = buffer.count("buffer_size")
+    call = f"shuffle({size})" if size else f"{name}(...)" if name != "cache" else "cache()"
+    return Advice(
+        buffer,
+        f"{buffer.label} holds {units.size(held)} of elements that the map before it has {grown}.",
+        f"Put the {name} before the map"
+        + (f", which saves about {units.size(saved)}." if saved else ", where they are still encoded."),
+        f"ds = ds.{snippets.call_text(buffer.site(), call)}.{snippets.call_text(stage.site('map'), 'map(fn)')}",
+        None,
+        settings={"bytes_saved": int(saved)} if saved else {},
+    )
+
+
+RULE = Rule(
+    id="reduce-memory",
+    summary="A buffer holds elements that a map has enlarged",
+    when="A shuffle, prefetch, interleave or cache holds more than 100 MB, and moving it before a map would "
+    "save at least half. The only rule that speaks about a pipeline that keeps up.",
+    why="Decoding, or casting bytes to floats, multiplies an element's size. A buffer before that holds as many in less memory.",
+    example="ds = ds.map(decode_to_float).shuffle(10_000)",
+    instead="ds = ds.shuffle(10_000).map(decode_to_float)",
+    catch="It saves memory, not time. After a cache, the map runs again in every epoch.",
+    check=check,
+    about_speed=False,
+)

@@ -1,0 +1,72 @@
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules import snippets
+from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, SUSPECT_SHARE, Advice, Answer, Case, Rule
+
+HELD_UP = 1.25
+
+
+def check(case: Case) -> Iterator[Answer]:
+    for stage in case.pipeline.with_role(Role.MAP, Role.INTERLEAVE):
+        work = case.forecast.base.find(stage.id)
+        waited = stage.wait_share if stage.role is Role.MAP else case.pipeline.wait_share_below(stage)
+        if (
+            work
+            and work.slack >= HELD_UP
+            and waited >= SUSPECT_SHARE
+            and stage.parameters.get("deterministic") is not False
+        ):
+            if evidence := _evidence(stage):
+                yield _advice(stage, evidence)
+
+
+def _evidence(stage: Stage) -> str | None:
+    if stage.role is Role.MAP:
+        usual, slow = np.percentile(stage.function.busy[stage.function.busy > 0], [50, 97])
+        return (
+            f"Most of this map's calls take {units.nanoseconds(usual)}, and some {units.nanoseconds(slow)}. "
+            f"Results leave in order, so finished ones hold its {stage.parallelism} slots until a slow one ends."
+        )
+    if stage.inputs_running > (stage.parallelism or 1) / HELD_UP or (stage.count("active_elements") or 2) < 2:
+        return None
+    return (
+        f"While training waits, {units.number(stage.inputs_running)} of this interleave's {stage.parallelism} readers are "
+        "at work. It takes from its inputs in turn, so the others wait for the slowest."
+    )
+
+
+def _advice(stage: Stage, evidence: str) -> Advice:
+    api = stage.node.kind.calls[0]
+    pattern = f"ds = ds.{api}(fn, num_parallel_calls={stage.parallelism})"
+    code = snippets.with_arguments(stage.site(api), pattern, deterministic=False)
+    if stage.label == "parallel reads":  # A reader has no such argument.
+        code = "options = tf.data.Options()\noptions.deterministic = False\nds = ds.with_options(options)"
+    return Advice(
+        stage,
+        evidence,
+        "Let whichever element is ready go first.",
+        code,
+        lambda model: model.edit(stage.id, lambda work: replace(work, slack=1.0)),
+        conditions=(ORDER_MAY_CHANGE,),
+        settings={"deterministic": False},
+        spread=0.3,
+    )
+
+
+RULE = Rule(
+    id="relax-order",
+    summary="Finished elements wait behind a slow one",
+    when="A parallel map's recorded calls, replayed, take at least a quarter longer in order than out of it; "
+    "or a parallel interleave's readers are idle while training waits.",
+    why="A parallel stage returns its results in order by default, and starts nothing new while finished ones fill its slots.",
+    example="ds = ds.map(lookup, num_parallel_calls=8)",
+    instead="ds = ds.map(lookup, num_parallel_calls=8, deterministic=False)",
+    catch="The order differs from run to run, and slow elements come later. Do not zip the result with another dataset.",
+    check=check,
+)

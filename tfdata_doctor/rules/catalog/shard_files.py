@@ -1,0 +1,51 @@
+from collections.abc import Iterator
+
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.rules import readers
+from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, Case, Rule
+
+
+def check(case: Case) -> Iterator[Answer]:
+    for source in case.suspects(Role.FILE):
+        loop = readers.file_loop(case, source)
+        if loop is None or source.reading is None or source.reading.several_files:
+            continue
+        widths = range(2, readers.USUAL_MOST_READERS + 1)
+        width = case.forecast.smallest_width(lambda n, loop=loop: readers.reading_at_once(loop, n), widths)  # type: ignore[misc]
+        yield Advice(
+            source,
+            f"{source.label} does {case.cost_of(source)}, and the capture shows a single file.",
+            f"Split it into at least {width} files, once, and read them together. If there already are "
+            "several, only the last line is needed.",
+            _code(readers.reader_call(source), width),
+            readers.reading_at_once(loop, width),
+            conditions=(ORDER_MAY_CHANGE,),
+            settings={"shards": width, "cycle_length": width, "num_parallel_calls": width},
+            spread=0.35,
+        )
+
+
+def _code(reader: str, width: int) -> str:
+    read = f"ds = {reader}(parts, num_parallel_reads={width})"
+    if not reader.endswith("TFRecordDataset"):
+        return f"# Once: split the file into {width} parts at record boundaries.\n{read}"
+    return (
+        f'parts = [f"{{path}}-{{i:03}}" for i in range({width})]\n'
+        "for i, part in enumerate(parts):  # once\n"
+        "    with tf.io.TFRecordWriter(part) as out:\n"
+        f"        for record in {reader}(path).shard({width}, i):\n"
+        "            out.write(record.numpy())\n"
+        f"{read}"
+    )
+
+
+RULE = Rule(
+    id="shard-files",
+    summary="A slow source shows a single file",
+    when="A file reader holds the wait, and nothing in the capture shows a second file.",
+    why="One file is read by one thread, so `num_parallel_reads` cannot help until there are several.",
+    example='ds = tf.data.TFRecordDataset("train.tfrecord")',
+    instead='ds = tf.data.TFRecordDataset(tf.io.gfile.glob("train-*"), num_parallel_reads=8)',
+    catch="The data is rewritten once, and takes twice the space until the old file is deleted.",
+    check=check,
+)

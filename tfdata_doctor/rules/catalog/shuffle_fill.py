@@ -1,0 +1,67 @@
+from collections.abc import Iterator
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules import snippets
+from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
+
+SMALLER = 10
+
+
+def check(case: Case) -> Iterator[Answer]:
+    for stage in case.pipeline.with_role(Role.SHUFFLE):
+        pulled = sum(child.calls for child in case.pipeline.inputs(stage))
+        if stage.burst_wait_ns:
+            yield _advice(case, stage)
+        elif pulled > 2 * stage.calls + 16 and not len(stage.bursts):
+            yield CannotTell(
+                f"{stage.label} seems to have been filling when the capture began or ended.",
+                "Capture from the start of an epoch until a few steps have run.",
+            )
+
+
+def _advice(case: Case, stage: Stage) -> Advice:
+    below = list(case.pipeline.chain(stage))[1:]
+    size, fills = stage.count("buffer_size"), len(stage.bursts)
+    when = "once" if fills == 1 else f"{fills} times: it empties at the end of every epoch"
+    held = f" ({units.size(size * stage.element_bytes)})" if size and stage.element_bytes else ""
+    evidence = (
+        f"Training waited {units.nanoseconds(stage.burst_wait_ns)} while {stage.label}{held} filled, {when}."
+    )
+    costly = next((s for s in below if s.role is Role.MAP and s.wait_share >= 0.3), None)
+    batch = next((s.count("batch_size") for s in below if s.count("batch_size")), None)
+    if costly:
+        advice = "Shuffle before the map, where elements are cheap and the buffer fills at once."
+        code = f"ds = ds.shuffle({size * (batch or 1) if size else 'size'}).{snippets.call_text(costly.site('map'), 'map(fn)')}"
+        code += f".batch({batch})" if batch else ""
+        catch = "It mixes as well as before" + (
+            ", and better: single elements, not whole batches." if batch else "."
+        )
+        return Advice(
+            stage, evidence, advice, code, lambda model: model.with_stall_scaled(stage.id, 0), catch=catch
+        )
+    smaller = max((size or SMALLER) // SMALLER, 1)
+    return Advice(
+        stage,
+        evidence,
+        "Shuffle the file names, and keep a smaller buffer of records."
+        + (" With `repeat()` directly after it, it fills only once." if fills > 1 else ""),
+        snippets.with_arguments(stage.site("shuffle"), "ds = ds.shuffle()", buffer_size=smaller),
+        lambda model: model.with_stall_scaled(stage.id, 1 / SMALLER),
+        conditions=("less mixing is acceptable",),
+        settings={"buffer_size": smaller},
+    )
+
+
+RULE = Rule(
+    id="shuffle-fill",
+    summary="Training waits while a shuffle buffer fills",
+    when="A shuffle pulled many elements in one call while training waited, at the start or at each epoch. "
+    "The gain is for the captured steps: a fill that happens once matters less in a long run.",
+    why="A shuffle returns nothing until its buffer is full, so everything before it runs that many times first.",
+    example="ds = ds.map(decode).batch(32).shuffle(1000)",
+    instead="ds = ds.shuffle(32_000).map(decode).batch(32)",
+    catch="A smaller buffer mixes only elements that lie close together in the files.",
+    check=check,
+)

@@ -1,0 +1,114 @@
+"""Ask every rule, keep the advice that would make the job faster, and rank it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tfdata_doctor.pipeline.forecast import Prediction
+from tfdata_doctor.pipeline.model import Limit, Resource
+from tfdata_doctor.result import Finding, Unknown
+from tfdata_doctor.rules.registry import all_rules
+from tfdata_doctor.rules.rule import Advice, CannotTell, Case, Rule
+
+HEALTHY_WAIT = 0.06  # Below this share of the loop, no change could gain more than noise.
+SMALLEST_GAIN = 1.06
+MINOR = 0.25  # Advice that saves less than this share of what the best would is not ranked first.
+MAIN_SUSPECT = 0.3
+MOST_PER_RULE = 2
+
+_LIMITS = {
+    Resource.THREAD_POOL: "the thread pool",
+    Resource.GIL: "Python's GIL",
+    Resource.CPU: "the CPU",
+    Resource.MODEL: "the model",
+    Resource.TAKING_TURNS: "the missing prefetch",
+}
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    rule: Rule
+    advice: Advice
+    prediction: Prediction | None
+
+    @property
+    def saving(self) -> float:
+        """The share of the loop's time that it should save."""
+        saving = 1 - 1 / self.prediction.speedup if self.prediction else 0.0
+        return saving / 2 if self.advice.upper_bound else saving
+
+
+def apply_rules(case: Case, ignore: Collection[str]) -> tuple[tuple[Finding, ...], tuple[Unknown, ...]]:
+    waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT and not case.pipeline.consumer.in_background
+    waits |= case.pipeline.consumer.in_background and case.pipeline.loop.wait_fraction > 0.5
+    candidates, unknowns = [], []
+    for rule in all_rules():
+        if rule.id in ignore or (rule.about_speed and not waits):
+            continue
+        found = []
+        for answer in rule.check(case):
+            if isinstance(answer, CannotTell):
+                unknowns.append(Unknown(rule.id, answer.reason, answer.remedy))
+            else:
+                prediction = case.forecast.predict(answer.change, answer.spread) if answer.change else None
+                found.append(_Candidate(rule, answer, prediction))
+        candidates += sorted(filter(_helps, found), key=lambda candidate: -candidate.saving)[:MOST_PER_RULE]
+    best = max((candidate.saving for candidate in candidates), default=0.0)
+    candidates.sort(key=lambda candidate: _rank(candidate, best))
+    return tuple(_finding(case, candidate) for candidate in candidates), tuple(dict.fromkeys(unknowns))
+
+
+def _helps(candidate: _Candidate) -> bool:
+    prediction, stage = candidate.prediction, candidate.advice.stage
+    if prediction is None or prediction.speedup >= SMALLEST_GAIN:
+        return True
+    # Of two stages that are equally slow on separate threads, neither gains alone, yet both must change.
+    limit = prediction.next_limit
+    hidden_by_twin = limit.resource is Resource.STAGE and stage is not None and limit.stage != stage.id
+    return (
+        hidden_by_twin
+        and stage is not None
+        and stage.wait_share >= MAIN_SUSPECT
+        and not candidate.advice.conditions
+    )
+
+
+def _rank(candidate: _Candidate, best_saving: float) -> tuple[bool, bool, bool, int, float]:
+    advice = candidate.advice
+    minor = candidate.saving < MINOR * best_saving
+    return (
+        not candidate.rule.about_speed,
+        minor,
+        advice.last_resort,
+        len(advice.conditions),
+        -candidate.saving,
+    )
+
+
+def _finding(case: Case, candidate: _Candidate) -> Finding:
+    advice, prediction = candidate.advice, candidate.prediction
+    if prediction and (prediction.needs_cores or advice.upper_bound):
+        prediction = None
+    return Finding(
+        rule=candidate.rule.id,
+        stage=advice.stage.id if advice.stage else None,
+        evidence=advice.evidence,
+        advice=advice.advice,
+        code=advice.code,
+        catch=advice.catch or candidate.rule.catch,
+        condition=f"if {' and '.join(advice.conditions)}" if advice.conditions else None,
+        predicted_speedup=round(prediction.speedup, 2) if prediction else None,
+        speedup_range=(round(prediction.low, 2), round(prediction.high, 2)) if prediction else None,
+        next_limit=_describe(case, prediction.next_limit, advice) if prediction else None,
+        settings=advice.settings,
+    )
+
+
+def _describe(case: Case, limit: Limit, advice: Advice) -> str:
+    if limit.resource is not Resource.STAGE or limit.stage is None:
+        return _LIMITS[limit.resource]
+    stage = case.pipeline.stages[limit.stage]
+    if stage is advice.stage:
+        return "still this stage"
+    if site := stage.site():
+        return f"{stage.label} at {site.file}:{site.line}"
+    return f"another {stage.label}" if advice.stage and advice.stage.label == stage.label else stage.label

@@ -1,0 +1,41 @@
+"""What the rules about sources share: finding the loop over files, and widening it."""
+
+from dataclasses import replace
+
+from tfdata_doctor.pipeline import labels
+from tfdata_doctor.pipeline.forecast import Change
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.model import Mode, Model, Work
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules.rule import Case
+
+USUAL_MOST_READERS = 16
+
+
+def file_loop(case: Case, source: Stage) -> Stage | None:
+    """The interleave that opens one file after another: the user's if there is one, else the reader's own."""
+    path = [source, *case.pipeline.above(source)]
+    loops = [
+        up
+        for stage, up in zip(path, path[1:], strict=False)
+        if stage.node.is_inner and up.role is Role.INTERLEAVE
+    ]
+    chosen = next(
+        (loop for loop in loops if not labels.is_reader_plumbing(loop.node) or loop.node.asynchronous), None
+    )
+    return chosen or (loops[0] if loops and source.role is Role.FILE else None)
+
+
+def reading_at_once(loop: Stage, width: int, thread_pool: int = 0) -> Change:
+    def widened(work: Work) -> Work:
+        return replace(work, mode=Mode.FAN, width=width, ahead=max(work.ahead, width / max(work.calls, 1)))
+
+    def change(model: Model) -> Model:
+        return replace(model, thread_pool=max(model.thread_pool, thread_pool)).edit(loop.id, widened)
+
+    return change
+
+
+def reader_call(source: Stage) -> str:
+    api = source.node.kind.calls[0]
+    return f"tf.data.{'experimental.' if api in ('CsvDataset', 'SqlDataset') else ''}{api}"

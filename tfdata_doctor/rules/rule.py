@@ -1,0 +1,82 @@
+"""What a rule is, what it is given, and what it may answer."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tfdata_doctor import units
+from tfdata_doctor.pipeline.forecast import USUAL_SPREAD, Change, Forecast
+from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.result import Setting
+
+SUSPECT_SHARE = 0.1  # of the wait
+AUTOTUNE = -1
+ORDER_MAY_CHANGE = "the order of elements may change"
+USE_THE_COLLECTOR = "Capture with `tfdata-doctor run train.py`, which records it."
+
+
+@dataclass(frozen=True)
+class Advice:
+    stage: Stage | None
+    evidence: str
+    advice: str
+    code: str
+    change: Change | None  # None: its effect on speed cannot be modelled
+    conditions: tuple[str, ...] = ()  # each completes "if …"
+    settings: dict[str, Setting] = field(default_factory=dict)
+    catch: str | None = None  # instead of the rule's usual one
+    spread: float = USUAL_SPREAD
+    upper_bound: bool = False  # `change` is the most that it could gain, so it only ranks the advice
+    last_resort: bool = False  # needs more hardware
+
+
+@dataclass(frozen=True)
+class CannotTell:
+    reason: str
+    remedy: str
+
+
+Answer = Advice | CannotTell
+
+
+@dataclass(frozen=True)
+class Case:
+    pipeline: Pipeline
+    forecast: Forecast
+
+    def suspects(self, *roles: Role) -> list[Stage]:
+        """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""
+        step_ns = self.pipeline.loop.step_ns
+        return [
+            stage
+            for stage in self.pipeline.with_role(*(roles or Role))
+            if stage.wait_share >= SUSPECT_SHARE
+            or stage.cost.own_ns / (stage.parallelism or 1) > 0.7 * step_ns
+        ]
+
+    @property
+    def cores(self) -> int:
+        """Assumed, if the trace does not say; then no prediction that depends on it is published."""
+        return math.ceil(self.forecast.base.cores)
+
+    @property
+    def thread_pool(self) -> int:
+        return math.ceil(self.forecast.base.thread_pool)
+
+    def cost_of(self, stage: Stage) -> str:
+        return f"{units.nanoseconds(stage.cost.own_ns)} of work per step"
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    summary: str
+    when: str
+    why: str
+    example: str
+    instead: str
+    catch: str
+    check: Callable[[Case], Iterable[Answer]]  # yields nothing when the pipeline is clean
+    about_speed: bool = True

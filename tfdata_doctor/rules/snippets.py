@@ -1,0 +1,89 @@
+"""Code to paste: the user's own statement with the change made, or a pattern if it was not recorded."""
+
+import ast
+
+from tfdata_doctor.rules.rule import AUTOTUNE
+from tfdata_doctor.trace.context import CallSite
+
+# Where a keyword goes when it is passed by position.
+_POSITIONS = {
+    "map": ("map_func", "num_parallel_calls", "deterministic"),
+    "batch": ("batch_size", "drop_remainder", "num_parallel_calls"),
+    "interleave": ("map_func", "cycle_length", "block_length", "num_parallel_calls", "deterministic"),
+    "shuffle": ("buffer_size",),
+    "TFRecordDataset": ("filenames", "compression_type", "buffer_size", "num_parallel_reads"),
+    "TextLineDataset": ("filenames", "compression_type", "buffer_size", "num_parallel_reads"),
+}
+
+
+def literal(value: int | bool) -> str:
+    return "tf.data.AUTOTUNE" if value == AUTOTUNE else str(value)
+
+
+def with_arguments(
+    site: CallSite | None, pattern: str, *, rename: str | None = None, **keywords: int | bool
+) -> str:
+    """Set keyword arguments of the call. `pattern` stands in for it, and ends with its `)`."""
+    values = {key: literal(value) for key, value in keywords.items()}
+    if site and site.call_span:
+        start, end = site.call_span
+        if edited := _edited_call(site.code[start:end], _POSITIONS.get(site.api, ()), values):
+            if rename:
+                edited = rename + edited[edited.index("(") :]
+            return site.code[:start] + edited + site.code[end:]
+    added = ", ".join(f"{key}={value}" for key, value in values.items())
+    return f"{pattern[:-1]}{'' if pattern.endswith('()') else ', '}{added})"
+
+
+def followed_by(site: CallSite | None, pattern: str, call: str) -> str:
+    """Chain `call` onto the user's call, or onto `pattern`."""
+    if site and site.call_span:
+        return f"{site.code[: site.call_span[1]]}.{call}{site.code[site.call_span[1] :]}"
+    return f"{pattern}.{call}"
+
+
+def call_text(site: CallSite | None, pattern: str) -> str:
+    """The user's call alone, such as `map(parse)`, if it fits on a line."""
+    text = site.code[site.call_span[0] : site.call_span[1]] if site and site.call_span else ""
+    return text if text.endswith(")") and "\n" not in text else pattern
+
+
+def with_option(name: str, value: int) -> str:
+    return f"options = tf.data.Options()\noptions.threading.{name} = {value}\nds = ds.with_options(options)"
+
+
+def _edited_call(text: str, positions: tuple[str, ...], values: dict[str, str]) -> str | None:
+    for key, value in values.items():
+        try:
+            call = ast.parse(text, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+        if not isinstance(call, ast.Call):
+            return None
+        given = dict(zip(positions, call.args, strict=False)) | {
+            word.arg: word.value for word in call.keywords
+        }
+        if key in given:
+            start, end = _span(text, given[key])
+            text = text[:start] + value + text[end:]
+            continue
+        # After the last argument, so that a trailing comma or comment stays where it is.
+        end = max((_span(text, part)[1] for part in (*call.args, *call.keywords)), default=None)
+        if end is None:
+            text = f"{text[:-1]}{key}={value})"
+        else:
+            end = end if text[end:].count(")") == 1 else text.rindex(")", 0, len(text) - 1) + 1
+            text = f"{text[:end]}, {key}={value}{text[end:]}"
+    return text
+
+
+def _span(text: str, node: ast.expr | ast.keyword) -> tuple[int, int]:
+    """`ast` counts columns in UTF-8 bytes."""
+    lines = text.split("\n")
+
+    def offset(line: int, column: int) -> int:
+        return sum(len(earlier) + 1 for earlier in lines[: line - 1]) + len(
+            lines[line - 1].encode()[:column].decode()
+        )
+
+    return offset(node.lineno, node.col_offset), offset(node.end_lineno or 1, node.end_col_offset or 0)

@@ -1,0 +1,121 @@
+"""Find the profiling runs under a path, and each host's files."""
+
+import contextlib
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.trace import context, storage
+
+# In order of preference: the JSON lacks events that the xplane has.
+SUFFIXES = ("xplane.pb", "trace.json.gz", "trace.json", "trace")
+_TRACE_FILE = re.compile(rf"(?:(.*)\.)?({'|'.join(map(re.escape, SUFFIXES))})", re.DOTALL)
+_TIMESTAMP = re.compile(r"(\d{4})[-_](\d\d)[-_](\d\d)_(\d\d)[-_](\d\d)[-_](\d\d)")
+HOW_TO_CAPTURE = "Capture one with `tfdata-doctor run train.py`."
+
+
+@dataclass(frozen=True)
+class HostFiles:
+    run: str
+    host: str
+    traces: tuple[str, ...]  # the same capture in several formats, best first
+    context: str | None
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    folder: str
+    hosts: tuple[HostFiles, ...]
+
+
+def find_runs(path: str, warnings: list[str]) -> list[Run]:
+    """Newest first."""
+    if storage.is_file(path):
+        return [_run_of_file(path)]
+    folders = defaultdict(list)
+    for entry in storage.walk(path, warnings):
+        if _host_and_rank(entry.name) or entry.name.endswith(context.SUFFIX):
+            folders[entry.folder].append(entry)
+    newest_first = sorted(folders, key=lambda folder: (_recorded_at(folders[folder]), folder), reverse=True)
+    runs = [
+        _run_of_folder(path, folder, [entry.name for entry in folders[folder]]) for folder in newest_first
+    ]
+    if not any(run.hosts for run in runs):
+        raise TfdataDoctorError(
+            " ".join(
+                [
+                    f"No profile under {path}: it has no *.xplane.pb or *.trace.json.gz.",
+                    *warnings,
+                    HOW_TO_CAPTURE,
+                ]
+            )
+        )
+    return [run for run in runs if run.hosts]
+
+
+def choose_run(runs: list[Run], wanted: str) -> Run:
+    """The run with this name, or the only one whose name contains it."""
+    wanted = wanted.rstrip("/")
+    matches = [run for run in runs if wanted in (run.name, run.folder)] or [
+        run for run in runs if wanted in run.name
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    names = [run.name for run in matches or runs]
+    listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+    raise TfdataDoctorError(
+        f"{'Several runs match' if matches else 'No run matches'} {wanted!r}. Choose from: {listed}."
+    )
+
+
+def _host_and_rank(name: str) -> tuple[str, int] | None:
+    match = _TRACE_FILE.fullmatch(name)
+    if not match or name.startswith("._") or (match[2] == "trace" and name != "local.trace"):
+        return None  # macOS archives add a `._NAME` beside each file.
+    return match[1] or "host", SUFFIXES.index(match[2])
+
+
+def _recorded_at(entries: list[storage.Entry]) -> float:
+    """The time in the folder's name survives copying, which a file's own time does not."""
+    if match := _TIMESTAMP.fullmatch(storage.split(entries[0].folder)[1]):
+        year, month, day, hour, minute, second = map(int, match.groups())
+        with contextlib.suppress(ValueError, OverflowError, OSError):
+            return datetime(year, month, day, hour, minute, second).timestamp()
+    return max(map(storage.modified, entries))
+
+
+def _run_name(root: str, folder: str) -> str:
+    below = folder.removeprefix(root.rstrip("/\\")).replace("\\", "/").strip("/")
+    return f"/{below}".replace("/plugins/profile/", "/").strip("/") or storage.folder_name(folder)
+
+
+def _run_of_folder(root: str, folder: str, names: list[str]) -> Run:
+    run, ranked = _run_name(root, folder), defaultdict(list)
+    for name in names:
+        if found := _host_and_rank(name):
+            ranked[found[0]].append((found[1], storage.join(folder, name)))
+    hosts = (
+        HostFiles(
+            run,
+            host,
+            tuple(path for _, path in sorted(files)),
+            storage.join(folder, host + context.SUFFIX) if host + context.SUFFIX in names else None,
+        )
+        for host, files in sorted(ranked.items())
+    )
+    return Run(run, folder, tuple(hosts))
+
+
+def _run_of_file(path: str) -> Run:
+    folder, name = storage.split(path)
+    host, rank = _host_and_rank(name) or (name, len(SUFFIXES))
+    fallbacks = [storage.join(folder, f"{host}.{suffix}") for suffix in SUFFIXES[rank + 1 : -1]]
+    beside = storage.join(folder, host + context.SUFFIX)
+    run = storage.folder_name(folder)
+    files = HostFiles(
+        run, host, (path, *filter(storage.exists, fallbacks)), beside if storage.exists(beside) else None
+    )
+    return Run(run, folder, (files,))

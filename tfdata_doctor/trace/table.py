@@ -1,0 +1,159 @@
+"""One host's events as NumPy columns, and the builder that both readers fill."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tfdata_doctor.trace import limits, problems
+
+Array = npt.NDArray[Any]
+
+NO_TEXT = -1
+# Stats that have a column of their own, because the tree needs them on every event.
+ID, PARENT_ID, DATASET = "id", "parent_id", "name"
+# The others describe settings that seldom change, so a sample of events is enough.
+SAMPLES_PER_NAME = 32
+UNUSED_STATS = frozenset({"_p", "_pt", "_c", "_ct", "iter_num", "group_id", "is_eager", "long_name"})
+
+
+def is_noise(name: str) -> bool:
+    """Events that no analysis reads. They are about half of a trace."""
+    return name.startswith(("ThreadpoolListener", "$")) or name.endswith(
+        ("Consume", "Produce", "FunctionRun")
+    )
+
+
+class Texts:
+    """Gives each distinct string a small integer."""
+
+    def __init__(self) -> None:
+        self.values: list[str] = []
+        self._codes: dict[str, int] = {}
+
+    def code(self, text: str) -> int:
+        code = self._codes.setdefault(text, len(self.values))
+        if code == len(self.values):
+            self.values.append(text)
+        return code
+
+
+@dataclass
+class Events:
+    name: Array  # int32 into Trace.names
+    start: Array  # int64 ns
+    end: Array
+    id: Array  # int64, modulo 2^64; 0 if absent
+    parent_id: Array
+    dataset: Array  # int32 into Trace.texts, or NO_TEXT
+
+
+@dataclass
+class Stats:
+    row: Array  # into Events
+    key: Array  # into Trace.texts
+    number: Array  # NaN for text
+    text: Array  # into Trace.texts, or NO_TEXT
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Events are sorted by thread, then start, with an event ahead of those that it encloses."""
+
+    events: Events
+    thread: Array
+    stats: Stats
+    names: list[str]  # noise included
+    texts: list[str]
+    recorded: int  # events in the file, noise included
+    host_tracer_level: int | None
+    warnings: tuple[str, ...]
+
+
+@dataclass
+class TraceBuilder:
+    names: Texts = field(default_factory=Texts)
+    texts: Texts = field(default_factory=Texts)
+    recorded: int = 0
+    host_tracer_level: int | None = None
+    warnings: list[str] = field(default_factory=list)
+    _pieces: dict[object, list[tuple[Events, Stats]]] = field(default_factory=dict)
+
+    def add(self, thread: object, events: Events, stats: Stats) -> None:
+        if len(events.name):
+            self._pieces.setdefault(thread, []).append((events, stats))
+        if len(self._pieces) > limits.THREADS:
+            raise problems.over_limit(f"more than {limits.THREADS:,} threads")
+
+    def finish(self) -> Trace:
+        starts = [np.median(events.start[::64]) for pieces in self._pieces.values() for events, _ in pieces]
+        middle = int(np.median(starts)) if starts else 0
+        total = sum(len(events.name) for pieces in self._pieces.values() for events, _ in pieces)
+        # Filled one thread at a time, while its pieces are freed, so that no event is held twice.
+        table = Events(*(np.empty(total, kind) for kind in _EVENT_TYPES))
+        thread, all_stats, used = np.empty(total, np.int32), [no_stats()], 0
+        for index, key in enumerate(list(self._pieces)):
+            count, stats = _move_sorted(self._pieces.pop(key), table, used, middle)
+            thread[used : used + count] = index
+            all_stats.append(stats)
+            used += count
+        if used < total:
+            self.warnings.append(f"{total - used:,} events with impossible times were left out.")
+        table = Events(*(column[:used] for column in _columns(table)))
+        if used:
+            origin = table.start.min()
+            table.start -= origin
+            table.end -= origin
+        return Trace(
+            table,
+            thread[:used],
+            _joined(all_stats),
+            self.names.values,
+            self.texts.values,
+            self.recorded,
+            self.host_tracer_level,
+            tuple(self.warnings),
+        )
+
+
+_EVENT_TYPES = (np.int32, np.int64, np.int64, np.int64, np.int64, np.int32)
+
+
+def no_stats() -> Stats:
+    return Stats(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0), np.empty(0, np.int32))
+
+
+def _columns(table: Events | Stats) -> list[Array]:
+    return [getattr(table, column.name) for column in fields(table)]
+
+
+def _joined(pieces: Iterable[Stats]) -> Stats:
+    return Stats(*map(np.concatenate, zip(*map(_columns, pieces), strict=True)))
+
+
+def _move_sorted(
+    pieces: list[tuple[Events, Stats]], table: Events, at: int, middle: int
+) -> tuple[int, Stats]:
+    """Move one thread's events into `table` from row `at`. Return their number, and their stats."""
+    stop, all_stats = at, []
+    pieces.reverse()
+    while pieces:
+        events, stats = pieces.pop()
+        stats.row += stop - at
+        all_stats.append(stats)
+        for target, column in zip(_columns(table), _columns(events), strict=True):
+            target[stop : stop + len(column)] = column
+        stop += len(events.name)
+    start, end = table.start[at:stop], table.end[at:stop]
+    order = np.lexsort((-end, start))
+    earliest, latest = float(middle - limits.CAPTURE_NS), float(middle + limits.CAPTURE_NS)
+    order = order[((start <= end) & (start > earliest) & (end < latest))[order]]
+    for column in _columns(table):
+        column[at : at + len(order)] = column[at:stop][order]
+    new_row = np.full(stop - at, -1)
+    new_row[order] = np.arange(at, at + len(order))
+    stats = _joined(all_stats)
+    stats.row = new_row[stats.row]
+    return len(order), Stats(*(column[stats.row >= 0] for column in _columns(stats)))

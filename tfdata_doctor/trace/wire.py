@@ -1,0 +1,156 @@
+"""The protobuf wire format, read from a file in pieces and decoded for many messages at once.
+
+The protobuf library would hold the whole file and an object per event, at seven times the file's size.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from tfdata_doctor.trace import limits, problems
+from tfdata_doctor.trace.table import Array
+
+VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+LONGEST_HEADER = 20  # a tag and a varint
+
+
+def tag(number: int, wire_type: int) -> int:
+    return number << 3 | wire_type
+
+
+def signed(value: int) -> int:
+    return (value + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    tag: int
+    value: int  # a varint's value, or the length of the payload
+    start: int  # of the payload
+    end: int
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, at + count + 1
+    raise problems.cut_short() if len(data) < at + 10 else problems.damaged("a number never ends")
+
+
+def field_at(data: bytes, at: int, offset: int = 0) -> Field:
+    """The field whose header is at `data[at]`. Its positions are shifted by `offset`."""
+    field_tag, at = _varint(data, at)
+    wire_type = field_tag & 7
+    if field_tag < 8 or wire_type not in (VARINT, FIXED64, BYTES, FIXED32):
+        raise problems.damaged("it is not a protobuf message")
+    if wire_type in (FIXED64, FIXED32):
+        return Field(field_tag, 0, at + offset, at + offset + (8 if wire_type == FIXED64 else 4))
+    value, at = _varint(data, at)
+    return Field(field_tag, value, at + offset, at + offset + (value if wire_type == BYTES else 0))
+
+
+def read_range(file: BinaryIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    data = file.read(end - start)
+    if len(data) < end - start:
+        raise problems.cut_short()
+    return data
+
+
+def fields_in_file(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
+    """Walk a message's fields without reading their payloads. The last may end after `end`."""
+    while start < end:
+        file.seek(start)
+        found = field_at(file.read(LONGEST_HEADER), 0, start)
+        yield found
+        start = found.end
+
+
+@dataclass(frozen=True)
+class Fields:
+    """One field from each of many messages."""
+
+    message: Array
+    tag: Array
+    value: Array
+    start: Array
+
+
+class Buffer:
+    """Bytes in which varints are decoded at many positions at once."""
+
+    def __init__(self, data: bytes) -> None:
+        self.size = len(data)
+        self.raw = data + bytes(2 * LONGEST_HEADER)  # so that no read runs off the end
+        self.bytes: Array = np.frombuffer(self.raw, np.uint8)
+        self.words: Array = np.ndarray((len(self.raw) - 7,), "<u8", self.raw, strides=(1,))
+
+    def varints(self, at: Array) -> tuple[Array, Array]:
+        """The varints at these positions as int64, and the positions after them."""
+        first = self.bytes.take(at)
+        value, after = first.astype(np.int64), at + 1
+        long = np.flatnonzero(first >= 0x80)
+        if len(long):
+            value[long], after[long] = self._long_varints(at[long])
+        return value, after
+
+    def _long_varints(self, at: Array) -> tuple[Array, Array]:
+        u = np.uint64
+        word = self.words[at]
+        stops = ~word & u(0x8080808080808080)
+        mask = stops ^ (stops - u(1))  # every bit up to the first byte that ends a varint
+        length = ((mask & u(0x0101010101010101)) * u(0x0101010101010101) >> u(56)).view(np.int64)
+        word &= mask
+        # Close the gaps that the continuation bits leave: 7-bit groups to 14, 28, then 56 bits.
+        word = (word & u(0x007F007F007F007F)) | (word & u(0x7F007F007F007F00)) >> u(1)
+        word = (word & u(0x00003FFF00003FFF)) | (word & u(0x3FFF00003FFF0000)) >> u(2)
+        word = (word & u(0x000000000FFFFFFF)) | (word & u(0x0FFFFFFF00000000)) >> u(4)
+        longer = np.flatnonzero(stops == 0)
+        if len(longer):
+            ninth, tenth = (self.bytes.take(at[longer] + index).astype(u) for index in (8, 9))
+            more = ninth >> u(7)
+            word[longer] |= (ninth & u(0x7F)) << u(56) | (tenth & more) << u(63)
+            length[longer] += 1 + more.view(np.int64)
+        return word.view(np.int64), at + length
+
+    def leading_ids(self, start: Array, end: Array) -> tuple[Array, Array]:
+        """Field 1 of each message, which is written first or, if it is 0, not at all; and where the rest starts."""
+        value, after = self.varints(start + 1)
+        absent = np.flatnonzero((self.bytes.take(start) != tag(1, VARINT)) | (start >= end))
+        value[absent], after[absent] = 0, start[absent]
+        return value, after
+
+    def fields(self, start: Array, end: Array) -> Iterator[Fields]:
+        """Yield the first field of every message, then the second of those that have one, and so on."""
+        message, cursor = np.arange(len(start)), start
+        for _ in range(limits.FIELDS_PER_EVENT + 1):
+            if (cursor > end).any():
+                raise problems.damaged("a field runs past its event")
+            if not (more := cursor < end).all():
+                rest = np.flatnonzero(more)
+                message, cursor, end = message.take(rest), cursor.take(rest), end.take(rest)
+            if not len(message):
+                return
+            tags, cursor = self.varints(cursor)
+            value, after = self.varints(cursor)
+            wire_type = tags & 7
+            payload = np.where(wire_type == BYTES, value, 0)
+            if payload.min() < 0 or payload.max() > self.size:
+                raise problems.damaged("a field runs past its event")
+            if (wire_type & ~BYTES).any():
+                after = self._skip_fixed(wire_type, cursor, value, after)
+            cursor = after + payload
+            if not (cursor > end).any():
+                yield Fields(message, tags, value, after)
+        raise problems.over_limit(f"an event with more than {limits.FIELDS_PER_EVENT} fields")
+
+    def _skip_fixed(self, wire_type: Array, cursor: Array, value: Array, after: Array) -> Array:
+        if not np.isin(wire_type, (VARINT, FIXED64, BYTES, FIXED32)).all():
+            raise problems.damaged("an event is not a protobuf message")
+        wide = wire_type == FIXED64
+        value[wide] = self.words[cursor[wide]].view(np.int64)
+        return np.where(wide, cursor + 8, np.where(wire_type == FIXED32, cursor + 4, after))

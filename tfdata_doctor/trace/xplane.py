@@ -1,0 +1,113 @@
+"""Read `*.xplane.pb`: walk the file's planes and lines, a piece at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from tfdata_doctor.trace import limits, problems, table, wire, xplane_events, xplane_schema
+from tfdata_doctor.trace.table import Trace, TraceBuilder
+from tfdata_doctor.trace.wire import BYTES, VARINT, Field, tag
+from tfdata_doctor.trace.xplane_events import Lookup, Metadata
+
+SPACE_PLANE = tag(1, BYTES)
+PLANE_ID, PLANE_NAME, PLANE_LINE = tag(1, VARINT), tag(2, BYTES), tag(3, BYTES)
+LINE_ID, LINE_TIMESTAMP = tag(1, VARINT), tag(3, VARINT)
+HOST_PLANES = (b"/host:CPU", b"Host Threads")
+ENVIRONMENT_PLANE = b"Task Environment"
+PIECE_BYTES = 1 << 20  # The arrays made from a piece of this size stay in the CPU's cache.
+
+
+@dataclass
+class XplaneReader:
+    file: BinaryIO
+    advance: Callable[[int], None] = lambda count: None
+    skip: Callable[[str], bool] = table.is_noise
+    samples_per_name: int = table.SAMPLES_PER_NAME
+    _builder: TraceBuilder = field(default_factory=TraceBuilder)
+
+    def read(self) -> Trace:
+        size = self.file.seek(0, 2)
+        for count, found in enumerate(wire.fields_in_file(self.file, 0, size)):
+            if count > limits.THREADS:
+                raise problems.over_limit(f"more than {limits.THREADS:,} planes")
+            if found.end > size:
+                if not self._builder.recorded:
+                    raise problems.cut_short()
+                self._builder.warnings.append("the file ends early, but the host's events in it are whole.")
+            elif found.tag == SPACE_PLANE:
+                self._read_plane(found)
+            elif found.tag & 7 != BYTES:
+                raise problems.damaged("it is not an XSpace message")
+        return self._builder.finish()
+
+    def _read_plane(self, plane: Field) -> None:
+        name, lines, tables_start = b"", [], plane.start
+        for count, found in enumerate(wire.fields_in_file(self.file, plane.start, plane.end)):
+            if found.end > plane.end:
+                raise problems.damaged("a line runs past its plane")
+            if count > limits.THREADS:
+                raise problems.over_limit(f"more than {limits.THREADS:,} threads")
+            if found.tag == PLANE_NAME:
+                name = wire.read_range(self.file, found.start, min(found.end, found.start + 100))
+                if not name.startswith((*HOST_PLANES, ENVIRONMENT_PLANE)):
+                    self.advance(plane.value)
+                    return
+            elif found.tag == PLANE_LINE:
+                lines.append(found)
+            elif found.tag != PLANE_ID:
+                break
+            tables_start = found.end
+        tables = xplane_schema.parse("Plane", wire.read_range(self.file, tables_start, plane.end))
+        if name == ENVIRONMENT_PLANE:
+            self._read_options(tables)
+        elif name:
+            metadata = self._metadata(tables)
+            for line in lines:
+                self._read_line(line, metadata, plane.start)
+
+    def _read_options(self, tables: Any) -> None:
+        keys = {entry.key for entry in tables.stat_metadata if entry.value.name == b"profile_options"}
+        for stat in tables.stats:
+            if stat.metadata_id in keys and stat.bytes_value:
+                options = xplane_schema.parse("ProfileOptions", stat.bytes_value)
+                self._builder.host_tracer_level = options.host_tracer_level
+
+    def _metadata(self, tables: Any) -> Metadata:
+        names, texts = self._builder.names, self._builder.texts
+        events, stats = (
+            {entry.key: entry.value.name.decode("utf-8", "replace") for entry in entries}
+            for entries in (tables.event_metadata, tables.stat_metadata)
+        )
+        codes = {key: names.code(name) for key, name in events.items()}
+        return Metadata(
+            Lookup((key, codes[key]) for key, name in events.items() if not self.skip(name)),
+            Lookup((key, texts.code(name)) for key, name in stats.items() if name not in table.UNUSED_STATS),
+            Lookup((key, texts.code(name)) for key, name in stats.items()),
+            texts,
+            self.samples_per_name,
+        )
+
+    def _read_line(self, line: Field, metadata: Metadata, plane_key: int) -> None:
+        header, pieces = {LINE_ID: 0, LINE_TIMESTAMP: 0}, []
+        at, size = line.start, PIECE_BYTES
+        while at < line.end:
+            buffer = wire.Buffer(wire.read_range(self.file, at, min(at + size, line.end)))
+            last = at + size >= line.end
+            split = xplane_events.split_line(buffer, last)
+            if not split.consumed:
+                if last:
+                    raise problems.damaged("an event runs past its line")
+                if size >= limits.VALUE_BYTES:
+                    raise problems.over_limit(f"an event of more than {limits.VALUE_BYTES >> 20} MiB")
+                size *= 2
+                continue
+            header.update((other.tag, wire.signed(other.value)) for other in split.others)
+            if len(split.start):
+                pieces.append(xplane_events.decode(buffer, split, metadata))
+            self._builder.recorded += len(split.start)
+            self.advance(split.consumed)
+            at, size = at + split.consumed, PIECE_BYTES
+        for events, stats in pieces:
+            events.start += header[LINE_TIMESTAMP]
+            events.end += header[LINE_TIMESTAMP]
+            self._builder.add((plane_key, header[LINE_ID]), events, stats)
