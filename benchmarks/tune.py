@@ -112,8 +112,8 @@ def main(names):
     )
     slower = sum(result["tuned"] < 1 - NOISE for result in results)
     print(
-        f"\n{reached} of {len(fixable)} reached {TARGET_SHARE_OF_FIX:.0%} of the fix within {TARGET_SECONDS} s;"
-        f" {slower} of {len(results)} got slower."
+        f"\n{reached} of {len(fixable)} reached {TARGET_SHARE_OF_FIX:.0%} of the fix"
+        f" within {TARGET_SECONDS} s; {slower} of {len(results)} got slower."
     )
     return 0 if reached >= TARGET_SHARE_OF_CASES * len(fixable) and not slower else 1
 

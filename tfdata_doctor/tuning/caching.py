@@ -18,13 +18,12 @@ def cache_after(root: Dataset, stage: Dataset, trials: Trials, seconds: float, m
     if stages.yields_datasets(stage):
         raise Refused("its elements are datasets, which are computed only when read")
     safety.check_same_every_pass(stage, _FROZEN)
-    for source, reader in stages.downstream(root, stage):
-        if safety.stops_early(source, reader) and not safety.passes_through(source, stage, "repeat"):
-            raise Refused(f"{names.call(reader)} may stop before the end, and then a cache is thrown away")
+    if (reader := stops_short(root, stage)) is not None:
+        raise Refused(f"{names.call(reader)} may stop before the end, and then a cache is thrown away")
 
     def apply() -> Dataset:
         if Effect.PYTHON in effects.up_to(stage):
-            passes = (trials.copy(stage).with_options(root.options()) for _ in range(2))
+            passes = (rebuild.with_options(trials.copy(stage), root.options()) for _ in range(2))
             if not sampling.same_elements(next(passes), next(passes), _SAMPLE_ELEMENTS, _SAMPLE_S):
                 raise Refused(f"its Python code gave other elements on a second pass, {_FROZEN}")
         cache = stage.cache()
@@ -34,11 +33,19 @@ def cache_after(root: Dataset, stage: Dataset, trials: Trials, seconds: float, m
         return rebuild.replace(root, stage, cache)
 
     return Rewrite(
-        f"cache after {names.located(stage)}, which pays from the second epoch",
-        f"ds = ds.cache()  # right after {names.call(stage)}",
+        f"cache after {names.located(stage)}",
+        f"ds = ds.cache()  # right after {names.call(stage)}; it pays from the second epoch",
         frozenset({"cache"}),
         apply,
     )
+
+
+def stops_short(root: Dataset, stage: Dataset) -> Dataset | None:
+    """The later stage, if there is one, that may never read `stage` to its end."""
+    for source, reader in stages.downstream(root, stage):
+        if safety.stops_early(source, reader) and not safety.passes_through(source, stage, "repeat"):
+            return reader
+    return None
 
 
 def _repeats_for_ever(stage: Dataset) -> bool:

@@ -9,12 +9,13 @@ import tensorflow as tf
 from tfdata_doctor.collect.alone import diagnose_dataset
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.result import Pipeline
-from tfdata_doctor.tuning import names, rebuild, safety, stages, timing, trials
-from tfdata_doctor.tuning.outcome import Change, Tuning, times
+from tfdata_doctor.tuning import caching, names, rebuild, safety, stages, timing, trials
+from tfdata_doctor.tuning.outcome import Change, Tuning
 from tfdata_doctor.tuning.proposals import Proposal, Proposer
 from tfdata_doctor.tuning.request import Request
 from tfdata_doctor.tuning.rewrites import Rewrite
 from tfdata_doctor.tuning.stages import Dataset, Refused
+from tfdata_doctor.units import times
 
 _PROFILE_S = 0.5
 _PROFILE_STEPS = (8, 200)
@@ -37,6 +38,7 @@ class Loop:
     _untried: list[str] = field(default_factory=list)  # notes from the latest diagnosis
     _rejected: dict[_Attempt, str] = field(default_factory=dict)
     _changes_when_tried: dict[_Attempt, int] = field(default_factory=dict)
+    _last_change_to: dict[int | None, int] = field(default_factory=dict)  # by stage key
     _run_s: float = 0.0  # what one timed run takes
     _step_s: float = 0.0
 
@@ -66,15 +68,23 @@ class Loop:
         for stage in stages.walk(self._original, stages.is_sealed):
             if stages.kind(stage) != "cache" or trials.is_on_disk(stage):
                 continue
-            self.report("Filling a copy of the dataset's cache")
-            filled = self._trials.fill(self._original, stage, self._fill_s, self.request.memory_budget)
-            if filled.complete:
-                self._trials.keep_warm(stage, filled)
-            epoch = "the epochs after the first" if filled.complete else "the first epoch, as it is too large"
-            self._remarks.append(
-                f"There is a cache after {names.call(stages.inputs(stage)[0])}: the timings are of {epoch}"
-                f"{'' if filled.complete else ' to fill within the budgets'}."
+            timed = (
+                "the epochs after the first" if self._warm(stage) else "the first epoch, as it did not fill"
             )
+            self._remarks.append(
+                f"There is a cache after {names.call(stages.inputs(stage)[0])}: the timings are of {timed}."
+            )
+
+    def _warm(self, cache: Dataset) -> bool:
+        length = stages.cardinality(cache)
+        if length == stages.ENDLESS or caching.stops_short(self._original, cache) is not None:
+            return False
+        self.report("Filling a copy of the dataset's cache")
+        filled = self._trials.fill(self._original, cache, self._fill_s, self.request.memory_budget)
+        if not filled.complete and length == stages.UNKNOWN:
+            return False
+        self._trials.keep_warm(cache, filled)
+        return True
 
     def _improve(self) -> bool:
         """Keep the first change that wins. False if none does."""
@@ -135,14 +145,22 @@ class Loop:
         else:
             gain = timing.speedup(ratios)
             if timing.wins(ratios):
-                self._changes.append(
-                    Change(proposal.rule, rewrite.summary, rewrite.code, proposal.predicted_speedup, gain)
-                )
+                self._keep(proposal, rewrite, gain)
                 self._best, self._step_s = candidate, self._step_s / gain
             else:
                 self._rejected[attempt] = f"Tried to {rewrite.summary}: {times(gain)}, no clear gain."
         self._trials.forget_all_but(self._original, self._best)
         return attempt not in self._rejected
+
+    def _keep(self, proposal: Proposal, rewrite: Rewrite, gain: float) -> None:
+        # A later change to the same call has the earlier one's arguments in it.
+        earlier = self._last_change_to.get(proposal.stage_key) if rewrite.edits_call else None
+        summary = (
+            f"{rewrite.summary}, in place of the call in change {earlier}" if earlier else rewrite.summary
+        )
+        self._changes.append(Change(proposal.rule, summary, rewrite.code, proposal.predicted_speedup, gain))
+        if rewrite.edits_call:
+            self._last_change_to[proposal.stage_key] = len(self._changes)
 
     def _compare(self, before: Dataset, after: Dataset) -> list[float]:
         found: list[float] = []

@@ -1,6 +1,8 @@
 """Name stages and functions the way their author wrote them."""
 
+import ast
 import inspect
+import linecache
 import os
 from typing import Any
 
@@ -8,6 +10,12 @@ from tfdata_doctor.tuning import stages
 from tfdata_doctor.tuning.stages import AUTOTUNE, Dataset
 
 _READERS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
+_SOURCES = {
+    "_RangeDataset": "range",
+    "_TensorDataset": "from_tensors",
+    "_TensorSliceDataset": "from_tensor_slices",
+}
+_LONGEST_LAMBDA = 50
 
 
 def call(stage: Dataset) -> str:
@@ -18,7 +26,9 @@ def call(stage: Dataset) -> str:
     if stages.is_generator(stage):
         return "from_generator"
     if kind in ("source", "opaque"):
-        return type(stage).__name__.lstrip("_")
+        return _SOURCES.get(type(stage).__name__, type(stage).__name__.lstrip("_"))
+    if kind == "view":
+        return call(stages.inputs(stage)[0])
     if kind in ("batch", "padded_batch"):
         return f"{kind}({int(stage._batch_size)})"
     return f"{kind}({function(stage)})" if stages.python_function(stage) else kind
@@ -36,7 +46,25 @@ def function(stage: Dataset) -> str:
     given = stages.python_function(stage)
     given = getattr(given, "func", given)  # functools.partial
     name = getattr(given, "__name__", None) or getattr(given, "name", None)  # the latter: a Keras layer
-    return name if isinstance(name, str) and name.isidentifier() else "lambda ...: ..."
+    return name if isinstance(name, str) and name.isidentifier() else _lambda_text(given) or "fn"
+
+
+def _lambda_text(given: Any) -> str | None:
+    """The lambda's source, if it is short and its line has no other."""
+    code = getattr(given, "__code__", None)
+    if code is None:
+        return None
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except SyntaxError:
+        return None
+    on_its_line = {
+        ast.unparse(node)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
+    }
+    text = on_its_line.pop() if len(on_its_line) == 1 else None
+    return text if text and len(text) <= _LONGEST_LAMBDA else None
 
 
 def reader(stage: Dataset) -> str:

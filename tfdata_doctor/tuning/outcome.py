@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfdata_doctor.report.terminal import printable
+from tfdata_doctor.units import times
 
 _WIDTH = 80
 
@@ -43,10 +44,6 @@ class Tuning:
         if self.notes:
             blocks.append("\n".join(_wrap(note, "- ") for note in self.notes))
         return printable("\n\n".join(blocks))
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:.{2 if ratio < 2 else 1 if ratio < 20 else 0}f}×"
 
 
 def _wrap(text: str, first: str) -> str:

@@ -11,6 +11,8 @@ from tfdata_doctor.tuning.stages import AUTOTUNE, Dataset, Refused
 _DEFAULT_WIDTH = 8
 _DEFAULT_BATCH = 256
 _OPENS_INPUTS = ("interleave", "flat_map")
+# Settings that mark other advice under the same rule: mend a cache, undo a batch.
+_OTHER_FORMS = {"existing", "remove_unbatch"}
 
 Maker = Callable[[], Rewrite]
 
@@ -46,7 +48,12 @@ class Proposer:
                 continue
             for make in makers:
                 try:
-                    yield Proposal(finding.rule, key, finding.predicted_speedup, make())
+                    rewrite = make()
+                    # The safe form may be narrower than the one that the prediction is for.
+                    predicted = finding.predicted_speedup and min(
+                        finding.predicted_speedup, rewrite.most_gain
+                    )
+                    yield Proposal(finding.rule, key, predicted, rewrite)
                 except Refused as refusal:
                     yield Proposal(finding.rule, key, finding.predicted_speedup, None, str(refusal))
 
@@ -67,8 +74,8 @@ class Proposer:
         root, rule = self.root, finding.rule
         if rule == "add-prefetch":
             return [lambda: rewrites.final_prefetch(root, _setting(finding, "buffer_size", AUTOTUNE))]
-        if rule not in _RULES_FOR_STAGES:
-            raise Refused(f"this one is for you to make. {finding.advice}")
+        if rule not in _RULES_FOR_STAGES or not _OTHER_FORMS.isdisjoint(finding.settings):
+            raise Refused(f"tune cannot apply it. {finding.advice}")
         if not owners:
             raise Refused("its stage is a source, or comes before a stage that cannot be built again")
         if rule == "cache":
@@ -122,7 +129,8 @@ class Proposer:
         threads = _setting(finding, "private_threadpool_size", 0)
 
         def maker(width: int) -> Maker:
-            return lambda: self._on_threads(threads, rewrites.parallel_interleave(self.root, stage, width))
+            pool = threads if width == wanted else min(threads, width + 1)
+            return lambda: self._on_threads(pool, rewrites.parallel_interleave(self.root, stage, width))
 
         return [maker(width) for width in widths]
 

@@ -174,10 +174,25 @@ def _call_api(stage: Dataset, inputs: list[Dataset]) -> Dataset:
         case "view":
             return with_spec(first, stage.element_spec)
         case "with_options":
-            return first.with_options(stage.options(), name=name)
+            return with_options(first, stage.options())
         case "zip":
             return type(stage)(nest.pack_sequence_as(stage._datasets, inputs), name)
     raise stages.Refused(f"a {type(stage).__name__} cannot be built again")
+
+
+def with_options(dataset: Dataset, options: Any) -> Dataset:
+    """Like the method, but without its warning for each option that gets another value."""
+    new: Dataset = object.__new__(dataset_ops._OptionsDataset)
+    new._input_dataset, new._name = dataset, None
+    with tf.device("CPU"):
+        variant = tf.raw_ops.OptionsDataset(
+            input_dataset=dataset._variant_tensor,
+            serialized_options=options._to_proto().SerializeToString(),
+            **new._common_args,
+        )
+    dataset_ops.DatasetV2.__init__(new, variant)
+    new._options_attr = new.options()
+    return new
 
 
 def with_spec(dataset: Dataset, element_spec: Any) -> Dataset:

@@ -1,8 +1,9 @@
 """The changes that keep a pipeline's shape: more parallel calls, more threads, a prefetch."""
 
 import functools
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +18,8 @@ class Rewrite:
     code: str
     needs: frozenset[str]  # what `allow` must name
     apply: Callable[[], Dataset]  # returns the new root; may run the user's code, and may raise Refused
+    most_gain: float = math.inf
+    edits_call: bool = False  # The code replaces the stage's call, and adds none.
 
 
 def final_prefetch(root: Dataset, buffer_size: int = AUTOTUNE) -> Rewrite:
@@ -34,7 +37,7 @@ def with_threads(root: Dataset, count: int, rewrite: Rewrite | None = None) -> R
     def apply() -> Dataset:
         options = tf.data.Options()
         options.threading.private_threadpool_size = count
-        return (rewrite.apply() if rewrite else root).with_options(options)
+        return rebuild.with_options(rewrite.apply() if rewrite else root, options)
 
     code = (
         "options = tf.data.Options()\n"
@@ -43,7 +46,8 @@ def with_threads(root: Dataset, count: int, rewrite: Rewrite | None = None) -> R
     )
     if rewrite is None:
         return Rewrite(f"use a pool of {count} threads", code, frozenset(), apply)
-    return Rewrite(f"{rewrite.summary}, on {count} threads", f"{rewrite.code}\n{code}", rewrite.needs, apply)
+    summary = f"{rewrite.summary}, on {count} threads"
+    return replace(rewrite, summary=summary, code=f"{rewrite.code}\n{code}", apply=apply)
 
 
 def parallel_calls(stage: Dataset) -> int | None:
@@ -68,7 +72,8 @@ def parallel_map(root: Dataset, stage: Dataset, calls: int, *, ordered: bool = T
         f"run {names.located(stage)} {_at_a_time(calls)}{'' if ordered else ', in any order'}",
         f"ds = ds.map({names.function(stage)}, num_parallel_calls={names.number(calls)}{_order_code(order)})",
         needs,
-        _replacing(root, stage, form=rebuild.ParallelMap, num_parallel_calls=calls, **order),
+        _replacing(root, stage, form=rebuild.ParallelMap, num_parallel_calls=calls, deterministic=order),
+        edits_call=True,
     )
 
 
@@ -81,7 +86,8 @@ def parallel_batch(root: Dataset, stage: Dataset, calls: int) -> Rewrite:
         f"run {names.call(stage)} {_at_a_time(calls)}",
         f"ds = ds.batch({arguments}{_order_code(order)})",
         frozenset(),
-        _replacing(root, stage, form=rebuild.ParallelBatch, num_parallel_calls=calls, **order),
+        _replacing(root, stage, form=rebuild.ParallelBatch, num_parallel_calls=calls, deterministic=order),
+        edits_call=True,
     )
 
 
@@ -106,7 +112,7 @@ def parallel_interleave(
         # The same op as the code to paste makes.
         form, buffers = rebuild.ParallelReader, (2 * block, 2 * width)
         code = f"ds = tf.data.{names.reader(stage)}(filenames, num_parallel_reads={width})"
-        order = {"deterministic": "true"}
+        order = "true"
     else:
         form, buffers = rebuild.ParallelInterleave, (AUTOTUNE, AUTOTUNE)
         function = f"tf.data.{names.reader(stage)}" if stages.is_file_reader(stage) else names.function(stage)
@@ -126,9 +132,11 @@ def parallel_interleave(
         # The two forms keep their element spec under different names.
         structure=stage.element_spec,
         element_spec=stage.element_spec,
-        **order,
+        deterministic=order,
     )
-    return Rewrite(summary, code, needs, apply)
+    now = parallel_calls(stage) or 1
+    most_gain = width / now if now > 0 and ordered else math.inf
+    return Rewrite(summary, code, needs, apply, most_gain, edits_call=True)
 
 
 def cycle_length(stage: Dataset) -> int:
@@ -146,15 +154,15 @@ def _automatic_cycle_length(calls: int | None) -> int:
     return next(position for position, index in enumerate(twice_each) if position and index == 0)
 
 
-def _order(stage: Dataset, ordered: bool) -> dict[str, str]:
+def _order(stage: Dataset, ordered: bool) -> str:
     if not ordered:
-        return {"deterministic": "false"}
+        return "false"
     # A stage that was sequential stays in order even under options that give the order up.
-    return {"deterministic": "true"} if parallel_calls(stage) in (None, 1) else {}
+    return "true" if parallel_calls(stage) in (None, 1) else rebuild.determinism(stage)
 
 
-def _order_code(order: dict[str, str]) -> str:
-    return f", deterministic={order['deterministic'].title()}" if order else ""
+def _order_code(order: str) -> str:
+    return "" if order == "default" else f", deterministic={order.title()}"
 
 
 def _at_a_time(calls: int) -> str:

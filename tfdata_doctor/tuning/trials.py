@@ -15,6 +15,7 @@ from tfdata_doctor.tuning.stages import Dataset, Refused
 
 # A shuffle costs the same per element whatever its size, but a large one takes long to fill.
 _SHUFFLE_BUFFER = 32
+_PART_S = 1.0
 _WEIGH_EVERY = 16
 _DUMMIES = {
     "CacheDatasetV2": "DummyMemoryCache",
@@ -75,8 +76,9 @@ class Trials:
         return stages.key(stage) in self._warm
 
     def fill(self, root: Dataset, cache: Dataset, seconds: float, memory_bytes: int) -> Filled:
-        """Fill a copy of `cache`, a stage of `root`."""
-        deadline = time.perf_counter() + seconds
+        """Fill a copy of `cache`, a stage of `root`. If its length is known, a part will do."""
+        is_known = stages.cardinality(cache) >= 0
+        deadline = time.perf_counter() + (min(seconds, _PART_S) if is_known else seconds)
         source = self.copy(stages.inputs(cache)[0])
         return _fill(source, root, label(cache), lambda _, size: size > memory_bytes or _is_past(deadline))
 
@@ -107,7 +109,7 @@ def _fill(source: Dataset, root: Dataset, name: str | None, enough: Callable[[in
     cached = source.take_while(lambda *_: going.read_value()).cache(name=name)
     elements = size = latest_size = 0
     complete = True
-    for element in cached.with_options(root.options()):
+    for element in rebuild.with_options(cached, root.options()):
         if elements < _WEIGH_EVERY or elements % _WEIGH_EVERY == 0:
             latest_size = sampling.size_in_bytes(element)
         elements, size = elements + 1, size + latest_size
