@@ -1,5 +1,6 @@
 """The stages that a report shows: TensorFlow's plumbing is folded into its neighbours."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from tfdata_doctor.result import Pipeline, Stage
@@ -12,6 +13,7 @@ class Row:
     own_ms_per_step: float
     parent: "Row | None" = field(default=None, repr=False)
     inputs: list["Row"] = field(default_factory=list, repr=False)
+    folded_in: list[Stage] = field(default_factory=list, repr=False)
 
 
 def outline(pipeline: Pipeline, show_folded: bool = False) -> list[Row]:
@@ -36,4 +38,29 @@ def outline(pipeline: Pipeline, show_folded: bool = False) -> list[Row]:
             target = host[stage.id] or shown_above[stage.id] or next(iter(rows.values()))
             target.wait_share += stage.wait_share
             target.own_ms_per_step += stage.own_ms_per_step
+            target.folded_in.append(stage)
     return list(rows.values())
+
+
+def in_code_order(rows: list[Row]) -> list[Row]:
+    """From the sources to the consumer, and branch after branch, as the pipeline was written."""
+    backwards, pending = [], [row for row in rows if row.parent is None]
+    while pending:
+        backwards.append(row := pending.pop())
+        pending += row.inputs
+    return backwards[::-1]
+
+
+def distinct_labels(rows: list[Row]) -> dict[int, str]:
+    """By stage id. Stages with the same label are numbered in the order written: `map #2`."""
+    alike, seen, labels = Counter(row.stage.label for row in rows), Counter[str](), {}
+    for row in in_code_order(rows):
+        label = row.stage.label
+        seen[label] += 1
+        labels[row.stage.id] = f"{label} #{seen[label]}" if alike[label] > 1 else label
+        labels |= {stage.id: labels[row.stage.id] for stage in row.folded_in}
+    return labels
+
+
+def costliest(rows: list[Row], most: int) -> set[Row]:
+    return set(sorted(rows, key=lambda row: (-round(row.wait_share, 2), -row.own_ms_per_step))[:most])

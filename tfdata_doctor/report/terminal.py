@@ -19,3 +19,7 @@ def tell(kind: str, message: str) -> None:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

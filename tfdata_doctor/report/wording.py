@@ -1,9 +1,13 @@
 """Phrases that every format words the same way."""
 
+import re
+
 from tfdata_doctor import units
 from tfdata_doctor.result import Finding, HostGroup, Pipeline, Stage
 
 MOST_HOST_NAMES = 3
+SMALLEST_GAIN = 1.05
+COMMAND = re.compile(r"`((?:tfdata-doctor |profile_batch=)[\w .,=()-]+)`")  # as our messages quote one
 
 
 def facts(pipeline: Pipeline) -> list[str]:
@@ -21,7 +25,7 @@ def facts(pipeline: Pipeline) -> list[str]:
 def gain(finding: Finding) -> str:
     """`about 1.8× faster (1.6–2.0), if …`, or as much of that as is known."""
     parts = []
-    if finding.predicted_speedup is not None and finding.predicted_speedup < 1.05:
+    if finding.predicted_speedup is not None and finding.predicted_speedup < SMALLEST_GAIN:
         parts.append(f"no gain until {finding.next_limit} is faster too")
     elif finding.predicted_speedup is not None:
         low, high = map(units.number, finding.speedup_range or (0, 0))
@@ -47,3 +51,42 @@ def diagnosis_in_brief(pipeline: Pipeline) -> str:
     if pipeline.bottleneck:
         return f"input-bound at {pipeline.bottleneck.label}, {waits}"
     return f"not input-bound, {waits}" if pipeline.verdict == "not_input_bound" else "inconclusive"
+
+
+def parallelism(stage: Stage) -> str:
+    if stage.parallelism is None or (stage.calls_in_code == ("batch",) and not stage.asynchronous):
+        return ""
+    return f"{stage.parallelism} (auto)" if stage.autotuned else str(stage.parallelism)
+
+
+def why_no_fix(pipeline: Pipeline) -> str:
+    return {
+        "not_input_bound": "Nothing to change: a faster input would hardly speed this job up.",
+        "input_bound": "No rule has a change that would help.",
+        "inconclusive": "This capture is too short to advise on.",
+    }[pipeline.verdict]
+
+
+def wait_matters(pipeline: Pipeline) -> bool:
+    """Shares of a wait that hardly exists would only alarm."""
+    return pipeline.input_wait_fraction >= 0.02
+
+
+def gain_range(finding: Finding) -> str:
+    low, high = map(units.number, finding.speedup_range or (0, 0))
+    return f"predicted {low}–{high}×" if low != high else "predicted"
+
+
+def sentence(phrase: str) -> str:
+    return f"{phrase[:1].upper()}{phrase[1:]}."
+
+
+def unknowns(pipeline: Pipeline) -> list[tuple[str, str]]:
+    """What the rules could not tell, then what the capture lacks: each as a subject and its explanation."""
+    found = [(unknown.rule, f"{unknown.reason} {unknown.remedy}") for unknown in pipeline.unknowns]
+    remedy = "Capture with `tfdata-doctor run train.py` to record"
+    if not pipeline.cpu:
+        found.append(("CPU use", f"In a trace, computing and sleeping look alike. {remedy} it."))
+    if not any(stage.source for stage in pipeline.stages):
+        found.append(("Source lines", f"A trace does not say which line made a stage. {remedy} them."))
+    return found

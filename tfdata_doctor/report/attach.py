@@ -1,0 +1,31 @@
+"""Keep a run's reports beside its profile."""
+
+from tfdata_doctor.analysis.gather import host_groups
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.files import write_atomically
+from tfdata_doctor.report import html, json_report
+from tfdata_doctor.result import Result
+from tfdata_doctor.trace import storage
+
+# TensorBoard and trace/runs.py know a trace by how its name ends, and these end like none.
+HTML_NAME = "tfdata-doctor-report.html"
+JSON_NAME = "tfdata-doctor-report.json"
+
+
+def attach(result: Result, run_folder: str) -> str:
+    """Return the path of the HTML. Raises TfdataDoctorError if the folder cannot be written to."""
+    for name, text in ((HTML_NAME, html.render(result)), (JSON_NAME, json_report.dumps(result.to_dict()))):
+        try:
+            write_atomically(storage.join(run_folder, name), text)
+        except TfdataDoctorError as error:
+            cause = getattr(error.__cause__, "strerror", None) or error.__cause__
+            raise TfdataDoctorError(
+                f"Cannot attach the report to {run_folder}: {cause}. "
+                "To keep it elsewhere, use `tfdata-doctor analyze` with `-o report.html`."
+            ) from error
+    return storage.join(run_folder, HTML_NAME)
+
+
+def part_for_run(result: Result, run: str) -> Result:
+    pipelines = tuple(pipeline for pipeline in result.pipelines if pipeline.run == run)
+    return Result(result.path, pipelines, host_groups(pipelines), result.warnings)

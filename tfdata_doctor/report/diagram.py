@@ -1,0 +1,60 @@
+"""Lay the pipeline out as boxes, one to a line, with the data flowing down.
+
+The inputs of a stage that has several are indented, and join a trunk that leads down to it.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tfdata_doctor.report.outline import Row, costliest, distinct_labels, in_code_order, outline
+from tfdata_doctor.result import Pipeline
+
+MOST_BOXES = 60
+DEEPEST = 5
+
+
+@dataclass(frozen=True)
+class Box:
+    row: Row
+    label: str
+    depth: int
+    trunks: tuple[int, ...]  # the depths of the trunks that pass on its left
+    ends_branch: bool
+    skips: bool  # stages between it and the next box are left out
+
+
+@dataclass(frozen=True)
+class Diagram:
+    boxes: list[Box]
+    left_out: int
+    left_out_share: float
+
+
+def diagram(pipeline: Pipeline) -> Diagram:
+    rows = outline(pipeline)
+    labels, kept = distinct_labels(rows), costliest(rows, MOST_BOXES)
+    reader: dict[Row, Row | None] = {}
+    inputs: dict[Row | None, list[Row]] = defaultdict(list)
+    for row in rows:
+        reader[row] = row.parent if row.parent is None or row.parent in kept else reader[row.parent]
+        if row in kept:
+            inputs[reader[row]].append(row)
+    depth: dict[Row | None, int] = {None: 0}
+    trunks: dict[Row | None, tuple[int, ...]] = {None: ()}
+    for row in filter(kept.__contains__, rows):
+        below, siblings = reader[row], inputs[reader[row]]
+        depth[row] = min(depth[below] + (len(siblings) > 1), DEEPEST)
+        trunks[row] = trunks[below] + (depth[row] - 1,) * (row is not siblings[0])
+    boxes = [
+        Box(
+            row,
+            labels[row.stage.id],
+            depth[row],
+            tuple(sorted(set(trunks[row]))),
+            ends_branch=len(inputs[reader[row]]) > 1,
+            skips=reader[row] is not row.parent,
+        )
+        for row in in_code_order(rows)
+        if row in kept
+    ]
+    return Diagram(boxes, len(rows) - len(kept), sum(row.wait_share for row in rows if row not in kept))

@@ -1,0 +1,1 @@
+"""The figures of the HTML report. Each is an SVG string that the report's stylesheet colours."""

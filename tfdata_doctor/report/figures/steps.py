@@ -1,0 +1,47 @@
+"""The wait of each step, over the whole capture."""
+
+import statistics
+
+from tfdata_doctor import units
+from tfdata_doctor.report.figures.plot import Plot, ticks, time_label
+from tfdata_doctor.result import Pipeline, Series
+
+HEIGHT_PX = 150
+OFF_SCALE = 5  # times the usual long step: one slow start must not flatten all the rest
+
+
+def scale_ms(series: Series) -> float:
+    """The time at the top of the figure."""
+    longest = max(series.step_ms)
+    usual = (
+        statistics.quantiles(series.step_ms, n=10, method="inclusive")[-1] if series.step_ms[1:] else longest
+    )
+    return (2 * usual if longest > OFF_SCALE * usual else 1.08 * longest) or 1.0
+
+
+def steps_svg(pipeline: Pipeline, top_ms: float | None = None) -> str:
+    series, top = pipeline.series, top_ms or scale_ms(pipeline.series)
+    size = series.steps_per_point
+    count = len(series.step_ms) * size
+    plot = Plot(HEIGHT_PX, x=(0.5, max(count, 8) + 0.5), y=(0, top))
+    plot.y_axis({ms: time_label(ms, top) for ms in ticks(top, 4)})
+    gap = 0.12 * size if len(series.step_ms) <= 100 else 0
+    for kind, values in (("rest", series.step_ms), ("wait", series.wait_ms)):
+        plot.boxes(
+            kind,
+            [
+                (n * size + 0.5 + gap, (n + 1) * size + 0.5 - gap, 0, min(ms, top))
+                for n, ms in enumerate(values)
+            ],
+        )
+    numbered = [step for step in ticks(count, 6, integer=True) if step > max(1, count / 12)]
+    plot.x_axis({step: f"{step:,.0f}" for step in [1, *numbered]})
+    if (longest := max(series.step_ms)) > top:
+        where = series.step_ms.index(longest) * size + 0.5
+        side = "first" if where < count / 2 else "last"
+        plot.label(f"over {side}", where + size * (side == "last"), top, f"↑ {units.milliseconds(longest)}")
+    return plot.svg(
+        "chart",
+        f"The wait in each of {units.plural(pipeline.steps, 'step')}: from "
+        f"{units.milliseconds(min(series.wait_ms))} to {units.milliseconds(max(series.wait_ms))}",
+    )
