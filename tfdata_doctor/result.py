@@ -131,6 +131,7 @@ class Pipeline:
     verdict: Verdict
     summary: str  # the verdict in a sentence
     weak_evidence: bool
+    background: bool  # TensorFlow reads it, as on a tf.data service worker: no training loop waits for it
     calls: int
     fast_calls: int  # those that returned within the guide's 50 µs
     steps: int

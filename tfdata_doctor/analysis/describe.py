@@ -1,9 +1,8 @@
 """Freeze a measured pipeline and its findings into the small result that reports are drawn from."""
 
-from collections.abc import Collection
-
 from tfdata_doctor import result
 from tfdata_doctor.analysis import verdict
+from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.pipeline import labels, timeline
 from tfdata_doctor.pipeline.forecast import Forecast
 from tfdata_doctor.pipeline.kinds import Role
@@ -20,10 +19,10 @@ NEVER_FOLDED_SHARE = 0.2
 
 
 def describe(
-    pipeline: Pipeline, files: HostFiles, cores: float | None, ignore: Collection[str]
+    pipeline: Pipeline, files: HostFiles, options: Options
 ) -> result.Pipeline:
-    loop, forecast = pipeline.loop, Forecast(pipeline, cores)
-    findings, unknowns = apply_rules(Case(pipeline, forecast), ignore)
+    loop, forecast = pipeline.loop, Forecast(pipeline, options.cores)
+    findings, unknowns = apply_rules(Case(pipeline, forecast), options.ignore)
     judged = verdict.verdict_of(loop)
     stages = tuple(_stage(pipeline, stage, judged == "input_bound") for stage in pipeline.stages)
     samples = pipeline.context.cpu
@@ -34,6 +33,7 @@ def describe(
         verdict=judged,
         summary=verdict.summary(pipeline),
         weak_evidence=verdict.is_weak(loop),
+        background=pipeline.consumer.in_background,
         calls=loop.calls,
         fast_calls=loop.fast_calls,
         steps=loop.steps,
@@ -52,7 +52,7 @@ def describe(
         unknowns=unknowns,
         notes=verdict.notes(pipeline, forecast),
         series=timeline.series(loop),
-        timelines=timeline.timelines(pipeline),
+        timelines=timeline.timelines(pipeline, options.timeline_reach),
         cpu=samples[:: len(samples) // MOST_CPU_SAMPLES + 1],
     )
 
