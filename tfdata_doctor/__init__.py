@@ -10,15 +10,18 @@ if TYPE_CHECKING:
     from tfdata_doctor.collect.alone import diagnose_dataset
     from tfdata_doctor.collect.block import profile
     from tfdata_doctor.collect.keras_callback import KerasCallback
+    from tfdata_doctor.comparison import Comparison, compare
     from tfdata_doctor.diagnosis import Diagnosis, diagnose
     from tfdata_doctor.tuning import Tuning, tune
 
 __all__ = [
+    "Comparison",
     "Diagnosis",
     "KerasCallback",
     "TfdataDoctorError",
     "Tuning",
     "__version__",
+    "compare",
     "diagnose",
     "diagnose_dataset",
     "profile",
@@ -27,9 +30,11 @@ __all__ = [
 
 # Imported on first use, so that analysis starts fast and never loads TensorFlow.
 _HOMES = {
+    "Comparison": "comparison",
     "Diagnosis": "diagnosis",
     "KerasCallback": "collect.keras_callback",
     "Tuning": "tuning",
+    "compare": "comparison",
     "diagnose": "diagnosis",
     "diagnose_dataset": "collect.alone",
     "profile": "collect.block",

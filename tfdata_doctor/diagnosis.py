@@ -5,9 +5,10 @@ import math
 import os
 from concurrent.futures import Executor
 
-from tfdata_doctor.analysis.host import Options
+from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.analysis.survey import Survey
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.report import formats, saved
 from tfdata_doctor.result import Result
 
 
@@ -17,6 +18,15 @@ class Diagnosis(Result):
     @classmethod
     def _of(cls, result: Result) -> "Diagnosis":
         return cls(result.path, result.pipelines, result.host_groups, result.warnings)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report in the format that the name ends in: .html, .md, .json or .txt."""
+        formats.save(self, path)
+
+    def _repr_html_(self) -> str:
+        from tfdata_doctor.report import html
+
+        return html.for_notebook(self)
 
     def __repr__(self) -> str:
         from tfdata_doctor.report import text
@@ -31,11 +41,15 @@ def diagnose(
 
     `cores` supplies the core count if the trace lacks it, or asks what would happen with that many.
     With an `executor`, hosts are read through it. Raises TfdataDoctorError if nothing is usable.
+    A JSON report that was saved earlier is opened as it is.
     """
+    if saved.is_report(path := os.path.expanduser(path)):
+        saved.refuse_options(path, {"cores": cores})
+        return Diagnosis._of(saved.load(path))
     survey = Survey(
         Options(checked_cores(cores)), executor_for=lambda hosts: contextlib.nullcontext(executor)
     )
-    return Diagnosis._of(survey.of(os.path.expanduser(path))[0])
+    return Diagnosis._of(survey.of(path)[0])
 
 
 def checked_cores(cores: float | None) -> float | None:

@@ -1,16 +1,30 @@
-import json
+from __future__ import annotations
+
 import os
-import sys
+from typing import TYPE_CHECKING
 
 import click
 
+from tfdata_doctor.cli import gates
 from tfdata_doctor.cli.explain import complete_rule
+from tfdata_doctor.cli.output import Output, output_options
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.report.terminal import tell
+
+if TYPE_CHECKING:
+    from tfdata_doctor.result import Result
+    from tfdata_doctor.trace.runs import Run
 
 
 @click.command("analyze")
 @click.argument("path", type=click.Path(readable=False))
+@output_options
+@click.option("--attach", is_flag=True, help="Also write the HTML and JSON reports beside the profile.")
+@click.option("--fail-on-input-bound", is_flag=True, help="Exit with 1 if training is input-bound.")
 @click.option(
-    "--format", "format_", type=click.Choice(["text", "json"]), default="text", help="What to print."
+    "--max-wait",
+    type=gates.Percent(100),
+    help="Exit with 1 if training waits more than this share of the time.",
 )
 @click.option("--run", metavar="NAME", help="Analyse this run, not the newest. Part of its name is enough.")
 @click.option("--all-runs", is_flag=True, help="Analyse every run.")
@@ -28,7 +42,11 @@ from tfdata_doctor.cli.explain import complete_rule
 def command(
     *,
     path: str,
-    format_: str,
+    format_: str | None,
+    outputs: tuple[str, ...],
+    attach: bool,
+    fail_on_input_bound: bool,
+    max_wait: float | None,
     run: str | None,
     all_runs: bool,
     cores: float | None,
@@ -37,29 +55,49 @@ def command(
     scheduler: str | None,
     verbose: bool,
 ) -> None:
-    """Diagnose a profile. PATH is a logdir, a run folder or a file, or a URL such as gs://bucket/logs."""
-    from tfdata_doctor.analysis.host import Options
+    """Diagnose a profile.
+
+    PATH is a logdir, a run folder, a trace or a saved JSON report, or a URL such as gs://bucket/logs.
+    """
+    from tfdata_doctor.analysis.options import Options
     from tfdata_doctor.analysis.survey import Survey
     from tfdata_doctor.cli.executors import Executors
     from tfdata_doctor.cli.progress import progress_bar
     from tfdata_doctor.diagnosis import checked_cores
     from tfdata_doctor.files import is_url
-    from tfdata_doctor.report import terminal, text
+    from tfdata_doctor.report import formats, saved, text
     from tfdata_doctor.rules.registry import rule_named
 
     if run is not None and all_runs:
         raise click.UsageError("Give --run or --all-runs, not both.")
     ignored = frozenset(rule_named(name.strip()).id for names in ignore for name in names.split(","))
-    if scheduler and not is_url(path):
-        path = os.path.abspath(path)  # The workers have another working directory.
-    with progress_bar("Reading traces") as progress:
-        survey = Survey(
-            Options(checked_cores(cores), ignored), run, all_runs, Executors(jobs, scheduler), progress
-        )
-        result, _ = survey.of(path)
-    for warning in result.warnings:
-        terminal.tell("warning", warning)
-    if format_ == "json":
-        print(json.dumps(result.to_dict(), indent=2))
+    output = Output.checked(outputs, format_, [path])
+    runs: list[Run] = []
+    if saved.is_report(path):
+        given = {"--attach": attach, "--run": run, "--cores": cores is not None, "--ignore": ignore}
+        saved.refuse_options(path, given)
+        result = saved.load(path)
     else:
-        text.show(result, sys.stdout, verbose)
+        if scheduler and not is_url(path):
+            path = os.path.abspath(path)  # The workers have another working directory.
+        with progress_bar("Reading traces") as progress:
+            options = Options(checked_cores(cores), ignored)
+            result, runs = Survey(options, run, all_runs, Executors(jobs, scheduler), progress).of(path)
+    for warning in result.warnings:
+        tell("warning", warning)
+    for each in runs if attach else ():
+        _attach(result, each)
+    output.write(
+        lambda chosen: formats.render(result, chosen, verbose), lambda file: text.show(result, file, verbose)
+    )
+    gates.exit_if_tripped(gates.waiting(result, fail_on_input_bound, max_wait))
+
+
+def _attach(result: Result, run: Run) -> None:
+    """A read-only logdir must not cost the user the report."""
+    from tfdata_doctor.report.attach import attach, part_for_run
+
+    try:
+        tell("note", f"Attached {attach(part_for_run(result, run.name), run.folder)}")
+    except TfdataDoctorError as error:
+        tell("warning", str(error))

@@ -20,6 +20,7 @@ class Box:
     depth: int
     trunks: tuple[int, ...]  # the depths of the trunks that pass on its left
     ends_branch: bool
+    joins_trunk: bool  # more branches follow, so the arrow comes later
     skips: bool  # stages between it and the next box are left out
 
 
@@ -52,6 +53,7 @@ def diagram(pipeline: Pipeline) -> Diagram:
             depth[row],
             tuple(sorted(set(trunks[row]))),
             ends_branch=len(inputs[reader[row]]) > 1,
+            joins_trunk=row is not inputs[reader[row]][-1],
             skips=reader[row] is not row.parent,
         )
         for row in in_code_order(rows)

@@ -53,7 +53,7 @@ def _sections(pipeline: Pipeline) -> Markup:
         diagram=diagram(pipeline),
         timelines=[(shown, Markup(timeline_svg(pipeline, shown))) for shown in overview.timelines(pipeline)],
         most_lanes=MOST_LANES,
-        steps=Markup(steps_svg(pipeline)) if pipeline.series.step_ms else None,
+        steps=Markup(steps_svg(pipeline.series)) if pipeline.series.step_ms else None,
         ops=overview.costliest_ops(pipeline),
         cpu=Markup(cpu_svg(pipeline)) if pipeline.cpu else None,
     )

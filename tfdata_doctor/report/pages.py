@@ -43,6 +43,10 @@ def document(title: str, content: Markup) -> str:
     )
 
 
+def message(title: str, text: str) -> str:
+    return document(title, fill("message.html", title=title, lines=text.splitlines()))
+
+
 def fragment(content: Markup) -> str:
     """For a notebook's cell."""
     return f'<style>{stylesheet()}</style><div class="tfd in-cell">{content}</div>'

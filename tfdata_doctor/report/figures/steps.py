@@ -4,7 +4,7 @@ import statistics
 
 from tfdata_doctor import units
 from tfdata_doctor.report.figures.plot import Plot, ticks, time_label
-from tfdata_doctor.result import Pipeline, Series
+from tfdata_doctor.result import Series
 
 HEIGHT_PX = 150
 OFF_SCALE = 5  # times the usual long step: one slow start must not flatten all the rest
@@ -19,9 +19,8 @@ def scale_ms(series: Series) -> float:
     return (2 * usual if longest > OFF_SCALE * usual else 1.08 * longest) or 1.0
 
 
-def steps_svg(pipeline: Pipeline, top_ms: float | None = None) -> str:
-    series, top = pipeline.series, top_ms or scale_ms(pipeline.series)
-    size = series.steps_per_point
+def steps_svg(series: Series, top_ms: float | None = None) -> str:
+    size, top = series.steps_per_point, top_ms or scale_ms(series)
     count = len(series.step_ms) * size
     plot = Plot(HEIGHT_PX, x=(0.5, max(count, 8) + 0.5), y=(0, top))
     plot.y_axis({ms: time_label(ms, top) for ms in ticks(top, 4)})
@@ -42,6 +41,6 @@ def steps_svg(pipeline: Pipeline, top_ms: float | None = None) -> str:
         plot.label(f"over {side}", where + size * (side == "last"), top, f"↑ {units.milliseconds(longest)}")
     return plot.svg(
         "chart",
-        f"The wait in each of {units.plural(pipeline.steps, 'step')}: from "
+        "The wait of each step: from "
         f"{units.milliseconds(min(series.wait_ms))} to {units.milliseconds(max(series.wait_ms))}",
     )

@@ -1,0 +1,77 @@
+"""The checks that let a CI job fail on a slow input pipeline."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tfdata_doctor.cli import EXIT_GATE_TRIPPED
+from tfdata_doctor.report.terminal import tell
+
+if TYPE_CHECKING:
+    from tfdata_doctor.comparison import Comparison
+    from tfdata_doctor.result import Pipeline, Result
+
+
+class Percent(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "percent"
+
+    def __init__(self, most: float = math.inf) -> None:
+        self._most = most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            percent = float(str(value).removesuffix("%"))
+        except ValueError:
+            percent = math.nan
+        if not (0 <= percent <= self._most and math.isfinite(percent)):
+            bounds = f"from 0 to {self._most:g}" if math.isfinite(self._most) else "of 0 or more"
+            self.fail(f"{value!r} is not a percentage {bounds}, such as 10.", param, ctx)
+        return percent
+
+
+def exit_if_tripped(failures: Iterable[str]) -> None:
+    messages = list(failures)
+    for message in messages:
+        tell("failed", message)
+    if messages:
+        sys.exit(EXIT_GATE_TRIPPED)
+
+
+def waiting(result: Result, on_input_bound: bool, max_wait: float | None) -> Iterator[str]:
+    """Every pipeline that training waits for is judged, on every host."""
+    if not on_input_bound and max_wait is None:
+        return
+    judged = [pipeline for pipeline in result.pipelines if not pipeline.background]
+    if not any(pipeline.verdict != "inconclusive" for pipeline in judged):
+        tell("warning", "The gate has too little to judge by. Capture 20 or more steps of the training loop.")
+    if on_input_bound and (bound := [pipeline for pipeline in judged if pipeline.verdict == "input_bound"]):
+        yield f"--fail-on-input-bound: {_worst(bound, result)}."
+    if max_wait is not None and (over := [p for p in judged if p.input_wait_fraction > max_wait / 100]):
+        yield f"--max-wait {max_wait:g}: {_worst(over, result)}."
+
+
+def _worst(pipelines: list[Pipeline], result: Result) -> str:
+    worst = max(pipelines, key=lambda pipeline: pipeline.input_wait_fraction)
+    where = f" at {worst.name} on {worst.host} in {worst.run}" if len(result.pipelines) > 1 else ""
+    return f"training waits for data {worst.input_wait_fraction:.1%} of the time{where}"
+
+
+def regression(comparison: Comparison, limit: float | None) -> Iterator[str]:
+    """Noise excuses a longer step only if it could be measured."""
+    if limit is None:
+        return
+    for change in comparison.pipelines:
+        longer = 1 / change.speedup - 1
+        if longer <= limit / 100:
+            continue
+        what = f"a step of {change.name}" if len(comparison.pipelines) > 1 else "a step"
+        message = f"--fail-on-regression {limit:g}: {what} takes {longer:.1%} longer"
+        if change.verdict == "within_noise":
+            tell("warning", f"{message}, but that is within noise, so it passes. Capture more steps.")
+        else:
+            yield f"{message}."

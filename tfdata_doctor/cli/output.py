@@ -1,0 +1,59 @@
+"""Where a command's report goes: to standard output, or to the files named with -o."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TextIO, TypeVar
+
+import click
+
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.files import write_atomically
+from tfdata_doctor.report.terminal import tell
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def output_options(command: Command) -> Command:
+    to_file = click.option(
+        "-o",
+        "--output",
+        "outputs",
+        metavar="FILE",
+        type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+        multiple=True,
+        help="Write to FILE (.html, .md, .json or .txt) instead of printing. Repeatable; `-o -` also prints.",
+    )
+    in_format = click.option(
+        "--format",
+        "format_",
+        type=click.Choice(["text", "json", "markdown", "html"]),
+        help="The format, if not text or the one that FILE's name implies.",
+    )
+    return in_format(to_file(command))
+
+
+@dataclass(frozen=True)
+class Output:
+    files: dict[str, str]  # the format of each
+    printed: str | None
+
+    @classmethod
+    def checked(cls, outputs: Sequence[str], format_: str | None, inputs: Sequence[str]) -> "Output":
+        """Called before the analysis, which may be long."""
+        from tfdata_doctor.report.formats import format_for
+
+        files = {path: format_for(path, format_) for path in outputs if path != "-"}
+        if same := [path for path in files if os.path.realpath(path) in map(os.path.realpath, inputs)]:
+            raise TfdataDoctorError(f"Will not write to {same[0]}, which is being read. Choose another name.")
+        return cls(files, format_ or "text" if "-" in outputs or not outputs else None)
+
+    def write(self, render: Callable[[str], str], show_text: Callable[[TextIO], None]) -> None:
+        if self.printed == "text":
+            show_text(sys.stdout)
+        elif self.printed:
+            click.echo(render(self.printed).encode(), nl=False)  # UTF-8, whatever the locale
+        for path, format_ in self.files.items():
+            write_atomically(path, render(format_))
+            tell("note", f"Wrote {path}")

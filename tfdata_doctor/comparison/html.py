@@ -1,0 +1,27 @@
+"""A comparison as a page, or as a notebook's cell."""
+
+from markupsafe import Markup
+
+from tfdata_doctor.comparison.changes import Changes, PipelineChange
+from tfdata_doctor.comparison.sheet import sheets
+from tfdata_doctor.report import pages
+from tfdata_doctor.report.figures.steps import scale_ms, steps_svg
+
+
+def render(changes: Changes) -> str:
+    return pages.document(sheets(changes)[0].headline, _content(changes))
+
+
+def for_notebook(changes: Changes) -> str:
+    return pages.fragment(_content(changes))
+
+
+def _content(changes: Changes) -> Markup:
+    shown = [(sheet, _figures(sheet.change)) for sheet in sheets(changes)]
+    return pages.fill("comparison.html", changes=changes, sheets=shown)
+
+
+def _figures(change: PipelineChange) -> dict[str, Markup]:
+    series = {"Before": change.before.series, "After": change.after.series}
+    top_ms = max(map(scale_ms, series.values()))
+    return {title: Markup(steps_svg(steps, top_ms)) for title, steps in series.items()}

@@ -1,0 +1,32 @@
+"""A comparison as Markdown, for a pull request."""
+
+from collections.abc import Iterator
+
+from tfdata_doctor.comparison.changes import Changes
+from tfdata_doctor.comparison.sheet import Line, sheets
+from tfdata_doctor.report.markdown import joined
+from tfdata_doctor.report.markdown_text import name, prose, table
+
+
+def render(changes: Changes) -> str:
+    return joined(_blocks(changes))
+
+
+def _blocks(changes: Changes) -> Iterator[str]:
+    for sheet in sheets(changes):
+        yield f"## {sheet.headline}"
+        yield f"{name(changes.before)} → {name(changes.after)}" + (
+            f" · {name(sheet.name)}" if sheet.name else ""
+        )
+        yield prose(sheet.lead)
+        yield from (f"> {prose(note)}" for note in sheet.change.notes)
+        for part in (sheet.loop, *sheet.tables):
+            rows = (_row(line, line.label if part is sheet.loop else name(line.label)) for line in part.lines)
+            yield table([part.title, *part.header], rows)
+            yield from [part.caption] if part.caption else []
+    yield from (f"> Warning: {prose(warning)}" for warning in changes.warnings)
+
+
+def _row(line: Line, label: str) -> list[str]:
+    *cells, last = line.cells
+    return [f"{label} {prose(line.detail)}".strip(), *cells, f"**{last}**" if line.tone and last else last]

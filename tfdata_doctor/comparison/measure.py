@@ -1,0 +1,157 @@
+"""Work out what changed between two results."""
+
+from collections.abc import Iterator
+
+from tfdata_doctor import units
+from tfdata_doctor.comparison import steady
+from tfdata_doctor.comparison.changes import Changes, Cost, FindingChange, PipelineChange, Side, StageChange
+from tfdata_doctor.comparison.matching import Match, match_pipelines, match_stages
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.report.outline import Row, distinct_labels, outline
+from tfdata_doctor.result import Finding, Pipeline, Result
+
+MOST_PIPELINES = 8
+STARTUP_MATTERS = 0.02  # of the whole loop
+
+
+def changes_between(before: Result, after: Result) -> Changes:
+    warnings = [f"Before: {text}" for text in before.warnings] + [f"After: {text}" for text in after.warnings]
+    old, new = _comparable(before, warnings), _comparable(after, warnings)
+    matched = match_pipelines(old, new)
+    warnings += [
+        f"{p.name} ran only before, and is not compared." for n, p in enumerate(old) if n not in matched
+    ]
+    warnings += [
+        f"{p.name} ran only after, and is not compared."
+        for n, p in enumerate(new)
+        if n not in matched.values()
+    ]
+    pipelines = tuple(_change(old[mine], new[theirs]) for mine, theirs in matched.items())
+    return Changes(before.path, after.path, pipelines, tuple(warnings))
+
+
+def _comparable(result: Result, warnings: list[str]) -> list[Pipeline]:
+    """Those of the host that sets the pace."""
+    run = result.host_groups[0].run
+    groups = [group for group in result.host_groups if group.run == run]
+    if len(groups) < len(result.host_groups):
+        warnings.append(f"{result.path} holds several runs. Compared is the one that waits most, {run}.")
+    group = next((group for group in groups if group.straggler), groups[0])
+    timed = [p for p in map(result.pipelines.__getitem__, group.pipelines) if p.steps and p.step_ms]
+    if not timed:
+        raise TfdataDoctorError(
+            f"{result.path} holds no whole step, so there is nothing to compare. Capture for longer."
+        )
+    return ([pipeline for pipeline in timed if not pipeline.background] or timed)[:MOST_PIPELINES]
+
+
+def _change(before: Pipeline, after: Pipeline) -> PipelineChange:
+    old, new = steady.steady_pace(before), steady.steady_pace(after)
+    verdict, speedup, spread = steady.judge(old, new)
+    matches = match_stages(before, after)
+    # A prediction is for the whole loop, start-up included, so the gain set against it is too.
+    achieved = before.step_ms / after.step_ms if startup_matters(before) else speedup
+    old_costs, new_costs = _Costs(before, old), _Costs(after, new)
+    return PipelineChange(
+        name=after.name,
+        verdict=verdict,
+        speedup=speedup,
+        speedup_range=spread,
+        before=old_costs.side(),
+        after=new_costs.side(),
+        stages=tuple(StageChange(old_costs.of(match.before), new_costs.of(match.after)) for match in matches),
+        findings=tuple(_findings(old_costs, new_costs, matches, achieved)),
+        notes=tuple(_notes(before, after, matches)),
+    )
+
+
+def startup_matters(side: Pipeline | Side) -> bool:
+    return side.startup_ms > STARTUP_MATTERS * side.steps * side.step_ms
+
+
+class _Costs:
+    def __init__(self, pipeline: Pipeline, pace: steady.Pace) -> None:
+        self.pipeline, self._pace = pipeline, pace
+        self.labels = distinct_labels(outline(pipeline))
+
+    def side(self) -> Side:
+        pipeline = self.pipeline
+        return Side(
+            run=pipeline.run,
+            host=pipeline.host,
+            verdict=pipeline.verdict,
+            bottleneck=self.labels[pipeline.bottleneck.id] if pipeline.bottleneck else None,
+            steps=pipeline.steps,
+            step_ms=round(self._pace.step_ms, 6),
+            wait_ms=round(self._pace.wait_ms, 6),
+            startup_ms=pipeline.startup_ms,
+            series=pipeline.series,
+        )
+
+    def of(self, rows: list[Row]) -> Cost | None:
+        if not rows:
+            return None
+        # The stages' shares are of all the wait, so start-up cannot be taken out of them.
+        wait_ms = self.pipeline.wait_ms if startup_matters(self.pipeline) else self._pace.wait_ms
+        return Cost(
+            label=", ".join(self.labels[row.stage.id] for row in rows),
+            own_ms_per_step=round(sum(row.own_ms_per_step for row in rows), 6),
+            wait_ms_per_step=round(sum(row.wait_share for row in rows) * wait_ms, 6),
+            parallelism=max(rows, key=lambda row: row.own_ms_per_step).stage.parallelism,
+        )
+
+    def findings(self, groups: list[list[Row]]) -> dict[tuple[str, int | None], Finding]:
+        """By rule, and by the number of the match that its stage is in."""
+        match: dict[int | None, int] = {
+            stage.id: number
+            for number, rows in enumerate(groups)
+            for row in rows
+            for stage in (row.stage, *row.folded_in)
+        }
+        return {(finding.rule, match.get(finding.stage)): finding for finding in self.pipeline.findings}
+
+    def label(self, finding: Finding) -> str | None:
+        return None if finding.stage is None else self.labels[finding.stage]
+
+
+def _findings(
+    before: _Costs, after: _Costs, matches: list[Match], achieved: float
+) -> Iterator[FindingChange]:
+    old = before.findings([match.before for match in matches])
+    new = after.findings([match.after for match in matches])
+    for key, finding in old.items():
+        if key not in new:
+            yield FindingChange(
+                finding.rule, before.label(finding), "resolved", finding.predicted_speedup, achieved
+            )
+    for key, finding in old.items():
+        if key in new:
+            yield FindingChange(
+                finding.rule, after.label(new[key]), "remains", finding.predicted_speedup, None
+            )
+    for key, finding in new.items():
+        if key not in old:
+            yield FindingChange(finding.rule, after.label(finding), "new", finding.predicted_speedup, None)
+
+
+def _notes(before: Pipeline, after: Pipeline, matches: list[Match]) -> Iterator[str]:
+    if before.cores and after.cores and before.cores != after.cores:
+        yield f"The number of cores went from {before.cores:g} to {after.cores:g}."
+    old, new = _batch_size(before), _batch_size(after)
+    if old and new and old != new:
+        yield f"The batch size went from {old} to {new}, so a step is not the same amount of work."
+    if sum(bool(match.before and match.after) for match in matches) < len(matches) / 2:
+        yield "Few stages match. Check that these are captures of the same job."
+    old_ms, new_ms = before.step_ms - before.wait_ms, after.step_ms - after.wait_ms
+    if abs(new_ms - old_ms) > max(0.5 * abs(after.step_ms - before.step_ms), 0.1 * before.step_ms):
+        yield (
+            f"Apart from waiting, a step went from {units.milliseconds(old_ms)} to {units.milliseconds(new_ms)}: "
+            "the model changed, or its share of the CPU did."
+        )
+
+
+def _batch_size(pipeline: Pipeline) -> object:
+    return next(
+        (stage.parameters["batch_size"] for stage in pipeline.stages if "batch_size" in stage.parameters),
+        None,
+    )

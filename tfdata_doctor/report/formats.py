@@ -1,0 +1,47 @@
+"""Choose a format, and write a report in it. Each format's libraries load only when it is used."""
+
+import os
+
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.files import write_atomically
+from tfdata_doctor.report import json_report
+from tfdata_doctor.result import Result
+from tfdata_doctor.trace import context, runs
+
+BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json", ".txt": "text"}
+
+
+def render(result: Result, format_: str, verbose: bool = False) -> str:
+    if format_ == "json":
+        return json_report.dumps(result.to_dict())
+    if format_ == "html":
+        from tfdata_doctor.report import html
+
+        return html.render(result)
+    if format_ == "markdown":
+        from tfdata_doctor.report import markdown
+
+        return markdown.render(result)
+    from tfdata_doctor.report import text
+
+    return text.render(result, verbose)
+
+
+def format_for(path: str, chosen: str | None = None) -> str:
+    """The format to write `path` in. A name that a profile's file could have is refused."""
+    for name in map(os.path.basename, (path, os.path.realpath(path))):
+        if f".{name}".lower().endswith((*(f".{suffix}" for suffix in runs.SUFFIXES), context.SUFFIX)):
+            raise TfdataDoctorError(
+                f"Will not write to {path}: the files of a profile have such names. "
+                "Choose another, such as report.html."
+            )
+    if format_ := chosen or BY_SUFFIX.get(os.path.splitext(path)[1].lower()):
+        return format_
+    raise TfdataDoctorError(
+        f"Cannot tell which format {path} is to have. End it in .html, .md, .json or .txt."
+    )
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    path = os.path.expanduser(path)
+    write_atomically(path, render(result, format_for(path)))

@@ -1,0 +1,103 @@
+"""The report as Markdown, for a pull request or a CI summary."""
+
+from collections.abc import Iterator
+
+from tfdata_doctor import units
+from tfdata_doctor.report import overview, wording
+from tfdata_doctor.report.diagram import Box, diagram
+from tfdata_doctor.report.markdown_text import code_block, name, prose, table
+from tfdata_doctor.result import Pipeline, Result
+
+MOST_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment.
+MOST_OTHERS = 30
+
+
+def render(result: Result) -> str:
+    return joined(_blocks(result))
+
+
+def joined(blocks: Iterator[str]) -> str:
+    """As many whole blocks as fit in a comment."""
+    text = ""
+    for block in blocks:
+        if len(text) + len(block) > MOST_CHARACTERS:
+            return text + "The rest is left out here. The JSON report has it all.\n"
+        text += f"{block}\n\n"
+    return text[:-1]
+
+
+def _blocks(result: Result) -> Iterator[str]:
+    first, *others = overview.entries(result)
+    pipeline, hosts = first.pipeline, overview.hosts(result, first.pipeline.run)
+    yield f"## {prose(pipeline.summary)}"
+    where = [pipeline.run] + [pipeline.host] * bool(hosts) + [pipeline.name] * bool(others)
+    yield " · ".join([*map(name, where), *wording.facts(pipeline)])
+    yield from (f"> {prose(note)}" for note in pipeline.notes)
+    if hosts:
+        yield f"**{prose(hosts.headline)}**"
+    yield from _fixes(pipeline)
+    yield from _stages(pipeline)
+    if pipeline.unknowns:
+        yield "### What could not be told"
+        yield "\n".join(f"- {name(u.rule)}: {prose(f'{u.reason} {u.remedy}')}" for u in pipeline.unknowns)
+    if others:
+        yield from _others(others)
+    yield from (f"> Warning: {prose(warning)}" for warning in result.warnings)
+
+
+def _fixes(pipeline: Pipeline) -> Iterator[str]:
+    yield "### What to change"
+    if not pipeline.findings:
+        yield wording.why_no_fix(pipeline)
+    for number, fix in enumerate(overview.fixes(pipeline), 1):
+        finding = fix.finding
+        title = [f"**{number}. {prose(finding.rule)}**", prose(wording.gain(finding)), name(fix.source or "")]
+        yield " · ".join(filter(None, title))
+        yield f"{prose(finding.evidence)} {prose(finding.advice)}"
+        if finding.code:
+            yield code_block(finding.code)
+        limit = f" Next limit: {prose(finding.next_limit)}." if finding.next_limit else ""
+        yield f"Catch: {prose(finding.catch)}{limit}"
+
+
+def _stages(pipeline: Pipeline) -> Iterator[str]:
+    drawn = diagram(pipeline)
+    yield "### Pipeline"
+    yield table(
+        ["Stage, from the source", "Where", "Share of wait", "Work per step", "Parallel"],
+        (_stage(pipeline, box) for box in drawn.boxes),
+        text_columns=2,
+    )
+    if drawn.left_out:
+        yield f"Left out: the {units.plural(drawn.left_out, 'cheapest stage')}."
+    if ops := overview.costliest_ops(pipeline)[:3]:
+        listed = ", ".join(f"{name(op.type)} {units.milliseconds(op.ms_per_step)}" for op, _ in ops)
+        yield f"Costliest ops, per step: {listed}."
+
+
+def _stage(pipeline: Pipeline, box: Box) -> list[str]:
+    row = box.row
+    lead = "│ " * (box.depth - 1) + ("└ " if box.ends_branch else "│ ") * (box.depth > 0)
+    waited = wording.wait_matters(pipeline) and row.wait_share >= 0.005
+    return [
+        lead + name(box.label) + " **← bottleneck**" * (row.stage == pipeline.bottleneck),
+        name(row.stage.source or ""),
+        units.percent(row.wait_share) if waited else "",
+        units.milliseconds(row.own_ms_per_step) if row.own_ms_per_step >= 0.0005 else "",
+        wording.parallelism(row.stage),
+    ]
+
+
+def _others(others: list[overview.Entry]) -> Iterator[str]:
+    yield "### Other pipelines, hosts and runs"
+    rows = (
+        [
+            name(entry.title),
+            prose(wording.diagnosis_in_brief(entry.pipeline)),
+            name(entry.pipeline.findings[0].rule) if entry.pipeline.findings else "",
+        ]
+        for entry in others[:MOST_OTHERS]
+    )
+    yield table(["Which", "Diagnosis", "First fix"], rows, text_columns=3)
+    if others[MOST_OTHERS:]:
+        yield f"{len(others) - MOST_OTHERS} more are in the JSON report."

@@ -1,0 +1,45 @@
+"""Put text into Markdown so that it stays text, on GitHub too."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from tfdata_doctor.report import wording
+from tfdata_doctor.report.terminal import one_line, printable, shortened
+
+LONGEST_NAME, LONGEST_PROSE, LONGEST_CODE = 120, 800, 2000
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]")
+# GitHub finds mentions, issue numbers, emoji and links after it has undone the escapes.
+_LINKED = re.compile(r"@|#(?=\d)|GH-(?=\d)|:(?=//|[\w+-]+:)|www(?=\.)", re.IGNORECASE)
+_WORD_JOINER = "\u2060"
+
+
+def prose(text: str) -> str:
+    parts = wording.COMMAND.split(shortened(one_line(text), LONGEST_PROSE).strip())
+    return "".join(f"`{part}`" if number % 2 else _escaped(part) for number, part in enumerate(parts))
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _LINKED.sub(rf"\g<0>{_WORD_JOINER}", text))
+
+
+def name(text: str) -> str:
+    text = shortened(one_line(text), LONGEST_NAME)
+    ticks = _more_ticks_than(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}" if text else ""
+
+
+def code_block(code: str) -> str:
+    code = shortened(printable(code), LONGEST_CODE)
+    fence = _more_ticks_than(code, 3)
+    return f"{fence}python\n{code}\n{fence}"
+
+
+def _more_ticks_than(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    """The cells are Markdown already. Those after the text columns are aligned as numbers."""
+    rule = [":--" if number < text_columns else "--:" for number in range(len(header))]
+    lines = ([re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in cells] for cells in [header, rule, *rows])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
