@@ -18,9 +18,7 @@ MOST_CPU_SAMPLES = 300
 NEVER_FOLDED_SHARE = 0.2
 
 
-def describe(
-    pipeline: Pipeline, files: HostFiles, options: Options
-) -> result.Pipeline:
+def describe(pipeline: Pipeline, files: HostFiles, options: Options) -> result.Pipeline:
     loop, forecast = pipeline.loop, Forecast(pipeline, options.cores)
     findings, unknowns = apply_rules(Case(pipeline, forecast), options.ignore)
     judged = verdict.verdict_of(loop)

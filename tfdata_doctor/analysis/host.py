@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tfdata_doctor import result
 from tfdata_doctor.analysis.describe import describe
+from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.pipeline.measure import measure_pipelines
 from tfdata_doctor.trace import load
@@ -11,12 +12,6 @@ from tfdata_doctor.trace.context import Context
 from tfdata_doctor.trace.problems import UnusableTraceError
 from tfdata_doctor.trace.runs import HostFiles
 from tfdata_doctor.trace.table import Trace
-
-
-@dataclass(frozen=True)
-class Options:
-    cores: float | None = None
-    ignore: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -59,11 +54,7 @@ def diagnose_trace(
     if not pipelines:
         raise load.explain_no_pipeline(trace)
     trained, background = (
-        tuple(
-            describe(p, files, options.cores, options.ignore)
-            for p in pipelines
-            if p.consumer.in_background is wanted
-        )
+        tuple(describe(p, files, options) for p in pipelines if p.consumer.in_background is wanted)
         for wanted in (False, True)
     )
     return trained, background

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from tfdata_doctor import units
 from tfdata_doctor.analysis import gather
-from tfdata_doctor.analysis.host import HostOutcome, Options, diagnose_host
+from tfdata_doctor.analysis.host import HostOutcome, diagnose_host
+from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.result import Result
 from tfdata_doctor.trace.runs import HostFiles, Run, choose_run, find_runs
@@ -43,8 +44,8 @@ class Survey:
         warnings += _abridged([warning for outcome in outcomes for warning in outcome.warnings])
         if len(candidates) > 1 and not self.all_runs:
             warnings.append(
-                f"Found {units.plural(len(runs), 'run')}, and analysed the newest usable one, {pipelines[0].run}. "
-                "Choose with --run NAME or --all-runs."
+                f"Found {units.plural(len(runs), 'run')}, and analysed the newest usable one, "
+                f"{pipelines[0].run}. Choose with --run NAME or --all-runs."
             )
         covered = {pipeline.run for pipeline in pipelines}
         return Result(path, pipelines, gather.host_groups(pipelines), tuple(warnings)), [
@@ -78,7 +79,10 @@ class Survey:
         outcomes = []
         for host, future in zip(hosts, futures, strict=True):
             if error := future.exception():
-                remedy = "Check that the workers have enough memory and this version of tfdata-doctor, or use --jobs 1."
+                remedy = (
+                    "Check that the workers have enough memory and this version of tfdata-doctor, or use "
+                    "--jobs 1."
+                )
                 outcomes.append(
                     HostOutcome(host, errors=(f"{host.traces[0]}: its worker failed ({error!r}). {remedy}",))
                 )

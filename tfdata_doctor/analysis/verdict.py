@@ -28,12 +28,16 @@ def summary(pipeline: Pipeline) -> str:
     if not loop.calls:
         return "Inconclusive: the pipeline ran, but no call to it began and ended within the capture"
     if verdict == "inconclusive":
-        return f"Inconclusive: {units.plural(loop.calls, 'call')} waited {share} of the time, which is too few to judge"
+        return (
+            f"Inconclusive: {units.plural(loop.calls, 'call')} waited {share} of the time, which is too few "
+            "to judge"
+        )
     waiter = "its reader" if pipeline.consumer.in_background else "training"
     if verdict == "not_input_bound":
         return f"Not input-bound: {waiter} waits for data {share} of the time"
     if loop.steps >= FEWEST_STEPS and loop.steady_wait_fraction < INPUT_BOUND:
-        return f"Input-bound at start-up: {waiter} waits for data {share} of the time"
+        when = "each epoch's start" if len(loop.restarts) else "start-up"
+        return f"Input-bound at {when}: {waiter} waits for data {share} of the time"
     return f"Input-bound: {waiter} waits for data {share} of the time"
 
 
@@ -41,7 +45,8 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
     loop, found = pipeline.loop, []
     if not loop.calls:
         found.append(
-            "Either nothing read this pipeline, or one call lasted longer than the capture. Capture for longer."
+            "Either nothing read this pipeline, or one call lasted longer than the capture. Capture for "
+            "longer."
         )
     elif is_weak(loop):
         found.append(
@@ -60,16 +65,18 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
         )
     if loop.holds_gil:
         found.append(
-            "The wait includes time spent taking back the GIL. More of that may be hidden in the training step."
+            "The wait includes time spent taking back the GIL. More of that may be hidden in the training "
+            "step."
         )
     if (use := pipeline.cpu_in_use) and use[1] - use[0] > max(0.25 * (pipeline.context.host_cpus or 0), 0.5):
         found.append(
-            f"Other processes kept {units.number(use[1] - use[0])} of this host's cores busy during the capture."
+            f"Other processes kept {units.number(use[1] - use[0])} of this host's cores busy during the "
+            "capture."
         )
     if forecast.given_cores and pipeline.cores and forecast.given_cores != pipeline.cores:
         gain = forecast.recorded.step_ns() / forecast.base.step_ns()
         found.append(
-            f"On {units.plural(forecast.given_cores, 'core')} instead of {pipeline.cores:g}, the job as it is should run "
-            f"{units.times(gain)} as fast. The gains below come on top of that."
+            f"On {units.plural(forecast.given_cores, 'core')} instead of {pipeline.cores:g}, the job as it "
+            f"is should run {units.times(gain)} as fast. The gains below come on top of that."
         )
     return tuple(found)

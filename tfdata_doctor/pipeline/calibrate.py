@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.model import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import STORAGE_OPS, Stage
@@ -23,20 +24,33 @@ def calibrated(pipeline: Pipeline, cores: float) -> Model:
     loop = pipeline.loop
     model = Model(_work(pipeline, pipeline.entry), loop.model_ns, 0.0, cores, pipeline.thread_pool or cores)
     model = replace(model, model_cpu_ns=min(pipeline.model_cpu_ns, loop.model_ns * cores))
-    drained = {stage.id: _drained(pipeline, stage) for stage in pipeline.stages if stage.burst_wait_ns}
-    from_buffer = max(drained.values(), default=0.0)
-    steady_wait = loop.per_step(loop.wait.sum() - loop.stall.sum()) / max(1 - from_buffer, 0.01)
-    if loop.steps > 2 and from_buffer < 0.7:
-        model = _fitted(_without_time_slicing(model, pipeline), loop.model_ns + steady_wait, pipeline)
-    stalls = [
-        Stall(n, loop.per_step(pipeline.stages[n].burst_wait_ns), 0.0, share) for n, share in drained.items()
-    ]
-    stalls.append(
-        Stall(None, max(loop.per_step(loop.stall.sum()) - sum(stall.ns for stall in stalls), 0.0), 0.0)
-    )
+    model = _without_time_slicing(model, pipeline)
+    step_ns = loop.model_ns + loop.unstalled_wait_ns
+    stalls = _stalls(pipeline)
+    if (slowest_ns := model.limit().ns) > step_ns and loop.stall.sum() > 0.1 * loop.time.sum():
+        # The steps between stalls are quicker than the input, because a stall fills buffers for them.
+        drained = min((slowest_ns - step_ns) / max(slowest_ns - loop.model_ns, 1.0), 1.0)
+        stalls[0] = replace(stalls[0], drained=drained)
+    elif loop.steps:
+        model = _fitted(model, step_ns, pipeline)
+    if loop.steps < FEWEST_STEPS:  # A lone wait that the costs do not explain is a start of some kind.
+        stalls.append(Stall(None, max(step_ns - model.limit().ns, 0.0), 0.0))
     measured = tuple(replace(stall, supply_ns=model.supply(model.find(stall.stage)).ns) for stall in stalls)
     work = model.work.mapped(lambda work: _without_profiler(work, pipeline.stages[work.stage]))
     return replace(model, work=work, stalls=measured, fixed_ns=loop.per_step(loop.remaking_ns))
+
+
+def _stalls(pipeline: Pipeline) -> list[Stall]:
+    """Longest first."""
+    loop = pipeline.loop
+    filling = [Stall(s.id, loop.per_step(s.burst_wait_ns), 0.0) for s in pipeline.stages if s.burst_wait_ns]
+    cold_ns = max(loop.per_step(loop.stall.sum()) - sum(stall.ns for stall in filling), 0.0)
+    return sorted([*filling, Stall(None, cold_ns, 0.0)], key=lambda stall: -stall.ns)
+
+
+def measured_cpu_ns(pipeline: Pipeline) -> float:
+    """Per step: the time of all events that are taken to compute, before any fitting."""
+    return sum(work.cpu_ns for work in _work(pipeline, pipeline.entry).walk())
 
 
 def order_slack(stage: Stage, width: int) -> float:
@@ -121,15 +135,6 @@ def _ahead(stage: Stage, mode: Mode) -> float:
         return 1.0
     buffered = stage.count("buffer_limit") or stage.count("max_batch_results") or stage.parallelism or 1
     return buffered / max(stage.cost.calls, 1.0)
-
-
-def _drained(pipeline: Pipeline, stage: Stage) -> float:
-    """The share of a shuffle's calls that pulled nothing, because its epoch was running out."""
-    if stage.role is not Role.SHUFFLE or not stage.node.inputs:
-        return 0.0
-    pulls = stage.node.inputs[0].spans
-    in_step = int((stage.bursts.running().at(pulls.start) == 0).sum()) + len(stage.bursts)
-    return min(max(1 - in_step / max(stage.calls, 1), 0.0), 1.0)
 
 
 def _without_time_slicing(model: Model, pipeline: Pipeline) -> Model:

@@ -14,6 +14,7 @@ Change = Callable[[Model], Model]
 ASSUMED_CORES = 8  # only to rank findings when the trace has no core count
 FEWEST_CORES = 2
 USUAL_SPREAD = 0.2  # of the time saved
+NOISE = 0.05  # between two runs of one job
 NEARLY = 0.96
 
 
@@ -74,8 +75,8 @@ class Forecast:
         else:
             worst = speedup
         spread *= 2 if self.pipeline.loop.steps < 10 else 1
-        high = max(min(1 + (speedup - 1) * (1 + spread), self.ceiling or math.inf), speedup)
-        low = min(1 + (worst - 1) / (1 + 1.5 * spread), speedup)
+        high = max(min(1 + (speedup - 1) * (1 + spread), self.ceiling or math.inf), speedup * (1 + NOISE))
+        low = min(1 + (worst - 1) / (1 + 1.5 * spread), max(speedup * (1 - 2 * NOISE), 1.0), speedup)
         return Prediction(speedup, low, high, change(self.base).limit(), self._needs_cores(change, speedup))
 
     def _needs_cores(self, change: Change, speedup: float) -> bool:

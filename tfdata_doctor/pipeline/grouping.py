@@ -53,31 +53,50 @@ class Group:
         self.lives += other.lives
         self.extent = min(self.extent[0], other.extent[0]), max(self.extent[1], other.extent[1])
 
+    def likeness(self, other: Group) -> tuple[int, int]:
+        return len(self.marks.keys() & other.marks.keys()), -self.distance(other)
+
     def distance(self, other: Group) -> int:
         return max(self.extent[0] - other.extent[1], other.extent[0] - self.extent[1], 0)
 
 
 def group_families(index: EventIndex, families: list[Family]) -> list[Group]:
-    """Device pipelines are left one to a family: their host pipeline decides which belong together."""
-    for use_datasets in (True, False):
+    """Each device's iterator stays a group of its own: its host pipeline decides which belong together."""
+    for use_datasets, most in ((True, MOST_NAMED_PIPELINES), (False, limits.PIPELINES)):
         singles = [_as_group(index, family, use_datasets) for family in families]
-        groups: list[Group] = []
-        for single in sorted(singles, key=lambda group: (not group.lives, group.extent)):
-            if single.device_link:
-                continue
-            fitting = [group for group in groups if _same_pipeline(group, single, use_datasets)]
-            if fitting:
-                max(
-                    fitting,
-                    key=lambda group: (len(group.marks.keys() & single.marks), -group.distance(single)),
-                ).absorb(single)
-            else:
-                groups.append(single)
-            if len(groups) > (MOST_NAMED_PIPELINES if use_datasets else limits.PIPELINES):
-                break
-        else:
-            return groups + [single for single in singles if single.device_link]
+        singles.sort(key=lambda group: (not group.lives, group.extent))
+        hosts = _merged([single for single in singles if not single.device_link], use_datasets, most)
+        if hosts is not None:
+            return hosts + _by_generator(index, [single for single in singles if single.device_link])
     raise problems.over_limit(f"more than {limits.PIPELINES} different pipelines")
+
+
+def _merged(singles: list[Group], use_datasets: bool, most: int) -> list[Group] | None:
+    groups: list[Group] = []
+    for single in singles:
+        fitting = [group for group in groups if _same_pipeline(group, single, use_datasets)]
+        if fitting:
+            max(fitting, key=single.likeness).absorb(single)
+        elif len(groups) == most:
+            return None
+        else:
+            groups.append(single)
+    return groups
+
+
+def _by_generator(index: EventIndex, singles: list[Group]) -> list[Group]:
+    """One device's iterator is several families if another iterator was made during its life."""
+    groups: dict[object, Group] = {}
+    for number, single in enumerate(singles):
+        rows = single.rows(single.root)
+        key = (
+            (index.events.id[rows[0]], min(single.datasets.get(single.root, ()), default=number))
+            if len(rows)
+            else number
+        )
+        if (first := groups.setdefault(key, single)) is not single:
+            first.absorb(single)
+    return list(groups.values())
 
 
 def _as_group(index: EventIndex, family: Family, use_datasets: bool) -> Group:
@@ -99,8 +118,8 @@ def _as_group(index: EventIndex, family: Family, use_datasets: bool) -> Group:
         if use_datasets and named and not made_per_file and kind.role is not Role.WRAPPER:
             group.marks[f"dataset of {name}"] = named
         elif "batch" in kind.calls and name in family.rows and not made_per_file:
-            if sizes := index.stats_of(family.rows[name]).get("batch_size"):
-                group.marks[f"batch size of {name}"] = set(map(str, sizes))
+            sizes = index.stats_of(family.rows[name]).get("batch_size", ())
+            group.marks |= {f"batch size of {name}": set(map(str, sizes))} if sizes else {}
     return group
 
 

@@ -50,12 +50,27 @@ class Loop:
         return self.per_step(self.time.sum())
 
     @property
+    def _settled(self) -> slice:
+        """Buffers fill while the profiler starts, so the first steps may be served from them."""
+        waits = self.wait - self.stall
+        return slice(
+            int(np.argmax((waits >= 0.3 * np.median(waits)) | self.fresh)) if self.steps else 0, None
+        )
+
+    def _settled_mean(self, values: Array) -> float:
+        return float(values[self._settled].mean()) if self.steps else 0.0
+
+    @property
     def steady_step_ns(self) -> float:
-        return self.per_step(self.time.sum() - self.startup_ns)
+        return self._settled_mean(self.time - self.stall * self.fresh)
 
     @property
     def steady_wait_fraction(self) -> float:
-        return _share(self.wait.sum() - self.startup_ns, self.time.sum() - self.startup_ns)
+        return _share(self._settled_mean(self.wait - self.stall * self.fresh), self.steady_step_ns)
+
+    @property
+    def unstalled_wait_ns(self) -> float:
+        return self._settled_mean(self.wait - self.stall)
 
     @property
     def model_ns(self) -> float:

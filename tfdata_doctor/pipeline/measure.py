@@ -76,6 +76,7 @@ class _Meter:
             consumer.entry, consumer.calls_per_step
         )
 
+        wait_ns = waits.blame_for_queueing(wait_ns, cost, loop.step_ns)
         waited = sum(wait_ns.values())
         stages = tuple(
             Stage(

@@ -6,7 +6,7 @@ slots, the thread pool, the GIL, the cores, or the model. All times are ns per s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -152,6 +152,19 @@ class Model:
         return replace(
             self, stalls=tuple(scaled(stall) if stall.stage == stage else stall for stall in self.stalls)
         )
+
+    def with_stall_spared(self, stage: int, maps: Collection[int], per_step: float) -> Model:
+        """The stall no longer runs these maps, except for the one step's data that ends it.
+
+        `per_step` is how often it happens.
+        """
+        before = self.supply(self.find(stage)).ns
+        spared = replace(self, work=self.work.mapped(lambda w: w.own_scaled(0) if w.stage in maps else w))
+        stall_ns = sum(stall.ns for stall in self.stalls if stall.stage == stage)
+        left = spared.supply(spared.find(stage)).ns / max(before, 1.0) + per_step * before / max(
+            stall_ns, 1.0
+        )
+        return self.with_stall_scaled(stage, min(left, 1.0))
 
     def cpu_ns(self, work: Work | None = None) -> float:
         return sum(part.cpu_ns for part in (work or self.work).walk())

@@ -1,5 +1,7 @@
 """Cut small pictures out of a long capture: a few steps in detail, and every step in outline."""
 
+from typing import Literal
+
 import numpy as np
 
 from tfdata_doctor.pipeline.kinds import Role
@@ -24,28 +26,25 @@ def series(loop: Loop) -> Series:
     return Series(size, step_ms, wait_ms)
 
 
-def timelines(pipeline: Pipeline) -> tuple[Timeline, ...]:
+def timelines(pipeline: Pipeline, reach: int) -> tuple[Timeline, ...]:
+    """The typical step and the worst one, each with `reach` steps on either side."""
     loop = pipeline.loop
     if not loop.steps:
         return ()
     inner = np.arange(1, loop.steps - 1) if loop.steps > 2 else np.arange(loop.steps)
     typical = int(inner[np.argsort(loop.wait[inner], kind="stable")[len(inner) // 2]])
-    worst = int(np.argmax(loop.wait))
-    return Timeline("typical", *_around(pipeline, typical)), Timeline("worst", *_around(pipeline, worst))
+    return _around(pipeline, "typical", typical, reach), _around(
+        pipeline, "worst", int(np.argmax(loop.wait)), reach
+    )
 
 
-_Pairs = tuple[tuple[float, float], ...]
-
-
-def _around(
-    pipeline: Pipeline, step: int
-) -> tuple[int, tuple[float, float], float, _Pairs, _Pairs, tuple[Lane, ...]]:
+def _around(pipeline: Pipeline, kind: Literal["typical", "worst"], step: int, reach: int) -> Timeline:
     loop = pipeline.loop
-    shown = slice(max(step - 1, 0), step + 2)
+    shown = slice(max(step - reach, 0), step + reach + 1)
     steps = Spans(loop.spans.start, loop.spans.start + loop.time.astype(np.int64))[shown]
     start, end = int(steps.start[0]), int(steps.end[-1])
 
-    def pairs(spans: Spans) -> _Pairs:
+    def pairs(spans: Spans) -> tuple[tuple[float, float], ...]:
         spans = spans.touching(start, end).merged((end - start) / RESOLUTION)
         left, right = spans.start.clip(start) - start, spans.end.clip(None, end) - start
         return tuple(
@@ -63,7 +62,7 @@ def _around(
         Lane(stage.id, pairs(_own_work(stage, start, end))) for stage in sorted(working, key=lambda s: s.id)
     )
     chosen = (round((int(loop.spans.start[step]) - start) / 1e6, 4), round(float(loop.time[step]) / 1e6, 4))
-    return step, chosen, round((end - start) / 1e6, 4), pairs(waiting), pairs(training), lanes
+    return Timeline(kind, step, chosen, round((end - start) / 1e6, 4), pairs(waiting), pairs(training), lanes)
 
 
 def _own_work(stage: Stage, start: int, end: int) -> Spans:

@@ -128,7 +128,7 @@ def _consumer_calls(index: EventIndex, group: Group) -> Spans:
 
 
 def _host_of(index: EventIndex, device: Group, hosts: list[Group], consumed: list[Spans]) -> int:
-    """No id joins the two. The host pipeline has no consumer of its own, and runs while the device fetches."""
+    """No id joins the two. The host pipeline has no consumer, and runs while the device fetches."""
     fetching = index.spans(device.rows(device.device_link or "")).merged().running()
     scores = {}
     for number, (host, calls) in enumerate(zip(hosts, consumed, strict=True)):

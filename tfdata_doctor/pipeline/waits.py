@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfdata_doctor.pipeline.costs import Cost
 from tfdata_doctor.pipeline.functions import Function
 from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.signals import Signal, Spans, combine, total
@@ -56,6 +57,20 @@ def attribute(entry: Node, waiting: Signal, evidence: Evidence) -> dict[Node, Wa
             combine(np.multiply, arriving, inputs).integral() / arrived if fans_out else 0.0,
         )
     return waits
+
+
+def blame_for_queueing(
+    wait_ns: dict[Node, float], costs: Mapping[Node, Cost], step_ns: float
+) -> dict[Node, float]:
+    """A call that waits for a thread of the pool is held up by the function that fills the pool."""
+    busiest = max(costs, key=lambda node: costs[node].function_ns)
+    moved = dict(wait_ns)
+    if costs[busiest].function_ns > step_ns:  # It runs on more than one thread.
+        for node, cost in costs.items():
+            queued = wait_ns[node] * cost.queued_ns / max(cost.own_ns, 1.0)
+            moved[node] -= queued
+            moved[busiest] += queued
+    return moved
 
 
 def _portion(amount: Array, part: Array, whole: Array) -> Array:

@@ -21,7 +21,7 @@ PIPE_WIDTH, MOST_WIDTH = 80, 100
 FINDINGS_IN_FULL = 3
 MOST_GROUPS = 5
 _VERDICT_STYLES = {"input_bound": "bold red", "not_input_bound": "bold green", "inconclusive": "bold yellow"}
-_PLAIN = str.maketrans("└├│─█▏▎▍▌▋▊▉×–µ·←…", "`||-#...####x-u-<~")
+_PLAIN = str.maketrans("└├│─█▏▎▍▌▋▊▉×–µ·←↑…", "`||-#...####x-u-<^~")
 
 
 def show(result: Result, file: TextIO, verbose: bool = False) -> None:

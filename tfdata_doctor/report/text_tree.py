@@ -11,35 +11,43 @@ from tfdata_doctor.report.terminal import one_line
 from tfdata_doctor.result import Pipeline, Stage
 
 BAR_CELLS = 8
-DEEPEST_STAIRS = 6  # A deeper pipeline is indented only where it branches.
-MARKER = "  ← bottleneck"
+WIDEST_STAIRS = 36
+MARKER = "bottleneck"
 NUMBERS_WIDTH = BAR_CELLS + 26
 
 
 def stage_table(pipeline: Pipeline, width: int, verbose: bool) -> Iterator[Text]:
     rows = outline(pipeline, verbose)
-    leads = _leads(rows)
-    longest = max(Text(leads[row][0] + one_line(row.stage.label)).cell_len for row in rows)
-    name_width = min(max(longest, 5), max(width - NUMBERS_WIDTH - len(MARKER) - 4, 16))
+    room = max(width - NUMBERS_WIDTH - 4, 16)
+    for stairs in (True, False):  # A deep pipeline is indented only where it branches.
+        leads = _leads(rows, stairs)
+        longest = max(Text(leads[row][0] + one_line(row.stage.label)).cell_len for row in rows)
+        if longest <= min(room, WIDEST_STAIRS):
+            break
+    heading = "stage" if stairs else "stage, last first"
+    name_width = min(max(longest, len(heading)), room)
     yield Text(
-        f"  {'stage':<{name_width}}  {'of the wait':>{BAR_CELLS + 5}}  {'per step':>8}  parallel", "dim"
+        f"  {heading:<{name_width}}  {'of the wait':>{BAR_CELLS + 5}}  {'per step':>8}  parallel", "dim"
     )
     for row in rows:
         guilty = row.stage == pipeline.bottleneck
         name = Text.assemble((leads[row][0], "dim"), (one_line(row.stage.label), "bold" if guilty else ""))
         name.truncate(name_width, overflow="ellipsis", pad=True)
         line = Text.assemble("  ", name, "  ", _waited(pipeline, row, guilty), _numbers(pipeline, row))
-        yield line + Text(MARKER, "bold red") if guilty else line
-        for detail in _details(row, guilty, verbose):
-            yield Text.assemble("  ", (leads[row][1], "dim"), (one_line(detail), "" if guilty else "dim"))
+        line.rstrip()
+        details = [
+            Text(one_line(detail), "" if guilty else "dim") for detail in _details(row, guilty, verbose)
+        ]
+        if guilty and line.cell_len + len(MARKER) + 4 <= width:
+            line += Text(f"  ← {MARKER}", "bold red")
+        elif guilty:
+            details.insert(0, Text(f"↑ {MARKER}", "bold red"))
+        yield line
+        yield from (Text.assemble("  ", (leads[row][1], "dim"), detail) for detail in details)
 
 
-def _leads(rows: list[Row]) -> dict[Row, tuple[str, str]]:
+def _leads(rows: list[Row], stairs: bool) -> dict[Row, tuple[str, str]]:
     """What goes before each row's name, and before the lines of detail under it."""
-    depth: dict[Row | None, int] = {None: -1}
-    for row in rows:
-        depth[row] = depth[row.parent] + 1
-    stairs = max(depth.values()) <= DEEPEST_STAIRS
     indents: dict[Row, str] = {}
     leads = {}
     for row in rows:

@@ -1,6 +1,7 @@
 """Step 3 of the method: is the CPU already full?"""
 
 from tfdata_doctor import units
+from tfdata_doctor.pipeline.calibrate import measured_cpu_ns
 from tfdata_doctor.rules.rule import Case
 
 FULL = 0.85
@@ -21,9 +22,14 @@ def saturation(case: Case) -> str | None:
             and host >= FULL * host_cpus
             and model.cpu_ns() > 0.5 * sum(w.own_ns for w in model.work.walk())
         ):
-            return f"The host kept {units.number(host)} of its {host_cpus} cores busy, {units.number(process)} for this job."
+            return (
+                f"The host kept {units.number(host)} of its {host_cpus} cores busy, {units.number(process)} "
+                "for this job."
+            )
         return None
-    busy = (model.cpu_ns() + model.model_cpu_ns) / model.step_ns()
+    busy = (measured_cpu_ns(case.pipeline) + model.model_cpu_ns) / max(
+        model.step_ns(), case.pipeline.loop.step_ns
+    )
     if busy < FULL * cores:
         return None
     return (

@@ -1,9 +1,10 @@
 """Ask every rule, keep the advice that would make the job faster, and rank it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfdata_doctor.pipeline.forecast import Prediction
+from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.model import Limit, Resource
 from tfdata_doctor.result import Finding, Unknown
 from tfdata_doctor.rules.registry import all_rules
@@ -38,8 +39,7 @@ class _Candidate:
 
 
 def apply_rules(case: Case, ignore: Collection[str]) -> tuple[tuple[Finding, ...], tuple[Unknown, ...]]:
-    waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT and not case.pipeline.consumer.in_background
-    waits |= case.pipeline.consumer.in_background and case.pipeline.loop.wait_fraction > 0.5
+    waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT
     candidates, unknowns = [], []
     for rule in all_rules():
         if rule.id in ignore or (rule.about_speed and not waits):
@@ -50,26 +50,36 @@ def apply_rules(case: Case, ignore: Collection[str]) -> tuple[tuple[Finding, ...
                 unknowns.append(Unknown(rule.id, answer.reason, answer.remedy))
             else:
                 prediction = case.forecast.predict(answer.change, answer.spread) if answer.change else None
-                found.append(_Candidate(rule, answer, prediction))
-        candidates += sorted(filter(_helps, found), key=lambda candidate: -candidate.saving)[:MOST_PER_RULE]
+                found.append(_Candidate(rule, _noting_a_cache(case, answer), prediction))
+        candidates += sorted(
+            (one for one in found if _helps(case, one)), key=lambda candidate: -candidate.saving
+        )[:MOST_PER_RULE]
     best = max((candidate.saving for candidate in candidates), default=0.0)
     candidates.sort(key=lambda candidate: _rank(candidate, best))
     return tuple(_finding(case, candidate) for candidate in candidates), tuple(dict.fromkeys(unknowns))
 
 
-def _helps(candidate: _Candidate) -> bool:
-    prediction, stage = candidate.prediction, candidate.advice.stage
+def _helps(case: Case, candidate: _Candidate) -> bool:
+    prediction, stage, change = candidate.prediction, candidate.advice.stage, candidate.advice.change
     if prediction is None or prediction.speedup >= SMALLEST_GAIN:
         return True
-    # Of two stages that are equally slow on separate threads, neither gains alone, yet both must change.
-    limit = prediction.next_limit
-    hidden_by_twin = limit.resource is Resource.STAGE and stage is not None and limit.stage != stage.id
+    if stage is None or change is None or stage.wait_share < MAIN_SUSPECT:
+        return False
+    # Of two stages that are equally slow on separate threads, neither gains alone, yet both must widen.
+    before, after = case.forecast.base.find(stage.id), change(case.forecast.base).find(stage.id)
+    widens = before is not None and after is not None and after.width > before.width
     return (
-        hidden_by_twin
-        and stage is not None
-        and stage.wait_share >= MAIN_SUSPECT
-        and not candidate.advice.conditions
+        widens
+        and prediction.next_limit.resource is Resource.STAGE
+        and prediction.next_limit.stage != stage.id
     )
+
+
+def _noting_a_cache(case: Case, advice: Advice) -> Advice:
+    """Stages before a cache stop running once it is full."""
+    if advice.stage and any(up.role is Role.CACHE for up in case.pipeline.above(advice.stage)):
+        return replace(advice, conditions=(*advice.conditions, "the cache is not yet full"))
+    return advice
 
 
 def _rank(candidate: _Candidate, best_saving: float) -> tuple[bool, bool, bool, int, float]:

@@ -1,6 +1,7 @@
 """What the rules about sources share: finding the loop over files, and widening it."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 from tfdata_doctor.pipeline import labels
 from tfdata_doctor.pipeline.forecast import Change
@@ -15,11 +16,7 @@ USUAL_MOST_READERS = 16
 def file_loop(case: Case, source: Stage) -> Stage | None:
     """The interleave that opens one file after another: the user's if there is one, else the reader's own."""
     path = [source, *case.pipeline.above(source)]
-    loops = [
-        up
-        for stage, up in zip(path, path[1:], strict=False)
-        if stage.node.is_inner and up.role is Role.INTERLEAVE
-    ]
+    loops = [up for stage, up in pairwise(path) if stage.node.is_inner and up.role is Role.INTERLEAVE]
     chosen = next(
         (loop for loop in loops if not labels.is_reader_plumbing(loop.node) or loop.node.asynchronous), None
     )

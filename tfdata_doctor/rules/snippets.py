@@ -1,6 +1,7 @@
 """Code to paste: the user's own statement with the change made, or a pattern if it was not recorded."""
 
 import ast
+import re
 
 from tfdata_doctor.rules.rule import AUTOTUNE
 from tfdata_doctor.trace.context import CallSite
@@ -68,12 +69,11 @@ def _edited_call(text: str, positions: tuple[str, ...], values: dict[str, str]) 
             text = text[:start] + value + text[end:]
             continue
         # After the last argument, so that a trailing comma or comment stays where it is.
-        end = max((_span(text, part)[1] for part in (*call.args, *call.keywords)), default=None)
-        if end is None:
-            text = f"{text[:-1]}{key}={value})"
-        else:
-            end = end if text[end:].count(")") == 1 else text.rindex(")", 0, len(text) - 1) + 1
-            text = f"{text[:end]}, {key}={value}{text[end:]}"
+        parts: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+        end = max((_span(text, part)[1] for part in parts), default=len(text) - 1)
+        rest = re.sub("#.*", lambda comment: " " * len(comment[0]), text[end:-1])
+        end += rest.rfind(")") + 1  # The argument may be in parentheses of its own.
+        text = f"{text[:end]}{', ' if parts else ''}{key}={value}{text[end:]}"
     return text
 
 

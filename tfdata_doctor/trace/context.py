@@ -35,6 +35,7 @@ class CallSite:
     cardinality: int | None = None  # -1: endless
     element_bytes: int | None = None
     python: PythonUse | None = None
+    random: bool | None = None  # whether its function draws random numbers
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,8 @@ def explain_no_pipeline(trace: Trace) -> UnusableTraceError:
     level_one |= any(name.endswith("Execute: IteratorGetNext") for name in names)
     if trace.host_tracer_level in (0, 1) or (level_one and trace.host_tracer_level is None):
         return UnusableTraceError(
-            f"it was captured with host_tracer_level={trace.host_tracer_level if trace.host_tracer_level is not None else 1}, "
+            "it was captured with "
+            f"host_tracer_level={trace.host_tracer_level if trace.host_tracer_level is not None else 1}, "
             "which records no tf.data iterators. Capture again with host_tracer_level=2, the default."
         )
     if any(name.startswith(("aten::", "ProfilerStep#")) for name in names):

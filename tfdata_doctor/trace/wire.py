@@ -118,7 +118,7 @@ class Buffer:
         return word.view(np.int64), at + length
 
     def leading_ids(self, start: Array, end: Array) -> tuple[Array, Array]:
-        """Field 1 of each message, which is written first or, if it is 0, not at all; and where the rest starts."""
+        """Each message's field 1, written first unless it is 0; and where its other fields start."""
         value, after = self.varints(start + 1)
         absent = np.flatnonzero((self.bytes.take(start) != tag(1, VARINT)) | (start >= end))
         value[absent], after[absent] = 0, start[absent]

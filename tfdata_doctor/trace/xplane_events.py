@@ -68,7 +68,9 @@ def split_line(buffer: Buffer, last: bool) -> Split:
     """
     guess, start, end = _guess_events(buffer)
     run_ends = np.flatnonzero(end != np.append(guess[1:], -1))
-    runs, singles, others, at = [], [], [], 0
+    singles: list[Field] = []
+    others: list[Field] = []
+    runs, at = [], 0
     safe_end = buffer.size if last else buffer.size - wire.LONGEST_HEADER
     while at < safe_end:
         index = int(guess.searchsorted(at))
@@ -151,8 +153,8 @@ def _decode_stats(
         whole_number = np.where((kind == STAT_INT) | (kind == STAT_UINT), value, 0)
         column[row[chosen]] = text if stat == table.DATASET else whole_number
         rest[chosen] = False
-    rest = np.flatnonzero(rest)
-    chosen = rest[_sample(events, row[rest], metadata.samples_per_name)]
+    others = np.flatnonzero(rest)
+    chosen = others[_sample(events, row[others], metadata.samples_per_name)]
     kind, value, text = _values(buffer, start[chosen], end[chosen], metadata)
     number = np.select(
         [kind == STAT_INT, kind == STAT_UINT, kind == STAT_DOUBLE],

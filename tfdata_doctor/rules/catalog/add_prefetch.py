@@ -34,9 +34,11 @@ def check(case: Case) -> Iterator[Answer]:
 RULE = Rule(
     id="add-prefetch",
     summary="Input and training take turns",
-    when="No buffer at the end of the pipeline holds a whole step's data, and overlapping would shorten the step. "
-    "Never when TensorFlow has injected a prefetch, as 2.15 and later do unless autotuning is off.",
-    why="Without a prefetch a step costs the input's time plus the model's. With one it costs the larger of the two.",
+    when="No buffer at the end of the pipeline holds a whole step's data, and overlapping would shorten "
+    "the step. Never when TensorFlow has injected a prefetch, as 2.15 and later do unless autotuning is "
+    "off.",
+    why="Without a prefetch a step costs the input's time plus the model's. With one it costs the larger "
+    "of the two.",
     example="ds = ds.map(parse).batch(32)",
     instead="ds = ds.map(parse).batch(32).prefetch(tf.data.AUTOTUNE)",
     catch="It holds a few more batches in memory.",

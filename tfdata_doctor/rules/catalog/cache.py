@@ -16,7 +16,7 @@ WORTH_CACHING_NS = 60_000  # per element
 USABLE_MEMORY = 0.7
 ENDLESS = -1
 SECOND_EPOCH = "there is a second epoch"
-_COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER, Role.BATCH, Role.WINDOW, Role.UNBATCH)
+_COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER)
 
 
 def _cached(stage: Stage) -> Change:
@@ -55,12 +55,22 @@ def _mostly_random(stage: Stage) -> bool:
     return stage.op_share(*_random_ops(stage)) > 0.3
 
 
-def _may_be_random(pipeline: Pipeline, stage: Stage) -> bool:
-    """Cheap ops leave no event. But TensorFlow would have made a stateless map parallel."""
-    left_sequential = stage.parallelism == 1 and not stage.autotuned and pipeline.autotunes
-    return stage.role is Role.MAP and (
-        bool(_random_ops(stage)) or (left_sequential and stage.python_share < 0.1)
+def _is_random(pipeline: Pipeline, stage: Stage) -> bool | None:
+    """Cheap ops leave no event. But TensorFlow makes a map parallel if, and only if, it is stateless."""
+    if stage.role not in (Role.MAP, Role.FILTER):
+        return False
+    if (site := stage.site("map", "filter")) and site.random is not None:
+        return site.random
+    if _random_ops(stage):
+        return True
+    written_sequential = (stage.node.dataset or "").removeprefix("fused(").startswith("MapDataset:")
+    if stage.autotuned and written_sequential:
+        return False
+    in_main_pipeline = not any(node.is_inner for node in (stage.node, *stage.node.above()))
+    left_sequential = (
+        stage.parallelism == 1 and not stage.autotuned and pipeline.autotunes and in_main_pipeline
     )
+    return True if left_sequential and stage.python_share < 0.1 else None
 
 
 def _cache_point(pipeline: Pipeline, costly: Stage) -> Stage:
@@ -70,10 +80,10 @@ def _cache_point(pipeline: Pipeline, costly: Stage) -> Stage:
     point = path[start]
     for stage in path[start + 1 :]:
         if stage.role not in (Role.MAP, Role.FILTER, Role.PREFETCH) or any(
-            _may_be_random(pipeline, s) for s in (stage, point)
+            _is_random(pipeline, s) for s in (stage, point)
         ):
             break
-        if stage.wait_share >= SUSPECT_SHARE:
+        if stage.wait_share >= SUSPECT_SHARE and stage.role is not Role.PREFETCH:
             point = stage
     return point
 
@@ -104,14 +114,17 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     code = snippets.followed_by(
         point.site(), "ds = ds.map(fn)" if point.role is Role.MAP else "ds = ds", call
     )
-    if any(_may_be_random(pipeline, stage) for stage in below):
-        advice += " The map seems to draw random numbers: split it, and keep that part after the cache."
+    randomness = {_is_random(pipeline, stage) for stage in below}
+    if True in randomness:
+        advice += (
+            " A function before it seems to draw random numbers: split it, and keep that part after the "
+            "cache."
+        )
         code = f"ds = ds.map(fixed_part).{call}.map(random_part)"
-    conditions = [
-        SECOND_EPOCH,
-        *([] if fits else ["the disk keeps up" if fits is False else "the data fits in memory"]),
-    ]
-    conditions += ["no random op is cached"] if fits else []
+    elif None in randomness:
+        advice += " Any random augmentation must move to after the cache."
+    # Even data that fits takes memory that the job may need, so that condition always stays.
+    conditions = [SECOND_EPOCH, "the disk keeps up" if fits is False else "the data fits in memory"]
     settings: dict[str, Setting] = {"bytes": total} if total else {}
     return Advice(point, evidence, advice, code, _cached(point), tuple(conditions), settings)
 
@@ -159,7 +172,8 @@ def _still_filling(pipeline: Pipeline, cache: Stage) -> Advice:
         return Advice(
             cache,
             f"{evidence}, and the cache never completes: {cause}.",
-            "A cache is kept only once it has been read to its end. Put `take` before it and `repeat` after it.",
+            "A cache is kept only once it has been read to its end. Put `take` before it and `repeat` "
+            "after it.",
             "ds = ds.take(count).cache().repeat()",
             _cached(cache),
             settings=settings,
@@ -181,11 +195,13 @@ def _still_filling(pipeline: Pipeline, cache: Stage) -> Advice:
 RULE = Rule(
     id="cache",
     summary="Costly work repeats each epoch",
-    when="A map or a source holds the wait and no cache follows it; or one does, but is still filling or never completes.",
-    why="A cache does the work before it once. Put it after the map that takes time, before any that only enlarges the "
-    "data, and never after random ops. It is kept only if the first pass reads it to its end.",
+    when="A map or a source holds the wait and no cache follows it; or one does, but is still filling or "
+    "never completes.",
+    why="A cache does the work before it once. Put it after the map that takes time, before any that only "
+    "enlarges the data, and never after random ops. It is kept only if the first pass reads it to its end.",
     example="ds = ds.cache().map(decode).map(augment)",
     instead="ds = ds.map(decode).cache().map(augment)",
-    catch="The first epoch is no faster, and any random op before the cache gives the same draws in every epoch.",
+    catch="The first epoch is no faster, and any random op before the cache gives the same draws in every "
+    "epoch.",
     check=check,
 )

@@ -35,7 +35,8 @@ def check(case: Case) -> Iterator[Answer]:
     yield Advice(
         case.pipeline.most_waited,
         f"{evidence} Keeping the model fed takes about {units.plural(math.ceil(needed), 'core')}.",
-        "More threads will not help. Do less work per element, use more cores, or move the pipeline to other machines.",
+        "More threads will not help. Do less work per element, use more cores, or move the pipeline to "
+        "other machines.",
         "ds = ds.apply(tf.data.experimental.service.distribute(\n"
         '    "parallel_epochs", "grpc://dispatcher:5050"))',
         on_more_cores,
@@ -49,11 +50,14 @@ def check(case: Case) -> Iterator[Answer]:
 RULE = Rule(
     id="cpu-saturated",
     summary="Every core is busy",
-    when="The process used at least 85% of its cores, by the collector's record or, without one, by the time of its ops.",
-    why="Parallelism only spreads work over idle cores. With none left, there must be less work or more machines.",
+    when="The process used at least 85% of its cores, by the collector's record or, without one, by the "
+    "time of its ops.",
+    why="Parallelism only spreads work over idle cores. With none left, there must be less work or more "
+    "machines.",
     example="ds = ds.map(decode, num_parallel_calls=64)  # on 4 cores",
     instead="ds = ds.map(decode, num_parallel_calls=tf.data.AUTOTUNE)\n"
     'ds = ds.apply(tf.data.experimental.service.distribute("parallel_epochs", address))',
-    catch="It costs hardware. The tf.data service also needs a dispatcher and workers, and cannot run Python functions.",
+    catch="It costs hardware. The tf.data service also needs a dispatcher and workers, and cannot run "
+    "Python functions.",
     check=check,
 )

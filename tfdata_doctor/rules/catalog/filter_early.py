@@ -1,9 +1,11 @@
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.forecast import Change
 from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.model import Model
+from tfdata_doctor.pipeline.model import Mode, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
@@ -56,10 +58,13 @@ def _maps_before(pipeline: Pipeline, stage: Stage) -> list[Stage]:
     return maps if sum(m.wait_share for m in maps) >= 0.4 * pipeline.wait_share_below(stage) else []
 
 
-def _only_on_kept(maps: list[Stage], kept: float) -> Change:
+def _only_on_kept(maps: list[Stage], kept: float, sequential: bool) -> Change:
+    def lighter(work: Work) -> Work:
+        return replace(work.own_scaled(kept), mode=Mode.INLINE) if sequential else work.own_scaled(kept)
+
     def change(model: Model) -> Model:
         for stage in maps:
-            model = model.edit(stage.id, lambda work: work.own_scaled(kept))
+            model = model.edit(stage.id, lighter)
         return model
 
     return change
@@ -68,7 +73,7 @@ def _only_on_kept(maps: list[Stage], kept: float) -> Change:
 def _never_read(dropping: list[tuple[Stage, float]]) -> Change:
     def change(model: Model) -> Model:
         for stage, kept in dropping:
-            model = model.edit(stage.id, lambda work, kept=kept: work.scaled(kept))  # type: ignore[misc]
+            model = model.edit(stage.id, partial(Work.scaled, factor=kept))
         return model
 
     return change
@@ -90,7 +95,8 @@ def _drop_first(pipeline: Pipeline, stage: Stage, kept: float) -> Advice:
             f"{evidence}, so {wasted} of mapping per step goes to elements that are thrown away.",
             "Drop them before the map.",
             code,
-            _only_on_kept(maps, kept),
+            # TensorFlow does not parallelize a map inside a window.
+            _only_on_kept(maps, kept, sequential=stage.role is Role.WINDOW),
             conditions=("the test can be made before the map",) if stage.role is Role.FILTER else (),
             spread=0.35,
         )
@@ -100,7 +106,8 @@ def _drop_first(pipeline: Pipeline, stage: Stage, kept: float) -> Advice:
         code = (
             f"files = files.shard({stage.count('num_shards')}, index)  # before they are read\n"
             "# Under tf.distribute, set instead:\n"
-            "options.experimental_distribute.auto_shard_policy = (\n    tf.data.experimental.AutoShardPolicy.FILE)"
+            "options.experimental_distribute.auto_shard_policy = (\n"
+            "    tf.data.experimental.AutoShardPolicy.FILE)"
         )
         return Advice(
             stage,
@@ -132,8 +139,8 @@ def _split_by_class(pipeline: Pipeline, filters: list[tuple[Stage, float]]) -> A
     kept = sum(share for _, share in filters) / len(filters)
     return Advice(
         _sampler(pipeline, filters[0][0]),
-        f"{units.plural(len(filters), 'branch')} of sample_from_datasets each read the whole dataset, and keep "
-        f"{units.percent(kept)} of it.".replace("branchs", "branches"),
+        (
+            f"Under sample_from_datasets, {units.plural(len(filters), 'filter')} each read the whole dataset, and keep {units.percent(kept)} of it.",
         "Split the data by class once, or at least filter on the label before any costly map.",
         "parts = [tf.data.TFRecordDataset(files).repeat() for files in files_by_class]\n"
         "ds = tf.data.Dataset.sample_from_datasets(parts).map(fn)",
@@ -145,20 +152,23 @@ def _split_by_class(pipeline: Pipeline, filters: list[tuple[Stage, float]]) -> A
 
 def _skip_first(pipeline: Pipeline, stage: Stage, maps: list[Stage]) -> Advice:
     call = snippets.call_text(stage.site(), "skip(count)")
+    often = pipeline.loop.per_step(len(stage.bursts))
     return Advice(
         stage,
-        f"Training waited {units.nanoseconds(stage.burst_wait_ns)} while skip mapped elements only to throw them away.",
+        f"Training waited {units.nanoseconds(stage.burst_wait_ns)} while skip mapped elements only to throw "
+        "them away.",
         "Skip before the map.",
         f"ds = ds.{call}.{snippets.call_text(maps[0].site('map'), 'map(fn)')}",
-        lambda model: model.with_stall_scaled(stage.id, 0),
+        lambda model: model.with_stall_spared(stage.id, [m.id for m in maps], often),
     )
 
 
 RULE = Rule(
     id="filter-early",
     summary="Costly elements are thrown away",
-    when="`filter`, `shard`, `skip` or a `window` whose shift exceeds its size discards elements that were costly to make. "
-    "This includes tf.distribute's sharding by data, and one filter per class under `sample_from_datasets`.",
+    when="`filter`, `shard`, `skip` or a `window` whose shift exceeds its size discards elements that were "
+    "costly to make. This includes tf.distribute's sharding by data, and one filter per class under "
+    "`sample_from_datasets`.",
     why="Every stage before the one that drops an element has already worked on it.",
     example="ds = ds.map(decode).filter(lambda image, label: label < 2)",
     instead="ds = ds.filter(lambda record: label_of(record) < 2).map(decode)",

@@ -20,7 +20,8 @@ def check(case: Case) -> Iterator[Answer]:
     elif threads != 1:
         yield Advice(
             None,
-            f"{evidence} Each op may also split its work over {threads or 'all'} threads, which then compete.",
+            f"{evidence} Each op may also split its work over {threads or 'all'} threads, which then "
+            "compete.",
             "Let each op use one thread, which is today's default.",
             snippets.with_option("max_intra_op_parallelism", 1),
             None,
@@ -31,9 +32,10 @@ def check(case: Case) -> Iterator[Answer]:
 RULE = Rule(
     id="intra-op",
     summary="The CPU is full, and ops split their work further",
-    when="Every core is busy, and the pipeline's intra-op parallelism is not 1. No speed-up is predicted: a trace does "
-    "not show what the splitting costs.",
-    why="When elements already run in parallel on every core, splitting each op adds only hand-overs between threads.",
+    when="Every core is busy, and the pipeline's intra-op parallelism is not 1. No speed-up is predicted: "
+    "a trace does not show what the splitting costs.",
+    why="When elements already run in parallel on every core, splitting each op adds only hand-overs "
+    "between threads.",
     example="options.threading.max_intra_op_parallelism = 8",
     instead="options.threading.max_intra_op_parallelism = 1",
     catch="A single large op, such as a resize of a whole batch, then takes longer.",

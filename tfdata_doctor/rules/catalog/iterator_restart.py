@@ -15,8 +15,8 @@ def check(case: Case) -> Iterator[Answer]:
         explained = sum(stage.burst_wait_ns for stage in case.pipeline.stages)
         if loop.startup_ns - explained > NOTICEABLE * loop.time.sum():
             yield CannotTell(
-                f"The first step waited {units.nanoseconds(loop.startup_ns)} for the pipeline to start, and the capture "
-                "does not show whether every epoch does.",
+                f"The first step waited {units.nanoseconds(loop.startup_ns)} for the pipeline to start, and "
+                "the capture does not show whether every epoch does.",
                 "Capture across the end of an epoch.",
             )
         return
@@ -44,9 +44,10 @@ def check(case: Case) -> Iterator[Answer]:
 RULE = Rule(
     id="iterator-restart",
     summary="Each epoch pays the start-up again",
-    when="The capture shows a new iterator at an epoch's start, and the wait for its first element is a noticeable part of the loop.",
-    why="A new iterator optimizes the graph, starts threads, opens files and fills buffers while the model waits. "
-    "With `repeat`, the next epoch is prefetched during the last steps of this one.",
+    when="The capture shows a new iterator at an epoch's start, and the wait for its first element is a "
+    "noticeable part of the loop.",
+    why="A new iterator optimizes the graph, starts threads, opens files and fills buffers while the model "
+    "waits. With `repeat`, the next epoch is prefetched during the last steps of this one.",
     example="for epoch in range(epochs):\n    for batch in ds: ...",
     instead="batches = iter(ds.repeat().prefetch(tf.data.AUTOTUNE))\n"
     "for epoch in range(epochs):\n    for batch in itertools.islice(batches, steps_per_epoch): ...",

@@ -62,9 +62,11 @@ RULE = Rule(
     id="merge-small-files",
     summary="Opening files dominates",
     when="Most of a reader's time goes to opening files, or most of a map's time to `tf.io.read_file`.",
-    why="Each file costs a round trip to storage before its first byte. Large files pay that once for many records.",
+    why="Each file costs a round trip to storage before its first byte. Large files pay that once for many "
+    "records.",
     example="ds = paths.map(lambda path: decode(tf.io.read_file(path)))",
     instead="ds = tf.data.TFRecordDataset(shards, num_parallel_reads=8).map(decode)",
-    catch="Shuffling file names no longer shuffles single records: shuffle while merging, and keep a shuffle buffer.",
+    catch="Shuffling file names no longer shuffles single records: shuffle while merging, and keep a "
+    "shuffle buffer.",
     check=check,
 )

@@ -58,8 +58,8 @@ RULE = Rule(
     id="outer-parallelism",
     summary="A stage with no parallel form is the limit",
     when="A filter, padded batch, unbatch or similar stage holds the wait, and there are idle cores.",
-    why="Such a stage takes no `num_parallel_calls`. Copies of the whole pipeline over shards of the data can still "
-    "run side by side, merged by a parallel interleave.",
+    why="Such a stage takes no `num_parallel_calls`. Copies of the whole pipeline over shards of the data "
+    "can still run side by side, merged by a parallel interleave.",
     example="ds = source.filter(keep).batch(32)",
     instead="ds = tf.data.Dataset.range(4).interleave(\n"
     "    lambda i: source.shard(4, i).filter(keep).batch(32),\n"

@@ -37,8 +37,8 @@ def _advice(case: Case, stage: Stage) -> Advice:
 RULE = Rule(
     id="parallelize-batch",
     summary="A plain batch is the limit",
-    when="`batch` holds the wait, its elements are large enough for copying to matter, and there are idle cores. "
-    "`padded_batch` has no such argument: see `outer-parallelism`.",
+    when="`batch` holds the wait, its elements are large enough for copying to matter, and there are idle "
+    "cores. `padded_batch` has no such argument: see `outer-parallelism`.",
     why="`batch` copies each element into a new tensor on the thread that called it.",
     example="ds = ds.batch(32)",
     instead="ds = ds.batch(32, num_parallel_calls=tf.data.AUTOTUNE)",

@@ -73,7 +73,8 @@ def _for_waiting(case: Case, stage: Stage) -> Iterator[Advice]:
     if further > 1.15 * forecast.speedup(_widened(stage, width)):
         advice += (
             f" The pool of {case.thread_pool} threads caps them: with {wanted} calls and "
-            f"`options.threading.private_threadpool_size = {wanted + spare}`, expect about {units.times(further)}."
+            f"`options.threading.private_threadpool_size = {wanted + spare}`, expect about "
+            f"{units.times(further)}."
         )
     yield _advice(case, stage, advice, (width, 0), _widened(stage, width))
 
@@ -97,7 +98,10 @@ def _evidence(case: Case, stage: Stage) -> str:
     cost = f"{units.nanoseconds(stage.function_call_ns)} each"
     if (stage.parallelism or 1) > 1:
         chosen = " (AUTOTUNE's choice)" if stage.autotuned else ""
-        return f"This map runs {min(stage.parallelism or 1, case.thread_pool)} elements at a time{chosen}, {cost}."
+        return (
+            f"This map runs {min(stage.parallelism or 1, case.thread_pool)} elements at a time{chosen}, "
+            f"{cost}."
+        )
     evidence = f"This map runs one element at a time, {cost}."
     if stage.python_share > 0.1:
         return f"{evidence} TensorFlow never parallelizes a Python function by itself."
@@ -113,11 +117,12 @@ def _evidence(case: Case, stage: Stage) -> str:
 RULE = Rule(
     id="parallelize-map",
     summary="A map is sequential, or its parallelism is the limit",
-    when="A map holds the wait, and there are idle cores for it or its calls wait rather than compute. "
-    "Not when its input is the limit, when it holds the GIL, or when its calls are too short to hand to a thread.",
-    why="TensorFlow parallelizes a map by itself only if the function is stateless. Random augmentation and Python "
-    "functions stay sequential, even when fused with the batch. A map never runs more calls than the thread pool has "
-    "threads, which by default is the core count.",
+    when="A map holds the wait, and there are idle cores for it or its calls wait rather than compute. Not "
+    "when its input is the limit, when it holds the GIL, or when its calls are too short to hand to a "
+    "thread.",
+    why="TensorFlow parallelizes a map by itself only if the function is stateless. Random augmentation "
+    "and Python functions stay sequential, even when fused with the batch. A map never runs more calls "
+    "than the thread pool has threads, which by default is the core count.",
     example="ds = ds.map(decode_and_augment)",
     instead="ds = ds.map(decode_and_augment, num_parallel_calls=tf.data.AUTOTUNE)",
     catch="The order is kept, but random ops no longer draw in a repeatable order.",

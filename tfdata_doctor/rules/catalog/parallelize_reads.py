@@ -73,12 +73,14 @@ def _code(source: Stage, loop: Stage, cycle: int, width: int) -> str:
 RULE = Rule(
     id="parallelize-reads",
     summary="A source is the limit",
-    when="A file reader, or a generator inside an interleave, holds the wait, and there are more files than readers.",
-    why="A reader waits for storage, so many can run at once whatever the core count. More parallel calls in a later "
-    "map do nothing: a map pulls its input from one thread. The width is worked out from the trace, because "
-    "AUTOTUNE's follows the core count.",
+    when="A file reader, or a generator inside an interleave, holds the wait, and there are more files "
+    "than readers.",
+    why="A reader waits for storage, so many can run at once whatever the core count. More parallel calls "
+    "in a later map do nothing: a map pulls its input from one thread. The width is worked out from the "
+    "trace, because AUTOTUNE's follows the core count.",
     example="ds = tf.data.TFRecordDataset(files)",
     instead="ds = tf.data.TFRecordDataset(files, num_parallel_reads=8)",
-    catch="Records from several files are mixed, so their order changes unless `cycle_length` stays the same.",
+    catch="Records from several files are mixed, so their order changes unless `cycle_length` stays the "
+    "same.",
     check=check,
 )

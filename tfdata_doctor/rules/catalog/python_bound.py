@@ -69,12 +69,14 @@ def _advice(case: Case, stage: Stage) -> Advice:
 RULE = Rule(
     id="python-bound",
     summary="A Python function or generator is the limit",
-    when="`py_function`, `numpy_function` or `from_generator` holds the wait, and threads cannot help: it holds the GIL, "
-    "it already fills the cores, or it is a lone generator. No speed-up is predicted, since that depends on what replaces it.",
+    when="`py_function`, `numpy_function` or `from_generator` holds the wait, and threads cannot help: it "
+    "holds the GIL, it already fills the cores, or it is a lone generator. No speed-up is predicted, since "
+    "that depends on what replaces it.",
     why="Only one thread runs Python at a time. A function that computes in Python gains nothing from "
     "`num_parallel_calls`, and takes the GIL from the training loop.",
     example="ds = ds.map(lambda x: tf.numpy_function(normalize, [x], tf.float32))",
     instead="ds = ds.map(lambda x: (x - tf.reduce_mean(x)) / tf.math.reduce_std(x))",
-    catch="Work that is done once gives the same result in every epoch, so keep random augmentation out of it.",
+    catch="Work that is done once gives the same result in every epoch, so keep random augmentation out of "
+    "it.",
     check=check,
 )

@@ -53,7 +53,8 @@ def _before_the_map(case: Case, buffer: Stage, held: float) -> Iterator[Answer]:
             return
         elif buffer.role is Role.SHUFFLE:
             yield CannotTell(
-                f"{buffer.label} holds {units.size(held)}, but the size of the elements before the map is not known.",
+                f"{buffer.label} holds {units.size(held)}, but the size of the elements before the map is "
+                "not known.",
                 USE_THE_COLLECTOR,
             )
             return
@@ -70,7 +71,8 @@ def _advice(buffer: Stage, stage: Stage, held: float, growth: float | None) -> A
         f"{buffer.label} holds {units.size(held)} of elements that the map before it has {grown}.",
         f"Put the {name} before the map"
         + (f", which saves about {units.size(saved)}." if saved else ", where they are still encoded."),
-        f"ds = ds.{snippets.call_text(buffer.site(), call)}.{snippets.call_text(stage.site('map'), 'map(fn)')}",
+        "ds = "
+        f"ds.{snippets.call_text(buffer.site(), call)}.{snippets.call_text(stage.site('map'), 'map(fn)')}",
         None,
         settings={"bytes_saved": int(saved)} if saved else {},
     )
@@ -81,7 +83,8 @@ RULE = Rule(
     summary="A buffer holds elements that a map has enlarged",
     when="A shuffle, prefetch, interleave or cache holds more than 100 MB, and moving it before a map would "
     "save at least half. The only rule that speaks about a pipeline that keeps up.",
-    why="Decoding, or casting bytes to floats, multiplies an element's size. A buffer before that holds as many in less memory.",
+    why="Decoding, or casting bytes to floats, multiplies an element's size. A buffer before that holds as "
+    "many in less memory.",
     example="ds = ds.map(decode_to_float).shuffle(10_000)",
     instead="ds = ds.shuffle(10_000).map(decode_to_float)",
     catch="It saves memory, not time. After a cache, the map runs again in every epoch.",

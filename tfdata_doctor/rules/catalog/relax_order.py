@@ -16,14 +16,10 @@ def check(case: Case) -> Iterator[Answer]:
     for stage in case.pipeline.with_role(Role.MAP, Role.INTERLEAVE):
         work = case.forecast.base.find(stage.id)
         waited = stage.wait_share if stage.role is Role.MAP else case.pipeline.wait_share_below(stage)
-        if (
-            work
-            and work.slack >= HELD_UP
-            and waited >= SUSPECT_SHARE
-            and stage.parameters.get("deterministic") is not False
-        ):
-            if evidence := _evidence(stage):
-                yield _advice(stage, evidence)
+        in_order = stage.parameters.get("deterministic") is not False
+        held_up = in_order and work is not None and work.slack >= HELD_UP and waited >= SUSPECT_SHARE
+        if held_up and (evidence := _evidence(stage)):
+            yield _advice(stage, evidence)
 
 
 def _evidence(stage: Stage) -> str | None:
@@ -31,13 +27,15 @@ def _evidence(stage: Stage) -> str | None:
         usual, slow = np.percentile(stage.function.busy[stage.function.busy > 0], [50, 97])
         return (
             f"Most of this map's calls take {units.nanoseconds(usual)}, and some {units.nanoseconds(slow)}. "
-            f"Results leave in order, so finished ones hold its {stage.parallelism} slots until a slow one ends."
+            f"Results leave in order, so finished ones hold its {stage.parallelism} slots until a slow one "
+            "ends."
         )
     if stage.inputs_running > (stage.parallelism or 1) / HELD_UP or (stage.count("active_elements") or 2) < 2:
         return None
     return (
-        f"While training waits, {units.number(stage.inputs_running)} of this interleave's {stage.parallelism} readers are "
-        "at work. It takes from its inputs in turn, so the others wait for the slowest."
+        f"While training waits, {units.number(stage.inputs_running)} of this interleave's "
+        f"{stage.parallelism} readers are at work. It takes from its inputs in turn, so the others wait for "
+        "the slowest."
     )
 
 
@@ -64,9 +62,11 @@ RULE = Rule(
     summary="Finished elements wait behind a slow one",
     when="A parallel map's recorded calls, replayed, take at least a quarter longer in order than out of it; "
     "or a parallel interleave's readers are idle while training waits.",
-    why="A parallel stage returns its results in order by default, and starts nothing new while finished ones fill its slots.",
+    why="A parallel stage returns its results in order by default, and starts nothing new while finished "
+    "ones fill its slots.",
     example="ds = ds.map(lookup, num_parallel_calls=8)",
     instead="ds = ds.map(lookup, num_parallel_calls=8, deterministic=False)",
-    catch="The order differs from run to run, and slow elements come later. Do not zip the result with another dataset.",
+    catch="The order differs from run to run, and slow elements come later. Do not zip the result with "
+    "another dataset.",
     check=check,
 )

@@ -22,7 +22,8 @@ def _advice(case: Case, stage: Stage) -> Advice:
         stage,
         f"{units.percent(stage.wait_share)} of the wait is for the tf.data service, which has "
         f"{units.plural(workers, 'worker')}. Their pipeline runs in their own processes.",
-        f"Profile a worker with `tfdata-doctor capture HOST:PORT` to see what slows it, or run {wanted} workers.",
+        f"Profile a worker with `tfdata-doctor capture HOST:PORT` to see what slows it, or run {wanted} "
+        "workers.",
         "worker = tf.data.experimental.service.WorkerServer(\n"
         "    tf.data.experimental.service.WorkerConfig(dispatcher_address=address))\n"
         "tf.profiler.experimental.server.start(6009)  # to profile it\n"
@@ -38,7 +39,8 @@ RULE = Rule(
     id="scale-data-service",
     summary="The wait is on tf.data service workers",
     when="The stage that fetches from a tf.data service holds the wait.",
-    why="The client's trace shows only that elements arrive slowly. The stages that make them are in the workers' traces.",
+    why="The client's trace shows only that elements arrive slowly. The stages that make them are in the "
+    "workers' traces.",
     example="# one worker serves the job",
     instead="# start more WorkerServers on the same dispatcher; a running job picks them up",
     catch="Each worker needs cores of its own. With `parallel_epochs`, each also yields the whole dataset.",

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from functools import partial
 
 from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.rules import readers
@@ -11,7 +12,7 @@ def check(case: Case) -> Iterator[Answer]:
         if loop is None or source.reading is None or source.reading.several_files:
             continue
         widths = range(2, readers.USUAL_MOST_READERS + 1)
-        width = case.forecast.smallest_width(lambda n, loop=loop: readers.reading_at_once(loop, n), widths)  # type: ignore[misc]
+        width = case.forecast.smallest_width(partial(readers.reading_at_once, loop), widths)
         yield Advice(
             source,
             f"{source.label} does {case.cost_of(source)}, and the capture shows a single file.",

@@ -32,14 +32,19 @@ def _advice(case: Case, stage: Stage) -> Advice:
     costly = next((s for s in below if s.role is Role.MAP and s.wait_share >= 0.3), None)
     batch = next((s.count("batch_size") for s in below if s.count("batch_size")), None)
     if costly:
-        advice = "Shuffle before the map, where elements are cheap and the buffer fills at once."
-        code = f"ds = ds.shuffle({size * (batch or 1) if size else 'size'}).{snippets.call_text(costly.site('map'), 'map(fn)')}"
+        advice = "Shuffle before the map, where elements are cheap and the buffer fills quickly."
+        mapping = snippets.call_text(costly.site("map"), "map(fn)")
+        code = f"ds = ds.shuffle({size * (batch or 1) if size else 'size'}).{mapping}"
         code += f".batch({batch})" if batch else ""
-        catch = "It mixes as well as before" + (
-            ", and better: single elements, not whole batches." if batch else "."
-        )
+        catch = "The buffer must hold as many elements as before, to mix as well."
+        often = case.pipeline.loop.per_step(fills)
         return Advice(
-            stage, evidence, advice, code, lambda model: model.with_stall_scaled(stage.id, 0), catch=catch
+            stage,
+            evidence,
+            advice,
+            code,
+            lambda model: model.with_stall_spared(stage.id, [costly.id], often),
+            catch=catch,
         )
     smaller = max((size or SMALLER) // SMALLER, 1)
     return Advice(
@@ -59,7 +64,8 @@ RULE = Rule(
     summary="Training waits while a shuffle buffer fills",
     when="A shuffle pulled many elements in one call while training waited, at the start or at each epoch. "
     "The gain is for the captured steps: a fill that happens once matters less in a long run.",
-    why="A shuffle returns nothing until its buffer is full, so everything before it runs that many times first.",
+    why="A shuffle returns nothing until its buffer is full, so everything before it runs that many times "
+    "first.",
     example="ds = ds.map(decode).batch(32).shuffle(1000)",
     instead="ds = ds.shuffle(32_000).map(decode).batch(32)",
     catch="A smaller buffer mixes only elements that lie close together in the files.",

@@ -49,8 +49,8 @@ def _batch_first(case: Case, stage: Stage) -> Iterator[Advice]:
     call = snippets.call_text(stage.site("map"), "map(fn)")
     yield Advice(
         stage,
-        f"This map makes {units.number(calls)} calls per step, of only {units.nanoseconds(stage.function_call_ns)} each: "
-        "calling the function costs more than running it.",
+        f"This map makes {units.number(calls)} calls per step, of only "
+        f"{units.nanoseconds(stage.function_call_ns)} each: calling the function costs more than running it.",
         f"Batch first, so that one call handles {size} elements.",
         f"ds = ds.batch({size}).{call}" + ("" if batch else ".unbatch()"),
         lambda model: model.edit(stage.id, vectorized),
@@ -82,8 +82,9 @@ def _needless_unbatch(case: Case, unbatch: Stage) -> Iterator[Advice]:
     if copying_ns > 2 * saved_calls_ns:
         yield Advice(
             unbatch,
-            f"Splitting batches after the map{', and batching again,' if rebatch else ' and making them before it'} "
-            f"takes {units.nanoseconds(copying_ns)} per step, more than mapping over batches saves.",
+            "Splitting batches after the "
+            f"map{', and batching again,' if rebatch else ' and making them before it'} takes "
+            f"{units.nanoseconds(copying_ns)} per step, more than mapping over batches saves.",
             "Batch once, at the final size, and keep the batches." if rebatch else "Map the elements singly.",
             f"ds = ds.batch({rebatch.count('batch_size') or 'size'}).{call}"
             if rebatch
@@ -103,6 +104,7 @@ RULE = Rule(
     why="Each call of a function costs tens of microseconds before its first op. A batch pays that once.",
     example="ds = ds.map(lambda x: x * 2 + 1).batch(256)",
     instead="ds = ds.batch(256).map(lambda x: x * 2 + 1)",
-    catch="The function must work on a batch: check reductions, indexing, and random ops, which would draw once per batch.",
+    catch="The function must work on a batch: check reductions, indexing, and random ops, which would draw "
+    "once per batch.",
     check=check,
 )

@@ -1,0 +1,73 @@
+"""A faulty pipeline, the rule that should mend it, and how to run it with and without that advice."""
+
+import contextlib
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+PAIRED_RUNS = 3
+TIMED_S = 0.5
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`build(None)` is the faulty pipeline; `build(settings)` applies the finding, with its numbers."""
+
+    name: str
+    build: Callable
+    rule: str
+    step_s: float = 0.002  # the model's time per step
+    steps: int = 20  # in the capture
+    warmup: int = 12
+    whole_loop: bool = False  # The fault is a stall, so time exactly the steps that were captured.
+    setting: Callable = lambda settings: contextlib.nullcontext()  # what the job runs on
+    held_out: bool = False
+
+    def batches(self, settings):
+        """An epoch loop: a dataset that ends is started again."""
+        dataset = self.build(settings)
+        return itertools.chain.from_iterable(itertools.repeat(dataset))
+
+    def train(self, batches, steps):
+        for _ in range(steps):
+            next(batches)
+            time.sleep(self.step_s)
+
+    def record(self, logdir):
+        with self.setting(None):
+            batches = self.batches(None)
+            self.train(batches, self.warmup)
+            with tf.profiler.experimental.Profile(logdir):
+                self.train(batches, self.steps)
+
+    def seconds_per_step(self, settings):
+        with self.setting(settings):
+            batches = self.batches(settings)
+            self.train(batches, self.warmup)
+            start, steps = time.perf_counter(), 0
+            while not steps or (not self.whole_loop and time.perf_counter() - start < TIMED_S):
+                self.train(batches, self.steps)
+                steps += self.steps
+            return (time.perf_counter() - start) / steps
+
+    def measured_speedup(self, settings):
+        pairs = (self.seconds_per_step(None) / self.seconds_per_step(settings) for _ in range(PAIRED_RUNS))
+        return statistics.median(pairs)
+
+
+def trial_list(**shared):
+    """Return a list of trials and the decorator that appends to it."""
+    trials = []
+
+    def trial(rule, **details):
+        def register(build):
+            trials.append(Trial(build.__name__, build, rule, **shared, **details))
+            return build
+
+        return register
+
+    return trials, trial

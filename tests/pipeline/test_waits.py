@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.built import Built, waits_by_kind
+from tests.support import EVERY_RUN
+from tfdata_doctor import diagnose
+from tfdata_doctor.pipeline.signals import Spans, combine
+
+
+@pytest.mark.parametrize("run", EVERY_RUN, ids=lambda run: run.name)
+def test_the_stages_waits_add_up_to_the_consumers(run):
+    pipeline = diagnose(run).pipelines[0]
+    assert sum(stage.wait_ms for stage in pipeline.stages) == pytest.approx(
+        pipeline.wait_ms * pipeline.steps, rel=1e-4
+    )
+    assert pipeline.wait_ms / pipeline.step_ms == pytest.approx(pipeline.input_wait_fraction, abs=1e-4)
+
+
+def test_a_synchronous_stage_owns_what_its_input_does_not():
+    built = Built()
+    for start in (0, 20, 40):
+        built.call(start, start + 10, "Root::Map")
+        built.stage(0, "Root::Map::Range", start + 1, start + 4)
+    pipeline = built.pipeline()
+    assert waits_by_kind(pipeline) == {"Map": 21, "Range": 9}
+    assert (pipeline.step_ms, pipeline.input_wait_fraction) == (20, 0.5)
+    assert [stage.own_ms_per_step for stage in pipeline.stages] == [0, 7, 3]
+
+
+def test_a_prefetch_that_waits_passes_the_blame_on():
+    built = Built()
+    for start in (0, 10, 20):
+        built.stage(1, "Root::Prefetch::TFRecord", start, start + 9.5)
+        built.call(start + 4, start + 10, "Root::Prefetch")
+    assert waits_by_kind(built.pipeline()) == {"TFRecord": 16.5, "Prefetch": 1.5}
+
+
+def test_a_call_that_began_before_the_capture_is_filled_in():
+    built = Built()
+    built.call(0, 50, "Root::Prefetch")
+    built.stage(1, "Root::Prefetch::Map::Range", 10, 12)
+    pipeline = built.pipeline()
+    assert waits_by_kind(pipeline) == {"Map": 48, "Range": 2}
+    assert (pipeline.bottleneck.kind, pipeline.bottleneck.calls) == ("Map", 0)
+
+
+def parallel_map(input_ms, function_ms, width, elements=60):
+    """As in TensorFlow, one thread fetches inputs, and a slot is held until its result is taken."""
+    built, fetched, taken = Built(), 0, [0] * width
+    for number in range(elements):
+        start = max(fetched, taken[-width]) + 0.001
+        fetched = start + input_ms
+        built.stage(1, "Root::ParallelMapV2::TFRecord", start, fetched)
+        built.function(1, 2 + number % width, fetched, fetched + function_ms, "DecodeJpeg")
+        asked = taken[-1] + 0.001
+        taken.append(max(fetched + function_ms, asked + 0.001))
+        built.call(asked, taken[-1], cpu_budget=16, threadpool_size=16)
+        built.stage(0, "Root::ParallelMapV2", asked, taken[-1], parallelism=width)
+    return built.pipeline()
+
+
+def test_a_busy_input_is_not_blamed_while_the_map_has_no_free_slot():
+    pipeline = parallel_map(input_ms=2, function_ms=7, width=2)
+    assert (pipeline.bottleneck.kind, pipeline.bottleneck.top_op) == ("ParallelMapV2", "DecodeJpeg")
+    assert pipeline.bottleneck.wait_share == pytest.approx(7 / 9, abs=0.01)
+    # With enough slots the input's 2 ms is the limit, against 9 ms over two slots now.
+    assert pipeline.findings[0].rule == "parallelize-map"
+    assert pipeline.findings[0].predicted_speedup == pytest.approx(4.5 / 2, rel=0.03)
+    assert pipeline.findings[0].next_limit == "TFRecordDataset"
+
+
+def test_a_slow_function_is_not_blamed_while_its_slots_wait_for_input():
+    pipeline = parallel_map(input_ms=10, function_ms=7, width=8)
+    assert pipeline.bottleneck.kind == "TFRecord"
+    assert pipeline.bottleneck.wait_share == pytest.approx(1 - 0.7 / 8, abs=0.02)
+    assert "parallelize-map" not in [finding.rule for finding in pipeline.findings]
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_an_unknown_iterator_is_judged_by_its_events(threaded):
+    built = Built()
+    for start in (0, 10, 20):
+        built.call(start, start + 8, "Root::BrandNewV3")
+        built.stage(int(threaded), "Root::BrandNewV3::TFRecord", start + 1, start + 7)
+    pipeline = built.pipeline()
+    assert (pipeline.stages[1].label, pipeline.stages[1].asynchronous) == ("BrandNewV3", threaded)
+    assert waits_by_kind(pipeline) == {"TFRecord": 18, "BrandNewV3": 6}
+
+
+def test_ids_that_form_a_cycle_change_nothing():
+    built = Built()
+    for start in (0, 10, 20):
+        built.call(start, start + 8, id=1, parent_id=3)
+        built.stage(0, "Root::Map", start, start + 8, id=2, parent_id=3)
+        built.stage(0, "Root::Map::Range", start, start + 2, id=3, parent_id=2)
+    assert waits_by_kind(built.pipeline()) == {"Map": 18, "Range": 6}
+
+
+SPANS = st.lists(st.tuples(st.integers(0, 50), st.integers(0, 20)), max_size=12)
+
+
+@given(SPANS, SPANS)
+def test_signals_agree_with_counting_tick_by_tick(first, second):
+    def signal(pairs):
+        start, length = np.array(pairs, np.int64).reshape(-1, 2).T
+        return Spans(start, start + length).running()
+
+    def ticks(pairs):
+        return np.array(
+            [sum(start <= tick < start + length for start, length in pairs) for tick in range(70)]
+        )
+
+    assert (
+        combine(np.multiply, signal(first), signal(second)).integral() == (ticks(first) * ticks(second)).sum()
+    )
+    assert signal(first).nonzero().durations.sum() == (ticks(first) > 0).sum()
