@@ -139,8 +139,8 @@ def _split_by_class(pipeline: Pipeline, filters: list[tuple[Stage, float]]) -> A
     kept = sum(share for _, share in filters) / len(filters)
     return Advice(
         _sampler(pipeline, filters[0][0]),
-        (
-            f"Under sample_from_datasets, {units.plural(len(filters), 'filter')} each read the whole dataset, and keep {units.percent(kept)} of it.",
+        f"Under sample_from_datasets, {units.plural(len(filters), 'filter')} each read the whole dataset, "
+        f"and keep {units.percent(kept)} of it.",
         "Split the data by class once, or at least filter on the label before any costly map.",
         "parts = [tf.data.TFRecordDataset(files).repeat() for files in files_by_class]\n"
         "ds = tf.data.Dataset.sample_from_datasets(parts).map(fn)",
