@@ -44,6 +44,23 @@ def test_profile_finds_the_line_of_a_dataset_built_before_the_block(tmp_path, sl
     assert list(tmp_path.rglob("*.html"))
 
 
+def test_names_reach_the_trace_and_rewrites_are_unchanged(tmp_path):
+    def build():
+        numbers = tf.data.Dataset.range(40).shuffle(4).repeat(2).take(-1)
+        return numbers.map(tf.square).filter(lambda x: x > 0).map(tf.negative, name="mine").batch(2).skip(1)
+
+    with tf.profiler.experimental.Profile(str(tmp_path / "plain")):
+        train(build())
+    with tfdata_doctor.profile(tmp_path / "named") as capture:
+        train(build())
+    plain, named = tfdata_doctor.diagnose(tmp_path / "plain").pipelines[0], capture.diagnosis.pipelines[0]
+    assert [stage.long_name for stage in named.stages] == [stage.long_name for stage in plain.stages]
+    stages = {stage.kind: stage for stage in named.stages}
+    assert {"Prefetch", "ParallelMapV2", "MapAndBatch", "ShuffleAndRepeat"} <= set(stages)
+    assert stages["MapAndBatch"].name.startswith("fused(mine,batch_L")
+    assert all(stages[kind].source for kind in ("MapAndBatch", "ShuffleAndRepeat", "Filter", "Range"))
+
+
 def test_profile_saves_a_block_that_raises(tmp_path, slow_dataset):
     def fail():
         train(slow_dataset(12))

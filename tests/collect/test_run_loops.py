@@ -164,14 +164,15 @@ def test_ctrl_c_leaves_a_usable_profile(tmp_path):
         cwd=tmp_path,
         env=support.ENVIRONMENT,
         stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
     ) as process:
         try:
             assert process.stdout.readline() == "training\n"
             process.send_signal(signal.SIGINT)
-            process.communicate(timeout=support.TIMEOUT_S)
+            _, errors = process.communicate(timeout=support.TIMEOUT_S)
         finally:
             process.kill()
-    assert process.returncode == 130
+    assert process.returncode == 130, errors
     assert points_at(analyze(tmp_path / "tfdata-profile")["bottleneck"]["source"], TRAIN, "planted")

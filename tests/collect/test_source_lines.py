@@ -165,6 +165,22 @@ def test_length_and_size_are_given_only_where_known(sites_of):
     ]
 
 
+@pytest.mark.parametrize(
+    ("call", "random"),
+    [
+        ("ds.map(double)", False),
+        ("ds.map(lambda x: tf.cond(x > 0, lambda: tf.random.normal([]), lambda: 0.0))", True),
+        ("ds.map(lambda x: tf.random.stateless_uniform([], [x, x]))", True),
+        ("rng = tf.random.Generator.from_seed(1); ds.map(lambda x: rng.normal([]))", True),
+        ("ds.flat_map(lambda x: tf.data.Dataset.range(x).shuffle(2))", True),
+        ("ds.map(lambda x: tf.numpy_function(halve, [x], tf.int64))", None),
+    ],
+)
+def test_random_ops_are_noticed(sites_of, call, random):
+    (outer,) = [site for site in sites_of(call) if site.api in ("map", "flat_map")]
+    assert outer.random is random
+
+
 def test_a_librarys_datasets_point_at_the_users_line_but_offer_no_edit(sites_of, tmp_path, monkeypatch):
     library = tmp_path / "site-packages"
     library.mkdir()

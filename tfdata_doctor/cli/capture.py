@@ -29,7 +29,7 @@ def command(addresses: tuple[str, ...], *, duration: float, logdir: str, no_atta
     firewall.
     """
     from tfdata_doctor.collect import remote
-    from tfdata_doctor.collect.keeping import analyze_command, diagnose_run, print_report
+    from tfdata_doctor.collect.keeping import analyze_command, attach_report, diagnose_run, print_report
 
     logdir = remote.server_side_path(logdir)
     folder = remote.capture(addresses, logdir, duration)
@@ -45,4 +45,7 @@ def command(addresses: tuple[str, ...], *, duration: float, logdir: str, no_atta
         )
         return
     tell("note", f"The jobs saved their profile. To see this again: {analyze_command(folder)}")
-    print_report(diagnose_run(folder, attach=not no_attach), sys.stdout)
+    diagnosis = diagnose_run(folder)
+    print_report(diagnosis, sys.stdout)
+    if not no_attach:
+        attach_report(diagnosis, folder)

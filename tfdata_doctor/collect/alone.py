@@ -40,7 +40,7 @@ def diagnose_dataset(dataset: Any, *, steps: int | None = None, step_time: float
         _read(dataset, Session(plan, store), step_time)
         if store.folder is None:
             raise TfdataDoctorError("No profile could be recorded. See the warning above for the cause.")
-        return dataclasses.replace(diagnose_run(store.folder, attach=False), path="dataset")
+        return dataclasses.replace(diagnose_run(store.folder), path="dataset")
 
 
 def _check_arguments(dataset: Any, steps: Any, step_time: Any) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from tfdata_doctor.collect import naming
 from tfdata_doctor.collect.failures import explain, only_warn, require_tensorflow
-from tfdata_doctor.collect.keeping import Store, analyze_command, diagnose_run
+from tfdata_doctor.collect.keeping import Store, analyze_command, attach_report, diagnose_run
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import Recording, interrupt_background_recording
 from tfdata_doctor.collect.recovery import live_datasets, recover_sites
@@ -60,8 +60,9 @@ def profile(logdir: str | os.PathLike[str]) -> Iterator[Capture]:
             if block is not None:
                 with _noting_failure(capture, "This block has no diagnosis"):
                     folder = block.finish()
-                    capture._outcome = diagnose_run(folder, attach=True)
+                    capture._outcome = diagnosis = diagnose_run(folder)
                     tell("note", f"Saved a profile. To see its diagnosis: {analyze_command(folder)}")
+                    attach_report(diagnosis, folder)
 
 
 @contextlib.contextmanager

@@ -3,10 +3,14 @@
 import functools
 import inspect
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+_RANDOM_OP = re.compile(
+    "Random|Shuffle|Rng|TruncatedNormal|Multinomial|SampleDistorted|CandidateSampler|Stateful(Uniform|Standard)"
+)
 _UNKNOWN_CARDINALITY = -2
 
 
@@ -43,23 +47,35 @@ def element_bytes(dataset: Any) -> int | None:
 
 def python_tokens(dataset: Any) -> frozenset[str]:
     """The keys, in TensorFlow's registry, of the Python functions that this stage calls."""
-    graphs = [getattr(wrapper.function, "graph", None) for wrapper in traced_functions(dataset)]
-    return frozenset(token for graph in graphs if graph is not None for token in _tokens_in(graph))
+    nodes = _nodes(dataset, nested_stages=False)
+    return frozenset(node.attr["token"].s.decode() for node in nodes if node.op in _PYTHON_OPS)
 
 
-def _tokens_in(graph: Any) -> Iterator[str]:
-    library = {function.name.decode(): function for function in graph._functions.values()}
-    pending = [op.node_def for op in graph.get_operations() if op.type != "Const"]
-    while pending:
-        node = pending.pop()
-        if node.op in _PYTHON_OPS:
-            yield node.attr["token"].s.decode()
-        # A nested dataset is a stage of its own, except the one that `from_generator` hides.
-        elif "Dataset" not in node.op or node.op == "GeneratorDataset":
-            for attribute in node.attr.values():
-                for called in itertools.chain([attribute.func], attribute.list.func):
-                    if called.name in library:
-                        pending.extend(library.pop(called.name).cached_definition.node_def)
+def draws_random_numbers(dataset: Any) -> bool | None:
+    """None if the stage has no function, or one that calls Python, where anything may happen."""
+    ops = {node.op for node in _nodes(dataset, nested_stages=True)}
+    if any(_RANDOM_OP.search(op) for op in ops):
+        return True
+    return False if ops and ops.isdisjoint(_PYTHON_OPS) else None
+
+
+def _nodes(dataset: Any, *, nested_stages: bool) -> Iterator[Any]:
+    """The ops of a stage's functions, and of the functions that those call."""
+    for wrapper in traced_functions(dataset):
+        graph = getattr(wrapper.function, "graph", None)
+        if graph is None:
+            continue
+        library = {function.name.decode(): function for function in graph._functions.values()}
+        pending = [op.node_def for op in graph.get_operations() if op.type != "Const"]
+        while pending:
+            node = pending.pop()
+            yield node
+            # A nested dataset is a stage of its own, except the one that `from_generator` hides.
+            if nested_stages or "Dataset" not in node.op or node.op == "GeneratorDataset":
+                for attribute in node.attr.values():
+                    for called in itertools.chain([attribute.func], attribute.list.func):
+                        if called.name in library:
+                            pending.extend(library.pop(called.name).cached_definition.node_def)
 
 
 def function_name(dataset: Any, tokens: frozenset[str]) -> str | None:

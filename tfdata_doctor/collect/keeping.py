@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
+from tfdata_doctor import units
 from tfdata_doctor.collect import naming
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.logdir import Logdir, run_folder
@@ -52,7 +53,7 @@ class Reporter(Store):
 
     def keep(self, take: Take, steps: int, *, complete: bool) -> None:
         self.save(take)
-        self._extent = f"{steps} step{'s' * (steps != 1)} ({take.seconds:.1f} s)"
+        self._extent = f"{units.plural(steps, 'step')} ({units.milliseconds(1000 * take.seconds)})"
         if not complete:
             self._extent += ", perhaps of warm-up: the loop ended before the window did"
 
@@ -63,18 +64,27 @@ class Reporter(Store):
             if self._output.isatty():
                 print(file=self._output, flush=True)  # Leave a progress bar's line.
             tell("note", f"Profiled {self._extent}. To see this again: {analyze_command(self.folder)}")
-            self.diagnosis = diagnose_run(self.folder, attach=self._attach)
+            self.diagnosis = diagnose_run(self.folder)
             print_report(self.diagnosis, self._output)
+            if self._attach:
+                attach_report(self.diagnosis, self.folder)
 
 
 def analyze_command(folder: str) -> str:
     return f"tfdata-doctor analyze {shlex.quote(folder)}"
 
 
-def diagnose_run(folder: str, *, attach: bool) -> Diagnosis:
+def diagnose_run(folder: str) -> Diagnosis:
     from tfdata_doctor.diagnosis import diagnose
 
     return diagnose(folder)
+
+
+def attach_report(diagnosis: Diagnosis, folder: str) -> None:
+    with only_warn("The profile has no report beside it"):
+        from tfdata_doctor.report.attach import attach
+
+        tell("note", f"The full report: {attach(diagnosis, folder)}")
 
 
 def print_report(diagnosis: Diagnosis, output: TextIO) -> None:

@@ -11,7 +11,7 @@ from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.collect.session import Session
 from tfdata_doctor.collect.sizing import Plan
-from tfdata_doctor.collect.stopping import stop_script
+from tfdata_doctor.collect.stopping import release_iterators, stop_script
 from tfdata_doctor.report.terminal import tell
 
 
@@ -31,8 +31,14 @@ def run_script(script: Script, logdir: str, plan: Plan, *, stop: bool, attach: b
             if reporter.folder is None:
                 tell("warning", f"Nothing was profiled: {_why_nothing(hooks, session)}")
 
+    def release() -> None:
+        if os.getpid() == process and hooks.saw_tensorflow and (stop or status):
+            release_iterators()
+
+    status = None
+    atexit.register(release)  # Registered first, so it runs after the script's own exit handlers.
     status = script.run()
-    if status == 0 and reporter.folder is None and _other_threads_go_on():
+    if not status and reporter.folder is None and _other_threads_go_on():
         atexit.register(finish)
     else:
         finish()

@@ -23,6 +23,7 @@ class Site:
     function: str | None = None
     cardinality: int | None = None
     element_bytes: int | None = None
+    random: bool | None = None
     python_tokens: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
@@ -33,6 +34,7 @@ class Site:
     def describe(self, dataset: Any) -> None:
         self.python_tokens = datasets.python_tokens(dataset)
         self.function = datasets.function_name(dataset, self.python_tokens)
+        self.random = datasets.draws_random_numbers(dataset)
         self.element_bytes = datasets.element_bytes(dataset)
         self.cardinality = datasets.cardinality(dataset)
 
@@ -63,6 +65,7 @@ def call_sites(
                     function=site.function,
                     cardinality=site.cardinality,
                     element_bytes=site.element_bytes,
+                    random=site.random,
                     python=python_use(site.python_tokens),
                 )
             )

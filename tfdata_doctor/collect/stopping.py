@@ -1,7 +1,8 @@
-"""End a script from outside, for `run --stop`."""
+"""End a script from outside, for `run --stop`, and help one that ended early to exit."""
 
 import contextlib
 import ctypes
+import gc
 import os
 import sys
 import threading
@@ -28,6 +29,17 @@ def stop_script() -> None:
     if threading.current_thread() is main:
         raise _Stop
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(main.ident or 0), ctypes.py_object(_Stop))
+
+
+def release_iterators() -> None:
+    """Stop the pipelines' threads. One that calls Python during shutdown aborts or hangs the process."""
+    from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+    from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
+
+    for kind in (OwnedIterator, OwnedMultiDeviceIterator):
+        for found in gc.get_referrers(kind):
+            if type(found) is kind:
+                vars(found).clear()
 
 
 def _exit_anyway() -> None:

@@ -95,7 +95,9 @@ def interruptible():
     for step, _ in enumerate(dataset):
         time.sleep(0.001)
         if step == 6:
+            # TensorFlow can corrupt its memory if Ctrl-C lands while it dispatches an op, so wait here.
             print("training", flush=True)
+            time.sleep(100)
 
 
 try:
