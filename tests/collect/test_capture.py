@@ -17,15 +17,14 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.fixture
-def jobs(tmp_path):
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
     """Two jobs, in a working directory of their own."""
-    (tmp_path / "elsewhere").mkdir()
     ports = [free_port(), free_port()]
     processes = [
         subprocess.Popen(
             [sys.executable, SCRIPTS / "serve.py", str(port)],
-            cwd=tmp_path / "elsewhere",
+            cwd=tmp_path_factory.mktemp("job"),
             env=ENVIRONMENT,
             stdout=subprocess.PIPE,
         )
@@ -44,9 +43,24 @@ def test_two_running_jobs_are_profiled_and_diagnosed(jobs, tmp_path):
     done = doctor("capture", *jobs, "--duration", 1, "--logdir", "logs", "--no-attach", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "Input-bound" in done.stdout
+    assert "Starting to trace" not in done.stdout
     assert "no authentication" in done.stderr
     assert len(profiles(tmp_path / "logs")) == 2
     assert analyze(tmp_path / "logs")["bottleneck"]["top_op"] == "PyFunc"
+
+
+def test_a_profile_that_stays_on_the_jobs_side_is_explained(jobs, tmp_path):
+    # TensorFlow's ram:// is private to each process.
+    done = doctor("capture", jobs[0], "--duration", 0.3, "--logdir", "ram://logs", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "on its own machine, in ram://logs" in done.stderr
+
+
+def test_a_job_that_cannot_write_is_explained(jobs, tmp_path):
+    (tmp_path / "file").touch()
+    done = doctor("capture", jobs[0], "--duration", 0.3, "--logdir", "file/logs", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert f"that it may write to {tmp_path}/file/logs" in done.stderr
 
 
 def test_a_closed_port_is_named(tmp_path):

@@ -90,5 +90,7 @@ def attach_report(diagnosis: Diagnosis, folder: str) -> None:
 def print_report(diagnosis: Diagnosis, output: TextIO) -> None:
     from tfdata_doctor.report.text import show
 
+    for warning in diagnosis.warnings:
+        tell("warning", warning)
     show(diagnosis, output)
     output.flush()

@@ -1,14 +1,16 @@
 """Profile running jobs through `tf.profiler.experimental.server`."""
 
+import contextlib
 import math
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tfdata_doctor.collect.failures import require_tensorflow
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import is_url
+from tfdata_doctor.report.terminal import tell
 
 _ADDRESS = re.compile(r"(?:grpc://)?(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+):(?P<port>[0-9]{1,5})")
 _CONNECT_TIMEOUT_S = 5.0
@@ -27,20 +29,28 @@ def capture(addresses: Sequence[str], logdir: str, duration_s: float) -> str | N
 
     before = _profiles(logdir)
     try:
-        tf.profiler.experimental.client.trace(
-            ",".join(f"{host}:{port}" for host, port in servers),
-            logdir,
-            math.ceil(duration_s * 1000),
-            num_tracing_attempts=1,
-        )
-    except tf.errors.OpError as error:
+        with _silenced_standard_output():
+            tf.profiler.experimental.client.trace(
+                ",".join(f"{host}:{port}" for host, port in servers),
+                logdir,
+                math.ceil(duration_s * 1000),
+                num_tracing_attempts=1,
+            )
+    except (tf.errors.OpError, RuntimeError) as error:
+        cause = str(getattr(error, "message", error)).rstrip(". ")
         raise TfdataDoctorError(
-            f"The capture failed: {error.message.rstrip('. ')}. Check that the job is training, that no "
-            f"other profiler is running in it, and that it may write to {logdir}."
+            f"The capture failed: {cause}. Check that the port is the profiler server's, that the job is "
+            f"training, that no other profiler is running in it, and that it may write to {logdir}."
         ) from error
     added = _profiles(logdir) - before
     if not added:
         return None
+    if len(added) < len(servers):
+        tell(
+            "warning",
+            f"Only {len(added)} of {len(servers)} profiles are in {logdir}. "
+            "The other jobs were idle, or wrote theirs on their own machines.",
+        )
     run = max(path.rsplit("/", 2)[1] for path in added)
     return f"{logdir}/plugins/profile/{run}"
 
@@ -67,6 +77,19 @@ def _check_listening(host: str, port: int) -> None:
             f"Cannot reach {host}:{port}: {cause}. "
             f"The job must call tf.profiler.experimental.server.start({port})."
         ) from error
+
+
+@contextlib.contextmanager
+def _silenced_standard_output() -> Iterator[None]:
+    """TensorFlow's client prints progress there, and tips about options that we do not have."""
+    saved = os.dup(1)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _profiles(logdir: str) -> set[str]:

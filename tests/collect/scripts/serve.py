@@ -12,7 +12,7 @@ def wait(number):
 
 
 tf.profiler.experimental.server.start(int(sys.argv[1]))
-dataset = tf.data.Dataset.range(10_000).map(lambda number: tf.numpy_function(wait, [number], tf.int64))
+dataset = tf.data.Dataset.range(30_000).map(lambda number: tf.numpy_function(wait, [number], tf.int64))
 for step, _ in enumerate(dataset):
     if step == 1:
         print("serving", flush=True)
