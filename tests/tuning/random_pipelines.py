@@ -77,6 +77,7 @@ STEPS = {
     "batch": lambda ds: ds.batch(3).map(lambda b: tf.reduce_sum(tf.cumsum(b))),
     "interleave": lambda ds: ds.interleave(_few, 3, 2),
     "automatic interleave": lambda ds: ds.interleave(_few),
+    "endless interleave": lambda ds: ds.repeat().interleave(lambda x: Dataset.range(x, x + 2), 2).take(15),
     "batch, dropping": lambda ds: ds.batch(2, drop_remainder=True).unbatch(),
     "dict": lambda ds: (
         ds.map(lambda x: {"a": x, "b": (x, x + 1)}).batch(2).unbatch().map(lambda d: d["b"][1])

@@ -22,6 +22,7 @@ def two_epochs(dataset):
 @example(("range", ["seeded", "map", "take", "repeat"], False))
 @example(("range", ["take", "shuffle", "repeat", "map", "take", "repeat"], False))
 @example(("range", ["map", "unordered options", "interleave", "batch"], False))
+@example(("range", ["endless interleave", "map"], True))
 @example(("range", ["counting twice", "map"], False))
 @example(("range", ["automatic interleave", "parallel interleave"], True))
 def test_every_default_change_at_once_keeps_elements_and_order(recipe):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tests.tuning.support import Dataset, elements, find, values, waits
-from tfdata_doctor.tuning import caching, copying, trials, vectorizing
+from tfdata_doctor.tuning import caching, copying, stages, trials, vectorizing
 from tfdata_doctor.tuning.stages import Refused
 
 pytestmark = pytest.mark.tensorflow
@@ -61,11 +61,19 @@ def _in_python(function):
         (lambda: (lambda v: Dataset.range(9).map(lambda _: v + 1))(tf.Variable(1)), "reads a variable"),
         (lambda: Dataset.range(9).repeat().filter(is_odd).map(tf.square), "never fill"),
         (lambda: Dataset.range(9).map(tf.square).take(3), "thrown away"),
+        (lambda: Dataset.range(9).prefetch(2).map(tf.square), "can lose elements"),
+        (lambda: Dataset.range(3).flat_map(lambda n: Dataset.range(n).prefetch(1)).map(abs), "can lose"),
     ],
 )
 def test_no_cache_where_it_would_freeze_the_data_or_never_fill(build, reason):
     with pytest.raises(Refused, match=reason):
         cached(build())
+
+
+def test_a_cache_goes_before_a_final_prefetch():
+    ds = Dataset.range(9).map(tf.square).prefetch(2)
+    changed = caching.cache_after(ds, ds, trials.Trials(), 60, 10**8).apply()
+    assert [stages.kind(stage) for stage in stages.walk(changed)] == ["source", "map", "cache", "prefetch"]
 
 
 def test_a_cache_must_fit_the_memory_budget():

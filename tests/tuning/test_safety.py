@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.tuning.support import Dataset, find, values, waits, with_every_default_change
+from tests.tuning.support import Dataset, as_written, find, values, waits, with_every_default_change
 from tfdata_doctor.tuning import rebuild, rewrites, safety, stages, trials
 from tfdata_doctor.tuning.stages import Refused
 
@@ -160,6 +160,13 @@ def test_arguments_that_python_forgets_survive():
     )
     attributes = {name: value for node in graph.node for name, value in node.attr.items()}
     assert (attributes["deterministic"].s, attributes["log_warning"].b) == (b"false", True)
+
+
+def test_no_background_thread_is_added_after_a_cache_that_follows_a_prefetch():
+    ds = as_written(Dataset.range(9).prefetch(2).cache().map(tf.square))
+    for make in (make_parallel, rewrites.final_prefetch):
+        with pytest.raises(Refused, match="can lose elements"):
+            make(ds)
 
 
 def test_a_wider_interleave_needs_permission_and_keeps_the_elements():

@@ -3,7 +3,7 @@
 from tfdata_doctor.tuning import effects, names, rebuild, safety, sampling, stages
 from tfdata_doctor.tuning.effects import Effect
 from tfdata_doctor.tuning.rewrites import Rewrite
-from tfdata_doctor.tuning.stages import ENDLESS, Dataset, Refused
+from tfdata_doctor.tuning.stages import Dataset, Refused
 from tfdata_doctor.tuning.trials import Filled, Trials
 
 _FROZEN = "and a cache would make every epoch the same"
@@ -13,17 +13,25 @@ _SAMPLE_S = 0.5
 
 def cache_after(root: Dataset, stage: Dataset, trials: Trials, seconds: float, memory_bytes: int) -> Rewrite:
     """Filling it for the trial runs may take `seconds`."""
-    if stages.cardinality(stage) == ENDLESS or any(map(_repeats_for_ever, stages.walk(stage))):
+    while stages.kind(stage) in ("prefetch", "with_options"):
+        (stage,) = stages.inputs(stage)
+    if stages.is_endless(stage):
         raise Refused(f"repeat comes before {names.call(stage)}, so a cache would never fill: repeat later")
     if stages.yields_datasets(stage):
         raise Refused("its elements are datasets, which are computed only when read")
     safety.check_same_every_pass(stage, _FROZEN)
+    if Effect.PREFETCHES in effects.up_to(stage):
+        raise Refused(
+            f"a prefetch comes before {names.call(stage)}, {safety.CACHE_CUT_SHORT}: prefetch later"
+        )
     if (reader := stops_short(root, stage)) is not None:
         raise Refused(f"{names.call(reader)} may stop before the end, and then a cache is thrown away")
 
     def apply() -> Dataset:
         if Effect.PYTHON in effects.up_to(stage):
-            passes = (rebuild.with_options(trials.copy(stage), root.options()) for _ in range(2))
+            passes = (
+                rebuild.with_options(rebuild.in_order(trials.copy(stage)), root.options()) for _ in range(2)
+            )
             if not sampling.same_elements(next(passes), next(passes), _SAMPLE_ELEMENTS, _SAMPLE_S):
                 raise Refused(f"its Python code gave other elements on a second pass, {_FROZEN}")
         cache = stage.cache()
@@ -46,10 +54,6 @@ def stops_short(root: Dataset, stage: Dataset) -> Dataset | None:
         if safety.stops_early(source, reader) and not safety.passes_through(source, stage, "repeat"):
             return reader
     return None
-
-
-def _repeats_for_ever(stage: Dataset) -> bool:
-    return stages.kind(stage) == "repeat" and int(stage._count) < 0
 
 
 def _check_fits(filled: Filled, length: int, seconds: float, memory_bytes: int) -> None:

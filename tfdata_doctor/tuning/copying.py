@@ -1,11 +1,9 @@
 """The change that runs several copies of part of a pipeline, each over a shard: outer parallelism."""
 
-import tensorflow as tf
-
 from tfdata_doctor.tuning import effects, names, rebuild, safety, stages
 from tfdata_doctor.tuning.effects import Effect
 from tfdata_doctor.tuning.rewrites import Rewrite
-from tfdata_doctor.tuning.stages import ENDLESS, Dataset, Refused
+from tfdata_doctor.tuning.stages import Dataset, Refused
 
 # Copies of these, each over a shard, give the same elements between them.
 _PER_ELEMENT = {
@@ -43,12 +41,10 @@ def outer_parallelism(root: Dataset, stage: Dataset, count: int) -> Rewrite:
         return dataset
 
     def apply() -> Dataset:
-        merged: Dataset = stages.Copies([copy(index) for index in range(count)])
-        if stages.cardinality(last) != stages.UNKNOWN:
-            merged = merged.apply(tf.data.experimental.assert_cardinality(stages.cardinality(last)))
-        return rebuild.replace(root, last, merged)
+        merged = stages.Copies([copy(index) for index in range(count)])
+        return rebuild.replace(root, last, rebuild.with_cardinality_of(last, merged))
 
-    calls = "".join(f".{names.call(link)}" for link in chain if stages.kind(link) != "view")
+    calls = "".join(f".{names.call(link, in_full=True)}" for link in chain if stages.kind(link) != "view")
     return Rewrite(
         f"run {count} copies of {names.located(stage)}, each over a shard",
         f"source = ds  # what {names.call(source)} gives\n"
@@ -62,7 +58,7 @@ def outer_parallelism(root: Dataset, stage: Dataset, count: int) -> Rewrite:
 
 def _can_be_copied(stage: Dataset) -> bool:
     if stages.kind(stage) in _BATCHES:
-        return stages.cardinality(stage) == ENDLESS
+        return stages.is_endless(stage)
     return stages.kind(stage) in _PER_ELEMENT and not stages.is_sealed(stage)
 
 

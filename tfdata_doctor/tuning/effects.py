@@ -24,12 +24,14 @@ class Effect(enum.Enum):
     UPDATES_VARIABLE = "updates a variable"
     UPDATES_RESOURCE = "updates a table, queue or iterator"
     WRITES_DATA = "writes files or draws on a tf.data service"
+    PREFETCHES = "prefetches"
     OTHER = "has side effects"
     HIDDEN = "holds a dataset that tune cannot look into"
 
 
 _BY_PREFIX = (
     (("PyFunc", "EagerPyFunc"), Effect.PYTHON),
+    (("PrefetchDataset",), Effect.PREFETCHES),
     (("ReadVariable", "ResourceGather", "VariableShape", "VarIsInitialized"), Effect.READS_VARIABLE),
     (("LookupTableFind", "LookupTableSize", "LookupTableExport"), Effect.READS_TABLE),
     (
@@ -57,6 +59,8 @@ def of(stage: Dataset) -> frozenset[Effect]:
     found: set[Effect] = set()
     if stages.kind(stage) == "opaque":
         found.add(Effect.HIDDEN)
+    if stages.kind(stage) == "prefetch":
+        found.add(Effect.PREFETCHES)
     name = type(stage).__name__
     if any(part in name for part in _WRITING_CLASSES) and "SnapshotChunk" not in name:
         found.add(Effect.WRITES_DATA)

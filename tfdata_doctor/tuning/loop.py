@@ -77,7 +77,7 @@ class Loop:
 
     def _warm(self, cache: Dataset) -> bool:
         length = stages.cardinality(cache)
-        if length == stages.ENDLESS or caching.stops_short(self._original, cache) is not None:
+        if stages.is_endless(cache) or caching.stops_short(self._original, cache) is not None:
             return False
         self.report("Filling a copy of the dataset's cache")
         filled = self._trials.fill(self._original, cache, self._fill_s, self.request.memory_budget)
@@ -92,10 +92,13 @@ class Loop:
             return False
         pipeline = self._diagnose()
         proposer = Proposer(self._best, pipeline, self._trials, self._fill_s, self.request.memory_budget)
-        proposals = list(proposer.proposals())
+        # A cache hides the stages before it from later profiles, though the first epoch still runs them.
+        proposals = sorted(proposer.proposals(), key=lambda proposal: proposal.rule == "cache")
         self._untried = [note for note in map(self._why_not, proposals) if note]
         if not proposals:
-            self._untried = [f"Nothing {'more ' * bool(self._changes)}to try. {pipeline.summary}"]
+            self._untried = [
+                f"Nothing {'more ' * bool(self._changes)}to try. {pipeline.summary.rstrip('.')}."
+            ]
         for proposal in proposals:
             rewrite = proposal.rewrite
             if rewrite is None or rewrite.needs - self.request.allow or self._lost_before(proposal, rewrite):

@@ -18,8 +18,8 @@ _SOURCES = {
 _LONGEST_LAMBDA = 50
 
 
-def call(stage: Dataset) -> str:
-    """`map(parse)`, `batch(8)`, `TFRecordDataset`."""
+def call(stage: Dataset, *, in_full: bool = False) -> str:
+    """`map(parse)`, `batch(8)`, `TFRecordDataset`. A lambda is spelled out only `in_full`."""
     kind = stages.kind(stage)
     if stages.is_file_reader(stage):
         return reader(stage)
@@ -30,8 +30,12 @@ def call(stage: Dataset) -> str:
     if kind == "view":
         return call(stages.inputs(stage)[0])
     if kind in ("batch", "padded_batch"):
-        return f"{kind}({int(stage._batch_size)})"
-    return f"{kind}({function(stage)})" if stages.python_function(stage) else kind
+        return f"{kind}({int(stage._batch_size)}{', ...' * (in_full and kind == 'padded_batch')})"
+    given = stages.python_function(stage)
+    if given is None:
+        return kind
+    is_lambda = getattr(given, "__name__", None) == "<lambda>"
+    return f"{kind}({'lambda' if is_lambda and not in_full else function(stage)})"
 
 
 def located(stage: Dataset) -> str:

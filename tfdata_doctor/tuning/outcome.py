@@ -33,6 +33,8 @@ class Tuning:
     def __repr__(self) -> str:
         count = len(self.changes)
         headline = f"{times(self.speedup)} faster, with {count} change{'s' * (count > 1)}"
+        if any(change.rule == "cache" for change in self.changes):
+            headline += ", once the first epoch has filled the cache"
         blocks = [headline if count else "No change: the dataset is as it was"]
         for number, change in enumerate(self.changes, 1):
             predicted = f" (predicted {times(change.predicted_speedup)})" if change.predicted_speedup else ""

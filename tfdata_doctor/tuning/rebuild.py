@@ -195,6 +195,14 @@ def with_options(dataset: Dataset, options: Any) -> Dataset:
     return new
 
 
+def with_cardinality_of(old: Dataset, new: Dataset) -> Dataset:
+    """`new` gives as many elements as `old`, but TensorFlow may be unable to tell."""
+    length = stages.cardinality(old)
+    if length in (stages.UNKNOWN, stages.cardinality(new)):
+        return new
+    return new.apply(tf.data.experimental.assert_cardinality(length))
+
+
 def with_spec(dataset: Dataset, element_spec: Any) -> Dataset:
     return dataset_ops._RestructuredDataset(dataset, element_spec)
 
@@ -224,3 +232,16 @@ def replace(root: Dataset, old: Dataset, new: Dataset) -> Dataset:
 def detach(root: Dataset) -> Dataset:
     """Give `root` shuffles of its own, so that iterating it does not move another dataset's on."""
     return transform(root, lambda stage, inputs: rebuild(stage, inputs) if stages.reshuffles(stage) else None)
+
+
+def in_order(root: Dataset) -> Dataset:
+    """`root` with its parallel stages keeping their order, so that two passes can be compared."""
+
+    def visit(stage: Dataset, inputs: list[Dataset]) -> Dataset | None:
+        return (
+            None
+            if determinism(stage) == "true" or not inputs
+            else rebuild(stage, inputs, deterministic="true")
+        )
+
+    return transform(root, visit, lambda stage: stages.is_sealed(stage) or stages.kind(stage) == "cache")

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfdata_doctor.tuning import names, rebuild, safety, stages
-from tfdata_doctor.tuning.stages import AUTOTUNE, Dataset, Refused
+from tfdata_doctor.tuning.stages import AUTOTUNE, ENDLESS, Dataset, Refused
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Rewrite:
 
 
 def final_prefetch(root: Dataset, buffer_size: int = AUTOTUNE) -> Rewrite:
+    safety.check_no_cache_cut_short(root, root)
     return Rewrite(
         "end with a prefetch",
         f"ds = ds.prefetch({names.number(buffer_size)})",
@@ -120,23 +121,35 @@ def parallel_interleave(
             f"ds = ds.interleave({function}, cycle_length={width}{f', block_length={block}' * (block > 1)},"
             f" num_parallel_calls={width}{_order_code(order)})"
         )
-    apply = _replacing(
-        root,
-        stage,
-        form=form,
-        cycle_length=width,
-        block_length=block,
-        num_parallel_calls=width,
-        buffer_output_elements=buffers[0],
-        prefetch_input_elements=buffers[1],
-        # The two forms keep their element spec under different names.
-        structure=stage.element_spec,
-        element_spec=stage.element_spec,
-        deterministic=order,
-    )
+
+    def apply() -> Dataset:
+        (source,) = stages.inputs(stage)
+        if stages.cardinality(source) == ENDLESS and stages.cardinality(stage) != ENDLESS:
+            # Only the parallel form would call itself endless. A filter hides that, at a call per input.
+            source = source.filter(_keep)
+        new = rebuild.rebuild(
+            stage,
+            [source],
+            form=form,
+            cycle_length=width,
+            block_length=block,
+            num_parallel_calls=width,
+            buffer_output_elements=buffers[0],
+            prefetch_input_elements=buffers[1],
+            deterministic=order,
+            # The two forms keep their element spec under different names.
+            structure=stage.element_spec,
+            element_spec=stage.element_spec,
+        )
+        return rebuild.replace(root, stage, rebuild.with_cardinality_of(stage, new))
+
     now = parallel_calls(stage) or 1
     most_gain = width / now if now > 0 and ordered else math.inf
     return Rewrite(summary, code, needs, apply, most_gain, edits_call=True)
+
+
+def _keep(*_: Any) -> bool:
+    return True
 
 
 def cycle_length(stage: Dataset) -> int:

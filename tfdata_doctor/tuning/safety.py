@@ -8,10 +8,13 @@ import tensorflow as tf
 
 from tfdata_doctor.tuning import effects, names, stages
 from tfdata_doctor.tuning.effects import Effect
-from tfdata_doctor.tuning.stages import ENDLESS, Dataset, Refused
+from tfdata_doctor.tuning.stages import Dataset, Refused
 
 _CALL_ORDER_MATTERS = (Effect.SEEDED, Effect.UPDATES_VARIABLE, Effect.OTHER, Effect.HIDDEN)
 _VARIES_BY_EPOCH = (*_CALL_ORDER_MATTERS, Effect.RANDOM, Effect.READS_VARIABLE)
+
+# A prefetch that is cancelled reports the end of its input, and a cache after it then counts as full.
+CACHE_CUT_SHORT = "and a cache after a prefetch can lose elements when an epoch is left early"
 
 # These pass on the same data whatever order it comes in, though perhaps grouped differently.
 _INDIFFERENT_TO_ORDER = {
@@ -66,6 +69,7 @@ def concurrency_needs(stage: Dataset) -> frozenset[str]:
 
 def check_read_ahead(root: Dataset, stage: Dataset) -> None:
     """A parallel stage pulls elements before they are asked for, and some never are."""
+    check_no_cache_cut_short(root, stage)
     cutters = [reader for source, reader in stages.downstream(root, stage) if stops_early(source, reader)]
     for upstream in stages.walk(stage):
         seeded_shuffle = stages.reshuffles(upstream) and stages.is_seeded(upstream)
@@ -84,13 +88,24 @@ def check_read_ahead(root: Dataset, stage: Dataset) -> None:
                 )
 
 
+def check_no_cache_cut_short(root: Dataset, stage: Dataset) -> None:
+    """That takes a thread which reads the cache in the background, so do not add the first such thread."""
+    options = root.options()
+    switches = options.autotune.enabled, options.experimental_optimization.inject_prefetch
+    if False not in (*switches, options.experimental_optimization.apply_default_optimizations):
+        return  # TensorFlow adds one by itself.
+    for cache in stages.walk(stage):
+        if stages.kind(cache) == "cache" and Effect.PREFETCHES in effects.up_to(cache):
+            raise Refused(f"it would read the cache in the background, {CACHE_CUT_SHORT}")
+
+
 def stops_early(source: Dataset, reader: Dataset) -> bool:
     kind = stages.kind(reader)
     if kind in ("take", "take_while"):
         return True
     if kind in ("zip", "sample_from_datasets"):
-        length = stages.cardinality(reader)
-        return length != ENDLESS and not (kind == "zip" and 0 <= length == stages.cardinality(source))
+        is_as_long = kind == "zip" and 0 <= stages.cardinality(reader) == stages.cardinality(source)
+        return not is_as_long and not stages.is_endless(reader)
     return False
 
 
@@ -122,7 +137,7 @@ def check_reorder(root: Dataset, stage: Dataset) -> None:
     """Another order must not become other data, such as labels zipped with the wrong images."""
     for source, reader in stages.downstream(root, stage):
         kind = stages.kind(reader)
-        only_limits_steps = kind == "take" and stages.cardinality(source) == ENDLESS
+        only_limits_steps = kind == "take" and stages.is_endless(source)
         is_sampled = kind == "sample_from_datasets" and source is not stages.inputs(reader)[0]
         if kind not in _INDIFFERENT_TO_ORDER and not only_limits_steps and not is_sampled:
             raise Refused(f"{names.call(reader)} follows, and picks or pairs elements by their position")

@@ -170,6 +170,21 @@ def cardinality(stage: Dataset) -> int:
     return int(stage.cardinality())
 
 
+def is_endless(stage: Dataset) -> bool:
+    """TensorFlow loses track of this at a filter or an interleave."""
+    length, made_by = cardinality(stage), kind(stage)
+    if length != UNKNOWN or made_by in ("take", "take_while", "unique", "opaque"):
+        return length == ENDLESS
+    if made_by == "repeat" and int(stage._count) < 0:
+        return True
+    if made_by == "sample_from_datasets":
+        selector, *choices = inputs(stage)
+        return is_endless(selector) and (all if stage._stop_on_empty_dataset else any)(
+            map(is_endless, choices)
+        )
+    return (all if made_by == "zip" else any)(map(is_endless, inputs(stage)))
+
+
 def key(stage: Dataset) -> int:
     """A number that a stage hands on to its rebuilt forms."""
     if stage not in _keys:

@@ -51,13 +51,14 @@ def vectorize(root: Dataset, stage: Dataset, batch_size: int, trials: Trials) ->
         sample = trials.sample(root, source, count, _SAMPLE_S, at_least=2 * batch_size)
         written, vectorized = _traced(lambda: over(sample))
         try:
-            same = sampling.same_elements(_in_order(written), _in_order(vectorized), count, _SAMPLE_S)
+            same = sampling.same_elements(
+                rebuild.in_order(written), rebuild.in_order(vectorized), count, _SAMPLE_S
+            )
         except tf.errors.OpError as error:
             raise Refused("its function fails when given a batch") from error
         if not same:
             raise Refused("its function gives other values for a batch than for the batch's elements")
-        if batch is None and stages.cardinality(stage) >= 0:
-            new = new.apply(tf.data.experimental.assert_cardinality(stages.cardinality(stage)))
+        new = rebuild.with_cardinality_of(last, new)
         return rebuild.replace(root, last, rebuild.with_spec(new, last.element_spec))
 
     calls = rewrites.parallel_calls(stage)
@@ -82,14 +83,6 @@ def _mapped(batches: Dataset, stage: Dataset) -> Dataset:
     if effects.of(new) != effects.of(stage):
         raise Refused("its function does other things when it is traced again")
     return new
-
-
-def _in_order(dataset: Dataset) -> Dataset:
-    def visit(stage: Dataset, inputs: list[Dataset]) -> Dataset | None:
-        unordered = getattr(stage, "_deterministic", "true") != "true"
-        return rebuild.rebuild(stage, inputs, deterministic="true") if unordered else None
-
-    return rebuild.transform(dataset, visit, lambda stage: stages.kind(stage) == "cache")
 
 
 def _traced(build: Callable[[], Any]) -> Any:
