@@ -1,6 +1,6 @@
 """How much does `tfdata-doctor run` slow a training loop, outside its window and inside it?
 
-    python benchmarks/collector_overhead.py [--seconds 25] [WORKLOAD ...]
+    python benchmarks/collector_overhead.py [--seconds 8] [WORKLOAD ...]
 
 Short blocks of steps with and without the collector take turns in one process. Each figure is the median
 ratio of neighbouring blocks, and `control` compares two blocks without the collector, to show the noise.
@@ -27,7 +27,7 @@ from tfdata_doctor.collect.session import Session
 from tfdata_doctor.collect.sizing import Plan
 
 LIMIT_OUTSIDE = 0.02
-BLOCK_S = 0.03
+BLOCK_S = 0.015
 WINDOW_BLOCK_S = 0.25  # long enough for the CPU sampler to run
 OUTSIDE = ("before", "after")
 
@@ -82,8 +82,6 @@ class Bench:
         self.step_s = self.seconds_for(100) / 100
 
     def seconds_for(self, steps: int) -> float:
-        for _ in range(4):  # Drain what was prefetched during a pause.
-            self._model(next(self._iterator))
         start = time.perf_counter()
         for _ in range(steps):
             self._model(next(self._iterator))
@@ -97,6 +95,8 @@ class Bench:
             times = {}
             for with_collector in random.sample([False, True], 2):
                 with state() if with_collector else contextlib.nullcontext():
+                    if block_s == WINDOW_BLOCK_S:
+                        self.seconds_for(4)  # Drain what was prefetched while the last profile was saved.
                     times[with_collector] = self.seconds_for(steps)
             ratios.append(times[True] / times[False])
         return statistics.median(ratios) - 1
@@ -134,7 +134,7 @@ def measure(dataset: Callable[[], tf.data.Dataset], seconds: float) -> dict[str,
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--seconds", type=float, default=25, help="time spent on each figure")
+    parser.add_argument("--seconds", type=float, default=8, help="time spent on each figure")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")

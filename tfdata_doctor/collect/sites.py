@@ -1,8 +1,10 @@
 """Where each dataset was made, as noted at the time, and as written beside the trace."""
 
+import contextlib
 import functools
 import linecache
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -74,5 +76,8 @@ def call_sites(
 
 @functools.lru_cache(maxsize=1024)
 def _shown_path(file: str) -> str:
-    """Relative to the working directory if it lies below it."""
+    """A notebook's cell as its tracebacks name it. A file relative to the working directory, if below it."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    with contextlib.suppress(AttributeError, TypeError):  # No shell, or not one of its cells.
+        return " ".join(shell.compile.format_code_name(file))  # type: ignore[union-attr]
     return file.removeprefix(os.path.join(os.getcwd(), ""))
