@@ -1,0 +1,1 @@
+"""The tour: the experiments of TensorFlow's performance guide, run here and diagnosed."""

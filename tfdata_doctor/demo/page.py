@@ -1,0 +1,97 @@
+"""The tour's HTML page, and its summary for the terminal."""
+
+import inspect
+import os
+import textwrap
+from collections.abc import Callable, Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+import tensorflow as tf
+from markupsafe import Markup
+
+from tfdata_doctor import units
+from tfdata_doctor._version import __version__
+from tfdata_doctor.demo.running import Outcome, Run
+from tfdata_doctor.report import pages, wording
+from tfdata_doctor.report.figures.timeline import timeline_svg
+from tfdata_doctor.result import Finding, Pipeline
+
+_MOST_FINDINGS = 3
+
+
+def render(outcomes: Sequence[Outcome]) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"times": units.times, "plural": units.plural, "seconds": _seconds}
+    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    content = template.render(
+        outcomes=outcomes,
+        cores=outcomes[0].before.pipeline.cores or os.cpu_count(),
+        tensorflow=tf.__version__,
+        version=__version__,
+        code=_code,
+        findings=_findings,
+        gain=wording.gain,
+        timeline=_timeline,
+        by_default=by_default,
+    )
+    return pages.document("A tour of tf.data performance", Markup(content))
+
+
+def summary(outcomes: Sequence[Outcome]) -> str:
+    rows = [("", "as written", "TF's own fixes", "fixed", "faster")]
+    for outcome in outcomes:
+        runs = outcome.before, outcome.by_default, outcome.after
+        before, default, after = (_seconds(run.seconds) for run in runs)
+        rows.append((outcome.experiment.title, before, default, after, units.times(outcome.speedup)))
+    return "\n".join("{:18}{:>12}{:>16}{:>10}{:>8}".format(*row) for row in rows)
+
+
+def by_default(outcome: Outcome) -> str:
+    """What TensorFlow did to the slow code by itself, as its trace shows."""
+    done = _own_fixes(outcome.before.pipeline, outcome.by_default.pipeline)
+    if not done:
+        return "TensorFlow does not make this change by itself."
+    did = f"{' and '.join(done.values())}, so the slow code takes {_seconds(outcome.by_default.seconds)}"
+    if done.keys() >= set(outcome.experiment.rules):
+        return f"Today's TensorFlow applies this fix by itself. It {did}."
+    change = "all these changes" if len(outcome.experiment.rules) > 1 else "this change"
+    return f"TensorFlow does not make {change} by itself. It only {did}."
+
+
+def _own_fixes(written: Pipeline, default: Pipeline) -> dict[str, str]:
+    """What it did, by the rule that would have advised it."""
+    before = {stage.kind for stage in written.stages}
+    new = [stage for stage in default.stages if stage.kind not in before]
+    done = {}
+    if any(stage.kind == "Prefetch" for stage in new):
+        done["add-prefetch"] = "adds a final prefetch"
+    if any("map" in stage.calls_in_code and stage.autotuned for stage in new):
+        done["parallelize-map"] = "makes the map parallel"
+    if any(stage.kind == "MapAndBatch" for stage in new):
+        done["fusion"] = "fuses the map with the batch"
+    return done
+
+
+def _findings(outcome: Outcome) -> list[tuple[int, Finding]]:
+    """With their ranks: the best few, and any other that the experiment follows."""
+    ranked = enumerate(outcome.before.pipeline.findings, 1)
+    return [(rank, f) for rank, f in ranked if rank <= _MOST_FINDINGS or f.rule in outcome.experiment.rules]
+
+
+def _code(build: Callable[[], Any]) -> str:
+    _, *body, _ = inspect.getsource(build).splitlines()  # without the `def` and the `return`
+    return textwrap.dedent("\n".join(body))
+
+
+def _timeline(outcome: Outcome, run: Run) -> Markup:
+    """The whole run, to the scale of the longer of the two."""
+    longest = max(each.pipeline.timelines[0].duration_ms for each in (outcome.before, outcome.after))
+    return Markup(timeline_svg(run.pipeline, run.pipeline.timelines[0], duration_ms=longest, mark_step=False))
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.{1 if seconds >= 10 else 2 if seconds >= 0.1 else 3}f} s"
