@@ -13,7 +13,7 @@ from tfdata_doctor.result import Result
 
 
 class Diagnosis(Result):
-    """What was found: `.pipelines`, each with `.verdict`, `.bottleneck`, `.stages`, `.findings` and `.graph`."""
+    """Each of `.pipelines` has a `.verdict`, a `.bottleneck`, `.stages`, `.findings` and a `.graph`."""
 
     @classmethod
     def _of(cls, result: Result) -> "Diagnosis":

@@ -86,9 +86,7 @@ class DoctorPlugin(base_plugin.TBPlugin):
             inside = [run for run in found if _is_inside(run, logdir)]
             runs |= {one_line(prefix + run.name): (logdir, run) for run in inside}
             if len(inside) < len(found):
-                notes.append(
-                    "Runs that link to somewhere outside the logdir are not shown. Add them with --logdir_spec."
-                )
+                notes.append("Runs that link out of the logdir are not shown. Add them with --logdir_spec.")
         return runs
 
 

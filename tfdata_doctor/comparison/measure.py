@@ -145,8 +145,8 @@ def _notes(before: Pipeline, after: Pipeline, matches: list[Match]) -> Iterator[
     old_ms, new_ms = before.step_ms - before.wait_ms, after.step_ms - after.wait_ms
     if abs(new_ms - old_ms) > max(0.5 * abs(after.step_ms - before.step_ms), 0.1 * before.step_ms):
         yield (
-            f"Apart from waiting, a step went from {units.milliseconds(old_ms)} to {units.milliseconds(new_ms)}: "
-            "the model changed, or its share of the CPU did."
+            f"Apart from waiting, a step went from {units.milliseconds(old_ms)} "
+            f"to {units.milliseconds(new_ms)}: the model changed, or its share of the CPU did."
         )
 
 

@@ -74,9 +74,9 @@ def _noise(change: PipelineChange) -> str:
         return f"Telling a change from noise takes {FEWEST_STEPS} steps on each side. Capture 20 or more."
     low, high = change.speedup_range
     if change.verdict == "within_noise":
-        return f"Within noise, it is anything from {_longer(1 / high - 1)} to {_longer(1 / low - 1)}."
+        return f"It could be anything from {_longer(1 / high - 1)} to {_longer(1 / low - 1)}."
     low, high = (low, high) if change.verdict == "faster" else (1 / high, 1 / low)
-    return f"That is beyond noise, which leaves it between {units.times(low)} and {units.times(high)}."
+    return f"That is beyond noise: it is probably between {units.times(low)} and {units.times(high)}."
 
 
 def _longer(share: float) -> str:
@@ -97,9 +97,9 @@ def _ms(value: float) -> str:
 
 
 def _difference(before: float, after: float) -> str:
-    return (
-        f"{'+' if after > before else '-'}{_ms(abs(after - before))}" if abs(after - before) >= 0.0005 else ""
-    )
+    if before < after / 10:
+        return f"+{_ms(after - before)}"
+    return f"{after / before - 1:+.0%}" if abs(after - before) > 0.005 * before else ""
 
 
 def _tone(before: float, after: float, change: PipelineChange) -> Tone:
@@ -135,7 +135,7 @@ def _findings(change: PipelineChange) -> Table:
     def line(finding: FindingChange) -> Line:
         gains = [finding.predicted_speedup, finding.achieved_speedup]
         cells = [units.times(gain) if gain else NONE for gain in gains]
-        tones: dict[str, Tone] = {"resolved": "better", "new": "worse"}
+        tones: dict[str, Tone] = {"new": "worse", "resolved": "" if change.verdict == "slower" else "better"}
         return Line(
             _label(finding.rule),
             [*cells, finding.status],
@@ -161,6 +161,8 @@ def _stages(change: PipelineChange) -> Table:
     lines = [_stage(stage, change) for stage in change.stages if id(stage) in shown]
     left_out = len(change.stages) - len(lines)
     caption = f"Left out: the {units.plural(left_out, 'cheapest stage')}." if left_out else ""
+    if startup_matters(change.before) or startup_matters(change.after):
+        caption = f"A stage's wait includes start-up. {caption}".strip()
     return Table(
         "Stages, per step", "Stage", ["work before", "after", "wait before", "after"], lines, caption
     )

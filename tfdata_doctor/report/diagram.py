@@ -32,17 +32,17 @@ class Diagram:
 
 
 def diagram(pipeline: Pipeline) -> Diagram:
-    rows = outline(pipeline)
-    labels, kept = distinct_labels(rows), costliest(rows, MOST_BOXES)
+    rows = in_code_order(outline(pipeline))
+    labels, kept = distinct_labels(rows), costliest(rows, MOST_BOXES, pipeline.bottleneck)
     reader: dict[Row, Row | None] = {}
     inputs: dict[Row | None, list[Row]] = defaultdict(list)
-    for row in rows:
+    for row in reversed(rows):
         reader[row] = row.parent if row.parent is None or row.parent in kept else reader[row.parent]
         if row in kept:
-            inputs[reader[row]].append(row)
+            inputs[reader[row]].insert(0, row)
     depth: dict[Row | None, int] = {None: 0}
     trunks: dict[Row | None, tuple[int, ...]] = {None: ()}
-    for row in filter(kept.__contains__, rows):
+    for row in filter(kept.__contains__, reversed(rows)):
         below, siblings = reader[row], inputs[reader[row]]
         depth[row] = min(depth[below] + (len(siblings) > 1), DEEPEST)
         trunks[row] = trunks[below] + (depth[row] - 1,) * (row is not siblings[0])
@@ -56,7 +56,7 @@ def diagram(pipeline: Pipeline) -> Diagram:
             joins_trunk=row is not inputs[reader[row]][-1],
             skips=reader[row] is not row.parent,
         )
-        for row in in_code_order(rows)
+        for row in rows
         if row in kept
     ]
     return Diagram(boxes, len(rows) - len(kept), sum(row.wait_share for row in rows if row not in kept))

@@ -77,7 +77,9 @@ def _stages(pipeline: Pipeline) -> Iterator[str]:
 
 def _stage(pipeline: Pipeline, box: Box) -> list[str]:
     row = box.row
-    lead = "│ " * (box.depth - 1) + ("└ " if box.ends_branch else "│ ") * (box.depth > 0)
+    lead = "│ " * (box.depth - 1) + ("└ " if box.ends_branch else "│ " if row.inputs else "┌ ") * (
+        box.depth > 0
+    )
     waited = wording.wait_matters(pipeline) and row.wait_share >= 0.005
     return [
         lead + name(box.label) + " **← bottleneck**" * (row.stage == pipeline.bottleneck),

@@ -47,8 +47,13 @@ def in_code_order(rows: list[Row]) -> list[Row]:
     backwards, pending = [], [row for row in rows if row.parent is None]
     while pending:
         backwards.append(row := pending.pop())
-        pending += row.inputs
+        # An interleave's list of files goes before their readers, whose names have an index.
+        pending += sorted(row.inputs, key=lambda child: _is_indexed(child.stage, row.stage))
     return backwards[::-1]
+
+
+def _is_indexed(stage: Stage, parent: Stage) -> bool:
+    return stage.long_name.startswith(f"{parent.long_name}[")
 
 
 def distinct_labels(rows: list[Row]) -> dict[int, str]:
@@ -62,5 +67,8 @@ def distinct_labels(rows: list[Row]) -> dict[int, str]:
     return labels
 
 
-def costliest(rows: list[Row], most: int) -> set[Row]:
-    return set(sorted(rows, key=lambda row: (-round(row.wait_share, 2), -row.own_ms_per_step))[:most])
+def costliest(rows: list[Row], most: int, bottleneck: Stage | None) -> set[Row]:
+    def cost(row: Row) -> tuple[bool, float, float]:
+        return row.stage == bottleneck, round(row.wait_share, 2), row.own_ms_per_step
+
+    return set(sorted(rows, key=cost, reverse=True)[:most])

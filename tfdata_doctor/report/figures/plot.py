@@ -22,6 +22,7 @@ from tfdata_doctor.report.terminal import one_line
 WIDTH = 1000
 POINTS_PER_INCH = 72
 TICK_PX = 4
+MOST_NARROW_LABELS = 4  # Of more, a narrow screen shows every other one.
 _MARK = "mark-"
 
 Pair = tuple[float, float]
@@ -44,7 +45,8 @@ class Plot:
 
     def __init__(self, height: int, x: Pair, y: Pair) -> None:
         self._height, self._x, self._y = height, x, y
-        self._figure = Figure((WIDTH / POINTS_PER_INCH, height / POINTS_PER_INCH), layout="none")
+        self._figure = Figure((WIDTH / POINTS_PER_INCH, height / POINTS_PER_INCH))
+        self._figure.set_layout_engine("none")
         self._axes = self._figure.add_axes((0, 0, 1, 1), xlim=x, ylim=y)
         self._axes.set_axis_off()
         self._kinds: list[str] = []
@@ -83,9 +85,11 @@ class Plot:
         (left, right), (bottom, top) = self._x, self._y
         below = bottom - (top - bottom) * TICK_PX / self._height
         self.lines("axis", [[(left, bottom), (right, bottom)], *([(x, bottom), (x, below)] for x in labels)])
-        for x, text in labels.items():
+        for number, (x, text) in enumerate(labels.items()):
             share = (x - left) / (right - left)
-            self.label("x first" if share == 0 else "x last" if share > 0.94 else "x", x, bottom, text)
+            kind = "x first" if share == 0 else "x last" if share > 0.94 else "x"
+            crowds = len(labels) > MOST_NARROW_LABELS and number % 2
+            self.label(f"{kind} wide-only" if crowds else kind, x, bottom, text)
 
     def y_axis(self, labels: dict[float, str]) -> None:
         self.lines("grid", [[(self._x[0], y), (self._x[1], y)] for y in labels if y])

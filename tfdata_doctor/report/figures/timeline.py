@@ -63,7 +63,7 @@ def _stage_lanes(pipeline: Pipeline, timeline: Timeline) -> list[_Lane]:
     rows = outline(pipeline)
     labels = distinct_labels(rows)
     recorded = [row for row in in_code_order(rows) if row.stage.id in spans]
-    shown = costliest(recorded, MOST_LANES)
+    shown = costliest(recorded, MOST_LANES, pipeline.bottleneck)
     return [
         _Lane(
             labels[row.stage.id],

@@ -19,17 +19,27 @@ function add(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
 
-// The report's frame inherits its colour scheme from this page.
-function followTheme() {
+// TensorBoard's theme need not be the system's, which the report follows by itself.
+function followTheme(frame) {
   const host = window.parent.document.body;
-  const apply = () => document.documentElement.classList.toggle("dark", host.classList.contains("dark-mode"));
+  let darkRule;
+  function apply() {
+    const dark = document.documentElement.classList.toggle("dark", host.classList.contains("dark-mode"));
+    if (!darkRule) return;
+    darkRule.media.mediaText = dark ? "screen" : "not all";
+    frame.contentDocument.documentElement.style.colorScheme = dark ? "dark" : "light";
+  }
+  frame.addEventListener("load", () => {
+    const rules = [...(frame.contentDocument?.styleSheets[0]?.cssRules ?? [])];
+    darkRule = rules.find((rule) => rule.media?.mediaText.includes("prefers-color-scheme"));
+    apply();
+  });
   new MutationObserver(apply).observe(host, { attributeFilter: ["class"] });
   apply();
 }
 
 export async function render() {
   add(document.head, "style", { textContent: STYLE });
-  followTheme();
   const bar = add(document.body, "header");
   add(bar, "label", { textContent: "Run", htmlFor: "run" });
   const picker = add(bar, "select", { id: "run" });
@@ -37,6 +47,7 @@ export async function render() {
   const status = add(bar, "span", { role: "status" });
   const download = add(bar, "a", { textContent: "Download", download: "tfdata-doctor-report.html", hidden: true });
   const frame = add(document.body, "iframe", { title: "Report" });
+  followTheme(frame);
   let notes = "";
 
   function show() {

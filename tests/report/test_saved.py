@@ -1,0 +1,161 @@
+"""The JSON format: its schema, opening it again, and refusing what is not a whole report."""
+
+import contextlib
+import copy
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.report.command import doctor
+from tests.report.support import SAMPLE_NAMES, on_hosts, result_of, sample, schema, validate
+from tests.support import RECORDED
+from tfdata_doctor import TfdataDoctorError, compare, diagnose
+from tfdata_doctor.comparison import formats as comparison_formats
+from tfdata_doctor.report import formats
+
+FORMATS = ("text", "markdown", "html", "json")
+STORED = sorted(Path(__file__).with_name("stored").glob("*.json"))
+
+
+@pytest.mark.parametrize("name", SAMPLE_NAMES)
+def test_a_report_fits_the_schema_and_opens_as_it_was(name, tmp_path):
+    sample(name).save(path := tmp_path / "report.json")
+    validate(json.loads(path.read_text()))
+    assert diagnose(path) == sample(name)
+
+
+def test_so_do_those_of_many_hosts_and_of_a_profile_without_the_collector():
+    validate(result_of(*on_hosts(3)).to_dict())
+    validate(diagnose(RECORDED / "paired_sequential_map").to_dict())
+
+
+def test_the_schemas_name_every_key():
+    def closed(name):
+        whole = schema(name)
+        jsonschema.Draft202012Validator.check_schema(whole)
+        for record in (whole, *whole["$defs"].values()):
+            record["additionalProperties"] = False
+        return whole
+
+    jsonschema.validate(sample("sequential_map").to_dict(), closed("report"))
+    jsonschema.validate(
+        compare(sample("missing_prefetch"), sample("parallel_map")).to_dict(), closed("comparison")
+    )
+
+
+def test_the_schema_refuses_a_wrong_report():
+    report = sample("healthy").to_dict()
+    report["pipelines"][0]["input_wait_fraction"] = 75
+    with pytest.raises(jsonschema.ValidationError):
+        validate(report)
+
+
+def test_a_report_of_the_first_release_is_kept():
+    assert "0.1.0.json" in [path.name for path in STORED]
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+def test_a_report_stored_by_any_release_still_opens(path):
+    """Never rewrite these files. If this fails, give the new field a default, or convert the old format."""
+    stored = json.loads(path.read_text())
+    validate(stored)
+    opened = diagnose(path)
+    assert opened.pipelines[0].input_wait_fraction == stored["pipelines"][0]["input_wait_fraction"]
+    assert opened.pipelines[0].bottleneck.long_name == stored["pipelines"][0]["bottleneck"]["long_name"]
+    for format_ in FORMATS:
+        assert stored["pipelines"][0]["findings"][0]["rule"] in formats.render(opened, format_)
+    assert compare(path, sample("parallel_map")).verdict == "faster"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_survives_a_shell_jq_and_keys_from_a_later_release(tmp_path, encoding):
+    report = sample("healthy").to_dict()
+    report["later"] = report["pipelines"][0]["later"] = 1
+    (path := tmp_path / "baseline").write_text(json.dumps(report, sort_keys=True), encoding)
+    assert diagnose(path) == sample("healthy")
+
+
+def changed(report, where, value):
+    report = place = copy.deepcopy(report)
+    for key in where[:-1]:
+        place = place[key]
+    place[where[-1]] = value
+    return report
+
+
+@pytest.mark.parametrize(
+    ("where", "value", "message"),
+    [
+        ("schema_version", 2, "Upgrade tfdata-doctor"),
+        ("schema_version", "1", "not a tfdata-doctor report"),
+        ("pipelines", [], "no pipelines"),
+        ("host_groups 0 pipelines", [5], "a pipeline that is not there"),
+        ("pipelines 0 verdict", "fine", "unexpected value for verdict"),
+        ("pipelines 0 step_ms", float("nan"), "unexpected value for step_ms"),
+        ("pipelines 0 step_ms", -1, "step_ms is out of range"),
+        ("pipelines 0 input_wait_fraction", 75, "input_wait_fraction is out of range"),
+        ("pipelines 0 stages 1 parent", 2, "do not form a tree"),
+        ("pipelines 0 findings 0 stage", 99, "a stage that is not there"),
+        ("pipelines 0 bottleneck id", 0, "none of its pipeline's stages"),
+        ("pipelines 0 series wait_ms", [1], "does not match"),
+    ],
+)
+def test_an_inconsistent_report_is_refused(tmp_path, where, value, message):
+    keys = [int(key) if key.isdigit() else key for key in where.split()]
+    (path := tmp_path / "report.json").write_text(
+        json.dumps(changed(sample("sequential_map").to_dict(), keys, value))
+    )
+    done = doctor("compare", path, path)
+    assert (done.status, done.out) == (2, "")
+    assert message in done.err
+    assert str(path) in done.err
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("report.json", lambda: formats.render(sample("healthy"), "json")[:900], "cut short"),
+        ("report.json", lambda: "", "cut short"),
+        ("report.json", lambda: '{"pipelines": ' + "[" * 200_000, "damaged"),
+        ("report.json", lambda: '{"schema_version": 1}', "the key path is missing"),
+        ("package.json", lambda: '{"name": "other"}', "not a trace"),
+        ("report.html", lambda: "<!doctype html>", "Give the JSON report"),
+        (
+            "change.json",
+            lambda: json.dumps(compare(sample("healthy"), sample("healthy")).to_dict()),
+            "a comparison",
+        ),
+    ],
+)
+def test_what_is_not_a_whole_report_is_refused(tmp_path, name, content, message):
+    (path := tmp_path / name).write_text(content())
+    with pytest.raises(TfdataDoctorError, match=message):
+        compare(path, sample("healthy"))
+
+
+def places(value, where=()):
+    items = (
+        value.items() if isinstance(value, dict) else enumerate(value[:2]) if isinstance(value, list) else ()
+    )
+    for key, item in items:
+        yield (*where, key)
+        yield from places(item, (*where, key))
+
+
+@settings(max_examples=150)
+@given(st.data(), st.sampled_from([0, 0, 0, 1, 1e-12, 1e15, 10**15, 10**400, -1, None, "", [], {}]))
+def test_any_one_changed_value_is_reported_on_or_refused(tmp_path_factory, data, value):
+    report = sample("sequential_map").to_dict()
+    where = data.draw(st.sampled_from(list(places(report))))
+    (path := tmp_path_factory.getbasetemp() / "changed.json").write_text(
+        json.dumps(changed(report, where, value))
+    )
+    with contextlib.suppress(TfdataDoctorError):
+        opened = diagnose(path)
+        assert all(formats.render(opened, format_) for format_ in FORMATS)
+        assert comparison_formats.render(compare(opened, sample("healthy")), "text")
+        json.dumps(compare(sample("healthy"), opened).to_dict(), allow_nan=False)
