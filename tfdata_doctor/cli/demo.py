@@ -27,6 +27,7 @@ def command(names: tuple[str, ...], output: str) -> None:
     if not is_url(output) and (os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or ".")):
         raise TfdataDoctorError(f"Cannot write {output}. Name a file in a folder that exists.")
     require_tensorflow()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # The profiler logs five lines for each capture.
     from tfdata_doctor.demo import experiments, page, running
 
     chosen = [each for each in experiments.EXPERIMENTS if not names or each.name in names]

@@ -1,6 +1,7 @@
 """`tfdata-doctor tune`"""
 
 import contextlib
+import os
 import sys
 
 import click
@@ -52,6 +53,7 @@ def command(
     from tfdata_doctor.tuning import progress, request
     from tfdata_doctor.tuning import target as targets
 
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # The profiler logs five lines for each capture.
     # Only the report goes to standard output, whatever the user's code prints.
     with contextlib.redirect_stdout(sys.stderr):
         checked = request.checked(

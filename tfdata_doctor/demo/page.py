@@ -1,9 +1,10 @@
 """The tour's HTML page, and its summary for the terminal."""
 
+import dataclasses
 import inspect
 import os
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
@@ -19,6 +20,8 @@ from tfdata_doctor.report.figures.timeline import timeline_svg
 from tfdata_doctor.result import Finding, Pipeline
 
 _MOST_FINDINGS = 3
+
+Span = tuple[float, float]  # start and length
 
 
 def render(outcomes: Sequence[Outcome]) -> str:
@@ -90,7 +93,22 @@ def _code(build: Callable[[], Any]) -> str:
 def _timeline(outcome: Outcome, run: Run) -> Markup:
     """The whole run, to the scale of the longer of the two."""
     longest = max(each.pipeline.timelines[0].duration_ms for each in (outcome.before, outcome.after))
-    return Markup(timeline_svg(run.pipeline, run.pipeline.timelines[0], duration_ms=longest, mark_step=False))
+    whole = run.pipeline.timelines[0]
+    whole = dataclasses.replace(whole, waiting=tuple(_outside(whole.waiting, whole.training)))
+    return Markup(timeline_svg(run.pipeline, whole, duration_ms=longest, mark_step=False))
+
+
+def _outside(spans: Iterable[Span], others: Sequence[Span]) -> Iterator[Span]:
+    """In a long timeline, the microseconds between steps are joined into what looks like one long wait."""
+    for start, length in spans:
+        end = start + length
+        for other_start, other_length in others:
+            if other_start < end and other_start + other_length > start:
+                if other_start > start:
+                    yield start, other_start - start
+                start = other_start + other_length
+        if start < end:
+            yield start, end - start
 
 
 def _seconds(seconds: float) -> str:
