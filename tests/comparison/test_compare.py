@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.report.command import doctor
-from tests.report.support import SAMPLE_NAMES, on_hosts, result_of, sample, validate
+from tests.report.support import SAMPLE_NAMES, copy_run, on_hosts, result_of, sample, validate
 from tests.support import SAMPLES
 from tfdata_doctor import TfdataDoctorError, compare
 from tfdata_doctor.report import formats
@@ -17,7 +17,7 @@ def test_a_fix_is_faster_and_its_gain_is_set_against_the_prediction():
     comparison = compare(BEFORE, AFTER)
     (change,) = comparison.pipelines
     assert comparison.verdict == "faster"
-    assert 1.3 < comparison.speedup < 2.2
+    assert 1.3 < comparison.speedup < 2.6
     assert comparison.speedup == pytest.approx(change.before.step_ms / change.after.step_ms)
     assert change.speedup_range[0] < comparison.speedup < change.speedup_range[1]
     statuses = {finding.rule: finding.status for finding in change.findings}
@@ -40,6 +40,7 @@ def test_a_fix_is_faster_and_its_gain_is_set_against_the_prediction():
 def test_nothing_differs_from_itself(name):
     (change,) = compare(sample(name), sample(name)).pipelines
     assert (change.verdict, change.speedup, change.notes) == ("within_noise", 1, ())
+    assert change.before.step_ms == pytest.approx(sample(name).pipelines[0].steady_step_ms, 0.02)
     assert all(stage.before == stage.after for stage in change.stages)
     assert all(finding.status == "remains" for finding in change.findings)
 
@@ -49,6 +50,12 @@ def test_a_side_is_a_logdir_a_saved_report_or_a_diagnosis(tmp_path):
     assert compare(saved, sample("parallel_map")) == compare(BEFORE, str(AFTER))
     with pytest.raises(TfdataDoctorError, match="Cannot compare a dict"):
         compare({}, AFTER)
+
+
+def test_of_several_runs_the_newest_is_taken_and_named(tmp_path):
+    copy_run("healthy", tmp_path / "2025_01_01_00_00_00")
+    copy_run("parallel_map", tmp_path / "2025_01_02_00_00_00")
+    assert "2025_01_02_00_00_00. Give a run's folder" in doctor("compare", BEFORE, tmp_path).err
 
 
 def test_every_format_tells_the_same(tmp_path):
@@ -68,7 +75,7 @@ def test_every_format_tells_the_same(tmp_path):
 
 @pytest.mark.parametrize(
     ("sides", "limit", "status"),
-    [((AFTER, BEFORE), 10, 1), ((AFTER, BEFORE), 150, 0), ((BEFORE, AFTER), 0, 0)],
+    [((AFTER, BEFORE), 10, 1), ((AFTER, BEFORE), 300, 0), ((BEFORE, AFTER), 0, 0)],
 )
 def test_the_regression_gate(sides, limit, status):
     done = doctor("compare", *sides, "--fail-on-regression", limit)

@@ -78,11 +78,11 @@ def with_text(result, text):
     return from_json(Result, replaced(report))
 
 
-def on_hosts(count, run="run"):
+def on_hosts(count):
     """The first host straggles, and the others have two diagnoses between them."""
     names = ["slow_source", *(["healthy", "sequential_map"] * count)][:count]
     return [
-        dataclasses.replace(sample(name).pipelines[0], host=f"host-{number}", run=run)
+        dataclasses.replace(sample(name).pipelines[0], host=f"host-{number}", run="run")
         for number, name in enumerate(names)
     ]
 

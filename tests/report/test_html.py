@@ -91,16 +91,21 @@ def test_one_slow_start_does_not_flatten_the_other_steps():
     assert "↑ 900 ms" in svg
 
 
+def half(number):
+    return number // 2
+
+
+def in_runs(count, result):
+    return result_of(*(dataclasses.replace(result.pipelines[0], run=str(run)) for run in range(count)))
+
+
 HUGE = {
     "256 hosts": lambda: result_of(*on_hosts(256)),
-    "2000 runs": lambda: result_of(*(on_hosts(1, f"run-{number}")[0] for number in range(2000))),
+    "2000 runs": lambda: in_runs(2000, sample("slow_source")),
     "a chain of 5000 stages": lambda: result_of(with_stages(5000, lambda n: n - 1)),
     "5000 branches": lambda: result_of(with_stages(5000, lambda n: 0)),
-    "huge names in many busy runs": lambda: with_text(
-        result_of(
-            *(dataclasses.replace(with_stages(70, lambda n: n // 2), run=str(run)) for run in range(9))
-        ),
-        '"' * 2100,
+    "huge names in many busy runs": lambda: in_runs(
+        9, with_text(result_of(with_stages(70, half)), '"' * 2100)
     ),
 }
 

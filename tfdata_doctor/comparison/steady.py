@@ -12,7 +12,7 @@ FEWEST_STEPS = 5
 BATCHES = 8
 # Two captures of one job differ by more than their steps do: clock speed, caches, neighbours.
 DRIFT = 0.05
-BUFFERED = 0.5  # of the usual wait
+BUFFERED = 0.3  # of the usual wait
 RESAMPLES = 4000
 SHORTEST_STEP_MS = 1e-6
 

@@ -7,7 +7,10 @@ from tfdata_doctor.result import Finding, HostGroup, Pipeline, Stage
 
 MOST_HOST_NAMES = 3
 SMALLEST_GAIN = 1.05
-COMMAND = re.compile(r"`((?:tfdata-doctor |profile_batch=)[\w .,=()-]+)`")  # as our messages quote one
+# A command or a setting, as our own messages quote one.
+COMMAND = re.compile(
+    r"`((?:tfdata-doctor |pip install |git lfs |profile_batch=|options\.|tf\.)[\w .,:=()-]+)`"
+)
 
 
 def facts(pipeline: Pipeline) -> list[str]:

@@ -1,7 +1,5 @@
 """The wait of each step, over the whole capture."""
 
-import statistics
-
 from tfdata_doctor import units
 from tfdata_doctor.report.figures.plot import Plot, ticks, time_label
 from tfdata_doctor.result import Series
@@ -13,9 +11,7 @@ OFF_SCALE = 5  # times the usual long step: one slow start must not flatten all 
 def scale_ms(series: Series) -> float:
     """The time at the top of the figure."""
     longest = max(series.step_ms)
-    usual = (
-        statistics.quantiles(series.step_ms, n=10, method="inclusive")[-1] if series.step_ms[1:] else longest
-    )
+    usual = sorted(series.step_ms)[(len(series.step_ms) - 1) * 9 // 10]
     return (2 * usual if longest > OFF_SCALE * usual else 1.08 * longest) or 1.0
 
 
