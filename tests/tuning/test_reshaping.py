@@ -55,8 +55,8 @@ def _in_python(function):
     ("build", "reason"),
     [
         (lambda: Dataset.range(9).map(lambda _: tf.random.uniform([])), "random ops"),
-        (lambda: Dataset.range(9).shuffle(9).map(tf.square), "shuffle is random"),
-        (lambda: Dataset.random().take(9).map(tf.square), "random is random"),
+        (lambda: Dataset.range(9).shuffle(9).map(tf.square), "a shuffle comes first"),
+        (lambda: Dataset.random().take(9).map(tf.square), "Dataset.random"),
         (lambda: Dataset.range(9).map(_in_python(lambda _: random.random())), "second pass"),
         (lambda: (lambda v: Dataset.range(9).map(lambda _: v + 1))(tf.Variable(1)), "reads a variable"),
         (lambda: Dataset.range(9).repeat().filter(is_odd).map(tf.square), "never fill"),

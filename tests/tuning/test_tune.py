@@ -115,6 +115,13 @@ def test_a_very_short_dataset_is_no_trouble(length):
     assert values(tune(ds, time_budget=AMPLE_S).dataset) == [*range(length)]
 
 
+def test_an_epoch_that_fits_in_the_buffers_is_still_seen_to_be_slow():
+    ds = Dataset.range(6).map(waits(0.01)).prefetch(6)
+    assert any(
+        'Allowing "python-threads"' in note for note in tune(ds, step_time=0.001, time_budget=AMPLE_S).notes
+    )
+
+
 def test_no_time_means_no_change():
     ds = slow_lookup()
     tuning = tune(ds, allow="python-threads", time_budget=0)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from tfdata_doctor.collect.alone import diagnose_dataset
+from tfdata_doctor.diagnosis import Diagnosis
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.result import Pipeline
 from tfdata_doctor.tuning import caching, names, rebuild, safety, stages, timing, trials
@@ -114,7 +115,15 @@ class Loop:
         fewest, most = _PROFILE_STEPS
         steps = min(max(round(_PROFILE_S / self._step_s), fewest), most)
         trial = self._trials.copy(self._best)
-        return diagnose_dataset(trial, steps=steps, step_time=self.request.step_time).pipelines[0]
+        pipeline = self._profile(trial, steps)
+        if pipeline.steps < steps / 2 and not stages.is_endless(trial):
+            # So short an epoch is served from the buffers that filled while the profiler started.
+            pipeline = self._profile(trial.repeat(), steps)
+        return pipeline
+
+    def _profile(self, trial: Dataset, steps: int) -> Pipeline:
+        diagnosis: Diagnosis = diagnose_dataset(trial, steps=steps, step_time=self.request.step_time)
+        return diagnosis.pipelines[0]
 
     def _why_not(self, proposal: Proposal) -> str | None:
         predicted = proposal.predicted_speedup

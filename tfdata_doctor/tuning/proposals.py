@@ -13,6 +13,8 @@ _DEFAULT_BATCH = 256
 _OPENS_INPUTS = ("interleave", "flat_map")
 # Settings that mark other advice under the same rule: mend a cache, undo a batch.
 _OTHER_FORMS = {"existing", "remove_unbatch"}
+# A trial copy has smaller shuffle buffers, so these findings need not hold for the dataset itself.
+_ABOUT_BUFFERS = ("shuffle-fill", "reduce-memory")
 
 Maker = Callable[[], Rewrite]
 
@@ -39,6 +41,8 @@ class Proposer:
     def proposals(self) -> Iterator[Proposal]:
         """Best first. A finding may give several: a safe form of its change, then a bolder one."""
         for finding in self.pipeline.findings:
+            if finding.rule in _ABOUT_BUFFERS:
+                continue
             owners = self._owners(finding.stage)
             key = stages.key(owners[0]) if owners else None
             try:

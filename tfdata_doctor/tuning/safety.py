@@ -147,8 +147,10 @@ def check_same_every_pass(stage: Dataset, consequence: str) -> None:
     """Two passes over the stage must give the same elements, as far as its ops can show."""
     for upstream in stages.walk(stage):
         refuse_effects(upstream, _VARIES_BY_EPOCH, consequence)
-        if stages.kind(upstream) == "random" or stages.reshuffles(upstream):
-            raise Refused(f"{names.call(upstream)} is random, {consequence}")
+        if stages.kind(upstream) == "random":
+            raise Refused(f"it draws on Dataset.random or sample_from_datasets, {consequence}")
+        if stages.reshuffles(upstream):
+            raise Refused(f"a shuffle comes first (list_files has one too), {consequence}")
         if any(map(_is_mutable_table, effects.captured(upstream, tf.resource))):
             raise Refused(f"{names.call(upstream)} reads a table that can change, {consequence}")
 
