@@ -131,6 +131,12 @@ def batch_of_images(fix):
     return ds.batch(32, num_parallel_calls=calls(fix)).prefetch(2)
 
 
+@trial("parallelize-batch", step_s=0.0005)
+def batch_of_strings(fix):
+    ds = Dataset.from_tensors(tf.fill([2000], "a string too long to be stored inline")).repeat()
+    return ds.batch(32, num_parallel_calls=calls(fix)).prefetch(2)
+
+
 @trial("cache")
 def decoding_every_epoch(fix):
     ds = jpegs().map(decode, AUTOTUNE)
@@ -163,12 +169,14 @@ def scalar_arithmetic(fix):
     return ds.prefetch(AUTOTUNE)
 
 
-@trial("vectorize-map", step_s=0.0005, steps=10)
+@trial("vectorize-map", steps=6, warmup=6)
 def batch_map_unbatch(fix):
-    ds = Dataset.from_tensors(tf.ones([40])).repeat().batch(128)
-    ds = ds.map(lambda rows: {f"feature_{number}": rows[:, number] for number in range(40)})
-    ds = ds.unbatch().batch(128) if fix is None else ds
-    return ds.prefetch(2)
+    ds = (
+        Dataset.range(10**9)
+        .batch(1024)
+        .map(lambda ids: tf.unstack(ids[:, None] % tf.range(2, 26, dtype=tf.int64), axis=1))
+    )
+    return (ds.unbatch().batch(1024) if fix is None else ds).prefetch(2)
 
 
 @trial("reduce-memory", step_s=0.01)
@@ -277,13 +285,13 @@ def one_core(fix):
     return jpegs().repeat().map(decode, AUTOTUNE).batch(16).prefetch(AUTOTUNE)
 
 
-@trial("intra-op")
+@trial("intra-op", steps=10)
 def ops_split_further(fix):
     options = tf.data.Options()
     options.threading.max_intra_op_parallelism = 8 if fix is None else fix["max_intra_op_parallelism"]
     ds = Dataset.from_tensors(tf.ones([400, 400])).repeat()
     return (
-        ds.map(lambda x: tf.reduce_sum(tf.tanh(tf.exp(x) + x)), 2).batch(32).prefetch(2).with_options(options)
+        ds.map(lambda x: tf.reduce_sum(tf.tanh(tf.exp(x) + x)), 2).batch(16).prefetch(2).with_options(options)
     )
 
 

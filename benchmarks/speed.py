@@ -1,7 +1,6 @@
 """Time and memory of `analyze` beside other tools: `python -m benchmarks.speed FOLDER [PART...]`.
 
-FOLDER keeps the recorded traces and the other tools' environments between runs. Recording the largest
-trace takes about 12 GB of memory. The parts are rivals, sample, scaling, json and devices.
+FOLDER keeps the recorded traces and the other tools' environments between runs. The parts are rivals, sample, scaling, json and devices.
 """
 
 import compileall

@@ -39,7 +39,15 @@ def test_files_and_epochs_are_merged(profiled, tmp_path):
         tf.io.write_file(path, "a\nb\n")
     ds = tf.data.TextLineDataset(paths).repeat(2).batch(3)
     (pipeline,) = profiled(lambda: [list(ds) for _ in range(3)])
-    assert shown(pipeline) == ["prefetch (added by TF)", "batch(3)", "repeat", "TextLineDataset"]
+    assert [stage.kind for stage in pipeline.stages] == [
+        "Root",
+        "Prefetch",
+        "BatchV2",
+        "FiniteRepeat",
+        "FlatMap",
+        "TextLine",
+        "TensorSlice",
+    ]
     assert pipeline.calls == 3 * (4 + 1)
 
 

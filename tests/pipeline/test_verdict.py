@@ -70,3 +70,13 @@ def test_a_validation_run_is_no_part_of_a_training_step():
         (6, 10, 0.5),
         (8, 100, 0.01),
     ]
+
+
+@pytest.mark.parametrize(("busy", "warned"), [(9.5, True), (5, False)])
+def test_an_input_with_little_headroom_is_noted(busy, warned):
+    built = Built()
+    for start in range(0, 120, 10):
+        built.call(start, start + 0.01, "Root::Prefetch")
+        built.stage(1, "Root::Prefetch::TFRecord", start + 0.1, start + 0.1 + busy)
+    pipeline = built.pipeline()
+    assert (pipeline.verdict, "only just keeps up" in " ".join(pipeline.notes)) == ("not_input_bound", warned)

@@ -10,7 +10,6 @@ from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules.engine import apply_rules
 from tfdata_doctor.rules.rule import Case
-from tfdata_doctor.trace.context import CallSite
 from tfdata_doctor.trace.runs import HostFiles
 
 MOST_OPS = 8
@@ -77,7 +76,7 @@ def _name(pipeline: Pipeline) -> str:
 
 def _stage(pipeline: Pipeline, stage: Stage, input_bound: bool) -> result.Stage:
     node, cost = stage.node, stage.cost
-    site = stage.site() or _site_of_reader(pipeline, stage)
+    site = None if stage.role is Role.WRAPPER else stage.site()
     shares = [] if stage.role is Role.DEVICE_LINK else [(op, stage.op_share(op)) for op in stage.function.ops]
     ops = tuple(
         result.Op(op, _ms(share * cost.function_ns), round(share, 4)) for op, share in shares[:MOST_OPS]
@@ -109,16 +108,6 @@ def _stage(pipeline: Pipeline, stage: Stage, input_bound: bool) -> result.Stage:
         ops=ops,
         top_op=ops[0].type if ops else None,
         element_bytes=stage.element_bytes,
-        source=f"{site.file}:{site.line}" if site and stage.role is not Role.WRAPPER else None,
-        function=site.function if site and stage.role is not Role.WRAPPER else None,
-    )
-
-
-def _site_of_reader(pipeline: Pipeline, stage: Stage) -> CallSite | None:
-    """A reader or generator is made inside its own FlatMap, and only that may carry the name."""
-    parent = stage.node.parent
-    return (
-        pipeline.stage(parent).site()
-        if parent and labels.is_reader_plumbing(parent) and stage.node.is_inner
-        else None
+        source=f"{site.file}:{site.line}" if site else None,
+        function=site.function if site else None,
     )

@@ -7,6 +7,7 @@ from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.result import Verdict
 
 INPUT_BOUND = 0.10
+LITTLE_HEADROOM = 0.85
 FIRM_STEPS = 10
 CAPTURE_MORE = "Capture 20 steps or more: `tfdata-doctor run train.py`, or `profile_batch=(10, 30)` in Keras."
 
@@ -59,6 +60,13 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
                 f" Apart from it, a step takes {units.nanoseconds(loop.steady_step_ns)} and waits "
                 f"{units.percent(loop.steady_wait_fraction)} of the time."
             )
+    if (
+        verdict_of(loop) == "not_input_bound"
+        and forecast.recorded.supply().ns > LITTLE_HEADROOM * loop.step_ns
+    ):
+        found.append(
+            "The input only just keeps up: it is busy for most of each step, so a faster model would wait."
+        )
     if pipeline.consumer.in_background and loop.calls:
         found.append(
             "No training loop reads this pipeline here: TensorFlow does, as on a tf.data service worker."

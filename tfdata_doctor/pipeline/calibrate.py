@@ -37,7 +37,9 @@ def calibrated(pipeline: Pipeline, cores: float) -> Model:
         stalls.append(Stall(None, max(step_ns - model.limit().ns, 0.0), 0.0))
     measured = tuple(replace(stall, supply_ns=model.supply(model.find(stall.stage)).ns) for stall in stalls)
     work = model.work.mapped(lambda work: _without_profiler(work, pipeline.stages[work.stage]))
-    return replace(model, work=work, stalls=measured, fixed_ns=loop.per_step(loop.remaking_ns))
+    return replace(
+        model, work=work, stalls=measured, twins=pipeline.twins, fixed_ns=loop.per_step(loop.remaking_ns)
+    )
 
 
 def _stalls(pipeline: Pipeline) -> list[Stall]:

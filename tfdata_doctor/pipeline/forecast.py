@@ -89,6 +89,8 @@ class Forecast:
     def smallest_width(self, change: Callable[[int], Change], widths: range) -> int:
         """The narrowest setting that gains nearly as much as the widest."""
         best = self.speedup(change(widths[-1]))
+        if NEARLY * best <= 1:  # Another stage hides the gain for now, so leave room for when it is gone.
+            return widths[-1]
         low, high = 0, len(widths) - 1
         while low < high:
             middle = (low + high) // 2

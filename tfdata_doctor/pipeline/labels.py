@@ -16,14 +16,6 @@ _SHOWN_SETTING = {
 }
 
 
-def is_reader_plumbing(node: Node) -> bool:
-    """The loop over files inside `TFRecordDataset` and its like, or over one generator."""
-    return node.role is Role.INTERLEAVE and any(
-        child.is_inner and child.role in (Role.FILE, Role.GENERATOR) and child.trace_kind != "CSV"
-        for child in node.inputs
-    )
-
-
 def is_injected_prefetch(node: Node) -> bool:
     return node.role is Role.PREFETCH and (node.dataset or "").startswith(INJECTED)
 
@@ -35,7 +27,7 @@ def _on_device(node: Node) -> bool:
 
 
 def _is_file_list(node: Node) -> bool:
-    return node.role is Role.MEMORY and node.parent is not None and is_reader_plumbing(node.parent)
+    return node.role is Role.MEMORY and node.parent is not None and node.parent.is_reader_loop
 
 
 def added_by_tensorflow(node: Node) -> bool:
@@ -43,7 +35,7 @@ def added_by_tensorflow(node: Node) -> bool:
         node.role is Role.WRAPPER
         or is_injected_prefetch(node)
         or _on_device(node)
-        or is_reader_plumbing(node)
+        or node.is_reader_loop
         or _is_file_list(node)
     )
 
@@ -62,7 +54,7 @@ def label(node: Node, parameters: dict[str, Setting]) -> str:
         return "tf.data service"
     if node.role is Role.PREFETCH and added_by_tensorflow(node):
         return "prefetch (added by TF)" if is_injected_prefetch(node) else "prefetch to device"
-    if is_reader_plumbing(node):
+    if node.is_reader_loop:
         return "parallel reads" if node.asynchronous else "next file"
     if _is_file_list(node):
         return "file list"

@@ -6,7 +6,7 @@ slots, the thread pool, the GIL, the cores, or the model. All times are ns per s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -135,14 +135,17 @@ class Model:
     thread_pool: float
     stalls: tuple[Stall, ...] = ()
     fixed_ns: float = 0.0  # making an iterator for each epoch
+    twins: Mapping[int, int] = field(default_factory=dict)  # stages that one edit changes together
 
     def find(self, stage: int | None) -> Work | None:
         """The outermost work that stands for this stage."""
         return self.work if stage is None else next((w for w in self.work.walk() if w.stage == stage), None)
 
     def edit(self, stage: int, change: Callable[[Work], Work]) -> Model:
+        first = self.twins.get(stage, stage)
         return replace(
-            self, work=self.work.mapped(lambda work: change(work) if work.stage == stage else work)
+            self,
+            work=self.work.mapped(lambda w: change(w) if self.twins.get(w.stage, w.stage) == first else w),
         )
 
     def with_stall_scaled(self, stage: int | None, factor: float) -> Model:

@@ -1,5 +1,6 @@
 """A measured pipeline: what the model and the rules work from."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,8 @@ from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.pipeline.tree import Node
 from tfdata_doctor.result import Setting
 from tfdata_doctor.trace.context import Context
+
+_SAMPLED_BRANCH = re.compile(r"(?<=DirectedInterleave)\[\d+(?=\])")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,20 @@ class Pipeline:
 
     def stage(self, node: Node) -> Stage:
         return self._by_node[node]
+
+    @cached_property
+    def twins(self) -> dict[int, int]:
+        """For each stage, the first one that the same code made. The branches of `sample_from_datasets`
+        are often built in a loop: none is slow alone, and one change mends them all."""
+        firsts: dict[object, int] = {}
+        twins = {}
+        for stage in self.stages:
+            name = _SAMPLED_BRANCH.sub("", stage.node.long_name)
+            origin = [(site.file, site.line) for site in stage.sites]
+            costliest_op = None if stage.sites else next(iter(stage.function.ops), None)
+            key = stage.id if name == stage.node.long_name else (name, *origin, costliest_op)
+            twins[stage.id] = firsts.setdefault(key, stage.id)
+        return twins
 
     @property
     def entry(self) -> Stage:

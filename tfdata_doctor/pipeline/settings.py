@@ -86,4 +86,7 @@ def call_sites(node: Node, context: Context) -> tuple[CallSite, ...]:
         # A name that the user gave twice may be either line. No line is better than the wrong one.
         if len({(site.file, site.line) for site in fitting if site.api == fitting[0].api}) == 1:
             found.append(fitting[0])
+    # A reader or a generator is made inside its own FlatMap, and only that may carry the name.
+    if not found and node.parent and node.is_inner and node.parent.is_reader_loop:
+        return call_sites(node.parent, context)
     return tuple(found)

@@ -50,6 +50,11 @@ class Stage:
         return labels.label(self.node, self.parameters)
 
     @property
+    def api(self) -> str:
+        """The first call that it stands for: `map` for a fused map and batch."""
+        return (*self.node.kind.calls, self.node.trace_kind)[0]
+
+    @property
     def calls(self) -> int:
         return len(self.node.rows)
 

@@ -40,6 +40,15 @@ class Node:
     def is_inner(self) -> bool:
         return names.is_inner(self.long_name)
 
+    @property
+    def is_reader_loop(self) -> bool:
+        """The loop over files inside `TFRecordDataset` and its like, or over one generator."""
+        readers = (child for child in self.inputs if child.role in (Role.FILE, Role.GENERATOR))
+        # `CsvDataset` goes through its files by itself, so an interleave over it is the user's.
+        return self.role is Role.INTERLEAVE and any(
+            r.is_inner and r.trace_kind not in ("CSV", "Sql") for r in readers
+        )
+
     def walk(self) -> Iterator[Node]:
         """This stage and all below it, depth first."""
         pending = [self]

@@ -34,7 +34,10 @@ class _Candidate:
     @property
     def saving(self) -> float:
         """The share of the loop's time that it should save."""
-        saving = 1 - 1 / self.prediction.speedup if self.prediction else 0.0
+        if self.prediction is None:
+            return 0.0
+        # The low end of the range weighs a little, so that of two near-equal gains the surer comes first.
+        saving = 1 - 1 / (self.prediction.speedup**0.85 * self.prediction.low**0.15)
         return saving / 2 if self.advice.upper_bound else saving
 
 
@@ -66,13 +69,13 @@ def _helps(case: Case, candidate: _Candidate) -> bool:
     if stage is None or change is None or stage.wait_share < MAIN_SUSPECT:
         return False
     # Of two stages that are equally slow on separate threads, neither gains alone, yet both must widen.
-    before, after = case.forecast.base.find(stage.id), change(case.forecast.base).find(stage.id)
-    widens = before is not None and after is not None and after.width > before.width
-    return (
-        widens
-        and prediction.next_limit.resource is Resource.STAGE
-        and prediction.next_limit.stage != stage.id
+    base, limit = case.forecast.base, prediction.next_limit
+    widens = sum(work.width for work in change(base).work.walk()) > sum(
+        work.width for work in base.work.walk()
     )
+    if not widens or limit.resource is not Resource.STAGE or limit.stage in (None, stage.id):
+        return False
+    return case.pipeline.stages[limit.stage or 0].wait_share >= MAIN_SUSPECT
 
 
 def _noting_a_cache(case: Case, advice: Advice) -> Advice:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from tfdata_doctor.pipeline import labels
 from tfdata_doctor.pipeline.forecast import Change
 from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.model import Mode, Model, Work
@@ -17,9 +16,7 @@ def file_loop(case: Case, source: Stage) -> Stage | None:
     """The interleave that opens one file after another: the user's if there is one, else the reader's own."""
     path = [source, *case.pipeline.above(source)]
     loops = [up for stage, up in pairwise(path) if stage.node.is_inner and up.role is Role.INTERLEAVE]
-    chosen = next(
-        (loop for loop in loops if not labels.is_reader_plumbing(loop.node) or loop.node.asynchronous), None
-    )
+    chosen = next((loop for loop in loops if not loop.node.is_reader_loop or loop.node.asynchronous), None)
     return chosen or (loops[0] if loops and source.role is Role.FILE else None)
 
 
@@ -34,5 +31,5 @@ def reading_at_once(loop: Stage, width: int, thread_pool: int = 0) -> Change:
 
 
 def reader_call(source: Stage) -> str:
-    api = source.node.kind.calls[0]
+    api = source.api
     return f"tf.data.{'experimental.' if api in ('CsvDataset', 'SqlDataset') else ''}{api}"

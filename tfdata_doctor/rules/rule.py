@@ -1,6 +1,7 @@
 """What a rule is, what it is given, and what it may answer."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
 
 SUSPECT_SHARE = 0.1  # of the wait
+MOST_SUSPECTS = 6
 AUTOTUNE = -1
 ORDER_MAY_CHANGE = "the order of elements may change"
 USE_THE_COLLECTOR = "Capture with `tfdata-doctor run train.py`, which records it."
@@ -48,13 +50,19 @@ class Case:
 
     def suspects(self, *roles: Role) -> list[Stage]:
         """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""
-        step_ns = self.pipeline.loop.step_ns
-        return [
-            stage
-            for stage in self.pipeline.with_role(*(roles or Role))
-            if stage.wait_share >= SUSPECT_SHARE
-            or stage.cost.own_ns / (stage.parallelism or 1) > 0.7 * step_ns
-        ]
+        alike = defaultdict(list)
+        for stage in self.pipeline.with_role(*(roles or Role)):
+            alike[self.pipeline.twins[stage.id]].append(stage)
+        shares = {
+            max(twins, key=lambda s: s.wait_ns): sum(s.wait_share for s in twins) for twins in alike.values()
+        }
+        nearly_a_step = 0.7 * self.pipeline.loop.step_ns
+        found = (
+            s
+            for s, share in shares.items()
+            if share >= SUSPECT_SHARE or s.cost.own_ns / (s.parallelism or 1) > nearly_a_step
+        )
+        return sorted(found, key=lambda stage: -shares[stage])[:MOST_SUSPECTS]
 
     @property
     def cores(self) -> int:

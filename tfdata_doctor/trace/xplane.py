@@ -63,7 +63,7 @@ class XplaneReader:
         elif name:
             metadata = self._metadata(tables)
             for line in lines:
-                self._read_line(line, metadata, plane.start)
+                self._read_line(line, metadata)
 
     def _read_options(self, tables: Any) -> None:
         keys = {entry.key for entry in tables.stat_metadata if entry.value.name == b"profile_options"}
@@ -87,7 +87,7 @@ class XplaneReader:
             self.samples_per_name,
         )
 
-    def _read_line(self, line: Field, metadata: Metadata, plane_key: int) -> None:
+    def _read_line(self, line: Field, metadata: Metadata) -> None:
         header, pieces = {LINE_ID: 0, LINE_TIMESTAMP: 0}, []
         at, size = line.start, PIECE_BYTES
         while at < line.end:
@@ -110,4 +110,4 @@ class XplaneReader:
         for events, stats in pieces:
             events.start += header[LINE_TIMESTAMP]
             events.end += header[LINE_TIMESTAMP]
-            self._builder.add((plane_key, header[LINE_ID]), events, stats)
+            self._builder.add(header[LINE_ID], events, stats)

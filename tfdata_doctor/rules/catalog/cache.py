@@ -104,13 +104,13 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     elif each:
         evidence += f" Its results take {units.size(each)} per element."
 
-    where = "the source" if point.role is Role.INTERLEAVE else f"this {point.node.kind.calls[0]}"
+    where = "the source" if point.role is Role.INTERLEAVE else f"this {point.api}"
     advice = f"{'Move the cache to' if misplaced else 'Cache'} after {where}"
     advice += ", in a file on a fast local disk: it does not fit in memory." if fits is False else "."
     calls = {call for stage in below if not _lists_files(stage) for call in stage.node.kind.calls}
-    if later := [call for call in ("shuffle", "repeat") if call in calls]:
-        advice += f" Move {' and '.join(later)} to after the cache."
+    later = [call for call in ("shuffle", "repeat") if call in calls]
     call = 'cache("/local/disk/cache")' if fits is False else "cache()"
+    call += "".join(".shuffle(size)" if name == "shuffle" else ".repeat()" for name in later)
     code = snippets.followed_by(
         point.site(), "ds = ds.map(fn)" if point.role is Role.MAP else "ds = ds", call
     )
@@ -123,6 +123,8 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
         code = f"ds = ds.map(fixed_part).{call}.map(random_part)"
     elif None in randomness:
         advice += " Any random augmentation must move to after the cache."
+    if later:
+        code = f"# Remove the earlier {' and '.join(later)}.\n{code}"
     # Even data that fits takes memory that the job may need, so that condition always stays.
     conditions = [SECOND_EPOCH, "the disk keeps up" if fits is False else "the data fits in memory"]
     settings: dict[str, Setting] = {"bytes": total} if total else {}
@@ -163,7 +165,7 @@ def _still_filling(pipeline: Pipeline, cache: Stage) -> Advice:
     )
     endless = any(stage.node.trace_kind == "ForeverRepeat" for stage in pipeline.subtree(cache))
     settings: dict[str, Setting] = {"existing": True}
-    if endless or cache.lives > 1:
+    if endless or cache.lives > 2:  # One restart may only be a look at the first element.
         cause = (
             "a `repeat()` before it never ends"
             if endless

@@ -144,7 +144,7 @@ def _split_by_class(pipeline: Pipeline, filters: list[tuple[Stage, float]]) -> A
         "Split the data by class once, or at least filter on the label before any costly map.",
         "parts = [tf.data.TFRecordDataset(files).repeat() for files in files_by_class]\n"
         "ds = tf.data.Dataset.sample_from_datasets(parts).map(fn)",
-        _never_read(filters),
+        _never_read(list({pipeline.twins[stage.id]: (stage, kept) for stage, _ in filters}.values())),
         conditions=("the data can be split by class",),
         spread=0.5,
     )

@@ -38,7 +38,7 @@ def check(case: Case) -> Iterator[Answer]:
 
 def _advice(case: Case, stage: Stage) -> Advice:
     copies = case.forecast.smallest_width(lambda n: _copied(stage, n), range(2, case.cores + 1))
-    call = snippets.call_text(stage.site(), f"{stage.node.kind.calls[0]}(...)")
+    call = snippets.call_text(stage.site(), f"{stage.api}(...)")
     return Advice(
         stage,
         f"{stage.label} does {case.cost_of(stage)} on one thread, and has no parallel form.",

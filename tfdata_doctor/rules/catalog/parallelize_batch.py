@@ -8,6 +8,8 @@ from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
 
 # Only the copy runs in parallel. For smaller elements, the time is in pulling them one by one.
 COPYING_NS_PER_ELEMENT = 5_000
+# A plain copy this fast is held back by memory, which more threads may only fight over.
+MEMORY_BOUND_BYTES_PER_NS = 1
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -23,6 +25,9 @@ def _advice(case: Case, stage: Stage) -> Advice:
     calls = AUTOTUNE if case.pipeline.autotunes and not stage.autotuned else width
     size = f" of {units.size(stage.element_bytes)}" if stage.element_bytes else ""
     pattern = f"ds = ds.batch({stage.count('batch_size') or 'size'})"
+    numeric = "string" not in str(stage.parameters.get("types", ""))
+    copied_bytes = (stage.element_bytes or 0) * stage.cost.calls
+    memory_bound = numeric and copied_bytes > MEMORY_BOUND_BYTES_PER_NS * stage.cost.own_ns
     return Advice(
         stage,
         f"Copying elements into batches{size} holds {units.percent(stage.wait_share)} of the wait.",
@@ -30,6 +35,8 @@ def _advice(case: Case, stage: Stage) -> Advice:
         snippets.with_arguments(stage.site("batch"), pattern, num_parallel_calls=calls),
         lambda model: model.edit(stage.id, lambda work: work.in_parallel(width)),
         settings={"num_parallel_calls": calls},
+        conditions=("memory bandwidth is not the limit",) if memory_bound else (),
+        upper_bound=memory_bound,
         spread=0.5,
     )
 
@@ -39,9 +46,10 @@ RULE = Rule(
     summary="A plain batch is the limit",
     when="`batch` holds the wait, its elements are large enough for copying to matter, and there are idle "
     "cores. `padded_batch` has no such argument: see `outer-parallelism`.",
-    why="`batch` copies each element into a new tensor on the thread that called it.",
+    why="`batch` copies each element into a new tensor on the thread that called it. No speed-up is "
+    "predicted for numbers copied at over 1 GB/s: that depends on the machine's memory, not its cores.",
     example="ds = ds.batch(32)",
     instead="ds = ds.batch(32, num_parallel_calls=tf.data.AUTOTUNE)",
-    catch="Several batches are in memory at once, and memory bandwidth may cap the gain.",
+    catch="Several batches are in memory at once. Where memory is the limit it can be slower, so measure it.",
     check=check,
 )

@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline import labels
 from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
@@ -59,7 +58,7 @@ def _advice(case: Case, source: Stage, loop: Stage, widths: range) -> Advice:
 
 
 def _code(source: Stage, loop: Stage, cycle: int, width: int) -> str:
-    if labels.is_reader_plumbing(loop.node):
+    if loop.node.is_reader_loop:
         pattern = f"ds = {readers.reader_call(source)}(files)"
         return snippets.with_arguments(loop.site() or source.site(), pattern, num_parallel_reads=width)
     # TensorFlow rejects a `num_parallel_calls` above `cycle_length`, so both are set.

@@ -43,7 +43,7 @@ def _fills_the_cores(case: Case, stage: Stage) -> bool:
 
 
 def _advice(case: Case, stage: Stage) -> Advice:
-    what = "This generator" if stage.role is Role.GENERATOR else f"Python in this {stage.node.kind.calls[0]}"
+    what = "This generator" if stage.role is Role.GENERATOR else f"Python in this {stage.api}"
     evidence = f"{what} does {case.cost_of(stage)}"
     use = stage.python_use
     evidence += f", {units.percent(min(use.cpu_s / use.wall_s, 1))} of it on the CPU." if use else "."

@@ -61,7 +61,7 @@ def _before_the_map(case: Case, buffer: Stage, held: float) -> Iterator[Answer]:
 
 
 def _advice(buffer: Stage, stage: Stage, held: float, growth: float | None) -> Advice:
-    name = buffer.node.kind.calls[0]
+    name = buffer.api
     grown = f"made {units.times(growth)} larger" if growth else "decoded"
     saved = held * (1 - 1 / growth) if growth else None
     size = buffer.count("buffer_size")

@@ -14,11 +14,11 @@ HELD_UP = 1.25
 
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.pipeline.with_role(Role.MAP, Role.INTERLEAVE):
-        work = case.forecast.base.find(stage.id)
         waited = stage.wait_share if stage.role is Role.MAP else case.pipeline.wait_share_below(stage)
-        in_order = stage.parameters.get("deterministic") is not False
-        held_up = in_order and work is not None and work.slack >= HELD_UP and waited >= SUSPECT_SHARE
-        if held_up and (evidence := _evidence(stage)):
+        if waited < SUSPECT_SHARE or stage.parameters.get("deterministic") is False:
+            continue
+        work = case.forecast.base.find(stage.id)
+        if work and work.slack >= HELD_UP and (evidence := _evidence(stage)):
             yield _advice(stage, evidence)
 
 
@@ -40,7 +40,7 @@ def _evidence(stage: Stage) -> str | None:
 
 
 def _advice(stage: Stage, evidence: str) -> Advice:
-    api = stage.node.kind.calls[0]
+    api = stage.api
     pattern = f"ds = ds.{api}(fn, num_parallel_calls={stage.parallelism})"
     code = snippets.with_arguments(stage.site(api), pattern, deterministic=False)
     if stage.label == "parallel reads":  # A reader has no such argument.

@@ -1,0 +1,35 @@
+"""Shapes of pipeline whose arithmetic is easiest to see in a built trace."""
+
+import pytest
+
+from tests.built import Built
+
+
+def test_a_reader_that_many_sampled_branches_share_is_one_finding():
+    built = Built()
+    for start in range(0, 500, 50):
+        built.call(start, start + 40, "Root::DirectedInterleave", cpu_budget=64)
+        for branch in range(20):
+            path, at = f"Root::DirectedInterleave[{branch}]::FlatMap", start + 2 * branch
+            built.stage(0, path, at, at + 2)
+            built.stage(0, f"{path}[{start}]::TFRecord", at, at + 2)
+    pipeline = built.pipeline()
+    assert pipeline.bottleneck.wait_share == pytest.approx(0.05)
+    (reads,) = (finding for finding in pipeline.findings if finding.rule == "parallelize-reads")
+    assert reads.predicted_speedup == pytest.approx(5, rel=0.05)
+
+
+def test_two_equally_slow_readers_are_both_named_though_neither_gains_alone():
+    built = Built()
+    for start in range(0, 500, 50):
+        built.call(start + 5, start + 50, "Root::Zip", cpu_budget=64)
+        for branch in (0, 1):
+            path = f"Root::Zip[{branch}]::Prefetch"
+            built.stage(0, path, start + 5 + 22.5 * branch, start + 27.5 + 22.5 * branch, buffer_limit=2)
+            built.stage(1 + branch, f"{path}::FlatMap", start, start + 50)
+            built.stage(1 + branch, f"{path}::FlatMap[{start}]::TFRecord", start, start + 50)
+    reads = [finding for finding in built.pipeline().findings if finding.rule == "parallelize-reads"]
+    assert [(finding.predicted_speedup, finding.next_limit) for finding in reads] == [
+        (1, "another TFRecordDataset")
+    ] * 2
+    assert min(finding.settings["num_parallel_calls"] for finding in reads) >= 10
