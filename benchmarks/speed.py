@@ -1,6 +1,7 @@
 """Time and memory of `analyze` beside other tools: `python -m benchmarks.speed FOLDER [PART...]`.
 
-FOLDER keeps the recorded traces and the other tools' environments between runs. The parts are rivals, sample, scaling, json and devices.
+FOLDER keeps the recorded traces and the other tools' environments between runs.
+The parts are rivals, sample, scaling, json and devices.
 """
 
 import compileall

@@ -116,3 +116,15 @@ def test_signals_agree_with_counting_tick_by_tick(first, second):
         combine(np.multiply, signal(first), signal(second)).integral() == (ticks(first) * ticks(second)).sum()
     )
     assert signal(first).nonzero().durations.sum() == (ticks(first) > 0).sum()
+
+
+def test_an_epoch_whose_threads_left_no_events_is_shared_out_like_the_others():
+    built = Built()
+    for epoch in range(3):
+        for start in range(epoch * 40, epoch * 40 + 40, 10):
+            built.call(start, start + 8, id=epoch + 1)
+            built.stage(0, "Root::Prefetch", start, start + 8, parent_id=epoch + 1, id=epoch + 11)
+            if epoch == 2:
+                built.stage(1, "Root::Prefetch::BatchV2", start, start + 8, parent_id=13)
+                built.stage(1, "Root::Prefetch::BatchV2::TFRecord", start, start + 6)
+    assert waits_by_kind(built.pipeline()) == {"BatchV2": 24, "TFRecord": 72}

@@ -25,6 +25,7 @@ class Survey:
     all_runs: bool = False
     executor_for: ExecutorFor = lambda hosts: contextlib.nullcontext()
     progress: Callable[[float], None] = lambda share: None  # told the share of the work that is done
+    how_to_choose: str = "Give a run's folder to choose another."
 
     def of(self, path: str) -> tuple[Result, list[Run]]:
         """The result, and the runs that it covers."""
@@ -45,12 +46,11 @@ class Survey:
         if len(candidates) > 1 and not self.all_runs:
             warnings.append(
                 f"Found {units.plural(len(runs), 'run')}, and analysed the newest usable one, "
-                f"{pipelines[0].run}. Choose with --run NAME or --all-runs."
+                f"{pipelines[0].run}. {self.how_to_choose}"
             )
+        result = Result(path, pipelines, gather.host_groups(pipelines), tuple(warnings))
         covered = {pipeline.run for pipeline in pipelines}
-        return Result(path, pipelines, gather.host_groups(pipelines), tuple(warnings)), [
-            r for r in runs if r.name in covered
-        ]
+        return result, [run for run in runs if run.name in covered]
 
     def _diagnose(self, hosts: Sequence[HostFiles]) -> list[HostOutcome]:
         with self.executor_for(hosts) as executor:

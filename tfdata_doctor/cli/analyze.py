@@ -82,7 +82,9 @@ def command(
             path = os.path.abspath(path)  # The workers have another working directory.
         with progress_bar("Reading traces") as progress:
             options = Options(checked_cores(cores), ignored)
-            result, runs = Survey(options, run, all_runs, Executors(jobs, scheduler), progress).of(path)
+            choosing = "Choose with --run NAME or --all-runs."
+            survey = Survey(options, run, all_runs, Executors(jobs, scheduler), progress, choosing)
+            result, runs = survey.of(path)
     for warning in result.warnings:
         tell("warning", warning)
     for each in runs if attach else ():

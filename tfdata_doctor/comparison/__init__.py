@@ -1,6 +1,5 @@
 """`compare`, and the result that it returns."""
 
-import dataclasses
 import os
 
 from tfdata_doctor.analysis.survey import Survey
@@ -56,10 +55,4 @@ def open_side(side: Result | str | os.PathLike[str], survey: Survey) -> Result:
         )
     if saved.is_report(path := os.path.expanduser(side)):
         return saved.load(path)
-    result, _ = survey.of(path)
-    # `compare` has no such options.
-    warnings = (
-        text.replace("Choose with --run NAME or --all-runs.", "Give a run's folder to choose another.")
-        for text in result.warnings
-    )
-    return dataclasses.replace(result, warnings=tuple(warnings))
+    return survey.of(path)[0]

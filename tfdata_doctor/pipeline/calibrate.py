@@ -12,8 +12,8 @@ from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import STORAGE_OPS, Stage
 
 # What the profiler adds to each event. docs/method.md says how these were measured.
-ITERATOR_EVENT_NS = 900
-OTHER_EVENT_NS = 400
+ITERATOR_EVENT_NS = 260
+OTHER_EVENT_NS = 730
 RECORD_CPU_NS = 30_000  # A record from the page cache takes less. Beyond it, a source is taken to wait.
 WAITING_FLOOR = 0.05  # Below this share, the loop's pace says nothing about the input's.
 ORDER_SAMPLE = 2000

@@ -21,6 +21,12 @@ class Consumer:
     in_background: bool  # read by TensorFlow itself, as on a tf.data service worker
     element_bytes: int | None
 
+    @property
+    def epochs(self) -> Spans:
+        """From each new iterator's first call to the next one's."""
+        starts = self.calls.start[self.fresh | (np.arange(len(self.calls)) == 0)]
+        return Spans(starts, np.append(starts[1:], self.calls.end.max(initial=0))[: len(starts)])
+
 
 def find_consumer(index: EventIndex, tree: Tree) -> Consumer:
     entry = _inside_autograph_loop(tree.root) or tree.root

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfdata_doctor.pipeline.calibrate import calibrated
+from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.model import CPU_EFFICIENCY, Limit, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 
@@ -39,10 +40,10 @@ class Forecast:
     @cached_property
     def recorded(self) -> Model:
         """The job on the machine where it was profiled."""
-        widest = max((stage.parallelism or 1 for stage in self.pipeline.stages if stage.autotuned), default=1)
-        return calibrated(
-            self.pipeline, self.pipeline.cores or self.given_cores or max(widest, ASSUMED_CORES)
-        )
+        # AUTOTUNE stops at the core count, so its choice is the best guess at one that is not known.
+        tuned = (stage.parallelism or 1 for stage in self.pipeline.with_role(Role.MAP) if stage.autotuned)
+        guess = widest if (widest := max(tuned, default=1)) > 1 else ASSUMED_CORES
+        return calibrated(self.pipeline, self.pipeline.cores or self.given_cores or guess)
 
     @cached_property
     def base(self) -> Model:

@@ -21,7 +21,7 @@ from tfdata_doctor.trace.context import CallSite, Context
 from tfdata_doctor.trace.table import Array, Trace
 
 _NO_COST = Cost(1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-_NO_WAIT = waits.Wait(0.0, Spans.none().running(), 0.0)
+_NO_WAIT = waits.Wait(0.0, Spans.none().running(), 0.0, 0.0)
 
 
 def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
@@ -61,7 +61,7 @@ class _Meter:
 
         steps, blocked = step_spans(index, consumer), consumer.calls.merged()
         by_node = waits.attribute(
-            consumer.entry, blocked.running(), waits.Evidence(functions, widths, bursts)
+            consumer.entry, blocked.running(), waits.Evidence(functions, widths, bursts, consumer.epochs)
         )
         wait_ns = {node: by_node.get(node, _NO_WAIT).own_ns for node in nodes}
         for node in filter(holds_gil.get, feeding if len(steps) else ()):
@@ -95,7 +95,7 @@ class _Meter:
                 wait_ns=wait_ns[node],
                 wait_share=wait_ns[node] / waited if waited else 0.0,
                 bursts=bursts.get(node, Spans.none()),
-                burst_wait_ns=by_node.get(node, _NO_WAIT).during_bursts.integral(),
+                burst_wait_ns=by_node.get(node, _NO_WAIT).burst_ns,
                 inputs_running=by_node.get(node, _NO_WAIT).inputs_running,
                 lives=self._lives(node) if node.role is Role.CACHE else 1,
                 runs_model=node not in cost,

@@ -82,7 +82,13 @@ class Signal:
 def combine(function: Callable[..., Array], *signals: Signal) -> Signal:
     """Apply `function` at every instant. It must give 0 where all the signals are 0."""
     times = np.sort(np.concatenate([signal.times for signal in signals]), kind="stable")
-    return _tidy(times, function(*(signal.at(times) for signal in signals)))
+    return _tidy(times, function(*(_spread(signal, times) for signal in signals)))
+
+
+def _spread(signal: Signal, times: Array) -> Array:
+    """`signal.at(times)` for ordered times that include its own, with far fewer searches."""
+    lengths = np.diff(np.searchsorted(times, signal.times), prepend=0, append=len(times))
+    return np.repeat(np.append(0.0, signal.values), lengths)
 
 
 def total(signals: list[Signal]) -> Signal:

@@ -12,7 +12,7 @@ from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Lane, Series, Timeline
 
 MOST_POINTS = 200
-RESOLUTION = 400  # Gaps smaller than this share of a timeline are closed.
+RESOLUTION = 200  # the most spans in a lane
 MOST_LANES = 60
 
 
@@ -45,7 +45,7 @@ def _around(pipeline: Pipeline, kind: Literal["typical", "worst"], step: int, re
     start, end = int(steps.start[0]), int(steps.end[-1])
 
     def pairs(spans: Spans) -> tuple[tuple[float, float], ...]:
-        spans = spans.touching(start, end).merged((end - start) / RESOLUTION)
+        spans = _coarse(spans.touching(start, end).merged(), start, end)
         left, right = spans.start.clip(start) - start, spans.end.clip(None, end) - start
         return tuple(
             (round(a / 1e6, 4), round((b - a) / 1e6, 4))
@@ -63,6 +63,15 @@ def _around(pipeline: Pipeline, kind: Literal["typical", "worst"], step: int, re
     )
     chosen = (round((int(loop.spans.start[step]) - start) / 1e6, 4), round(float(loop.time[step]) / 1e6, 4))
     return Timeline(kind, step, chosen, round((end - start) / 1e6, 4), pairs(waiting), pairs(training), lanes)
+
+
+def _coarse(spans: Spans, start: int, end: int) -> Spans:
+    """Too many spans to draw become one for each slice of time, as long as the work in that slice."""
+    if len(spans) <= RESOLUTION:
+        return spans
+    edges = np.linspace(start, end, RESOLUTION + 1)
+    busy = spans.running().integrals(Spans(edges[:-1], edges[1:]))
+    return Spans(edges[:-1], edges[:-1] + busy)[busy > 0].merged(0.2 * (end - start) / RESOLUTION)
 
 
 def _own_work(stage: Stage, start: int, end: int) -> Spans:

@@ -5,7 +5,7 @@ explain, and keeps the rest.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _RELAYS = (Role.WRAPPER, Role.PREFETCH, Role.REPEAT, Role.DEVICE_LINK)
 class Wait:
     own_ns: float
     during_bursts: Signal  # the wait that reached this stage while it filled its buffer
+    burst_ns: float
     inputs_running: float  # the mean number of its inputs' calls under way, while it was waited for
 
 
@@ -32,13 +33,17 @@ class Evidence:
     functions: Mapping[Node, Function]
     parallelism: Mapping[Node, int | None]
     bursts: Mapping[Node, Spans]
+    epochs: Spans  # the life of each iterator
 
 
 def attribute(entry: Node, waiting: Signal, evidence: Evidence) -> dict[Node, Wait]:
     running = _running(entry)
-    waits, pending = {}, [(entry, waiting)]
+    waits, unseen, pending = {}, {}, [(entry, waiting)]
     while pending:
         node, arriving = pending.pop()
+        if len(lost := _lost_epochs(node, evidence.epochs)):
+            unseen[node] = float(arriving.integrals(lost).sum())
+            arriving = combine(lambda wait, blind: wait * (blind == 0), arriving, lost.running())
         inputs = total([running[child] for child in node.inputs])
         onward = _onward(node, arriving, running.pop(node), inputs, evidence)
         passed = [
@@ -47,30 +52,56 @@ def attribute(entry: Node, waiting: Signal, evidence: Evidence) -> dict[Node, Wa
         ]
         pending += zip(node.inputs, passed, strict=True)
         arrived = arriving.integral()
-        in_bursts = evidence.bursts.get(node, Spans.none())
+        in_bursts = evidence.bursts.get(node, Spans.none()).merged().running()
+        if len(in_bursts.times):
+            in_bursts = combine(np.multiply, arriving, in_bursts)
         fans_out = node.role is Role.INTERLEAVE and node.asynchronous and arrived > 0
         waits[node] = Wait(
             max(arrived - sum(signal.integral() for signal in passed), 0.0),
-            combine(np.multiply, arriving, in_bursts.merged().running())
-            if len(in_bursts)
-            else in_bursts.running(),
+            in_bursts,
+            in_bursts.integral(),
             combine(np.multiply, arriving, inputs).integral() / arrived if fans_out else 0.0,
         )
+    for node, unseen_ns in reversed(unseen.items()):
+        below = list(node.walk())
+        seen_ns = sum(waits[stage].own_ns for stage in below)
+        if not seen_ns:
+            waits[node] = replace(waits[node], own_ns=unseen_ns)
+            continue
+        growth = 1 + unseen_ns / seen_ns
+        for stage in below:
+            wait = waits[stage]
+            waits[stage] = replace(wait, own_ns=wait.own_ns * growth, burst_ns=wait.burst_ns * growth)
     return waits
+
+
+def _lost_epochs(node: Node, epochs: Spans) -> Spans:
+    """Up to TensorFlow 2.15, a finished thread's events vanish when a later thread takes its id.
+    The wait in such an epoch is shared out as in the epochs that were kept."""
+    if len(epochs) < 2 or not node.asynchronous or not node.inputs:
+        return Spans.none()
+
+    def calls_by_epoch(stage: Node) -> Array:
+        return np.bincount(
+            np.searchsorted(epochs.start[1:], stage.spans.start, "right"), minlength=len(epochs)
+        )
+
+    input_calls = sum(map(calls_by_epoch, node.inputs))
+    return epochs[(calls_by_epoch(node) > 0) & (input_calls == 0)]
 
 
 def blame_for_queueing(
     wait_ns: dict[Node, float], costs: Mapping[Node, Cost], step_ns: float
 ) -> dict[Node, float]:
-    """A call that waits for a thread of the pool is held up by the function that fills the pool."""
-    busiest = max(costs, key=lambda node: costs[node].function_ns)
-    moved = dict(wait_ns)
-    if costs[busiest].function_ns > step_ns:  # It runs on more than one thread.
-        for node, cost in costs.items():
-            queued = wait_ns[node] * cost.queued_ns / max(cost.own_ns, 1.0)
-            moved[node] -= queued
-            moved[busiest] += queued
-    return moved
+    """A call that waits for a thread of the pool is held up by the functions that fill the pool."""
+    pool_ns = sum(cost.function_ns for cost in costs.values())
+    if pool_ns <= step_ns:  # They do not even fill one thread.
+        return wait_ns
+    queued = {node: wait_ns[node] * cost.queued_ns / max(cost.own_ns, 1.0) for node, cost in costs.items()}
+    moved_ns = sum(queued.values())
+    return wait_ns | {
+        n: wait_ns[n] - queued[n] + moved_ns * cost.function_ns / pool_ns for n, cost in costs.items()
+    }
 
 
 def _portion(amount: Array, part: Array, whole: Array) -> Array:

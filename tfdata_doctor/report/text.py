@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tfdata_doctor import units
-from tfdata_doctor.report import wording
+from tfdata_doctor.report import overview, wording
 from tfdata_doctor.report.terminal import one_line, printable
 from tfdata_doctor.report.text_tree import stage_table
 from tfdata_doctor.result import Finding, HostGroup, Pipeline, Result
@@ -83,9 +83,11 @@ class _Page:
             yield from self._run(result, groups)
 
     def _run(self, result: Result, groups: list[HostGroup]) -> Iterator[Text]:
-        many_hosts = sum(len(group.hosts) for group in groups) > 1
-        if many_hosts:
-            yield from self._hosts(result, groups)
+        hosts = overview.hosts(result, groups[0].run)
+        many_hosts = hosts is not None
+        if hosts:
+            yield from paragraph(hosts.headline, self.width, style="bold")
+            yield from self._groups(result, groups)
         shown = [
             result.pipelines[n] for group in (groups if self.verbose else groups[:1]) for n in group.pipelines
         ]
@@ -98,15 +100,7 @@ class _Page:
             else:
                 yield from self._pipeline(pipeline, 1 if many_hosts else FINDINGS_IN_FULL)
 
-    def _hosts(self, result: Result, groups: list[HostGroup]) -> Iterator[Text]:
-        headline = f"{sum(len(group.hosts) for group in groups)} hosts. "
-        straggler = next((group.straggler for group in groups if group.straggler), None)
-        headline += (
-            f"{straggler} is the straggler: synchronous training runs at its pace."
-            if straggler
-            else "None lags behind."
-        )
-        yield from paragraph(headline, self.width, style="bold")
+    def _groups(self, result: Result, groups: list[HostGroup]) -> Iterator[Text]:
         listed = groups if self.verbose else groups[:MOST_GROUPS]
         for group in listed:
             brief = wording.diagnosis_in_brief(result.pipelines[group.pipelines[0]])
@@ -147,14 +141,8 @@ class _Page:
         yield from paragraph(f"Catch: {finding.catch}{limit}", self.width, indent, "dim")
 
     def _footer(self, pipeline: Pipeline) -> Iterator[Text]:
-        if not pipeline.findings and pipeline.verdict == "not_input_bound":
-            yield from paragraph(
-                "Nothing to change: a faster input would hardly speed this job up.", self.width
-            )
-        elif not pipeline.findings and pipeline.verdict == "input_bound":
-            yield from paragraph(
-                "No rule has a change that would help. --verbose shows every stage.", self.width
-            )
+        if not pipeline.findings:
+            yield from paragraph(wording.why_no_fix(pipeline), self.width)
         for unknown in pipeline.unknowns:
             yield from paragraph(
                 f"Cannot tell ({unknown.rule}): {unknown.reason} {unknown.remedy}",

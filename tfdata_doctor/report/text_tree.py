@@ -8,7 +8,7 @@ from tfdata_doctor import units
 from tfdata_doctor.report import wording
 from tfdata_doctor.report.outline import Row, outline
 from tfdata_doctor.report.terminal import one_line
-from tfdata_doctor.result import Pipeline, Stage
+from tfdata_doctor.result import Pipeline
 
 BAR_CELLS = 8
 WIDEST_STAIRS = 36
@@ -67,8 +67,7 @@ def _leads(rows: list[Row], stairs: bool) -> dict[Row, tuple[str, str]]:
 
 
 def _waited(pipeline: Pipeline, row: Row, guilty: bool) -> Text:
-    """Shares of a wait that hardly exists would only alarm."""
-    if row.wait_share < 0.005 or pipeline.input_wait_fraction < 0.02:
+    if row.wait_share < 0.005 or not wording.wait_matters(pipeline):
         return Text(" " * (BAR_CELLS + 5))
     whole, eighths = divmod(max(round(row.wait_share * BAR_CELLS * 8), 1), 8)
     bar = "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
@@ -80,13 +79,7 @@ def _waited(pipeline: Pipeline, row: Row, guilty: bool) -> Text:
 def _numbers(pipeline: Pipeline, row: Row) -> str:
     shown = row.own_ms_per_step >= min(0.005 * pipeline.step_ms, 0.1) and row.own_ms_per_step > 0
     own = units.milliseconds(row.own_ms_per_step) if shown else ""
-    return f"  {own:>8}  {_parallel(row.stage):<8}"
-
-
-def _parallel(stage: Stage) -> str:
-    if stage.parallelism is None or (stage.calls_in_code == ("batch",) and not stage.asynchronous):
-        return ""
-    return f"{stage.parallelism} (auto)" if stage.autotuned else str(stage.parallelism)
+    return f"  {own:>8}  {wording.parallelism(row.stage):<8}"
 
 
 def _details(row: Row, guilty: bool, verbose: bool) -> Iterator[str]:

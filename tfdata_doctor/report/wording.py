@@ -18,11 +18,18 @@ def facts(pipeline: Pipeline) -> list[str]:
     if not pipeline.steps:
         return []
     found = [f"{units.plural(pipeline.steps, 'step')} of {units.milliseconds(pipeline.step_ms)}"]
+    found[0] += once_drained(pipeline)
     if pipeline.cores:
         found.append(units.plural(pipeline.cores, "core"))
     if pipeline.verdict == "input_bound" and pipeline.ceiling_speedup:
         found.append(f"{units.times(pipeline.ceiling_speedup)} faster if input were free")
     return found
+
+
+def once_drained(pipeline: Pipeline) -> str:
+    """Buffers fill while the profiler starts, which flatters the mean. Gains are for the steady step."""
+    slower = pipeline.steady_step_ms > 1.08 * pipeline.step_ms
+    return f" ({units.milliseconds(pipeline.steady_step_ms)} once steady)" if slower else ""
 
 
 def gain(finding: Finding) -> str:
@@ -31,10 +38,9 @@ def gain(finding: Finding) -> str:
     if finding.predicted_speedup is not None and finding.predicted_speedup < SMALLEST_GAIN:
         parts.append(f"no gain until {finding.next_limit} is faster too")
     elif finding.predicted_speedup is not None:
-        low, high = map(units.number, finding.speedup_range or (0, 0))
+        span = _span(finding)
         parts.append(
-            f"about {units.times(finding.predicted_speedup)} faster"
-            + (f" ({low}–{high})" if low != high else "")
+            f"about {units.times(finding.predicted_speedup)} faster" + (f" ({span})" if span else "")
         )
     return ", ".join([*parts, *filter(None, [finding.condition])])
 
@@ -76,8 +82,12 @@ def wait_matters(pipeline: Pipeline) -> bool:
 
 
 def gain_range(finding: Finding) -> str:
+    return f"predicted {span}×" if (span := _span(finding)) else "predicted"
+
+
+def _span(finding: Finding) -> str:
     low, high = map(units.number, finding.speedup_range or (0, 0))
-    return f"predicted {low}–{high}×" if low != high else "predicted"
+    return f"{low}–{high}" if low != high else ""
 
 
 def sentence(phrase: str) -> str:

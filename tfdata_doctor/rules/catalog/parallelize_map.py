@@ -45,7 +45,9 @@ def _for_computing(case: Case, stage: Stage) -> Advice:
     width = max(min(case.cores, pool or case.thread_pool), stage.parallelism or 1)
     tunes = not stage.autotuned and not pool and (case.pipeline.autotunes or not case.forecast.cores)
     advice = "Run it on every core." if not pool else "Let the thread pool use every core."
-    return _advice(case, stage, advice, (AUTOTUNE if tunes else width, pool), _widened(stage, width, pool))
+    found = _advice(case, stage, advice, (AUTOTUNE if tunes else width, pool), _widened(stage, width, pool))
+    may_be_full = not case.forecast.cores and (stage.parallelism or 1) > 1
+    return replace(found, conditions=("there are idle cores",)) if may_be_full else found
 
 
 def _for_waiting(case: Case, stage: Stage) -> Iterator[Advice]:
