@@ -83,7 +83,7 @@ class Bench:
 
     def rivals(self):
         trace = self.trace(95)
-        measure(OLD_PLUGIN, self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis"), trace, runs=1)
+        measure(OLD_PLUGIN, self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis^"), trace, runs=1)
         xprof = measure(XPROF, self.converter(XPROF, "input_pipeline_analyzer"), trace)
         bare = measure("protobuf parsing, and nothing else", [sys.executable, "-c", BARE_PARSE], trace)
         ours = measure("tfdata-doctor analyze", ANALYZE, trace)
@@ -94,7 +94,7 @@ class Bench:
 
     def sample(self):
         trace = TOP / "sample_traces/sequential_map/host.xplane.pb"
-        old = measure(OLD_PLUGIN, self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis"), trace, runs=9)
+        old = measure(OLD_PLUGIN, self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis^"), trace, runs=9)
         return holds(
             "time over the old plugin's",
             measure("tfdata-doctor analyze", ANALYZE, trace, runs=9)[0] / old[0],

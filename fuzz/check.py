@@ -21,9 +21,7 @@ def diagnosis_or_refusal(data, name):
         warnings.simplefilter("error", RuntimeWarning)
         try:
             trace = read_file(io.BytesIO(data), name)
-            pipelines = sum(
-                diagnose_trace(trace, Context(), HostFiles("run", "host", (), None), Options()), ()
-            )
+            pipelines = diagnose_trace(trace, Context(), HostFiles("run", "host", (), None), Options())
         except TfdataDoctorError:
             return None
     result = Result(name, pipelines, gather.host_groups(pipelines), ())

@@ -62,10 +62,9 @@ class Built:
 
 def diagnose_bytes(data, name, context=None, **options):
     trace = read_file(io.BytesIO(data), name)
-    trained, background = diagnose_trace(
-        trace, context or Context(), HostFiles("run", "host", (), None), Options(**options)
-    )
-    return (*trained, *background)
+    files = HostFiles("run", "host", (), None)
+    pipelines = diagnose_trace(trace, context or Context(), files, Options(**options))
+    return tuple(sorted(pipelines, key=lambda pipeline: -pipeline.wait_ms * pipeline.steps))
 
 
 def _id(name):

@@ -80,3 +80,14 @@ def test_an_input_with_little_headroom_is_noted(busy, warned):
         built.stage(1, "Root::Prefetch::TFRecord", start + 0.1, start + 0.1 + busy)
     pipeline = built.pipeline()
     assert (pipeline.verdict, "only just keeps up" in " ".join(pipeline.notes)) == ("not_input_bound", warned)
+
+
+def test_pipelines_that_would_have_one_name_are_numbered():
+    built = Built()
+    for start in (0, 10, 20):
+        for root, wait in ((1, 2), (2, 1)):
+            built.call(start + 3 * root, start + 3 * root + wait, id=root)
+            built.stage(
+                0, "Root::Range", start + 3 * root, start + 3 * root + wait, id=10 + root, parent_id=root
+            )
+    assert [pipeline.name for pipeline in built.pipelines()] == ["range", "range #2"]

@@ -10,15 +10,10 @@ from tfdata_doctor.result import HostGroup, Pipeline
 STRAGGLING = 0.05
 
 
-def _waited_ms(pipeline: Pipeline) -> float:
-    return pipeline.wait_ms * pipeline.steps
-
-
 def ordered_pipelines(outcomes: Sequence[HostOutcome]) -> tuple[Pipeline, ...]:
     """A background reader always waits, at no cost to training, so its pipelines come last."""
-    trained = [pipeline for outcome in outcomes for pipeline in outcome.trained]
-    background = [pipeline for outcome in outcomes for pipeline in outcome.background]
-    return (*sorted(trained, key=_waited_ms, reverse=True), *sorted(background, key=_waited_ms, reverse=True))
+    pipelines = (pipeline for outcome in outcomes for pipeline in outcome.pipelines)
+    return tuple(sorted(pipelines, key=lambda one: (one.background, -one.wait_ms * one.steps)))
 
 
 def host_groups(pipelines: Sequence[Pipeline]) -> tuple[HostGroup, ...]:

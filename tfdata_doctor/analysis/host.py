@@ -1,6 +1,7 @@
 """Diagnose one host. This is the unit of work that goes to another process or machine."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from tfdata_doctor import result
 from tfdata_doctor.analysis.describe import describe
@@ -17,8 +18,7 @@ from tfdata_doctor.trace.table import Trace
 @dataclass(frozen=True)
 class HostOutcome:
     files: HostFiles
-    trained: tuple[result.Pipeline, ...] = ()  # those that a training loop reads
-    background: tuple[result.Pipeline, ...] = ()
+    pipelines: tuple[result.Pipeline, ...] = ()
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # why there is no pipeline
 
@@ -32,7 +32,7 @@ def diagnose_host(
     for path in files.traces:
         try:
             trace = load.read_trace(path, progress)
-            trained, background = diagnose_trace(trace, context, files, options)
+            pipelines = diagnose_trace(trace, context, files, options)
         except UnusableTraceError as error:
             errors.append(f"{path}: {error}")
         except TfdataDoctorError as error:
@@ -40,21 +40,25 @@ def diagnose_host(
         else:
             warnings += [f"{error} Using {path} instead." for error in errors]
             warnings += [f"{path}: {warning}" for warning in trace.warnings]
-            return HostOutcome(files, trained, background, tuple(warnings))
+            return HostOutcome(files, pipelines, tuple(warnings))
     return HostOutcome(files, errors=tuple(errors))
-
-
-_Pipelines = tuple[result.Pipeline, ...]
 
 
 def diagnose_trace(
     trace: Trace, context: Context, files: HostFiles, options: Options
-) -> tuple[_Pipelines, _Pipelines]:
+) -> tuple[result.Pipeline, ...]:
     pipelines = measure_pipelines(trace, context)
     if not pipelines:
         raise load.explain_no_pipeline(trace)
-    trained, background = (
-        tuple(describe(p, files, options) for p in pipelines if p.consumer.in_background is wanted)
-        for wanted in (False, True)
-    )
-    return trained, background
+    return _named_apart([describe(pipeline, files, options) for pipeline in pipelines])
+
+
+def _named_apart(pipelines: list[result.Pipeline]) -> tuple[result.Pipeline, ...]:
+    """One line of code often builds both the training and the validation pipeline."""
+    seen: Counter[str] = Counter()
+    named = []
+    for pipeline in sorted(pipelines, key=lambda pipeline: -pipeline.calls):
+        seen[pipeline.name] += 1
+        number = seen[pipeline.name]
+        named.append(replace(pipeline, name=f"{pipeline.name} #{number}") if number > 1 else pipeline)
+    return tuple(named)

@@ -17,6 +17,13 @@ from tfdata_doctor.result import Setting
 from tfdata_doctor.trace.context import CallSite, PythonUse
 
 STORAGE_OPS = ("ReadFile", "MatchingFiles")
+# Calls that build an iterator of another name.
+_MADE_BY = {
+    ("list_files", "Shuffle"): "list_files",
+    ("list_files", "TensorSlice"): "file list",
+    ("bucket_by_sequence_length", "GroupByWindow"): "bucket_by_sequence_length",
+    ("enumerate", "Zip"): "enumerate",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +54,10 @@ class Stage:
     def label(self) -> str:
         if self.runs_model and self.node.trace_kind == "Scan":
             return "for loop (tf.function)"
-        return labels.label(self.node, self.parameters)
+        site = self.site()
+        return (site and _MADE_BY.get((site.api, self.node.trace_kind))) or labels.label(
+            self.node, self.parameters
+        )
 
     @property
     def api(self) -> str:
