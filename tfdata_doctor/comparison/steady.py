@@ -6,13 +6,13 @@ import numpy as np
 
 from tfdata_doctor.analysis.verdict import INPUT_BOUND
 from tfdata_doctor.comparison.changes import Outcome
+from tfdata_doctor.pipeline.loop import BUFFERED
 from tfdata_doctor.result import Pipeline
 
 FEWEST_STEPS = 5
 BATCHES = 8
 # Two captures of one job differ by more than their steps do: clock speed, caches, neighbours.
 DRIFT = 0.05
-BUFFERED = 0.3  # of the usual wait
 RESAMPLES = 4000
 SHORTEST_STEP_MS = 1e-6
 

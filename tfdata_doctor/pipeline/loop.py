@@ -11,6 +11,7 @@ from tfdata_doctor.trace.table import Array
 
 FAST_CALL_NS = 50_000  # what TensorFlow's guide calls fast
 FEWEST_STEPS = 3  # With fewer, the calls do not show the loop's rhythm.
+BUFFERED = 0.3  # of the usual wait: a step that waits less was served from a buffer
 UNUSUAL = 3  # times the usual wait or gap
 
 
@@ -54,7 +55,7 @@ class Loop:
         """Buffers fill while the profiler starts, so the first steps may be served from them."""
         waits = self.wait - self.stall
         return slice(
-            int(np.argmax((waits >= 0.3 * np.median(waits)) | self.fresh)) if self.steps else 0, None
+            int(np.argmax((waits >= BUFFERED * np.median(waits)) | self.fresh)) if self.steps else 0, None
         )
 
     def _settled_mean(self, values: Array) -> float:
