@@ -7,6 +7,7 @@ process, in a plain Python loop, and is timed here and not by `tune`.
 """
 
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -23,8 +24,9 @@ FIXES = {
 TARGET_SHARE_OF_FIX = 0.9
 TARGET_SHARE_OF_CASES = 0.75
 TARGET_SECONDS = 30
-NOISE = 0.03
+CLOSE = 1.2
 ROUNDS = 3
+CLOSE_ROUNDS = 30
 WINDOW_S = 0.5
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -48,6 +50,16 @@ def steps_per_second(dataset, case):
     return steps / (time.perf_counter() - start)
 
 
+def close_look(faulty, tuned, case):
+    """The tuned dataset's speed over the faulty one's, and the standard error of that."""
+    speeds = {id(faulty): [], id(tuned): []}
+    for round_ in range(CLOSE_ROUNDS):
+        for dataset in (faulty, tuned) if round_ % 2 else (tuned, faulty):
+            speeds[id(dataset)].append(steps_per_second(dataset, case))
+    logs = [math.log(after / before) for before, after in zip(*speeds.values(), strict=True)]
+    return math.exp(statistics.mean(logs)), statistics.stdev(logs) / math.sqrt(len(logs))
+
+
 def measure(name):
     from benchmarks.kit import write_data
     from tfdata_doctor import tune
@@ -62,13 +74,18 @@ def measure(name):
     print(tuning, file=sys.stderr)
     datasets = [faulty, fixed, tuning.dataset] if tuning.changes else [faulty, fixed]
     rounds = [[steps_per_second(dataset, case) for dataset in datasets] for _ in range(ROUNDS)]
-    before, by_hand, *tuned = map(statistics.median, zip(*rounds, strict=True))
+    before, by_hand, *after = map(statistics.median, zip(*rounds, strict=True))
+    tuned, error = after[0] / before if after else 1.0, 0.0
+    if after and tuned < CLOSE:  # One round of Python-bound work can be 15% off.
+        tuned, error = close_look(faulty, tuning.dataset, case)
+        print(f"A close look gave {tuned:.3f} ± {error:.3f}", file=sys.stderr)
     return {
         "name": name,
         "fixable": case.advice[0] in FIXES,
         "changes": [change.rule for change in tuning.changes],
         "by_hand": by_hand / before,
-        "tuned": tuned[0] / before if tuned else 1.0,
+        "tuned": tuned,
+        "slower": tuned + 2 * error < 1,
         "reported": tuning.speedup,
         "seconds": seconds,
     }
@@ -110,7 +127,7 @@ def main(names):
         result["tuned"] >= TARGET_SHARE_OF_FIX * result["by_hand"] and result["seconds"] <= TARGET_SECONDS
         for result in fixable
     )
-    slower = sum(result["tuned"] < 1 - NOISE for result in results)
+    slower = sum(result["slower"] for result in results)
     print(
         f"\n{reached} of {len(fixable)} reached {TARGET_SHARE_OF_FIX:.0%} of the fix"
         f" within {TARGET_SECONDS} s; {slower} of {len(results)} got slower."
