@@ -1,9 +1,11 @@
 """`diagnose`, and the result that it returns."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import os
-from concurrent.futures import Executor
+from typing import TYPE_CHECKING
 
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.analysis.survey import Survey
@@ -11,12 +13,15 @@ from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report import formats, saved
 from tfdata_doctor.result import Result
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
 
 class Diagnosis(Result):
     """Each of `.pipelines` has a `.verdict`, a `.bottleneck`, `.stages`, `.findings` and a `.graph`."""
 
     @classmethod
-    def _of(cls, result: Result) -> "Diagnosis":
+    def _of(cls, result: Result) -> Diagnosis:
         return cls(result.path, result.pipelines, result.host_groups, result.warnings)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import uuid
 from pathlib import Path
 
 from tfdata_doctor.errors import TfdataDoctorError
@@ -40,7 +39,7 @@ def _replace(path: Path, data: bytes) -> None:
         path.write_bytes(data)  # A device or pipe, such as /dev/stdout, must not be replaced.
         return
     path = Path(os.path.realpath(path))
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{os.urandom(16).hex()}.tmp")
     try:
         draft.write_bytes(data)
         draft.replace(path)

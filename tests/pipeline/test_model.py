@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from tfdata_doctor.pipeline.model import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
@@ -47,7 +45,7 @@ def test_an_interleave_divides_its_inner_datasets_only():
     ],
 )
 def test_shared_resources_cap_any_width(part, step, resource):
-    work = replace(Work(1, Mode.POOL, 800, width=64), **{part: 800})
+    work = Work(1, Mode.POOL, 800, width=64)._replace(**{part: 800})
     limit = model_of(prefetched(work), cores=2, thread_pool=4).limit()
     assert (limit.ns, limit.resource) == (pytest.approx(step), resource)
 

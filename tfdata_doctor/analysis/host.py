@@ -1,7 +1,8 @@
 """Diagnose one host. This is the unit of work that goes to another process or machine."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from tfdata_doctor import result
 from tfdata_doctor.analysis.describe import describe
@@ -15,8 +16,7 @@ from tfdata_doctor.trace.runs import HostFiles
 from tfdata_doctor.trace.table import Trace
 
 
-@dataclass(frozen=True)
-class HostOutcome:
+class HostOutcome(NamedTuple):
     files: HostFiles
     pipelines: tuple[result.Pipeline, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -1,10 +1,9 @@
 """What the caller asks of an analysis."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     cores: float | None = None
     ignore: frozenset[str] = frozenset()
     timeline_reach: int = 1  # steps shown on either side of the typical and the worst one

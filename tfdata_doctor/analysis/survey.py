@@ -1,9 +1,10 @@
 """Choose the runs under a path, and diagnose their hosts, in parallel if there is an executor."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfdata_doctor import units
 from tfdata_doctor.analysis import gather
@@ -13,14 +14,16 @@ from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.result import Result
 from tfdata_doctor.trace.runs import HostFiles, Run, choose_run, find_runs
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
 MOST_MESSAGES = 5
 
-ExecutorFor = Callable[[Sequence[HostFiles]], contextlib.AbstractContextManager[Executor | None]]
+ExecutorFor = Callable[[Sequence[HostFiles]], contextlib.AbstractContextManager["Executor | None"]]
 
 
-@dataclass(frozen=True)
-class Survey:
-    options: Options = field(default_factory=Options)
+class Survey(NamedTuple):
+    options: Options = Options()
     run: str | None = None
     all_runs: bool = False
     executor_for: ExecutorFor = lambda hosts: contextlib.nullcontext()
@@ -69,6 +72,8 @@ class Survey:
             yield diagnose_host(host, self.options, advance)
 
     def _through(self, executor: Executor, hosts: Sequence[HostFiles]) -> list[HostOutcome]:
+        from concurrent.futures import as_completed
+
         futures = [executor.submit(diagnose_host, host, self.options) for host in hosts]
         try:
             for done, _ in enumerate(as_completed(futures), 1):

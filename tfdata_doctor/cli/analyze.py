@@ -8,6 +8,7 @@ import click
 from tfdata_doctor.cli import gates
 from tfdata_doctor.cli.explain import complete_rule
 from tfdata_doctor.cli.output import Output, output_options
+from tfdata_doctor.cli.starting import quick_imports
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report.terminal import tell
 
@@ -59,14 +60,15 @@ def command(
 
     PATH is a logdir, a run folder, a trace or a saved JSON report, or a URL such as gs://bucket/logs.
     """
-    from tfdata_doctor.analysis.options import Options
-    from tfdata_doctor.analysis.survey import Survey
-    from tfdata_doctor.cli.executors import Executors
-    from tfdata_doctor.cli.progress import progress_bar
-    from tfdata_doctor.diagnosis import checked_cores
-    from tfdata_doctor.files import is_url
-    from tfdata_doctor.report import formats, saved, text
-    from tfdata_doctor.rules.registry import rule_named
+    with quick_imports():
+        from tfdata_doctor.analysis.options import Options
+        from tfdata_doctor.analysis.survey import Survey
+        from tfdata_doctor.cli.executors import Executors
+        from tfdata_doctor.cli.progress import progress_bar
+        from tfdata_doctor.diagnosis import checked_cores
+        from tfdata_doctor.files import is_url
+        from tfdata_doctor.report import formats, saved, text
+        from tfdata_doctor.rules.registry import rule_named
 
     if run is not None and all_runs:
         raise click.UsageError("Give --run or --all-runs, not both.")

@@ -1,15 +1,19 @@
 """Where the hosts of a run are read: here, in worker processes, or on a Dask cluster."""
 
+from __future__ import annotations
+
 import contextlib
-import multiprocessing
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import is_url
 from tfdata_doctor.trace.runs import HostFiles
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 MOST_DEFAULT_JOBS = 8
 WORTH_PROCESSES_BYTES = 10e6  # Less is read sooner than workers start.
@@ -29,6 +33,9 @@ class Executors:
             with _dask(self.scheduler) as executor:
                 yield executor
         elif (jobs := min(self.jobs or _default_jobs(hosts), len(hosts))) > 1:
+            import multiprocessing
+            from concurrent.futures import ProcessPoolExecutor
+
             # A forked child would inherit the threads' locks of fsspec and of the progress bar.
             with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as executor:
                 yield executor

@@ -3,8 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TextIO, TypeVar
+from typing import NamedTuple, TextIO, TypeVar
 
 import click
 
@@ -34,8 +33,7 @@ def output_options(command: Command) -> Command:
     return in_format(to_file(command))
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     files: dict[str, str]  # the format of each
     printed: str | None
 

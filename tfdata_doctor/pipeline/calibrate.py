@@ -1,7 +1,6 @@
 """Build the throughput model of a measured pipeline, and fit it to the step time that was seen."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -23,22 +22,22 @@ def calibrated(pipeline: Pipeline, cores: float) -> Model:
     """The job as it runs with the profiler off."""
     loop = pipeline.loop
     model = Model(_work(pipeline, pipeline.entry), loop.model_ns, 0.0, cores, pipeline.thread_pool or cores)
-    model = replace(model, model_cpu_ns=min(pipeline.model_cpu_ns, loop.model_ns * cores))
+    model = model._replace(model_cpu_ns=min(pipeline.model_cpu_ns, loop.model_ns * cores))
     model = _without_time_slicing(model, pipeline)
     step_ns = loop.model_ns + loop.unstalled_wait_ns
     stalls = _stalls(pipeline)
     if (slowest_ns := model.limit().ns) > step_ns and loop.stall.sum() > 0.1 * loop.time.sum():
         # The steps between stalls are quicker than the input, because a stall fills buffers for them.
         drained = min((slowest_ns - step_ns) / max(slowest_ns - loop.model_ns, 1.0), 1.0)
-        stalls[0] = replace(stalls[0], drained=drained)
+        stalls[0] = stalls[0]._replace(drained=drained)
     elif loop.steps:
         model = _fitted(model, step_ns, pipeline)
     if loop.steps < FEWEST_STEPS:  # A lone wait that the costs do not explain is a start of some kind.
         stalls.append(Stall(None, max(step_ns - model.limit().ns, 0.0), 0.0))
-    measured = tuple(replace(stall, supply_ns=model.supply(model.find(stall.stage)).ns) for stall in stalls)
+    measured = tuple(stall._replace(supply_ns=model.supply(model.find(stall.stage)).ns) for stall in stalls)
     work = model.work.mapped(lambda work: _without_profiler(work, pipeline.stages[work.stage]))
-    return replace(
-        model, work=work, stalls=measured, twins=pipeline.twins, fixed_ns=loop.per_step(loop.remaking_ns)
+    return model._replace(
+        work=work, stalls=measured, twins=pipeline.twins, fixed_ns=loop.per_step(loop.remaking_ns)
     )
 
 
@@ -150,9 +149,9 @@ def _without_time_slicing(model: Model, pipeline: Pipeline) -> Model:
     def deflated(work: Work) -> Work:
         saved = work.cpu_ns * (1 - factor)
         smaller = work.own_scaled(1 - saved / max(work.own_ns, 1.0))
-        return replace(smaller, cpu_ns=work.cpu_ns - saved, gil_ns=work.gil_ns)
+        return smaller._replace(cpu_ns=work.cpu_ns - saved, gil_ns=work.gil_ns)
 
-    return replace(model, work=model.work.mapped(deflated))
+    return model._replace(work=model.work.mapped(deflated))
 
 
 def _fitted(model: Model, step_ns: float, pipeline: Pipeline) -> Model:
@@ -166,13 +165,13 @@ def _fitted(model: Model, step_ns: float, pipeline: Pipeline) -> Model:
         fan = next((up for up in (stage, *pipeline.above(stage)) if up.node.asynchronous), None)
         if fan and _mode(fan) is Mode.FAN and (fan.parallelism or 1) > 1:
             return _solve(
-                lambda x: model.edit(fan.id, lambda work: replace(work, slack=x)),
+                lambda x: model.edit(fan.id, lambda work: work._replace(slack=x)),
                 step_ns,
                 1,
                 fan.parallelism or 1,
             )
     lowest = 0.3 if limit.resource is not Resource.MODEL else 1.0
-    return _solve(lambda x: replace(model, work=model.work.scaled(x)), step_ns, lowest, 3.0)
+    return _solve(lambda x: model._replace(work=model.work.scaled(x)), step_ns, lowest, 3.0)
 
 
 def _solve(variant: Callable[[float], Model], step_ns: float, low: float, high: float) -> Model:

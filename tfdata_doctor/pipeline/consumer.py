@@ -1,6 +1,6 @@
 """Who reads a pipeline, and when they called it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from tfdata_doctor.pipeline.tree import Node, Tree
 from tfdata_doctor.trace.table import Array
 
 
-@dataclass(frozen=True)
-class Consumer:
+class Consumer(NamedTuple):
     entry: Node  # the stage that it calls. Any above it are AutoGraph's, and run the model.
     calls: Spans  # in order
     fresh: Array  # for each call: is it the first on an iterator made during the capture?

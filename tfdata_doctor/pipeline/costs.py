@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,7 @@ ENOUGH_CALLS = 8
 HAND_OFF_NS = 50_000  # to a free thread of the pool and back
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(NamedTuple):
     """Per step, in ns, summed over threads."""
 
     calls: float

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tfdata_doctor.pipeline.calibrate import calibrated
 from tfdata_doctor.pipeline.kinds import Role
@@ -19,8 +20,7 @@ NOISE = 0.05  # between two runs of one job
 NEARLY = 0.96
 
 
-@dataclass(frozen=True)
-class Prediction:
+class Prediction(NamedTuple):
     speedup: float
     low: float
     high: float
@@ -58,18 +58,18 @@ class Forecast:
         def retuned(work: Work) -> Work:
             stage = self.pipeline.stages[work.stage]
             follows = stage.autotuned and stage.parallelism and len(stage.function.calls) and work.pool_ns
-            return replace(work, width=math.ceil(cores)) if follows else work
+            return work._replace(width=math.ceil(cores)) if follows else work
 
         pool = math.ceil(cores) if model.thread_pool <= math.ceil(model.cores) else model.thread_pool
-        return replace(model, work=model.work.mapped(retuned), cores=cores, thread_pool=pool)
+        return model._replace(work=model.work.mapped(retuned), cores=cores, thread_pool=pool)
 
     def speedup(self, change: Change) -> float:
         return self.base.step_ns() / change(self.base).step_ns()
 
     def predict(self, change: Change, spread: float = USUAL_SPREAD) -> Prediction:
         speedup = self.speedup(change)
-        computing = replace(
-            self.base, work=self.base.work.mapped(lambda w: replace(w, cpu_ns=w.cpu_ns + w.unknown_ns))
+        computing = self.base._replace(
+            work=self.base.work.mapped(lambda w: w._replace(cpu_ns=w.cpu_ns + w.unknown_ns))
         )
         if computing.step_ns() <= 1.1 * self.base.step_ns():  # Otherwise the cores could not have done it.
             worst = min(speedup, computing.step_ns() / change(computing).step_ns())
@@ -84,7 +84,7 @@ class Forecast:
         if self.cores:
             return False
         in_use = max(math.ceil(self.base.cpu_ns() / self.base.step_ns()), FEWEST_CORES)
-        small = replace(self.base, cores=in_use, thread_pool=self.pipeline.thread_pool or in_use)
+        small = self.base._replace(cores=in_use, thread_pool=self.pipeline.thread_pool or in_use)
         return change(small).step_ns() > 1.1 * self.base.step_ns() / speedup
 
     def smallest_width(self, change: Callable[[int], Change], widths: range) -> int:

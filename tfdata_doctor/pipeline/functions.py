@@ -1,7 +1,8 @@
 """Link the calls of user functions, and the ops inside them, to the stages that made them."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,20 +24,18 @@ _IDLE_OPS = (
 )
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     """Every recorded call of one stage's function."""
 
-    calls: Spans = field(default_factory=Spans.none)  # from dispatch to completion, in order
-    busy: Array = field(default_factory=lambda: np.empty(0))  # ns of each call on the thread pool
+    calls: Spans = Spans.none()  # from dispatch to completion, in order
+    busy: Array = np.empty(0)  # ns of each call on the thread pool
     dispatch_ns: float = 0.0  # in all, on the stage's own thread
-    ops: dict[str, float] = field(default_factory=dict)  # ns in all, by op type, costliest first
-    python: Spans = field(default_factory=Spans.none)
+    ops: Mapping[str, float] = {}  # ns in all, by op type, costliest first
+    python: Spans = Spans.none()
     events: int = 0
 
 
-@dataclass(frozen=True)
-class Functions:
+class Functions(NamedTuple):
     by_node: dict[Node, Function]
     model_ops: Spans  # computing that belongs to no stage
 

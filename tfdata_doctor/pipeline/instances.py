@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,7 @@ class Family:
     datasets: dict[str, set[str]] = field(default_factory=dict)  # dataset names by stage name
 
 
-@dataclass(frozen=True)
-class _Instance:
+class _Instance(NamedTuple):
     stage: str
     id: int
     parent_id: int

@@ -1,8 +1,8 @@
 """Every kind of iterator that TensorFlow has, in one table."""
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 
 class Role(Enum):
@@ -44,17 +44,16 @@ class Pulls(Enum):
     VARIES = auto()
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     calls: tuple[str, ...]  # in the user's code, in the order written
     role: Role
     pulls: Pulls = Pulls.VARIES
     asynchronous: bool = False
-    index: Index = Index.INNER
+    suffix: Index = Index.INNER
 
 
-def _kind(calls: str, role: Role, pulls: Pulls = Pulls.VARIES, index: Index = Index.INNER) -> Kind:
-    return Kind(tuple(calls.split()), role, pulls, False, index)
+def _kind(calls: str, role: Role, pulls: Pulls = Pulls.VARIES, suffix: Index = Index.INNER) -> Kind:
+    return Kind(tuple(calls.split()), role, pulls, False, suffix)
 
 
 def _threaded(calls: str, role: Role, pulls: Pulls = Pulls.VARIES) -> Kind:
@@ -100,7 +99,7 @@ KINDS = {
     "GlobalShuffle": _kind("global_shuffle", Role.STATEFUL, _ONE),
     "ForeverRepeat": _kind("repeat", Role.REPEAT, _ONE, Index.EPOCH),
     "FiniteRepeat": _kind("repeat", Role.REPEAT, _ONE, Index.EPOCH),
-    "EmptyRepeat": _kind("repeat", Role.REPEAT, index=Index.EPOCH),
+    "EmptyRepeat": _kind("repeat", Role.REPEAT, suffix=Index.EPOCH),
     # Each of these hands every call to an inner iterator, which does the work.
     "MemoryCache": _WRAPPER,
     "FileCache": _WRAPPER,
@@ -115,10 +114,10 @@ KINDS = {
     "ParallelInterleave": _threaded("interleave", Role.INTERLEAVE),
     "LegacyParallelInterleave": _threaded("interleave", Role.INTERLEAVE),
     "Zip": _kind("zip", Role.OTHER, _ONE, Index.BRANCH),
-    "Concatenate": _kind("concatenate", Role.OTHER, index=Index.BRANCH),
-    "DirectedInterleave": _kind("sample_from_datasets", Role.OTHER, index=Index.BRANCH),
-    "ChooseFastest": _kind("choose_fastest", Role.OTHER, index=Index.BRANCH),
-    "WeightedFlatMap": _kind("weighted_flat_map", Role.OTHER, index=Index.BRANCH),
+    "Concatenate": _kind("concatenate", Role.OTHER, suffix=Index.BRANCH),
+    "DirectedInterleave": _kind("sample_from_datasets", Role.OTHER, suffix=Index.BRANCH),
+    "ChooseFastest": _kind("choose_fastest", Role.OTHER, suffix=Index.BRANCH),
+    "WeightedFlatMap": _kind("weighted_flat_map", Role.OTHER, suffix=Index.BRANCH),
     "IgnoreErrors": _kind("ignore_errors", Role.OTHER),
     "AssertCardinality": _kind("assert_cardinality", Role.OTHER, _ONE),
     "Load": _kind("load", Role.OTHER, _ONE),

@@ -1,6 +1,6 @@
 """The training loop, step by step: how long each took, how much of it was waiting, and what was start-up."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ BUFFERED = 0.3  # of the usual wait: a step that waits less was served from a bu
 UNUSUAL = 3  # times the usual wait or gap
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(NamedTuple):
     """A step runs from one call to the next. All times are in ns."""
 
     calls: int
@@ -108,8 +107,7 @@ def step_spans(index: EventIndex, consumer: Consumer) -> Spans:
     return Spans(starts, np.append(starts[1:], end))
 
 
-@dataclass(frozen=True)
-class Waiting:
+class Waiting(NamedTuple):
     """When the consumer waited."""
 
     always: Signal

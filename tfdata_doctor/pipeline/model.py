@@ -7,8 +7,8 @@ slots, the thread pool, the GIL, the cores, or the model. All times are ns per s
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 CPU_EFFICIENCY = 0.95  # Waking threads and the loop's own Python take the rest.
 
@@ -29,8 +29,7 @@ class Resource(Enum):
     TAKING_TURNS = auto()
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     stage: int
     mode: Mode = Mode.INLINE
     own_ns: float = 0.0
@@ -55,29 +54,32 @@ class Work:
 
     def own_scaled(self, factor: float) -> Work:
         parts = ("own_ns", "dispatch_ns", "pool_ns", "gil_ns", "cpu_ns", "unknown_ns")
-        return replace(self, **{part: getattr(self, part) * factor for part in parts})
+        return self._replace(**{part: getattr(self, part) * factor for part in parts})
 
     def mapped(self, change: Callable[[Work], Work]) -> Work:
         """Apply `change` to every stage, inputs first."""
-        return change(replace(self, inputs=tuple([work.mapped(change) for work in self.inputs])))
+        return change(self._replace(inputs=tuple([work.mapped(change) for work in self.inputs])))
 
     def scaled(self, factor: float) -> Work:
         return self.mapped(lambda work: work.own_scaled(factor))
 
     def in_parallel(self, width: float) -> Work:
-        return replace(self, mode=Mode.POOL, width=width, ahead=max(self.ahead, width / max(self.calls, 1)))
+        return self._replace(mode=Mode.POOL, width=width, ahead=max(self.ahead, width / max(self.calls, 1)))
 
 
-@dataclass(frozen=True, order=True)
-class Limit:
+class Limit(NamedTuple):
     ns: float
-    resource: Resource = field(compare=False)
-    stage: int | None = field(default=None, compare=False)
-    exposed: float = field(default=1.0, compare=False)  # the share that cannot overlap the model
+    resource: Resource
+    stage: int | None = None
+    exposed: float = 1.0  # the share that cannot overlap the model
 
 
-@dataclass(frozen=True)
-class _Flow:
+def _slowest(*limits: Limit) -> Limit:
+    """The first of equals."""
+    return max(limits, key=lambda limit: limit.ns)
+
+
+class _Flow(NamedTuple):
     """What a subtree costs: on its caller's thread, and at its slowest place on other threads."""
 
     inline_ns: float
@@ -86,7 +88,7 @@ class _Flow:
 
     @property
     def inline(self) -> Limit:
-        return replace(self.costliest, ns=self.inline_ns)
+        return self.costliest._replace(ns=self.inline_ns)
 
 
 def _flow(work: Work) -> _Flow:
@@ -94,30 +96,30 @@ def _flow(work: Work) -> _Flow:
     flows = [_flow(child) for child in work.inputs]
     # Each open inner dataset has background threads of its own.
     shared = [
-        replace(flow.background, ns=flow.background.ns / (work.width if child.inner else 1))
+        flow.background._replace(ns=flow.background.ns / (work.width if child.inner else 1))
         for child, flow in zip(work.inputs, flows, strict=True)
     ]
-    below = max([nothing, *shared])
+    below = _slowest(nothing, *shared)
     pulling = sum(flow.inline_ns for flow in flows)
-    costliest = max([own, *(flow.costliest for flow in flows)])
+    costliest = _slowest(own, *(flow.costliest for flow in flows))
     if work.mode is Mode.INLINE:
         # While a long call runs, the threads below stop as soon as their buffer is full.
         unbuffered = max(1 - (1 - below.exposed) * work.calls, 0.0)
         if below.ns and unbuffered and work.calls >= 1:
-            below = max(
-                below, replace(max(own, below), ns=work.own_ns + unbuffered * below.ns, exposed=below.exposed)
+            below = _slowest(
+                below,
+                _slowest(own, below)._replace(ns=work.own_ns + unbuffered * below.ns, exposed=below.exposed),
             )
         return _Flow(work.own_ns + pulling, costliest, below)
     # A slot is taken from when its input is asked for until its result is consumed.
-    slots = replace(costliest, ns=(work.own_ns + pulling) * work.slack / work.width)
+    slots = costliest._replace(ns=(work.own_ns + pulling) * work.slack / work.width)
     serial = [flow.inline for child, flow in zip(work.inputs, flows, strict=True) if not child.inner]
-    feeding = replace(max([nothing, *serial]), ns=sum(limit.ns for limit in serial) + work.dispatch_ns)
-    slowest = max(slots, feeding, below)
-    return _Flow(0.0, nothing, replace(slowest, exposed=min(slowest.exposed, max(1 - work.ahead, 0.0))))
+    feeding = _slowest(nothing, *serial)._replace(ns=sum(limit.ns for limit in serial) + work.dispatch_ns)
+    slowest = _slowest(slots, feeding, below)
+    return _Flow(0.0, nothing, slowest._replace(exposed=min(slowest.exposed, max(1 - work.ahead, 0.0))))
 
 
-@dataclass(frozen=True)
-class Stall:
+class Stall(NamedTuple):
     """Waiting outside the steady state, spread over all steps."""
 
     stage: int | None  # the shuffle or skip; None for an iterator's cold start
@@ -126,8 +128,7 @@ class Stall:
     drained: float = 0.0  # the share of steps then served from its buffer
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(NamedTuple):
     work: Work
     model_ns: float
     model_cpu_ns: float
@@ -135,7 +136,7 @@ class Model:
     thread_pool: float
     stalls: tuple[Stall, ...] = ()
     fixed_ns: float = 0.0  # making an iterator for each epoch
-    twins: Mapping[int, int] = field(default_factory=dict)  # stages that one edit changes together
+    twins: Mapping[int, int] = {}  # stages that one edit changes together
 
     def find(self, stage: int | None) -> Work | None:
         """The outermost work that stands for this stage."""
@@ -143,17 +144,16 @@ class Model:
 
     def edit(self, stage: int, change: Callable[[Work], Work]) -> Model:
         first = self.twins.get(stage, stage)
-        return replace(
-            self,
+        return self._replace(
             work=self.work.mapped(lambda w: change(w) if self.twins.get(w.stage, w.stage) == first else w),
         )
 
     def with_stall_scaled(self, stage: int | None, factor: float) -> Model:
         def scaled(stall: Stall) -> Stall:
-            return replace(stall, ns=stall.ns * factor, drained=stall.drained * factor)
+            return stall._replace(ns=stall.ns * factor, drained=stall.drained * factor)
 
-        return replace(
-            self, stalls=tuple(scaled(stall) if stall.stage == stage else stall for stall in self.stalls)
+        return self._replace(
+            stalls=tuple(scaled(stall) if stall.stage == stage else stall for stall in self.stalls)
         )
 
     def with_stall_spared(self, stage: int, maps: Collection[int], per_step: float) -> Model:
@@ -162,7 +162,7 @@ class Model:
         `per_step` is how often it happens.
         """
         before = self.supply(self.find(stage)).ns
-        spared = replace(self, work=self.work.mapped(lambda w: w.own_scaled(0) if w.stage in maps else w))
+        spared = self._replace(work=self.work.mapped(lambda w: w.own_scaled(0) if w.stage in maps else w))
         stall_ns = sum(stall.ns for stall in self.stalls if stall.stage == stage)
         left = spared.supply(spared.find(stage)).ns / max(before, 1.0) + per_step * before / max(
             stall_ns, 1.0
@@ -176,13 +176,13 @@ class Model:
         """The time that the input needs for one step, were nothing else running."""
         work = work or self.work
         flow = _flow(work)
-        slowest = max(flow.inline, flow.background)
+        slowest = _slowest(flow.inline, flow.background)
         shared = (
             Limit(self.cpu_ns(work) / (self.cores * CPU_EFFICIENCY), Resource.CPU),
             Limit(sum(part.gil_ns for part in work.walk()), Resource.GIL),
             Limit(sum(part.pool_ns for part in work.walk()) / self.thread_pool, Resource.THREAD_POOL),
         )
-        return replace(max(*shared, slowest), exposed=slowest.exposed)
+        return _slowest(*shared, slowest)._replace(exposed=slowest.exposed)
 
     def limit(self) -> Limit:
         """What sets the pace in the steady state."""
@@ -190,10 +190,10 @@ class Model:
         waited = max(_flow(self.work).inline_ns, supply.ns * supply.exposed)
         turns = Resource.TAKING_TURNS if waited > 0.1 * self.model_ns else Resource.MODEL
         all_cpu = Limit((self.cpu_ns() + self.model_cpu_ns) / (self.cores * CPU_EFFICIENCY), Resource.CPU)
-        slowest = max(all_cpu, supply, Limit(self.model_ns + waited, turns))
+        slowest = _slowest(all_cpu, supply, Limit(self.model_ns + waited, turns))
         # Taking turns with a model that is far quicker than the input changes little.
         return (
-            replace(supply, ns=slowest.ns)
+            supply._replace(ns=slowest.ns)
             if slowest.resource is turns and waited > 4 * self.model_ns
             else slowest
         )

@@ -25,7 +25,7 @@ def split_index(segment: str) -> tuple[str, str | None]:
 @functools.lru_cache(4096)
 def _merged_segment(segment: str) -> str:
     kind, index = split_index(segment)
-    meaning = kind_of(kind).index
+    meaning = kind_of(kind).suffix
     if index is None or meaning is Index.BRANCH:
         return segment
     return kind if meaning is Index.EPOCH else f"{kind}[0]"
@@ -72,11 +72,11 @@ def is_inner(name: str) -> bool:
     return (
         parent is not None
         and parent_index(name) is not None
-        and kind_of(last_segment(parent)).index is Index.INNER
+        and kind_of(last_segment(parent)).suffix is Index.INNER
     )
 
 
 def inner_indices(long_name: str) -> tuple[str, ...]:
     """Which file or slot an instance is, at each level."""
     split = map(split_index, long_name.split("::"))
-    return tuple(index for kind, index in split if index is not None and kind_of(kind).index is Index.INNER)
+    return tuple(index for kind, index in split if index is not None and kind_of(kind).suffix is Index.INNER)

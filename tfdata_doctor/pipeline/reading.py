@@ -1,6 +1,6 @@
 """How a source goes through its files."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from tfdata_doctor.pipeline.events import NONE, EventIndex, Is
 from tfdata_doctor.pipeline.tree import Node
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     opens: int  # files, or generators, opened during the capture
     opening_share: float  # of the source's time
     opening_measured: bool  # False: the share is that of each file's first call, which also reads

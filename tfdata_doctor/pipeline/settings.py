@@ -2,7 +2,6 @@
 
 import math
 import re
-import statistics
 from collections import Counter
 
 from tfdata_doctor.pipeline.events import EventIndex
@@ -35,7 +34,7 @@ def parameters(index: EventIndex, node: Node) -> dict[str, Setting]:
         if key in _NOT_SETTINGS:
             continue
         if numbers:
-            number = max(numbers) if key in _RUNNING_TOTALS else statistics.median_high(numbers)
+            number = max(numbers) if key in _RUNNING_TOTALS else sorted(numbers)[len(numbers) // 2]
             found[key] = int(number) if number.is_integer() else number
         elif texts:
             text = Counter(texts).most_common(1)[0][0]

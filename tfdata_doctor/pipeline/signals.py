@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,8 +55,7 @@ class Spans:
         return _tidy(times[order], np.cumsum(np.where(order < len(self), 1.0, -1.0)))
 
 
-@dataclass(frozen=True)
-class Signal:
+class Signal(NamedTuple):
     """`values[i]` holds from `times[i]` to `times[i + 1]`. Outside the times, the signal is 0."""
 
     times: Array

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,8 +65,7 @@ class Node:
             node = node.parent
 
 
-@dataclass(frozen=True)
-class Tree:
+class Tree(NamedTuple):
     root: Node
     devices: int  # root iterators that one step reads from
 

@@ -5,7 +5,7 @@ explain, and keeps the rest.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,16 +20,14 @@ from tfdata_doctor.trace.table import Array
 _RELAYS = (Role.WRAPPER, Role.PREFETCH, Role.REPEAT, Role.DEVICE_LINK)
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(NamedTuple):
     own_ns: float
     during_bursts: Signal  # the wait that reached this stage while it filled its buffer
     burst_ns: float
     inputs_running: float  # the mean number of its inputs' calls under way, while it was waited for
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(NamedTuple):
     functions: Mapping[Node, Function]
     parallelism: Mapping[Node, int | None]
     bursts: Mapping[Node, Spans]
@@ -66,12 +64,12 @@ def attribute(entry: Node, waiting: Signal, evidence: Evidence) -> dict[Node, Wa
         below = list(node.walk())
         seen_ns = sum(waits[stage].own_ns for stage in below)
         if not seen_ns:
-            waits[node] = replace(waits[node], own_ns=unseen_ns)
+            waits[node] = waits[node]._replace(own_ns=unseen_ns)
             continue
         growth = 1 + unseen_ns / seen_ns
         for stage in below:
             wait = waits[stage]
-            waits[stage] = replace(wait, own_ns=wait.own_ns * growth, burst_ns=wait.burst_ns * growth)
+            waits[stage] = wait._replace(own_ns=wait.own_ns * growth, burst_ns=wait.burst_ns * growth)
     return waits
 
 

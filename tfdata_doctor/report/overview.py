@@ -1,6 +1,6 @@
 """Choose what a document shows of a result, however many runs, hosts and stages that holds."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfdata_doctor import units
 from tfdata_doctor.report import wording
@@ -12,23 +12,20 @@ MOST_OPS = 8
 MOST_HOST_GROUPS = 12
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """A pipeline that stands for its group of hosts."""
 
     title: str  # as much of its run, hosts and name as tells it from the others
     pipeline: Pipeline
 
 
-@dataclass(frozen=True)
-class Hosts:
+class Hosts(NamedTuple):
     headline: str
     groups: list[tuple[HostGroup, Pipeline]]
     unlisted: int
 
 
-@dataclass(frozen=True)
-class Fix:
+class Fix(NamedTuple):
     finding: Finding
     stage: str | None
     source: str | None

@@ -5,8 +5,7 @@ import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from rich.console import Console
 from rich.text import Text
@@ -67,8 +66,7 @@ def code_block(code: str, indent: str) -> Iterator[Text]:
     return (Text(indent + line, "cyan") for line in printable(code).split("\n"))
 
 
-@dataclass(frozen=True)
-class _Page:
+class _Page(NamedTuple):
     width: int
     verbose: bool
 

@@ -1,7 +1,7 @@
 """Ask every rule, keep the advice that would make the job faster, and rank it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tfdata_doctor.pipeline.forecast import Prediction
 from tfdata_doctor.pipeline.kinds import Role
@@ -25,8 +25,7 @@ _LIMITS = {
 }
 
 
-@dataclass(frozen=True)
-class _Candidate:
+class _Candidate(NamedTuple):
     rule: Rule
     advice: Advice
     prediction: Prediction | None
@@ -37,7 +36,7 @@ class _Candidate:
         if self.prediction is None:
             return 0.0
         # The low end of the range weighs a little, so that of two near-equal gains the surer comes first.
-        saving = 1 - 1 / (self.prediction.speedup**0.85 * self.prediction.low**0.15)
+        saving: float = 1 - 1 / (self.prediction.speedup**0.85 * self.prediction.low**0.15)
         return saving / 2 if self.advice.upper_bound else saving
 
 
@@ -81,7 +80,7 @@ def _helps(case: Case, candidate: _Candidate) -> bool:
 def _noting_a_cache(case: Case, advice: Advice) -> Advice:
     """Stages before a cache stop running once it is full."""
     if advice.stage and any(up.role is Role.CACHE for up in case.pipeline.above(advice.stage)):
-        return replace(advice, conditions=(*advice.conditions, "the cache is not yet full"))
+        return advice._replace(conditions=(*advice.conditions, "the cache is not yet full"))
     return advice
 
 
@@ -112,7 +111,7 @@ def _finding(case: Case, candidate: _Candidate) -> Finding:
         predicted_speedup=round(prediction.speedup, 2) if prediction else None,
         speedup_range=(round(prediction.low, 2), round(prediction.high, 2)) if prediction else None,
         next_limit=_describe(case, prediction.next_limit, advice) if prediction else None,
-        settings=advice.settings,
+        settings=dict(advice.settings),
     )
 
 

@@ -1,6 +1,5 @@
 """What the rules about sources share: finding the loop over files, and widening it."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 from tfdata_doctor.pipeline.forecast import Change
@@ -22,10 +21,10 @@ def file_loop(case: Case, source: Stage) -> Stage | None:
 
 def reading_at_once(loop: Stage, width: int, thread_pool: int = 0) -> Change:
     def widened(work: Work) -> Work:
-        return replace(work, mode=Mode.FAN, width=width, ahead=max(work.ahead, width / max(work.calls, 1)))
+        return work._replace(mode=Mode.FAN, width=width, ahead=max(work.ahead, width / max(work.calls, 1)))
 
     def change(model: Model) -> Model:
-        return replace(model, thread_pool=max(model.thread_pool, thread_pool)).edit(loop.id, widened)
+        return model._replace(thread_pool=max(model.thread_pool, thread_pool)).edit(loop.id, widened)
 
     return change
 

@@ -1,6 +1,5 @@
 """Find the rules."""
 
-import difflib
 import functools
 import importlib
 import pkgutil
@@ -23,6 +22,8 @@ def rule_named(name: str) -> Rule:
     rules = {rule.id: rule for rule in all_rules()}
     if name in rules:
         return rules[name]
+    import difflib
+
     close = difflib.get_close_matches(name, rules, 1)
     hint = f"Did you mean {close[0]}? " if close else ""
     raise TfdataDoctorError(f"There is no rule {name!r}. {hint}`tfdata-doctor explain` lists them.")

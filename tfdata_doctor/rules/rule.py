@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.forecast import USUAL_SPREAD, Change, Forecast
@@ -19,23 +19,21 @@ ORDER_MAY_CHANGE = "the order of elements may change"
 USE_THE_COLLECTOR = "Capture with `tfdata-doctor run train.py`, which records it."
 
 
-@dataclass(frozen=True)
-class Advice:
+class Advice(NamedTuple):
     stage: Stage | None
     evidence: str
     advice: str
     code: str
     change: Change | None  # None: its effect on speed cannot be modelled
     conditions: tuple[str, ...] = ()  # each completes "if …"
-    settings: dict[str, Setting] = field(default_factory=dict)
+    settings: Mapping[str, Setting] = {}
     catch: str | None = None  # instead of the rule's usual one
     spread: float = USUAL_SPREAD
     upper_bound: bool = False  # `change` is the most that it could gain, so it only ranks the advice
     last_resort: bool = False  # needs more hardware
 
 
-@dataclass(frozen=True)
-class CannotTell:
+class CannotTell(NamedTuple):
     reason: str
     remedy: str
 
@@ -43,8 +41,7 @@ class CannotTell:
 Answer = Advice | CannotTell
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     pipeline: Pipeline
     forecast: Forecast
 
@@ -77,8 +74,7 @@ class Case:
         return f"{units.nanoseconds(stage.cost.own_ns)} of work per step"
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     id: str
     summary: str
     when: str

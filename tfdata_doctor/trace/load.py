@@ -8,6 +8,7 @@ from tfdata_doctor.trace import context, json_stream, limits, problems, storage
 from tfdata_doctor.trace.chrome import ChromeReader
 from tfdata_doctor.trace.problems import UnusableTraceError
 from tfdata_doctor.trace.table import Trace
+from tfdata_doctor.trace.xplane import XplaneReader
 
 Progress = Callable[[float], None]  # told each further share of the file that has been read
 
@@ -33,8 +34,6 @@ def read_file(file: BinaryIO, name: str, progress: Progress = lambda share: None
     try:
         if _is_json(name, head):
             return ChromeReader(file, advance).read()
-        from tfdata_doctor.trace.xplane import XplaneReader
-
         return XplaneReader(file, advance).read()
     except UnusableTraceError as error:
         if head.count(REPLACEMENT_CHARACTER) > 1:

@@ -3,8 +3,8 @@
 import contextlib
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.trace import context, storage
@@ -16,16 +16,14 @@ _TIMESTAMP = re.compile(r"(\d{4})[-_](\d\d)[-_](\d\d)_(\d\d)[-_](\d\d)[-_](\d\d)
 HOW_TO_CAPTURE = "Capture one with `tfdata-doctor run train.py`."
 
 
-@dataclass(frozen=True)
-class HostFiles:
+class HostFiles(NamedTuple):
     run: str
     host: str
     traces: tuple[str, ...]  # the same capture in several formats, best first
     context: str | None
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     name: str
     folder: str
     hosts: tuple[HostFiles, ...]

@@ -3,8 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import is_url
@@ -12,8 +11,7 @@ from tfdata_doctor.files import is_url
 PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "s3": "s3fs", "s3a": "s3fs", "az": "adlfs", "abfs": "adlfs"}
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     folder: str
     name: str
     modified: float

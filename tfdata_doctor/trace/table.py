@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -58,8 +58,7 @@ class Stats:
     text: Array  # into Trace.texts, or NO_TEXT
 
 
-@dataclass(frozen=True)
-class Trace:
+class Trace(NamedTuple):
     """Events are sorted by thread, then start, with an event ahead of those that it encloses."""
 
     events: Events

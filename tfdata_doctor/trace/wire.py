@@ -1,11 +1,11 @@
 """The protobuf wire format, read from a file in pieces and decoded for many messages at once.
 
 The protobuf library would hold the whole file and an object per event, at seven times the file's size.
+Without it, analysis also works beside whichever version the user's TensorFlow pins.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ def signed(value: int) -> int:
     return (value + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
-@dataclass(frozen=True, slots=True)
-class Field:
+class Field(NamedTuple):
     tag: int
     value: int  # a varint's value, or the length of the payload
     start: int  # of the payload
@@ -33,6 +32,8 @@ class Field:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * count
@@ -53,6 +54,16 @@ def field_at(data: bytes, at: int, offset: int = 0) -> Field:
     return Field(field_tag, value, at + offset, at + offset + (value if wire_type == BYTES else 0))
 
 
+def fields_in(message: bytes) -> Iterator[Field]:
+    padded, at = message + bytes(LONGEST_HEADER), 0
+    while at < len(message):
+        found = field_at(padded, at)
+        if found.end > len(message):
+            raise problems.damaged("a field runs past its message")
+        yield found
+        at = found.end
+
+
 def read_range(file: BinaryIO, start: int, end: int) -> bytes:
     file.seek(start)
     data = file.read(end - start)
@@ -70,8 +81,7 @@ def fields_in_file(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
         start = found.end
 
 
-@dataclass(frozen=True)
-class Fields:
+class Fields(NamedTuple):
     """One field from each of many messages."""
 
     message: Array

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from tfdata_doctor.trace import limits, problems, table, wire, xplane_events, xplane_schema
+from tfdata_doctor.trace import limits, problems, table, wire, xplane_events, xplane_tables
 from tfdata_doctor.trace.table import Trace, TraceBuilder
 from tfdata_doctor.trace.wire import BYTES, VARINT, Field, tag
 from tfdata_doctor.trace.xplane_events import Lookup, Metadata
@@ -57,27 +57,16 @@ class XplaneReader:
             elif found.tag != PLANE_ID:
                 break
             tables_start = found.end
-        tables = xplane_schema.parse("Plane", wire.read_range(self.file, tables_start, plane.end))
+        tables = xplane_tables.parse(wire.read_range(self.file, tables_start, plane.end))
         if name == ENVIRONMENT_PLANE:
-            self._read_options(tables)
+            self._builder.host_tracer_level = tables.host_tracer_level()
         elif name:
-            metadata = self._metadata(tables)
+            metadata = self._metadata(tables.event_names, tables.stat_names)
             for line in lines:
                 self._read_line(line, metadata)
 
-    def _read_options(self, tables: Any) -> None:
-        keys = {entry.key for entry in tables.stat_metadata if entry.value.name == b"profile_options"}
-        for stat in tables.stats:
-            if stat.metadata_id in keys and stat.bytes_value:
-                options = xplane_schema.parse("ProfileOptions", stat.bytes_value)
-                self._builder.host_tracer_level = options.host_tracer_level
-
-    def _metadata(self, tables: Any) -> Metadata:
+    def _metadata(self, events: dict[int, str], stats: dict[int, str]) -> Metadata:
         names, texts = self._builder.names, self._builder.texts
-        events, stats = (
-            {entry.key: entry.value.name.decode("utf-8", "replace") for entry in entries}
-            for entries in (tables.event_metadata, tables.stat_metadata)
-        )
         codes = {key: names.code(name) for key, name in events.items()}
         return Metadata(
             Lookup((key, codes[key]) for key, name in events.items() if not self.skip(name)),

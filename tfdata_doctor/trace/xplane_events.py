@@ -1,7 +1,7 @@
 """Decode the XEvent messages of one piece of an XLine into columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,7 @@ class Lookup:
         return np.where(self._ids[at] == ids, self._codes[at], -1).astype(np.int32)
 
 
-@dataclass(frozen=True)
-class Metadata:
+class Metadata(NamedTuple):
     event_name: Lookup  # -1 for events to skip
     stat_key: Lookup  # -1 for stats to skip
     reference: Lookup
@@ -52,8 +51,7 @@ class Metadata:
     samples_per_name: int
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(NamedTuple):
     start: Array  # of each event
     end: Array
     others: list[Field]  # the line's own fields
@@ -96,7 +94,12 @@ def split_line(buffer: Buffer, last: bool) -> Split:
 def _guess_events(buffer: Buffer) -> tuple[Array, Array, Array]:
     """An event begins with its tag, its length, its metadata id and its offset. A stat has no offset."""
     data = buffer.bytes
-    guess = np.flatnonzero(data[: buffer.size] == LINE_EVENT)
+    # Stats share the events' tag, and outnumber them. A pass over all bytes at once rules most of them out.
+    is_offset, size = data == EVENT_OFFSET, buffer.size
+    offset_near = (
+        is_offset[4 : size + 4] | is_offset[5 : size + 5] | is_offset[6 : size + 6] | is_offset[7 : size + 7]
+    )
+    guess = np.flatnonzero((data[:size] == LINE_EVENT) & offset_near)
     start = guess + 2 + (data.take(guess + 1) >> 7)
     after_id = start + 2 + (data.take(start + 1) >> 7)
     after_id += data.take(after_id - 1) >> 7

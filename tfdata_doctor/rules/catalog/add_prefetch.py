@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline import labels
@@ -9,7 +8,7 @@ from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
 
 
 def _prefetched(model: Model) -> Model:
-    return replace(model, work=Work(model.work.stage, Mode.BUFFER, ahead=1.0, inputs=(model.work,)))
+    return model._replace(work=Work(model.work.stage, Mode.BUFFER, ahead=1.0, inputs=(model.work,)))
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.forecast import Change
@@ -189,8 +188,8 @@ def _still_filling(pipeline: Pipeline, cache: Stage) -> Advice:
         "ds = ds.take(count).cache().repeat()  # take before the cache, repeat after it",
         _cached(cache),
     )
-    return replace(
-        advice, conditions=(SECOND_EPOCH,), settings=settings, catch="The first epoch stays as slow."
+    return advice._replace(
+        conditions=(SECOND_EPOCH,), settings=settings, catch="The first epoch stays as slow."
     )
 
 

@@ -1,6 +1,5 @@
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.kinds import Role
@@ -26,11 +25,11 @@ def check(case: Case) -> Iterator[Answer]:
 
     def every_map_on_all(work: Work) -> Work:
         parallel_map = work.mode is Mode.POOL and case.pipeline.stages[work.stage].role is Role.MAP
-        return replace(work, width=cores) if parallel_map else work
+        return work._replace(width=cores) if parallel_map else work
 
     def on_more_cores(model: Model) -> Model:
         model = case.forecast.on_cores(model, cores)
-        return replace(model, work=model.work.mapped(every_map_on_all))
+        return model._replace(work=model.work.mapped(every_map_on_all))
 
     yield Advice(
         case.pipeline.most_waited,

@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from tfdata_doctor import units
@@ -60,7 +59,7 @@ def _maps_before(pipeline: Pipeline, stage: Stage) -> list[Stage]:
 
 def _only_on_kept(maps: list[Stage], kept: float, sequential: bool) -> Change:
     def lighter(work: Work) -> Work:
-        return replace(work.own_scaled(kept), mode=Mode.INLINE) if sequential else work.own_scaled(kept)
+        return work.own_scaled(kept)._replace(mode=Mode.INLINE) if sequential else work.own_scaled(kept)
 
     def change(model: Model) -> Model:
         for stage in maps:

@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.model import Model
@@ -26,7 +25,7 @@ def check(case: Case) -> Iterator[Answer]:
     length = int(restarts[-1] - restarts[-2]) - 1 if len(restarts) > 1 else None
 
     def started_once(model: Model) -> Model:
-        return replace(model.with_stall_scaled(None, remaining), fixed_ns=0.0)
+        return model.with_stall_scaled(None, remaining)._replace(fixed_ns=0.0)
 
     yield Advice(
         None,

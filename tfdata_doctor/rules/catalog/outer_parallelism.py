@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tfdata_doctor.pipeline.forecast import Change
 from tfdata_doctor.pipeline.kinds import Role
@@ -21,7 +20,7 @@ def _copied(stage: Stage, copies: int) -> Change:
             width=copies,
             ahead=ahead,
             inner=work.inner,
-            inputs=(replace(work, inner=True),),
+            inputs=(work._replace(inner=True),),
         )
 
     return lambda model: model.edit(stage.id, fanned)

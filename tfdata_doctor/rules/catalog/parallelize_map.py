@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.calibrate import order_slack
@@ -17,9 +16,9 @@ MOST_THREADS = 32
 
 def _widened(stage: Stage, width: int, thread_pool: int = 0) -> Change:
     def change(model: Model) -> Model:
-        model = replace(model, thread_pool=max(model.thread_pool, thread_pool))
+        model = model._replace(thread_pool=max(model.thread_pool, thread_pool))
         return model.edit(
-            stage.id, lambda work: replace(work.in_parallel(width), slack=order_slack(stage, width))
+            stage.id, lambda work: work.in_parallel(width)._replace(slack=order_slack(stage, width))
         )
 
     return change
@@ -47,7 +46,7 @@ def _for_computing(case: Case, stage: Stage) -> Advice:
     advice = "Run it on every core." if not pool else "Let the thread pool use every core."
     found = _advice(case, stage, advice, (AUTOTUNE if tunes else width, pool), _widened(stage, width, pool))
     may_be_full = not case.forecast.cores and (stage.parallelism or 1) > 1
-    return replace(found, conditions=("there are idle cores",)) if may_be_full else found
+    return found._replace(conditions=("there are idle cores",)) if may_be_full else found
 
 
 def _for_waiting(case: Case, stage: Stage) -> Iterator[Advice]:

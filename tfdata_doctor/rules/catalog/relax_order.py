@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -50,7 +49,7 @@ def _advice(stage: Stage, evidence: str) -> Advice:
         evidence,
         "Let whichever element is ready go first.",
         code,
-        lambda model: model.edit(stage.id, lambda work: replace(work, slack=1.0)),
+        lambda model: model.edit(stage.id, lambda work: work._replace(slack=1.0)),
         conditions=(ORDER_MAY_CHANGE,),
         settings={"deterministic": False},
         spread=0.3,
