@@ -3,6 +3,7 @@
 import pytest
 
 from tests.built import Built
+from tfdata_doctor.rules.registry import all_rules
 
 
 def test_a_reader_that_many_sampled_branches_share_is_one_finding():
@@ -33,3 +34,19 @@ def test_two_equally_slow_readers_are_both_named_though_neither_gains_alone():
         (1, "another TFRecordDataset")
     ] * 2
     assert min(finding.settings["num_parallel_calls"] for finding in reads) >= 10
+
+
+def test_in_a_capture_too_short_to_judge_no_rule_calls_it_clean():
+    built = Built()
+    built.call(0, 1, "Root::Range")
+    built.event(1, "the model", 1, 100)
+    assert {unknown.rule for unknown in built.pipeline().unknowns} == {
+        rule.id for rule in all_rules() if rule.about_speed
+    }
+
+
+def test_rules_that_saw_too_little_say_so():
+    built = Built()
+    built.call(0, 50, "Root::Filter", "Root::Filter::Prefetch", cpu_budget=8)
+    built.stage(1, "Root::Filter::Prefetch::Map::Range", 10, 12)
+    assert {"filter-early", "parallelize-map"} <= {unknown.rule for unknown in built.pipeline().unknowns}

@@ -1,5 +1,6 @@
 """Diagnose one host. This is the unit of work that goes to another process or machine."""
 
+import gc
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from tfdata_doctor.trace.context import Context
 from tfdata_doctor.trace.problems import UnusableTraceError
 from tfdata_doctor.trace.runs import HostFiles
 from tfdata_doctor.trace.table import Trace
+
+LARGE_TRACE_EVENTS = 1_000_000
 
 
 class HostOutcome(NamedTuple):
@@ -37,9 +40,17 @@ def diagnose_host(
             errors.append(f"{path}: {error}")
         except TfdataDoctorError as error:
             errors.append(str(error))
+        except MemoryError:
+            errors.append(
+                f"{path}: there is not enough memory. Reading takes up to twice the file's size, for each "
+                "of --jobs."
+            )
         else:
             warnings += [f"{error} Using {path} instead." for error in errors]
             warnings += [f"{path}: {warning}" for warning in trace.warnings]
+            if trace.recorded > LARGE_TRACE_EVENTS:
+                # A tree's stages refer to each other, and would hold their arrays through the next host.
+                gc.collect()
             return HostOutcome(files, pipelines, tuple(warnings))
     return HostOutcome(files, errors=tuple(errors))
 

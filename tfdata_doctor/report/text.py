@@ -141,14 +141,8 @@ class _Page(NamedTuple):
     def _footer(self, pipeline: Pipeline) -> Iterator[Text]:
         if not pipeline.findings:
             yield from paragraph(wording.why_no_fix(pipeline), self.width)
-        for unknown in pipeline.unknowns:
-            yield from paragraph(
-                f"Cannot tell ({unknown.rule}): {unknown.reason} {unknown.remedy}",
-                self.width,
-                "  ",
-                "dim",
-                "",
-            )
+        for rules, why in wording.undecided_rules(pipeline):
+            yield from paragraph(f"Cannot tell ({rules}): {why}", self.width, "  ", "dim", "")
         counts = f"{pipeline.fast_calls:,} of {units.plural(pipeline.calls, 'call')} returned within 50 µs."
         if pipeline.verdict == "input_bound" and (pipeline.cores_needed or 0) > 1:
             counts += f" Keeping the model fed takes about {math.ceil(pipeline.cores_needed or 0)} cores."

@@ -94,9 +94,17 @@ def sentence(phrase: str) -> str:
     return f"{phrase[:1].upper()}{phrase[1:]}."
 
 
+def undecided_rules(pipeline: Pipeline) -> list[tuple[str, str]]:
+    """Each reason once, after the rules that gave it."""
+    rules: dict[str, list[str]] = {}
+    for unknown in pipeline.unknowns:
+        rules.setdefault(f"{unknown.reason} {unknown.remedy}", []).append(unknown.rule)
+    return [(", ".join(ids) if len(ids) <= 3 else f"{len(ids)} rules", why) for why, ids in rules.items()]
+
+
 def unknowns(pipeline: Pipeline) -> list[tuple[str, str]]:
     """What the rules could not tell, then what the capture lacks: each as a subject and its explanation."""
-    found = [(unknown.rule, f"{unknown.reason} {unknown.remedy}") for unknown in pipeline.unknowns]
+    found = undecided_rules(pipeline)
     remedy = "Capture with `tfdata-doctor run train.py` to record"
     if not pipeline.cpu:
         found.append(("CPU use", f"In a trace, computing and sleeping look alike. {remedy} it."))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from tfdata_doctor.pipeline.forecast import Prediction
 from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.model import Limit, Resource
 from tfdata_doctor.result import Finding, Unknown
 from tfdata_doctor.rules.registry import all_rules
-from tfdata_doctor.rules.rule import Advice, CannotTell, Case, Rule
+from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, CannotTell, Case, Rule
 
 HEALTHY_WAIT = 0.06  # Below this share of the loop, no change could gain more than noise.
 SMALLEST_GAIN = 1.06
@@ -44,7 +45,13 @@ def apply_rules(case: Case, ignore: Collection[str]) -> tuple[tuple[Finding, ...
     waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT
     candidates, unknowns = [], []
     for rule in all_rules():
-        if rule.id in ignore or (rule.about_speed and not waits):
+        if rule.id in ignore:
+            continue
+        if rule.about_speed and not waits:
+            if case.pipeline.loop.steps < FEWEST_STEPS:
+                unknowns.append(
+                    Unknown(rule.id, "The capture is too short to show a slow stage.", CAPTURE_LONGER)
+                )
             continue
         found = []
         for answer in rule.check(case):

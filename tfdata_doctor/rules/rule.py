@@ -16,6 +16,7 @@ SUSPECT_SHARE = 0.1  # of the wait
 MOST_SUSPECTS = 6
 AUTOTUNE = -1
 ORDER_MAY_CHANGE = "the order of elements may change"
+CAPTURE_LONGER = "Capture more steps."
 USE_THE_COLLECTOR = "Capture with `tfdata-doctor run train.py`, which records it."
 
 

@@ -8,7 +8,7 @@ from tfdata_doctor.pipeline.model import Mode, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
-from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
+from tfdata_doctor.rules.rule import CAPTURE_LONGER, SUSPECT_SHARE, Advice, Answer, CannotTell, Case, Rule
 
 WASTEFUL = 0.75  # keeps at most this share
 FEWEST_SEEN = 8
@@ -20,6 +20,8 @@ def check(case: Case) -> Iterator[Answer]:
     per_class = []
     for stage in pipeline.with_role(Role.FILTER, Role.SHARD, Role.WINDOW):
         kept = _kept(pipeline, stage)
+        if kept is None and pipeline.wait_share_below(stage) >= 0.5:
+            yield CannotTell(f"{stage.label} saw too few elements to show how many it keeps.", CAPTURE_LONGER)
         if kept is None or kept > WASTEFUL:
             continue
         if stage.role is Role.FILTER and _sampler(pipeline, stage):

@@ -5,7 +5,7 @@ from tfdata_doctor.pipeline.forecast import Change
 from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.stage import STORAGE_OPS, Stage
 from tfdata_doctor.rules import readers
-from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
+from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
 
 MOSTLY = 0.5
 FEW_RECORDS = 100
@@ -27,7 +27,13 @@ def _without(stage: Stage, share: float) -> Change:
 def check(case: Case) -> Iterator[Answer]:
     for source in case.suspects(Role.FILE):
         reading = source.reading
-        if not reading or reading.opens < FEWEST_OPENS or reading.opening_share < MOSTLY:
+        if not reading or reading.opening_share < MOSTLY:
+            continue
+        if reading.opens < FEWEST_OPENS:
+            yield CannotTell(
+                f"Opening a file took most of {source.label}'s time, but it opened too few to judge.",
+                CAPTURE_LONGER,
+            )
             continue
         records = max(source.calls / reading.opens - 1, 1)  # A file's last call finds its end.
         if records > FEW_RECORDS and not reading.opening_measured:

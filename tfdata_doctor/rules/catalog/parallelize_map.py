@@ -8,7 +8,7 @@ from tfdata_doctor.pipeline.model import Model
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import snippets
-from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
+from tfdata_doctor.rules.rule import AUTOTUNE, CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
 
 WORTH_A_THREAD_NS = 60_000  # Handing a shorter call to another thread costs about what it saves.
 MOST_THREADS = 32
@@ -27,6 +27,10 @@ def _widened(stage: Stage, width: int, thread_pool: int = 0) -> Change:
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.suspects(Role.MAP):
         work = case.forecast.base.find(stage.id)
+        if not stage.calls and not len(stage.function.calls):
+            yield CannotTell(
+                f"{stage.label} holds the wait, but none of its calls fits in the capture.", CAPTURE_LONGER
+            )
         if (
             work is None
             or stage.function_call_ns < WORTH_A_THREAD_NS
