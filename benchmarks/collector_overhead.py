@@ -1,6 +1,6 @@
 """How much does `tfdata-doctor run` slow a training loop, outside its window and inside it?
 
-    python benchmarks/collector_overhead.py [--seconds 8] [WORKLOAD ...]
+    python -m benchmarks.collector_overhead [--seconds 8] [WORKLOAD ...]
 
 Short blocks of steps with and without the collector take turns in one process. Each figure is the median
 ratio of neighbouring blocks, and `control` compares two blocks without the collector, to show the noise.

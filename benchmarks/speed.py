@@ -1,7 +1,7 @@
 """Time and memory of `analyze` beside other tools: `python -m benchmarks.speed FOLDER [PART...]`.
 
 FOLDER keeps the recorded traces and the other tools' environments between runs.
-The parts are rivals, sample, scaling, json and devices.
+The parts are rivals, sample, scaling, json, hosts and devices.
 """
 
 import compileall
@@ -143,6 +143,16 @@ class Bench:
             1,
         )
 
+    def hosts(self):
+        run = self.folder / "hosts"
+        run.mkdir(exist_ok=True)
+        for number in range(8):
+            (run / f"{number}.xplane.pb").unlink(missing_ok=True)
+            (run / f"{number}.xplane.pb").symlink_to(self.trace(95))
+        (alone, peak), (paired, _) = (run_once([*ANALYZE, "--jobs", jobs], run) for jobs in "12")
+        print(f"8 hosts: {alone:.1f} s and {peak / 1e6:.0f} MB with one job, {paired:.1f} s with two")
+        return holds("time with two jobs over one", paired / alone, 0.75)
+
     def devices(self):
         """An XSpace is a list of planes, so a renamed copy of a large host plane can simply be appended."""
         sample, trace = TOP / "sample_traces/sequential_map/host.xplane.pb", self.folder / "devices.xplane.pb"
@@ -154,7 +164,10 @@ class Bench:
 
 
 if __name__ == "__main__":
-    bench, parts = Bench(sys.argv[1]), sys.argv[2:] or ["rivals", "sample", "scaling", "json", "devices"]
+    bench, parts = (
+        Bench(sys.argv[1]),
+        sys.argv[2:] or ["rivals", "sample", "scaling", "json", "hosts", "devices"],
+    )
     compileall.compile_dir(TOP / "tfdata_doctor", quiet=1)  # as pip does for the others
     met = [getattr(bench, part)() for part in parts]
     sys.exit(not all(met))
