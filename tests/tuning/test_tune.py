@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 from tests.tuning import random_pipelines
 from tests.tuning.support import Dataset, as_written, elements, values, waits
@@ -139,12 +139,15 @@ def test_what_trial_runs_would_use_up_comes_back_unread():
 
 @settings(max_examples=8, derandomize=True, database=None, deadline=None)
 @given(random_pipelines.recipes)
+@example(("slices", ["shuffle", "unique", "sample", "scan"], False))  # Its epoch is too short to profile.
 def test_default_tuning_keeps_elements_and_order_even_if_every_change_wins(recipe):
     ds, expected = (random_pipelines.build(recipe).concatenate(Dataset.range(9)) for _ in range(2))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timing, "_WINDOW_S", 0.01)
         patch.setattr(timing, "ratios", lambda *_: iter([2.0, 2.0]))
-        tuned = tune(ds, step_time=0.0002, time_budget=AMPLE_S).dataset
+        tuning = tune(ds, step_time=0.0002, time_budget=AMPLE_S)
+    assert [change.rule for change in tuning.changes].count("add-prefetch") <= 1
+    tuned = tuning.dataset
     assert (tuned.element_spec, tuned.cardinality()) == (expected.element_spec, expected.cardinality())
     assert [elements(tuned), elements(tuned)] == [elements(expected), elements(expected)]
 

@@ -102,7 +102,7 @@ class Loop:
             ]
         for proposal in proposals:
             rewrite = proposal.rewrite
-            if rewrite is None or rewrite.needs - self.request.allow or self._lost_before(proposal, rewrite):
+            if rewrite is None or rewrite.needs - self.request.allow or self._is_settled(proposal, rewrite):
                 continue
             if not self._has_time_to_try():
                 return False
@@ -133,11 +133,11 @@ class Loop:
         missing = " and ".join(f'"{name}"' for name in sorted(proposal.rewrite.needs - self.request.allow))
         return f"Allowing {missing} {gain}: {proposal.rewrite.summary}." if missing else None
 
-    def _lost_before(self, proposal: Proposal, rewrite: Rewrite) -> bool:
-        """A change that lost may win once another limit is gone, if the new profile says so."""
+    def _is_settled(self, proposal: Proposal, rewrite: Rewrite) -> bool:
+        """A kept change is never made twice. One that lost may win once another limit is gone."""
         attempt = proposal.stage_key, rewrite.code
         if attempt not in self._rejected:
-            return False
+            return attempt in self._changes_when_tried
         is_new_profile = self._changes_when_tried[attempt] < len(self._changes)
         return not (is_new_profile and (proposal.predicted_speedup or 1) >= _WORTH_RETRYING)
 

@@ -77,6 +77,8 @@ class Proposer:
     def _makers(self, finding: Finding, owners: list[Dataset]) -> list[Maker]:
         root, rule = self.root, finding.rule
         if rule == "add-prefetch":
+            if _ends_with_prefetch(root):
+                return []  # The finding is about the repeat that a short epoch is profiled under.
             return [lambda: rewrites.final_prefetch(root, _setting(finding, "buffer_size", AUTOTUNE))]
         if rule not in _RULES_FOR_STAGES or not _OTHER_FORMS.isdisjoint(finding.settings):
             raise Refused(f"tune cannot apply it. {finding.advice}")
@@ -160,6 +162,12 @@ _RULES_FOR_STAGES = {
     "relax-order": ("map", "interleave"),
     "vectorize-map": ("map",),
 }
+
+
+def _ends_with_prefetch(dataset: Dataset) -> bool:
+    while stages.kind(dataset) in ("with_options", "view", "assert_cardinality"):
+        (dataset,) = stages.inputs(dataset)
+    return stages.kind(dataset) == "prefetch"
 
 
 def _setting(finding: Finding, name: str, default: int) -> int:
