@@ -30,7 +30,7 @@ def workspace():
             preload = {"LD_PRELOAD": str(shim)} if slow_storage else {}
             command = [sys.executable, *map(str, arguments)]
             done = subprocess.run(
-                command, cwd=folder, env=environment | preload, capture_output=True, text=True, timeout=600
+                command, cwd=folder, env=environment | preload, capture_output=True, text=True, timeout=1800
             )
             if done.returncode:
                 raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
