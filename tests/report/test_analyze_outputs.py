@@ -46,9 +46,16 @@ def test_several_outputs_at_once(tmp_path):
     assert set(contents(tmp_path)) == {"a.json", "a.md"}
 
 
-def test_format_overrides_the_name(tmp_path):
-    doctor("analyze", SLOW, "--format", "markdown", "-o", tmp_path / "summary")
-    assert (tmp_path / "summary").read_text("utf-8").startswith(STARTS["md"])
+@pytest.mark.parametrize("name", ["summary", "summary.txt"])
+def test_format_overrides_the_name(tmp_path, name):
+    doctor("analyze", SLOW, "--format", "markdown", "-o", tmp_path / name)
+    assert (tmp_path / name).read_text("utf-8").startswith(STARTS["md"])
+
+
+def test_json_can_be_printed_while_a_page_is_written(tmp_path):
+    done = doctor("analyze", SLOW, "--format", "json", "-o", "-", "-o", tmp_path / "a.html")
+    assert done.out.startswith(STARTS["json"])
+    assert (tmp_path / "a.html").read_text("utf-8").startswith(STARTS["html"])
 
 
 @pytest.mark.parametrize(

@@ -40,9 +40,14 @@ class Output(NamedTuple):
     @classmethod
     def checked(cls, outputs: Sequence[str], format_: str | None, inputs: Sequence[str]) -> "Output":
         """Called before the analysis, which may be long."""
-        from tfdata_doctor.report.formats import format_for
+        from tfdata_doctor.report.formats import format_for, implied_format
 
-        files = {path: format_for(path, format_) for path in outputs if path != "-"}
+        # Among several outputs, --format is for those whose name implies none.
+        files = {
+            path: format_for(path, None if len(outputs) > 1 and implied_format(path) else format_)
+            for path in outputs
+            if path != "-"
+        }
         if same := [path for path in files if os.path.realpath(path) in map(os.path.realpath, inputs)]:
             raise TfdataDoctorError(f"Will not write to {same[0]}, which is being read. Choose another name.")
         return cls(files, format_ or "text" if "-" in outputs or not outputs else None)

@@ -27,6 +27,10 @@ def render(result: Result, format_: str, verbose: bool = False) -> str:
     return text.render(result, verbose)
 
 
+def implied_format(path: str) -> str | None:
+    return BY_SUFFIX.get(os.path.splitext(path)[1].lower())
+
+
 def format_for(path: str, chosen: str | None = None) -> str:
     """The format to write `path` in. A name that a profile's file could have is refused."""
     for name in map(os.path.basename, (path, os.path.realpath(path))):
@@ -35,7 +39,7 @@ def format_for(path: str, chosen: str | None = None) -> str:
                 f"Will not write to {path}: the files of a profile have such names. "
                 "Choose another, such as report.html."
             )
-    if format_ := chosen or BY_SUFFIX.get(os.path.splitext(path)[1].lower()):
+    if format_ := chosen or implied_format(path):
         return format_
     raise TfdataDoctorError(
         f"Cannot tell which format {path} is to have. End it in .html, .md, .json or .txt."
