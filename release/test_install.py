@@ -1,6 +1,6 @@
 """Install the committed project as a newcomer would, in clean environments outside the checkout.
 
-`make test-release` runs these. They need Python 3.10, 3.11 and 3.13, on PATH or in pyenv.
+`make test-release` runs these. They need Python 3.10 to 3.13, on PATH or in pyenv.
 """
 
 import json
@@ -39,7 +39,8 @@ def main_job(python, folder):
     """Through the installed command, from a folder that holds nothing but a trace."""
     shutil.copytree(TOP / "sample_traces" / "sequential_map", folder / "logs")
     command = python.with_name("tfdata-doctor")
-    report = json.loads(run(command, "analyze", "logs", "--format", "json", "-o", "report.html", cwd=folder))
+    run(command, "analyze", "logs", "-o", "report.json", "-o", "report.html", cwd=folder)
+    report = json.loads((folder / "report.json").read_bytes())
     assert report["pipelines"][0]["findings"][0]["rule"] == "parallelize-map"
     assert "<svg" in (folder / "report.html").read_text(encoding="utf-8")
     assert run(python, "-m", "tfdata_doctor", "--version", cwd=folder) == run(command, "--version")
@@ -106,9 +107,9 @@ def test_the_suite_passes_on_the_installed_wheel(tmp_path, clone, wheel, version
     print(run(python, "-m", "pytest", "-q", "-m", "not tensorflow", cwd=tests)[-200:])
 
 
-@pytest.mark.parametrize("tensorflow", ["2.15", "2.21"])
-def test_pip_installs_it_beside_tensorflow_and_changes_no_version(tmp_path, wheel, tensorflow):
-    python = environment(tmp_path, "3.11")
+@pytest.mark.parametrize(("tensorflow", "version"), [("2.15", "3.11"), ("2.17", "3.12"), ("2.21", "3.13")])
+def test_pip_installs_it_beside_tensorflow_and_changes_no_version(tmp_path, wheel, tensorflow, version):
+    python = environment(tmp_path, version)
     uv("pip", "install", "--python", python, f"tensorflow=={tensorflow}.*")
     before = set(uv("pip", "freeze", "--python", python).splitlines())
     run(python, "-m", "pip", "install", f"{wheel}[collect]")
