@@ -15,6 +15,7 @@ import pytest
 
 pytestmark = pytest.mark.timeout(1200)
 TOP = Path(__file__).parent.parent
+NEED_TENSORFLOW = ("--ignore=tests/tuning", "--ignore=tests/demo")  # even to be imported
 
 
 def run(*command, cwd=None):
@@ -104,7 +105,7 @@ def test_the_suite_passes_on_the_installed_wheel(tmp_path, clone, wheel, version
     assert ("numpy==1.23.5" in uv("pip", "freeze", "--python", python)) == (resolution == "lowest-direct")
     main_job(python, tmp_path)
     tests = shutil.copytree(clone, tmp_path / "tests", ignore=shutil.ignore_patterns("tfdata_doctor", ".*"))
-    print(run(python, "-m", "pytest", "-q", "-m", "not tensorflow", cwd=tests)[-200:])
+    print(run(python, "-m", "pytest", "-q", "-m", "not tensorflow", *NEED_TENSORFLOW, cwd=tests)[-200:])
 
 
 @pytest.mark.parametrize(("tensorflow", "version"), [("2.15", "3.11"), ("2.17", "3.12"), ("2.21", "3.13")])
