@@ -16,7 +16,7 @@ class Built:
     def __init__(self):
         self.events = []
 
-    def event(self, thread, name, start, end, **arguments):
+    def event(self, thread, name, start, end, /, **arguments):
         self.events.append(
             {
                 "ph": "X",

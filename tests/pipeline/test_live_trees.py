@@ -9,6 +9,10 @@ from tfdata_doctor import diagnose
 tf = pytest.importorskip("tensorflow")
 pytestmark = pytest.mark.tensorflow
 Dataset = tf.data.Dataset
+LOSES_FINISHED_THREADS = tf.__version__.startswith("2.15.")
+needs_finished_threads = pytest.mark.skipif(
+    LOSES_FINISHED_THREADS, reason="TensorFlow 2.15 drops the events that tell these apart"
+)
 
 
 def slow(x):
@@ -55,15 +59,18 @@ def test_training_and_validation_stay_apart_though_their_names_match(profiled):
     train, validation = (Dataset.range(size).map(slow).batch(2).prefetch(1) for size in (12, 4))
     pipelines = profiled(lambda: [list(ds) for _ in range(3) for ds in (train, validation)])
     assert [pipeline.calls for pipeline in pipelines] == [3 * 7, 3 * 3]
-    assert [s.long_name for s in pipelines[0].stages] == [s.long_name for s in pipelines[1].stages]
+    earlier, last = ([stage.long_name for stage in pipeline.stages] for pipeline in pipelines)
+    assert earlier == (last[: len(earlier)] if LOSES_FINISHED_THREADS else last)
 
 
+@needs_finished_threads
 def test_splits_of_one_dataset_stay_apart(profiled):
     base = Dataset.range(12).map(slow)
     train, validation = base.take(8).batch(1), base.take(2).batch(1)
     assert [p.calls for p in profiled(lambda: [list(ds) for ds in (train, validation, train)])] == [18, 3]
 
 
+@needs_finished_threads
 def test_a_dataset_built_anew_for_every_epoch_is_one_pipeline(profiled):
     assert [p.calls for p in profiled(lambda: [list(Dataset.range(2).batch(1)) for _ in range(12)])] == [36]
 

@@ -128,3 +128,26 @@ def test_an_epoch_whose_threads_left_no_events_is_shared_out_like_the_others():
                 built.stage(1, "Root::Prefetch::BatchV2", start, start + 8, parent_id=13)
                 built.stage(1, "Root::Prefetch::BatchV2::TFRecord", start, start + 6)
     assert waits_by_kind(built.pipeline()) == {"BatchV2": 24, "TFRecord": 72}
+
+
+def prefetch_alone(built, start, name):
+    """An epoch of three steps whose background thread left no events."""
+    for begin in range(start, start + 30, 10):
+        built.call(begin, begin + 8, id=start + 1)
+        built.stage(0, "Root::Prefetch", begin, begin + 8, parent_id=start + 1, id=start + 2, name=name)
+
+
+def test_a_note_says_when_no_epoch_shows_the_inputs():
+    built = Built()
+    prefetch_alone(built, 0, "PrefetchDataset:1")
+    assert any("before prefetch left no events" in note for note in built.pipeline().notes)
+
+
+@pytest.mark.parametrize(("name", "calls"), [("PrefetchDataset:1", [6]), ("inject/prefetch_Batch", [3, 3])])
+def test_a_lost_epoch_of_a_distributed_pipeline_joins_it(name, calls):
+    built = Built()
+    prefetch_alone(built, 0, name)
+    prefetch_alone(built, 40, "PrefetchDataset:9")
+    for begin in range(40, 70, 10):
+        built.stage(1, "Root::Prefetch::Generator", begin, begin + 8, parent_id=42)
+    assert [pipeline.calls for pipeline in built.pipelines()] == calls

@@ -2,11 +2,13 @@
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.forecast import Forecast
+from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS, Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.result import Verdict
 
 INPUT_BOUND = 0.10
+NOTABLE_SHARE = 0.1  # of the wait
 LITTLE_HEADROOM = 0.85
 FIRM_STEPS = 10
 CAPTURE_MORE = "Capture 20 steps or more: `tfdata-doctor run train.py`, or `profile_batch=(10, 30)` in Keras."
@@ -53,6 +55,12 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
         found.append(
             f"Weak evidence: the capture holds only {units.plural(loop.steps, 'step')}. {CAPTURE_MORE}"
         )
+    found += [
+        f"The stages before {stage.label} left no events, so their time shows as its own. Up to TensorFlow "
+        "2.15 that happens to an epoch that ends before the capture does. Capture within one epoch."
+        for stage in pipeline.with_role(Role.PREFETCH, Role.MAP, Role.BATCH)
+        if stage.node.asynchronous and not stage.node.inputs and stage.wait_share >= NOTABLE_SHARE
+    ]
     if loop.startup_ns > 0.02 * loop.time.sum():
         found.append(f"Start-up is {units.nanoseconds(loop.startup_ns)} of the waiting.")
         if loop.steps >= FEWEST_STEPS:

@@ -78,8 +78,12 @@ def build_trees(index: EventIndex) -> list[Tree]:
     for group in groups:
         if link := group.device_link:
             devices[_host_of(index, group, hosts, consumed), link].append(group)
-    trees, joined = [], set()
+    trees: list[Tree] = []
+    joined: set[int] = set()
     for (host, link), members in devices.items():
+        lost = [n for n, group in enumerate(hosts) if n not in joined and _is_lost_epoch(group, members)]
+        joined.update(lost)
+        members += [hosts[n] for n in lost]
         count = _alive_together(members)
         for other in members[1:]:
             members[0].absorb(other)
@@ -92,6 +96,16 @@ def build_trees(index: EventIndex) -> list[Tree]:
     return trees + [
         Tree(_nodes(index, host)[host.root], 1) for n, host in enumerate(hosts) if n not in joined
     ]
+
+
+def _is_lost_epoch(group: Group, devices: list[Group]) -> bool:
+    """Up to TensorFlow 2.15, an earlier epoch can leave only the device's prefetch, under another name."""
+    injected = any(name.startswith(grouping.INJECTED) for found in group.datasets.values() for name in found)
+    return (
+        len(group.parts) > 1
+        and not injected
+        and all(group.parts.keys() < device.parts.keys() and group.distance(device) for device in devices)
+    )
 
 
 def _attach(node: Node, parent: Node) -> None:
