@@ -2,6 +2,7 @@
 
 import importlib.util
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,23 @@ def test_profile_finds_the_line_of_a_dataset_built_before_the_block(tmp_path, sl
     assert blames_the_planted_line(capture.diagnosis)
     assert blames_the_planted_line(tfdata_doctor.diagnose(tmp_path))
     assert list(tmp_path.rglob("*.html"))
+
+
+@pytest.mark.parametrize("shuffles_again", [False, True])
+def test_cache_advice_removes_only_a_shuffle_that_the_user_wrote(tmp_path, shuffles_again):
+    def load(path):
+        time.sleep(0.005)
+        return path
+
+    for number in range(30):
+        (tmp_path / f"{number}.txt").touch()
+    with tfdata_doctor.profile(tmp_path / "logs") as capture:
+        paths = tf.data.Dataset.list_files(str(tmp_path / "*.txt"))
+        paths = paths.shuffle(4) if shuffles_again else paths
+        train(paths.map(lambda path: tf.numpy_function(load, [path], tf.string)))
+    (code,) = (finding.code for finding in capture.diagnosis.pipelines[0].findings if finding.rule == "cache")
+    assert ".cache().shuffle(size)" in code
+    assert ("Remove the earlier shuffle" in code) == shuffles_again
 
 
 def test_names_reach_the_trace_and_rewrites_are_unchanged(tmp_path):

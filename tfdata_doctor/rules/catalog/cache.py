@@ -106,7 +106,8 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     where = "the source" if point.role is Role.INTERLEAVE else f"this {point.api}"
     advice = f"{'Move the cache to' if misplaced else 'Cache'} after {where}"
     advice += ", in a file on a fast local disk: it does not fit in memory." if fits is False else "."
-    calls = {call for stage in below if not _lists_files(stage) for call in stage.node.kind.calls}
+    ordering = [stage for stage in below if not _lists_files(stage)]
+    calls = {call for stage in ordering for call in stage.node.kind.calls}
     later = [call for call in ("shuffle", "repeat") if call in calls]
     call = 'cache("/local/disk/cache")' if fits is False else "cache()"
     call += "".join(".shuffle(size)" if name == "shuffle" else ".repeat()" for name in later)
@@ -122,8 +123,10 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
         code = f"ds = ds.map(fixed_part).{call}.map(random_part)"
     elif None in randomness:
         advice += " Any random augmentation must move to after the cache."
-    if later:
-        code = f"# Remove the earlier {' and '.join(later)}.\n{code}"
+    # The shuffle inside `list_files` is no call of the user's, and does no harm where it is.
+    written = {call for stage in ordering if stage.label != "list_files" for call in stage.node.kind.calls}
+    if moved := [call for call in later if call in written]:
+        code = f"# Remove the earlier {' and '.join(moved)}.\n{code}"
     # Even data that fits takes memory that the job may need, so that condition always stays.
     conditions = [SECOND_EPOCH, "the disk keeps up" if fits is False else "the data fits in memory"]
     settings: dict[str, Setting] = {"bytes": total} if total else {}
