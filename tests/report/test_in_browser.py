@@ -35,6 +35,7 @@ def assert_sound(seen):
         seen.page.set_viewport_size({"width": width, "height": 800})
         assert seen.page.evaluate(MISPLACED) == []
         assert seen.page.evaluate("document.documentElement.scrollWidth") <= width
+        assert seen.page.locator("pre").evaluate_all("all => all.every(p => p.scrollWidth <= p.clientWidth)")
     assert seen.errors == []
     assert seen.requests == [seen.page.url]
 
