@@ -1,9 +1,9 @@
 """How much does `tfdata-doctor run` slow a training loop, outside its window and inside it?
 
-    python -m benchmarks.collector_overhead [--seconds 8] [WORKLOAD ...]
+    python -m benchmarks.collector_overhead [--seconds 40] [WORKLOAD ...]
 
 Short blocks of steps with and without the collector take turns in one process. Each figure is the median
-ratio of neighbouring blocks, and `control` compares two blocks without the collector, to show the noise.
+ratio of neighbouring blocks, with its 95% interval. `control` compares two blocks without the collector.
 Exits with 1 if a figure outside the window reaches 2%.
 """
 
@@ -15,7 +15,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -59,6 +59,18 @@ def tiny_steps() -> tf.data.Dataset:
 WORKLOADS = {workload.__name__: workload for workload in (images, python_function, tiny_steps)}
 
 
+class Overhead(NamedTuple):
+    share: float
+    margin: float
+
+    @classmethod
+    def of(cls, ratios: list[float]) -> "Overhead":
+        # The median's 95% interval lies within √n places of the middle.
+        ordered, middle, reach = sorted(ratios), len(ratios) // 2, round(len(ratios) ** 0.5)
+        low, high = ordered[max(middle - reach, 0)], ordered[min(middle + reach, len(ratios) - 1)]
+        return cls(statistics.median(ratios) - 1, (high - low) / 2)
+
+
 class Discard:
     def keep(self, take: Take, steps: int, *, complete: bool) -> None:
         pass
@@ -87,7 +99,7 @@ class Bench:
             self._model(next(self._iterator))
         return time.perf_counter() - start
 
-    def overhead(self, state: Callable[[], Any], block_s: float, seconds: float) -> float:
+    def overhead(self, state: Callable[[], Any], block_s: float, seconds: float) -> Overhead:
         steps = max(1, round(block_s / self.step_s))
         ratios = []
         deadline = time.perf_counter() + seconds
@@ -99,9 +111,9 @@ class Bench:
                         self.seconds_for(4)  # Drain what was prefetched while the last profile was saved.
                     times[with_collector] = self.seconds_for(steps)
             ratios.append(times[True] / times[False])
-        return statistics.median(ratios) - 1
+        return Overhead.of(ratios)
 
-    def overhead_under(self, plan: Plan, seconds: float) -> float:
+    def overhead_under(self, plan: Plan, seconds: float) -> Overhead:
         session = Session(plan, Discard())
         hooks = Hooks(session)
         with hooked(hooks):  # Get past the recorded part of warm-up, or past the window.
@@ -120,10 +132,8 @@ def recording() -> Iterator[None]:
     session.close()
 
 
-def measure(dataset: Callable[[], tf.data.Dataset], seconds: float) -> dict[str, float]:
-    bench = Bench(dataset())
+def measure(bench: Bench, seconds: float) -> dict[str, Overhead]:
     return {
-        "step_ms": 1000 * bench.step_s,
         "control": bench.overhead(contextlib.nullcontext, BLOCK_S, seconds),
         "before": bench.overhead_under(Plan(warmup=10**9), seconds),
         "after": bench.overhead_under(Plan(warmup=0, steps=10), seconds),
@@ -134,17 +144,18 @@ def measure(dataset: Callable[[], tf.data.Dataset], seconds: float) -> dict[str,
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--seconds", type=float, default=8, help="time spent on each figure")
+    parser.add_argument("--seconds", type=float, default=40, help="time spent on each figure")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
-    print(f"TensorFlow {tf.__version__}\n{'workload':16}{'step':>10}   control   before    after   inside")
+    print(f"TensorFlow {tf.__version__}\n| Workload | Step | Control | Before | After | Inside |")
     worst = 0.0
     for name in options.workloads or WORKLOADS:
-        figures = measure(WORKLOADS[name], options.seconds)
-        shares = "".join(f"{figures[key]:+9.1%}" for key in ("control", *OUTSIDE, "inside"))
-        print(f"{name:16}{figures['step_ms']:7.2f} ms {shares}", flush=True)
-        worst = max(worst, *(figures[key] for key in OUTSIDE))
+        bench = Bench(WORKLOADS[name]())
+        figures = measure(bench, options.seconds)
+        cells = " | ".join(f"{figure.share:+.1%} ± {100 * figure.margin:.1f}" for figure in figures.values())
+        print(f"| {name} | {1000 * bench.step_s:.1f} ms | {cells} |", flush=True)
+        worst = max(worst, *(figures[key].share for key in OUTSIDE))
     return int(worst >= LIMIT_OUTSIDE)
 
 
