@@ -31,6 +31,8 @@ BLOCK_S = 0.015
 WINDOW_BLOCK_S = 0.25  # long enough for the CPU sampler to run
 OUTSIDE = ("before", "after")
 
+State = Callable[[], contextlib.AbstractContextManager[None]]
+
 
 def images() -> tf.data.Dataset:
     pixels = tf.image.resize(tf.random.stateless_uniform([16, 16, 3], (1, 2), 0, 255), (192, 192))
@@ -86,6 +88,14 @@ def hooked(hooks: Hooks) -> Iterator[None]:
     hooks.uninstall()
 
 
+@contextlib.contextmanager
+def unhooked(hooks: Hooks) -> Iterator[None]:
+    """Patching a class slows the next few steps. A real run patches once, so both sides pay for it here."""
+    hooks.install()
+    hooks.uninstall()
+    yield
+
+
 class Bench:
     def __init__(self, dataset: tf.data.Dataset) -> None:
         self._iterator = iter(dataset)
@@ -99,14 +109,16 @@ class Bench:
             self._model(next(self._iterator))
         return time.perf_counter() - start
 
-    def overhead(self, state: Callable[[], Any], block_s: float, seconds: float) -> Overhead:
+    def overhead(
+        self, state: State, block_s: float, seconds: float, baseline: State = contextlib.nullcontext
+    ) -> Overhead:
         steps = max(1, round(block_s / self.step_s))
         ratios = []
         deadline = time.perf_counter() + seconds
         while time.perf_counter() < deadline:
             times = {}
             for with_collector in random.sample([False, True], 2):
-                with state() if with_collector else contextlib.nullcontext():
+                with state() if with_collector else baseline():
                     if block_s == WINDOW_BLOCK_S:
                         self.seconds_for(4)  # Drain what was prefetched while the last profile was saved.
                     times[with_collector] = self.seconds_for(steps)
@@ -119,7 +131,7 @@ class Bench:
         with hooked(hooks):  # Get past the recorded part of warm-up, or past the window.
             self.seconds_for(110)
             time.sleep(0.5)
-        result = self.overhead(lambda: hooked(hooks), BLOCK_S, seconds)
+        result = self.overhead(lambda: hooked(hooks), BLOCK_S, seconds, baseline=lambda: unhooked(hooks))
         session.close()
         return result
 
