@@ -150,6 +150,19 @@ def test_no_warm_up_puts_the_cold_start_in_the_window(run, warmup, cold):
     assert (b"Shuffle::Range" in trace) == cold  # The buffer takes in everything at the first step.
 
 
+def test_the_window_starts_at_the_exact_step_after_a_long_warm_up(run):
+    def script():
+        choices = tf.data.Dataset.from_tensor_slices(tf.constant([0] * 150 + [1] * 10 + [0] * 10, tf.int64))
+        mixed = tf.data.Dataset.choose_from_datasets([rows("other", 200), rows("training", 200)], choices)
+        no_reading_ahead = tf.data.Options()
+        no_reading_ahead.autotune.enabled = False
+        for _ in mixed.with_options(no_reading_ahead):
+            time.sleep(0.002)
+
+    (trace,) = run(script, Plan(warmup=150, steps=10))
+    assert datasets_in(trace) == {"training"}
+
+
 @pytest.mark.parametrize("stalls_in_input", [True, False])
 def test_a_window_waits_out_a_stall_but_not_an_ended_loop(run, monkeypatch, stalls_in_input):
     monkeypatch.setattr(sizing, "_WARM", ((1, 0.0),))

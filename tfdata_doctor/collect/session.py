@@ -65,6 +65,7 @@ class Session:
         self._loop = self._recorded_loop = Loop()
         self._recording: Recording | None = None
         self._steps = self._steps_before_loop = self._steps_before_recording = 0
+        self._only_count_until = 0  # the step at which a warm-up of a given length ends
         self._loop_start = self._last_step = self._retry_at = 0.0
         self._trial_s = _TRIAL_S
         self._pace: Pace | None = None
@@ -89,6 +90,9 @@ class Session:
 
     def step(self, loop: Loop) -> None:
         """A step of `loop` is about to begin. For a timed loop: it has been traced, and may soon run."""
+        if self._steps < self._only_count_until and loop is self._loop:
+            self._steps += 1
+            return
         now = self._last_step = time.perf_counter()
         self.may_be_over = False
         if loop not in self._seen:
@@ -176,6 +180,7 @@ class Session:
     def _warm_up(self) -> None:
         self._phase = _Phase.WARMING
         self._steps_before_loop = self._steps
+        self._only_count_until = 0
         self._loop_start = time.perf_counter()
 
     def _watch(self) -> None:
@@ -278,6 +283,8 @@ class Session:
         elif was_window and self._loop.timed:
             self._pace, self._wants_trial = None, True
             self._warm_up()
+        elif self._plan.warmup is not None and not (self._wants_trial or self._loop.timed):
+            self._only_count_until = self._steps_before_loop + self._plan.warmup
 
     def _measure(self, take: Take, steps: int) -> int:
         """Learn the pace from a take, and return its number of steps."""
