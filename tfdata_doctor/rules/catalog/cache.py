@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.forecast import Change
@@ -106,9 +106,8 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     where = "the source" if point.role is Role.INTERLEAVE else f"this {point.api}"
     advice = f"{'Move the cache to' if misplaced else 'Cache'} after {where}"
     advice += ", in a file on a fast local disk: it does not fit in memory." if fits is False else "."
-    ordering = [stage for stage in below if not _lists_files(stage)]
-    calls = {call for stage in ordering for call in stage.node.kind.calls}
-    later = [call for call in ("shuffle", "repeat") if call in calls]
+    ordering = [stage for stage in below if not _shuffles_shards(stage)]
+    later = _shuffle_and_repeat_in(ordering)
     call = 'cache("/local/disk/cache")' if fits is False else "cache()"
     call += "".join(".shuffle(size)" if name == "shuffle" else ".repeat()" for name in later)
     code = snippets.followed_by(
@@ -124,8 +123,7 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     elif None in randomness:
         advice += " Any random augmentation must move to after the cache."
     # The shuffle inside `list_files` is no call of the user's, and does no harm where it is.
-    written = {call for stage in ordering if stage.label != "list_files" for call in stage.node.kind.calls}
-    if moved := [call for call in later if call in written]:
+    if moved := _shuffle_and_repeat_in(stage for stage in ordering if stage.label != "list_files"):
         code = f"# Remove the earlier {' and '.join(moved)}.\n{code}"
     # Even data that fits takes memory that the job may need, so that condition always stays.
     conditions = [SECOND_EPOCH, "the disk keeps up" if fits is False else "the data fits in memory"]
@@ -133,8 +131,13 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     return Advice(point, evidence, advice, code, _cached(point), tuple(conditions), settings)
 
 
-def _lists_files(stage: Stage) -> bool:
-    """`list_files` shuffles names. Freezing that order loses nothing that a later shuffle cannot mend."""
+def _shuffle_and_repeat_in(stages: Iterable[Stage]) -> list[str]:
+    calls = {call for stage in stages for call in stage.node.kind.calls}
+    return [call for call in ("shuffle", "repeat") if call in calls]
+
+
+def _shuffles_shards(stage: Stage) -> bool:
+    """Freezing the order of an interleave's files loses nothing that a later shuffle cannot mend."""
     return stage.role is Role.SHUFFLE and any(node.role is Role.INTERLEAVE for node in stage.node.above())
 
 
