@@ -151,12 +151,12 @@ def test_no_warm_up_puts_the_cold_start_in_the_window(run, warmup, cold):
 
 
 def test_the_window_starts_at_the_exact_step_after_a_long_warm_up(run):
+    from tests.tuning.support import as_written
+
     def script():
         choices = tf.data.Dataset.from_tensor_slices(tf.constant([0] * 150 + [1] * 10 + [0] * 10, tf.int64))
         mixed = tf.data.Dataset.choose_from_datasets([rows("other", 200), rows("training", 200)], choices)
-        no_reading_ahead = tf.data.Options()
-        no_reading_ahead.autotune.enabled = False
-        for _ in mixed.with_options(no_reading_ahead):
+        for _ in as_written(mixed):  # Nothing reads ahead.
             time.sleep(0.002)
 
     (trace,) = run(script, Plan(warmup=150, steps=10))
