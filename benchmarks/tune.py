@@ -74,7 +74,7 @@ def measure(name):
     print(tuning, file=sys.stderr)
     datasets = [faulty, fixed, tuning.dataset] if tuning.changes else [faulty, fixed]
     rounds = [[steps_per_second(dataset, case) for dataset in datasets] for _ in range(ROUNDS)]
-    before, by_hand, *after = map(statistics.median, zip(*rounds, strict=True))
+    before, known, *after = map(statistics.median, zip(*rounds, strict=True))
     tuned, error = after[0] / before if after else 1.0, 0.0
     if after and tuned < CLOSE:  # One round of Python-bound work can be 15% off.
         tuned, error = close_look(faulty, tuning.dataset, case)
@@ -83,7 +83,7 @@ def measure(name):
         "name": name,
         "fixable": case.advice[0] in FIXES,
         "changes": [change.rule for change in tuning.changes],
-        "by_hand": by_hand / before,
+        "known": known / before,
         "tuned": tuned,
         "slower": tuned + 2 * error < 1,
         "reported": tuning.speedup,
@@ -105,9 +105,9 @@ def in_own_process(folder, *arguments):
 
 
 def row(result):
-    share = f"{result['tuned'] / result['by_hand']:.0%}" if result["fixable"] else "–"
+    share = f"{result['tuned'] / result['known']:.0%}" if result["fixable"] else "–"
     changes = ", ".join(dict.fromkeys(result["changes"])) or "none"
-    speedups = " | ".join(f"{result[key]:.2f}×" for key in ("by_hand", "tuned", "reported"))
+    speedups = " | ".join(f"{result[key]:.2f}×" for key in ("known", "tuned", "reported"))
     return f"| `{result['name']}` | {changes} | {speedups} | {share} | {result['seconds']:.0f} |"
 
 
@@ -124,7 +124,7 @@ def main(names):
             print(row(results[-1]), flush=True)
     fixable = [result for result in results if result["fixable"]]
     reached = sum(
-        result["tuned"] >= TARGET_SHARE_OF_FIX * result["by_hand"] and result["seconds"] <= TARGET_SECONDS
+        result["tuned"] >= TARGET_SHARE_OF_FIX * result["known"] and result["seconds"] <= TARGET_SECONDS
         for result in fixable
     )
     slower = sum(result["slower"] for result in results)
