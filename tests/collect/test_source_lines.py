@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 from tests.collect.support import quoted_call
-from tfdata_doctor.collect import naming
-from tfdata_doctor.collect.callers import Caller
-from tfdata_doctor.collect.recovery import recover_sites
-from tfdata_doctor.collect.sites import call_sites
+from tfdata_doctor.collect.source import naming
+from tfdata_doctor.collect.source.callers import Caller
+from tfdata_doctor.collect.source.recovery import recover_sites
+from tfdata_doctor.collect.source.sites import call_sites
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")

@@ -6,7 +6,8 @@ import time
 import numpy as np
 import tensorflow as tf
 
-from tfdata_doctor.tuning import rebuild, rewrites, stages
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.tuning import rebuild, rewrites
 
 Dataset = tf.data.Dataset
 

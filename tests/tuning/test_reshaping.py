@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 
 from tests.tuning.support import Dataset, elements, find, values, waits
-from tfdata_doctor.tuning import caching, copying, stages, trials, vectorizing
-from tfdata_doctor.tuning.stages import Refused
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.dataset.stages import Refused
+from tfdata_doctor.tuning import caching, copying, trials, vectorizing
 
 pytestmark = pytest.mark.tensorflow
 

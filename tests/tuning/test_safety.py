@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 
 from tests.tuning.support import Dataset, as_written, find, values, waits, with_every_default_change
-from tfdata_doctor.tuning import rebuild, rewrites, safety, stages, trials
-from tfdata_doctor.tuning.stages import Refused
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.dataset.stages import Refused
+from tfdata_doctor.tuning import rebuild, rewrites, safety, trials
 
 pytestmark = pytest.mark.tensorflow
 

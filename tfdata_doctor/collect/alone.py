@@ -14,9 +14,9 @@ from tfdata_doctor.collect.keeping import Store, diagnose_run
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.loop import Loop, Rank
 from tfdata_doctor.collect.recording import ProfilerBusyError, interrupt_background_recording
-from tfdata_doctor.collect.recovery import recover_sites
 from tfdata_doctor.collect.session import Session
 from tfdata_doctor.collect.sizing import Plan
+from tfdata_doctor.collect.source.recovery import recover_sites
 from tfdata_doctor.errors import TfdataDoctorError
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from tfdata_doctor import units
-from tfdata_doctor.collect import naming
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.logdir import Logdir, run_folder
 from tfdata_doctor.collect.recording import Take
-from tfdata_doctor.collect.sites import Site
+from tfdata_doctor.collect.source import naming
+from tfdata_doctor.collect.source.sites import Site
 from tfdata_doctor.report.terminal import tell
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from tfdata_doctor.collect import machine
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.python_use import PythonMeter
-from tfdata_doctor.collect.sites import Site, call_sites
+from tfdata_doctor.collect.source.sites import Site, call_sites
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.trace.context import Context
 

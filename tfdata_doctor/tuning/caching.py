@@ -1,9 +1,10 @@
 """The change that adds a cache."""
 
-from tfdata_doctor.tuning import effects, names, rebuild, safety, sampling, stages
-from tfdata_doctor.tuning.effects import Effect
+from tfdata_doctor.dataset import effects, stages
+from tfdata_doctor.dataset.effects import Effect
+from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.tuning import names, rebuild, safety, sampling
 from tfdata_doctor.tuning.rewrites import Rewrite
-from tfdata_doctor.tuning.stages import Dataset, Refused
 from tfdata_doctor.tuning.trials import Filled, Trials
 
 _FROZEN = "and a cache would make every epoch the same"

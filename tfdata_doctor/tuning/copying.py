@@ -1,9 +1,10 @@
 """The change that runs several copies of part of a pipeline, each over a shard: outer parallelism."""
 
-from tfdata_doctor.tuning import effects, names, rebuild, safety, stages
-from tfdata_doctor.tuning.effects import Effect
+from tfdata_doctor.dataset import effects, stages
+from tfdata_doctor.dataset.effects import Effect
+from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.tuning import names, rebuild, safety
 from tfdata_doctor.tuning.rewrites import Rewrite
-from tfdata_doctor.tuning.stages import Dataset, Refused
 
 # Copies of these, each over a shard, give the same elements between them.
 _PER_ELEMENT = {

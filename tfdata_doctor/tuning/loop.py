@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from tfdata_doctor.collect.alone import diagnose_dataset
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.dataset.stages import Dataset, Refused
 from tfdata_doctor.diagnosis import Diagnosis
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.result import Pipeline
-from tfdata_doctor.tuning import caching, names, rebuild, safety, stages, timing, trials
+from tfdata_doctor.tuning import caching, names, rebuild, safety, timing, trials
 from tfdata_doctor.tuning.outcome import Change, Tuning
 from tfdata_doctor.tuning.proposals import Proposal, Proposer
 from tfdata_doctor.tuning.request import Request
 from tfdata_doctor.tuning.rewrites import Rewrite
-from tfdata_doctor.tuning.stages import Dataset, Refused
 from tfdata_doctor.units import times
 
 _PROFILE_S = 0.5

@@ -6,8 +6,8 @@ import linecache
 import os
 from typing import Any
 
-from tfdata_doctor.tuning import stages
-from tfdata_doctor.tuning.stages import AUTOTUNE, Dataset
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.dataset.stages import AUTOTUNE, Dataset
 
 _READERS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
 _SOURCES = {

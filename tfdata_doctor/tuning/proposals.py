@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.dataset.stages import AUTOTUNE, Dataset, Refused
 from tfdata_doctor.result import Finding, Pipeline
-from tfdata_doctor.tuning import caching, copying, names, rewrites, stages, trials, vectorizing
+from tfdata_doctor.tuning import caching, copying, names, rewrites, trials, vectorizing
 from tfdata_doctor.tuning.rewrites import Rewrite
-from tfdata_doctor.tuning.stages import AUTOTUNE, Dataset, Refused
 
 _DEFAULT_WIDTH = 8
 _DEFAULT_BATCH = 256

@@ -12,8 +12,8 @@ import tensorflow as tf
 from tensorflow.python.data.ops import batch_op, dataset_ops, interleave_op, map_op, readers
 from tensorflow.python.data.util import nest, structure
 
-from tfdata_doctor.tuning import stages
-from tfdata_doctor.tuning.stages import Dataset
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.dataset.stages import Dataset
 
 ParallelBatch = batch_op._ParallelBatchDataset
 ParallelInterleave = interleave_op._ParallelInterleaveDataset

@@ -8,8 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdata_doctor.tuning import names, rebuild, safety, stages
-from tfdata_doctor.tuning.stages import AUTOTUNE, ENDLESS, Dataset, Refused
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.dataset.stages import AUTOTUNE, ENDLESS, Dataset, Refused
+from tfdata_doctor.tuning import names, rebuild, safety
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdata_doctor.tuning import effects, names, stages
-from tfdata_doctor.tuning.effects import Effect
-from tfdata_doctor.tuning.stages import Dataset, Refused
+from tfdata_doctor.dataset import effects, stages
+from tfdata_doctor.dataset.effects import Effect
+from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.tuning import names
 
 _CALL_ORDER_MATTERS = (Effect.SEEDED, Effect.UPDATES_VARIABLE, Effect.OTHER, Effect.HIDDEN)
 _VARIES_BY_EPOCH = (*_CALL_ORDER_MATTERS, Effect.RANDOM, Effect.READS_VARIABLE)

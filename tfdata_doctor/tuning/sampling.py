@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfdata_doctor.tuning.stages import Dataset
+from tfdata_doctor.dataset.stages import Dataset
 
 # Batched kernels may round differently from scalar ones.
 _ROUNDING = 1e-5

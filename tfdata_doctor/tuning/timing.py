@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tfdata_doctor.dataset.stages import Dataset
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.tuning.stages import Dataset
 
 MIN_GAIN = 1.05
 MAX_ROUNDS = 5

@@ -9,9 +9,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops
 
-from tfdata_doctor.tuning import effects, names, rebuild, sampling, stages
-from tfdata_doctor.tuning.effects import Effect
-from tfdata_doctor.tuning.stages import Dataset, Refused
+from tfdata_doctor.dataset import effects, stages
+from tfdata_doctor.dataset.effects import Effect
+from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.tuning import names, rebuild, sampling
 
 # A shuffle costs the same per element whatever its size, but a large one takes long to fill.
 _SHUFFLE_BUFFER = 32

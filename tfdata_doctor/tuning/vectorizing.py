@@ -5,10 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdata_doctor.tuning import effects, names, rebuild, rewrites, safety, sampling, stages
-from tfdata_doctor.tuning.effects import Effect
+from tfdata_doctor.dataset import effects, stages
+from tfdata_doctor.dataset.effects import Effect
+from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.tuning import names, rebuild, rewrites, safety, sampling
 from tfdata_doctor.tuning.rewrites import Rewrite
-from tfdata_doctor.tuning.stages import Dataset, Refused
 from tfdata_doctor.tuning.trials import Trials
 
 _ONCE_PER_CALL = (Effect.RANDOM, Effect.SEEDED, Effect.UPDATES_VARIABLE, Effect.OTHER, Effect.HIDDEN)

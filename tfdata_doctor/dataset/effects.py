@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from tfdata_doctor.tuning import stages
-from tfdata_doctor.tuning.stages import Dataset
+from tfdata_doctor.dataset import stages
+from tfdata_doctor.dataset.stages import Dataset
 
 
 class Effect(enum.Enum):

@@ -12,9 +12,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from tfdata_doctor.collect.callers import Caller, find_caller, live_stack
 from tfdata_doctor.collect.patching import Patches
-from tfdata_doctor.collect.sites import Site
+from tfdata_doctor.collect.source.callers import Caller, find_caller, live_stack
+from tfdata_doctor.collect.source.sites import Site
 
 # A line that builds a dataset at every step must not fill the memory.
 _SITES_PER_CALL = 256

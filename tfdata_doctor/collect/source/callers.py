@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Literal, NamedTuple
 
+import tfdata_doctor
+
 Owner = Literal["user", "library", "tf.data", "tf.glue", "tensorflow", "doctor"]
 
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)).replace(os.sep, "/") + "/"
+_OUR_FOLDER = os.path.dirname(tfdata_doctor.__file__).replace(os.sep, "/") + "/"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib").replace(os.sep, "/") + "/"
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _GENERATED = "__autograph_generated_file"

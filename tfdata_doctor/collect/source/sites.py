@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfdata_doctor.collect import datasets
-from tfdata_doctor.collect.callers import Caller
-from tfdata_doctor.collect.statements import excerpt
+from tfdata_doctor.collect.source.callers import Caller
+from tfdata_doctor.collect.source.statements import excerpt
+from tfdata_doctor.dataset import facts as datasets
 from tfdata_doctor.trace.context import CallSite, PythonUse
 
 

@@ -10,9 +10,11 @@ import gc
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfdata_doctor.collect import datasets, machine, naming
-from tfdata_doctor.collect.callers import Frame, find_caller
-from tfdata_doctor.collect.sites import Site
+from tfdata_doctor.collect import machine
+from tfdata_doctor.collect.source import naming
+from tfdata_doctor.collect.source.callers import Frame, find_caller
+from tfdata_doctor.collect.source.sites import Site
+from tfdata_doctor.dataset import facts as datasets
 
 # Serializing copies a dataset's in-memory tensors a few times over.
 _MAX_COPIED_BYTES = 256 * 2**20

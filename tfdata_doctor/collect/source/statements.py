@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from tfdata_doctor.collect.callers import Caller
+from tfdata_doctor.collect.source.callers import Caller
 
 Position = tuple[int, int]  # line from 1, UTF-8 byte from 0, as in `ast`
 

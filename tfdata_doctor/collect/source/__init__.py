@@ -1,0 +1,1 @@
+"""Tie each dataset to the line of the user's code that made it."""

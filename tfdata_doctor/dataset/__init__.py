@@ -1,0 +1,1 @@
+"""Live TensorFlow datasets: their stages, and what the functions in them do."""
