@@ -6,7 +6,7 @@ import zlib
 
 from tfdata_doctor.analysis.host import diagnose_trace
 from tfdata_doctor.analysis.options import Options
-from tfdata_doctor.pipeline import names
+from tfdata_doctor.tfdata import names
 from tfdata_doctor.trace.context import Context
 from tfdata_doctor.trace.load import read_file
 from tfdata_doctor.trace.runs import HostFiles

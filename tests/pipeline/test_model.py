@@ -1,6 +1,6 @@
 import pytest
 
-from tfdata_doctor.pipeline.model import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
+from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
 
 
 def model_of(work, model_ns=10, cores=64, thread_pool=64, **rest):

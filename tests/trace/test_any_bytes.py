@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fuzz.check import diagnosis_or_refusal
 from tests.built import Built
 from tests.support import PAIRED_JSON, sample
-from tfdata_doctor.pipeline.kinds import KINDS
+from tfdata_doctor.tfdata.kinds import KINDS
 
 REAL = {"host.xplane.pb": sample("slow_source").read_bytes(), "host.trace.json.gz": PAIRED_JSON.read_bytes()}
 REAL["host.trace.json"] = gzip.decompress(REAL["host.trace.json.gz"])

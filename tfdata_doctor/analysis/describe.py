@@ -3,13 +3,14 @@
 from tfdata_doctor import result
 from tfdata_doctor.analysis import verdict
 from tfdata_doctor.analysis.options import Options
-from tfdata_doctor.pipeline import labels, timeline
-from tfdata_doctor.pipeline.forecast import Forecast
-from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.model.forecast import Forecast
+from tfdata_doctor.pipeline import timeline
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules.engine import apply_rules
 from tfdata_doctor.rules.rule import Case
+from tfdata_doctor.tfdata import labels
+from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.trace.runs import HostFiles
 
 MOST_OPS = 8

@@ -1,11 +1,11 @@
 """Step 1 of the method: is the input fast enough, and how sure is that?"""
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.forecast import Forecast
-from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS, Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.result import Verdict
+from tfdata_doctor.tfdata.kinds import Role
 
 INPUT_BOUND = 0.10
 NOTABLE_SHARE = 0.1  # of the wait

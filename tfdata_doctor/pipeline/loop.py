@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.pipeline.consumer import Consumer
-from tfdata_doctor.pipeline.events import EventIndex
 from tfdata_doctor.pipeline.signals import Signal, Spans
+from tfdata_doctor.tfdata.consumer import Consumer
+from tfdata_doctor.tfdata.events import EventIndex
 from tfdata_doctor.trace.table import Array
 
 FAST_CALL_NS = 50_000  # what TensorFlow's guide calls fast

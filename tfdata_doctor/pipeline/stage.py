@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfdata_doctor.pipeline import labels
-from tfdata_doctor.pipeline.costs import Cost
-from tfdata_doctor.pipeline.events import PYTHON_OPS
-from tfdata_doctor.pipeline.functions import Function
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.reading import Reading
-from tfdata_doctor.pipeline.settings import count
 from tfdata_doctor.pipeline.signals import Spans
-from tfdata_doctor.pipeline.tree import Node
 from tfdata_doctor.result import Setting
+from tfdata_doctor.tfdata import labels
+from tfdata_doctor.tfdata.costs import Cost
+from tfdata_doctor.tfdata.events import PYTHON_OPS
+from tfdata_doctor.tfdata.functions import Function
+from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.tfdata.reading import Reading
+from tfdata_doctor.tfdata.settings import count
+from tfdata_doctor.tfdata.tree import Node
 from tfdata_doctor.trace.context import CallSite, PythonUse
 
 STORAGE_OPS = ("ReadFile", "MatchingFiles")

@@ -4,12 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.loop import Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.signals import Spans, combine, total
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Lane, Series, Timeline
+from tfdata_doctor.tfdata.kinds import Role
 
 MOST_POINTS = 200
 RESOLUTION = 200  # the most spans in a lane

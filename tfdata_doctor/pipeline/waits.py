@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.pipeline.costs import Cost
-from tfdata_doctor.pipeline.functions import Function
-from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.signals import Signal, Spans, combine, total
-from tfdata_doctor.pipeline.tree import Node
+from tfdata_doctor.tfdata.costs import Cost
+from tfdata_doctor.tfdata.functions import Function
+from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.tfdata.tree import Node
 from tfdata_doctor.trace.table import Array
 
 # These only hand elements on, so time that no event explains is their input's.

@@ -1,7 +1,7 @@
 """Step 3 of the method: is the CPU already full?"""
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.calibrate import measured_cpu_ns
+from tfdata_doctor.model.calibrate import measured_cpu_ns
 from tfdata_doctor.rules.rule import Case
 
 FULL = 0.85

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tfdata_doctor.pipeline.forecast import Prediction
-from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.model.forecast import Prediction
+from tfdata_doctor.model.throughput import Limit, Resource
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
-from tfdata_doctor.pipeline.model import Limit, Resource
 from tfdata_doctor.result import Finding, Unknown
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, CannotTell, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 HEALTHY_WAIT = 0.06  # Below this share of the loop, no change could gain more than noise.
 SMALLEST_GAIN = 1.06

@@ -2,11 +2,11 @@
 
 from itertools import pairwise
 
-from tfdata_doctor.pipeline.forecast import Change
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.model import Mode, Model, Work
+from tfdata_doctor.model.forecast import Change
+from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules.rule import Case
+from tfdata_doctor.tfdata.kinds import Role
 
 USUAL_MOST_READERS = 16
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.forecast import USUAL_SPREAD, Change, Forecast
-from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.model.forecast import USUAL_SPREAD, Change, Forecast
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
+from tfdata_doctor.tfdata.kinds import Role
 
 SUSPECT_SHARE = 0.1  # of the wait
 MOST_SUSPECTS = 6

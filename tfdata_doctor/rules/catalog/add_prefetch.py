@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline import labels
-from tfdata_doctor.pipeline.model import Mode, Model, Work
+from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
+from tfdata_doctor.tfdata import labels
 
 
 def _prefetched(model: Model) -> Model:

@@ -1,14 +1,14 @@
 from collections.abc import Iterable, Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.forecast import Change
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.model import Work
+from tfdata_doctor.model.forecast import Change
+from tfdata_doctor.model.throughput import Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 CACHED_READ_NS = 2_000  # per element
 WORTH_CACHING_NS = 60_000  # per element

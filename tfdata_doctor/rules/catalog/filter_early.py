@@ -2,13 +2,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.forecast import Change
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.model import Mode, Model, Work
+from tfdata_doctor.model.forecast import Change
+from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, SUSPECT_SHARE, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 WASTEFUL = 0.75  # keeps at most this share
 FEWEST_SEEN = 8

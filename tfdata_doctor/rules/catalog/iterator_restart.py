@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.model import Model
+from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 NOTICEABLE = 0.1  # of the loop

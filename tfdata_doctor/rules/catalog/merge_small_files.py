@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.forecast import Change
-from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.model.forecast import Change
 from tfdata_doctor.pipeline.stage import STORAGE_OPS, Stage
 from tfdata_doctor.rules import readers
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 MOSTLY = 0.5
 FEW_RECORDS = 100

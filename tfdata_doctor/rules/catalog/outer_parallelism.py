@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from tfdata_doctor.pipeline.forecast import Change
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.model import Mode, Work
+from tfdata_doctor.model.forecast import Change
+from tfdata_doctor.model.throughput import Mode, Work
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 MAIN_SUSPECT = 0.25
 _NO_PARALLEL_FORM = (Role.FILTER, Role.BATCH, Role.UNBATCH, Role.WINDOW, Role.OTHER)

@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.calibrate import order_slack
-from tfdata_doctor.pipeline.forecast import Change
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.model import Model
+from tfdata_doctor.model.calibrate import order_slack
+from tfdata_doctor.model.forecast import Change
+from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import AUTOTUNE, CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 WORTH_A_THREAD_NS = 60_000  # Handing a shorter call to another thread costs about what it saves.
 MOST_THREADS = 32

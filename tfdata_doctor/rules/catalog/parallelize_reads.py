@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import readers, snippets
 from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 WORTH_SAVING_BYTES = 100e6
 ENLARGED = 2

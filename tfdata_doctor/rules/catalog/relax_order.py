@@ -3,10 +3,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, SUSPECT_SHARE, Advice, Answer, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 HELD_UP = 1.25
 

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 SMALLER = 10
 

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.model import Mode, Model, Work
+from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
+from tfdata_doctor.tfdata.kinds import Role
 
 CALL_OVERHEAD_NS = 25_000  # of one function call, whatever it does
 SHORT_CALL_NS = 120_000

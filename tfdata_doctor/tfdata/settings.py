@@ -4,11 +4,11 @@ import math
 import re
 from collections import Counter
 
-from tfdata_doctor.pipeline.events import EventIndex
-from tfdata_doctor.pipeline.functions import Function
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.tree import Node
 from tfdata_doctor.result import Setting
+from tfdata_doctor.tfdata.events import EventIndex
+from tfdata_doctor.tfdata.functions import Function
+from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.tfdata.tree import Node
 from tfdata_doctor.trace.context import CallSite, Context
 
 _RUNNING_TOTALS = ("passed", "filtered", "buffered_elements", "buffered_bytes_MB")

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.pipeline import grouping, kinds, names
-from tfdata_doctor.pipeline.events import NONE, EventIndex, Is
-from tfdata_doctor.pipeline.grouping import Group
-from tfdata_doctor.pipeline.instances import find_families
-from tfdata_doctor.pipeline.kinds import Kind, Role
 from tfdata_doctor.pipeline.signals import Spans
+from tfdata_doctor.tfdata import grouping, kinds, names
+from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
+from tfdata_doctor.tfdata.grouping import Group
+from tfdata_doctor.tfdata.instances import find_families
+from tfdata_doctor.tfdata.kinds import Kind, Role
 from tfdata_doctor.trace.table import Array
 
 

@@ -1,10 +1,10 @@
 """Describe stages in the words of the user's code, and fold away what TensorFlow adds."""
 
-from tfdata_doctor.pipeline.grouping import INJECTED
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.settings import count
-from tfdata_doctor.pipeline.tree import Node
 from tfdata_doctor.result import Setting
+from tfdata_doctor.tfdata.grouping import INJECTED
+from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.tfdata.settings import count
+from tfdata_doctor.tfdata.tree import Node
 
 _SHOWN_SETTING = {
     "batch": "batch_size",

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.pipeline import names
-from tfdata_doctor.pipeline.events import NONE, EventIndex, Is
-from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.signals import Spans
-from tfdata_doctor.pipeline.tree import Node, Tree
+from tfdata_doctor.tfdata import names
+from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
+from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.tfdata.tree import Node, Tree
 from tfdata_doctor.trace.table import Array
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.pipeline import names
-from tfdata_doctor.pipeline.events import EventIndex, Is, grouped
+from tfdata_doctor.tfdata import names
+from tfdata_doctor.tfdata.events import EventIndex, Is, grouped
 from tfdata_doctor.trace import limits, problems
 from tfdata_doctor.trace.table import NO_TEXT, Array, Texts
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
-from tfdata_doctor.pipeline.model import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import STORAGE_OPS, Stage
+from tfdata_doctor.tfdata.kinds import Role
 
 # What the profiler adds to each event. docs/method.md says how these were measured.
 ITERATOR_EVENT_NS = 260

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.pipeline import names
-from tfdata_doctor.pipeline.events import NONE, EventIndex, Is
-from tfdata_doctor.pipeline.tree import Node
+from tfdata_doctor.tfdata import names
+from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
+from tfdata_doctor.tfdata.tree import Node
 
 
 class Reading(NamedTuple):

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tfdata_doctor.pipeline import names
 from tfdata_doctor.pipeline.signals import Spans
+from tfdata_doctor.tfdata import names
 from tfdata_doctor.trace.table import NO_TEXT, Array, Trace
 
 NONE = -1

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from tfdata_doctor.pipeline.kinds import Index, kind_of
+from tfdata_doctor.tfdata.kinds import Index, kind_of
 from tfdata_doctor.trace import limits, problems
 
 REDUCE = "ReduceIterator"

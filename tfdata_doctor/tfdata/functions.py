@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.pipeline.events import NONE, PYTHON_OPS, EventIndex, Is, grouped, op_type
-from tfdata_doctor.pipeline.kinds import Role
 from tfdata_doctor.pipeline.signals import Spans
-from tfdata_doctor.pipeline.tree import Node
+from tfdata_doctor.tfdata.events import NONE, PYTHON_OPS, EventIndex, Is, grouped, op_type
+from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.tfdata.tree import Node
 from tfdata_doctor.trace.table import Array
 
 # Ops outside the pipeline that wait rather than compute.

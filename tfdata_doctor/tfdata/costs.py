@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.pipeline.events import NONE, EventIndex
-from tfdata_doctor.pipeline.functions import Function
-from tfdata_doctor.pipeline.kinds import Pulls, Role
-from tfdata_doctor.pipeline.settings import count
 from tfdata_doctor.pipeline.signals import Spans
-from tfdata_doctor.pipeline.tree import Node
 from tfdata_doctor.result import Setting
+from tfdata_doctor.tfdata.events import NONE, EventIndex
+from tfdata_doctor.tfdata.functions import Function
+from tfdata_doctor.tfdata.kinds import Pulls, Role
+from tfdata_doctor.tfdata.settings import count
+from tfdata_doctor.tfdata.tree import Node
 from tfdata_doctor.trace.table import Array
 
 FILL_PULLS = 4  # A full shuffle buffer pulls one element a call.

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfdata_doctor.pipeline import names
-from tfdata_doctor.pipeline.events import EventIndex
-from tfdata_doctor.pipeline.instances import Family
-from tfdata_doctor.pipeline.kinds import Role, kind_of
 from tfdata_doctor.pipeline.signals import Spans
+from tfdata_doctor.tfdata import names
+from tfdata_doctor.tfdata.events import EventIndex
+from tfdata_doctor.tfdata.instances import Family
+from tfdata_doctor.tfdata.kinds import Role, kind_of
 from tfdata_doctor.trace import limits, problems
 from tfdata_doctor.trace.table import Array
 

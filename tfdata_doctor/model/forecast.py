@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tfdata_doctor.pipeline.calibrate import calibrated
-from tfdata_doctor.pipeline.kinds import Role
-from tfdata_doctor.pipeline.model import CPU_EFFICIENCY, Limit, Model, Work
+from tfdata_doctor.model.calibrate import calibrated
+from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Limit, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.tfdata.kinds import Role
 
 Change = Callable[[Model], Model]
 

@@ -5,18 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from tfdata_doctor.pipeline import costs, gil, settings, waits
-from tfdata_doctor.pipeline.consumer import Consumer, find_consumer
-from tfdata_doctor.pipeline.costs import Cost, CostMeter
-from tfdata_doctor.pipeline.events import EventIndex
-from tfdata_doctor.pipeline.functions import Function, Functions, link_functions
-from tfdata_doctor.pipeline.kinds import Role
+from tfdata_doctor.pipeline import waits
 from tfdata_doctor.pipeline.loop import Waiting, measure_loop, step_spans
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.reading import measure_reading
 from tfdata_doctor.pipeline.signals import Spans, total
 from tfdata_doctor.pipeline.stage import Stage, python_use
-from tfdata_doctor.pipeline.tree import Node, Tree, build_trees
+from tfdata_doctor.tfdata import costs, gil, settings
+from tfdata_doctor.tfdata.consumer import Consumer, find_consumer
+from tfdata_doctor.tfdata.costs import Cost, CostMeter
+from tfdata_doctor.tfdata.events import EventIndex
+from tfdata_doctor.tfdata.functions import Function, Functions, link_functions
+from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.tfdata.reading import measure_reading
+from tfdata_doctor.tfdata.tree import Node, Tree, build_trees
 from tfdata_doctor.trace.context import CallSite, Context
 from tfdata_doctor.trace.table import Array, Trace
 

@@ -1,0 +1,1 @@
+"""The throughput model, its fit to a measured pipeline, and its forecasts."""
