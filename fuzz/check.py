@@ -8,9 +8,9 @@ from tfdata_doctor import TfdataDoctorError
 from tfdata_doctor.analysis import gather
 from tfdata_doctor.analysis.host import diagnose_trace
 from tfdata_doctor.analysis.options import Options
+from tfdata_doctor.context import Context
 from tfdata_doctor.report import text
 from tfdata_doctor.result import Result
-from tfdata_doctor.trace.context import Context
 from tfdata_doctor.trace.load import read_file
 from tfdata_doctor.trace.runs import HostFiles
 

@@ -6,8 +6,8 @@ import zlib
 
 from tfdata_doctor.analysis.host import diagnose_trace
 from tfdata_doctor.analysis.options import Options
+from tfdata_doctor.context import Context
 from tfdata_doctor.tfdata import names
-from tfdata_doctor.trace.context import Context
 from tfdata_doctor.trace.load import read_file
 from tfdata_doctor.trace.runs import HostFiles
 

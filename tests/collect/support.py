@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tfdata_doctor.trace import context
+from tfdata_doctor import context
 
 SCRIPTS = Path(__file__).parent / "scripts"
 TRAIN = SCRIPTS / "train.py"

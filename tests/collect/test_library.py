@@ -11,7 +11,7 @@ import tfdata_doctor
 from tests.collect.support import points_at, profiles
 from tfdata_doctor import TfdataDoctorError
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.trace.context import Context
+from tfdata_doctor.context import Context
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")

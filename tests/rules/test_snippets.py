@@ -2,9 +2,9 @@ import ast
 
 import pytest
 
+from tfdata_doctor.context import CallSite
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import AUTOTUNE
-from tfdata_doctor.trace.context import CallSite
 
 
 def site(marked, api="map"):

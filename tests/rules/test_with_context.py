@@ -6,8 +6,8 @@ import pytest
 
 from tests.built import diagnose_bytes
 from tests.support import SAMPLES, sample
+from tfdata_doctor import context
 from tfdata_doctor.result import CpuSample
-from tfdata_doctor.trace import context
 
 RECORDED = context.loads((SAMPLES / "parallel_map" / "host.tfdata-context.json").read_bytes())
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from tfdata_doctor import result
 from tfdata_doctor.analysis.describe import describe
 from tfdata_doctor.analysis.options import Options
+from tfdata_doctor.context import Context
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.tfdata.measure import measure_pipelines
 from tfdata_doctor.trace import load
-from tfdata_doctor.trace.context import Context
 from tfdata_doctor.trace.problems import UnusableTraceError
 from tfdata_doctor.trace.runs import HostFiles
 from tfdata_doctor.trace.table import Trace

@@ -6,9 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from tfdata_doctor import context
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import is_url, write_atomically
-from tfdata_doctor.trace import context
 
 _XPLANE = ".xplane.pb"
 

@@ -13,7 +13,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from tfdata_doctor.collect.patching import Patches
-from tfdata_doctor.trace.context import PythonUse
+from tfdata_doctor.context import PythonUse
 
 _PROBE_INTERVAL_S = 0.01
 _MIN_PROBES = 8

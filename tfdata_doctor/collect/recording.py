@@ -14,8 +14,8 @@ from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.python_use import PythonMeter
 from tfdata_doctor.collect.source.sites import Site, call_sites
+from tfdata_doctor.context import Context
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.trace.context import Context
 
 _CPU_INTERVAL_S = 0.1
 _CPU_SAMPLES_BEFORE_THINNING = 100

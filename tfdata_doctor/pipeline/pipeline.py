@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from tfdata_doctor.context import Context
 from tfdata_doctor.pipeline.loop import Loop
 from tfdata_doctor.pipeline.signals import Signal
 from tfdata_doctor.pipeline.stage import Stage
@@ -12,7 +13,6 @@ from tfdata_doctor.result import Setting
 from tfdata_doctor.tfdata.consumer import Consumer
 from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.tfdata.tree import Node
-from tfdata_doctor.trace.context import Context
 
 _SAMPLED_BRANCH = re.compile(r"(?<=DirectedInterleave)\[\d+(?=\])")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tfdata_doctor.context import CallSite, PythonUse
 from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.result import Setting
 from tfdata_doctor.tfdata import labels
@@ -14,7 +15,6 @@ from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.tfdata.reading import Reading
 from tfdata_doctor.tfdata.settings import count
 from tfdata_doctor.tfdata.tree import Node
-from tfdata_doctor.trace.context import CallSite, PythonUse
 
 STORAGE_OPS = ("ReadFile", "MatchingFiles")
 # Calls that build an iterator of another name.

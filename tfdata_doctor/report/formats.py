@@ -2,11 +2,12 @@
 
 import os
 
+from tfdata_doctor import context
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import write_atomically
 from tfdata_doctor.report import json_report
 from tfdata_doctor.result import Result
-from tfdata_doctor.trace import context, runs
+from tfdata_doctor.trace import runs
 
 BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json", ".txt": "text"}
 

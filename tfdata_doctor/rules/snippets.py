@@ -3,8 +3,8 @@
 import ast
 import re
 
+from tfdata_doctor.context import CallSite
 from tfdata_doctor.rules.rule import AUTOTUNE
-from tfdata_doctor.trace.context import CallSite
 
 # Where a keyword goes when it is passed by position.
 _POSITIONS = {

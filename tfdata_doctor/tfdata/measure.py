@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.pipeline import waits
 from tfdata_doctor.pipeline.loop import Waiting, measure_loop, step_spans
 from tfdata_doctor.pipeline.pipeline import Pipeline
@@ -18,7 +19,6 @@ from tfdata_doctor.tfdata.functions import Function, Functions, link_functions
 from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.tfdata.reading import measure_reading
 from tfdata_doctor.tfdata.tree import Node, Tree, build_trees
-from tfdata_doctor.trace.context import CallSite, Context
 from tfdata_doctor.trace.table import Array, Trace
 
 _NO_COST = Cost(1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)

@@ -4,12 +4,12 @@ import math
 import re
 from collections import Counter
 
+from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.result import Setting
 from tfdata_doctor.tfdata.events import EventIndex
 from tfdata_doctor.tfdata.functions import Function
 from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.tfdata.tree import Node
-from tfdata_doctor.trace.context import CallSite, Context
 
 _RUNNING_TOTALS = ("passed", "filtered", "buffered_elements", "buffered_bytes_MB")
 _NOT_SETTINGS = ("ram_usage_megabytes", "interleave_depth", "step_name")

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import BinaryIO
 
+from tfdata_doctor import context
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.trace import context, json_stream, limits, problems, storage
+from tfdata_doctor.trace import json_stream, limits, problems, storage
 from tfdata_doctor.trace.chrome import ChromeReader
 from tfdata_doctor.trace.problems import UnusableTraceError
 from tfdata_doctor.trace.table import Trace

@@ -6,8 +6,9 @@ from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
+from tfdata_doctor import context
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.trace import context, storage
+from tfdata_doctor.trace import storage
 
 # In order of preference: the JSON lacks events that the xplane has.
 SUFFIXES = ("xplane.pb", "trace.json.gz", "trace.json", "trace")

@@ -12,8 +12,8 @@ from typing import Any
 
 from tfdata_doctor.collect.source.callers import Caller
 from tfdata_doctor.collect.source.statements import excerpt
+from tfdata_doctor.context import CallSite, PythonUse
 from tfdata_doctor.dataset import facts as datasets
-from tfdata_doctor.trace.context import CallSite, PythonUse
 
 
 @dataclass
