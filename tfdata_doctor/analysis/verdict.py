@@ -6,11 +6,11 @@ from tfdata_doctor.pipeline.loop import FEWEST_STEPS, Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.result import Verdict
 from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.thresholds import FIRM_STEPS
 
 INPUT_BOUND = 0.10
 NOTABLE_SHARE = 0.1  # of the wait
 LITTLE_HEADROOM = 0.85
-FIRM_STEPS = 10
 CAPTURE_MORE = "Capture 20 steps or more: `tfdata-doctor run train.py`, or `profile_batch=(10, 30)` in Keras."
 
 

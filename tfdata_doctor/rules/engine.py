@@ -10,11 +10,10 @@ from tfdata_doctor.result import Finding, Unknown
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, CannotTell, Case, Rule
 from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.thresholds import MAIN_SUSPECT, SMALLEST_GAIN
 
 HEALTHY_WAIT = 0.06  # Below this share of the loop, no change could gain more than noise.
-SMALLEST_GAIN = 1.06
 MINOR = 0.25  # Advice that saves less than this share of what the best would is not ranked first.
-MAIN_SUSPECT = 0.3
 MOST_PER_RULE = 2
 
 _LIMITS = {

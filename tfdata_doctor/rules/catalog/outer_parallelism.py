@@ -6,8 +6,8 @@ from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, Case, Rule
 from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.thresholds import MAIN_SUSPECT
 
-MAIN_SUSPECT = 0.25
 _NO_PARALLEL_FORM = (Role.FILTER, Role.BATCH, Role.UNBATCH, Role.WINDOW, Role.OTHER)
 
 
