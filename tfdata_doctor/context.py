@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.records import from_json, to_json
+from tfdata_doctor.records import from_json, parse, to_json
 from tfdata_doctor.result import CpuSample
 
 SUFFIX = ".tfdata-context.json"
@@ -55,7 +55,7 @@ def dumps(context: Context) -> str:
 
 def loads(data: bytes) -> Context:
     try:
-        stored = json.loads(data)
+        stored = parse(data)
         if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
             raise ValueError("it has no format_version")
         if stored["format_version"] > FORMAT_VERSION:

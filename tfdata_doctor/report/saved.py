@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.records import from_json
+from tfdata_doctor.records import from_json, parse
 from tfdata_doctor.result import SCHEMA_VERSION, Pipeline, Result
 from tfdata_doctor.trace import storage
 
@@ -43,7 +43,7 @@ def load(path: str) -> Result:
     with storage.open_binary(path) as file:
         data = file.read()
     try:
-        stored = json.loads(data)
+        stored = parse(data)
     except (ValueError, RecursionError) as error:
         if path.lower().endswith((".html", ".htm", ".md")):
             raise TfdataDoctorError(f"{path} is not JSON. Give the JSON report, or the logdir.") from error
