@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfdata_doctor.collect import machine
+from tfdata_doctor import machine
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.python_use import PythonMeter

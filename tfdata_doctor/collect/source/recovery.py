@@ -10,7 +10,7 @@ import gc
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfdata_doctor.collect import machine
+from tfdata_doctor import machine
 from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.callers import Frame, find_caller
 from tfdata_doctor.collect.source.sites import Site

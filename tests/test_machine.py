@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tfdata_doctor.collect import machine
+from tfdata_doctor import machine
 
 MB = 2**20
 
