@@ -1,8 +1,10 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tfdata_doctor import machine
+from tfdata_doctor.cli import executors
 
 MB = 2**20
 
@@ -42,7 +44,7 @@ def test_cores_are_the_smaller_of_affinity_and_quota(tmp_path, cgroup, files, qu
             {
                 "memory.max": 64 * MB,
                 "memory.current": 60 * MB,
-                "memory.stat": f"anon 1\ninactive_file {6 * MB}",
+                "memory.stat": f"anon 1\ninactive_file {2 * MB}\nactive_file {4 * MB}",
             },
         ),
         (
@@ -53,6 +55,14 @@ def test_cores_are_the_smaller_of_affinity_and_quota(tmp_path, cgroup, files, qu
 )
 def test_memory_is_the_containers(tmp_path, cgroup, files):
     assert machine.memory(system_with(tmp_path, cgroup, files)) == (64 * MB, 10 * MB)
+
+
+@pytest.mark.parametrize(("cores", "available_mb", "jobs"), [(8, 64, 3), (1.5, 999, 2), (8, 1, 1)])
+def test_the_default_jobs_fit_the_container(tmp_path, monkeypatch, cores, available_mb, jobs):
+    (tmp_path / "trace").write_bytes(bytes(10 * MB))
+    monkeypatch.setattr(machine, "usable_cores", lambda: cores)
+    monkeypatch.setattr(machine, "memory", lambda: machine.Memory(999 * MB, available_mb * MB))
+    assert executors._default_jobs([SimpleNamespace(traces=[str(tmp_path / "trace")])] * 8) == jobs
 
 
 def test_cpu_samples_add_up_to_the_time_computed():

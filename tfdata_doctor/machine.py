@@ -12,6 +12,7 @@ import psutil
 from tfdata_doctor.result import CpuSample
 
 _ROOT = Path("/")
+_FILE_PAGES = ("active_file", "inactive_file")
 
 
 class Memory(NamedTuple):
@@ -48,7 +49,7 @@ def memory(root: Path = _ROOT) -> Memory:
             words = _words(group / "memory.stat")
             stat = dict(zip(words[::2], words[1::2], strict=False))
             # Files that were read count as used, but the kernel gives that memory back.
-            reclaimable = int(stat.get("total_inactive_file") or stat.get("inactive_file") or 0)
+            reclaimable = sum(int(stat.get(f"total_{kind}") or stat.get(kind) or 0) for kind in _FILE_PAGES)
             total = min(total, int(limit[0]))
             available = min(available, max(0, int(limit[0]) - int(used[0]) + reclaimable))
     return Memory(total, min(total, available))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -46,18 +47,15 @@ class Executors:
 def _default_jobs(hosts: Sequence[HostFiles]) -> int:
     if len(hosts) < 2:
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    jobs = min(cores, MOST_DEFAULT_JOBS)
+    from tfdata_doctor import machine
+
+    jobs = min(math.ceil(machine.usable_cores()), MOST_DEFAULT_JOBS)
     if is_url(hosts[0].traces[0]):
         return jobs
     sizes = [os.path.getsize(host.traces[0]) for host in hosts if os.path.exists(host.traces[0])]
     if sum(sizes) < WORTH_PROCESSES_BYTES and len(hosts) < WORTH_PROCESSES_HOSTS:
         return 1
-    import psutil
-
-    return max(
-        min(jobs, int(psutil.virtual_memory().available) // (MEMORY_PER_FILE_BYTE * max([1, *sizes]))), 1
-    )
+    return max(min(jobs, machine.memory().available_bytes // (MEMORY_PER_FILE_BYTE * max([1, *sizes]))), 1)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from tfdata_doctor import machine
 from tfdata_doctor.collect.failures import require_tensorflow
 from tfdata_doctor.errors import TfdataDoctorError
 
@@ -30,9 +31,7 @@ def checked(
     _check_number("step_time", step_time, "seconds")
     _check_number("time_budget", time_budget, "seconds")
     if memory_budget is None:
-        import psutil
-
-        memory_budget = _MEMORY_SHARE * psutil.virtual_memory().available
+        memory_budget = _MEMORY_SHARE * machine.memory().available_bytes
     _check_number("memory_budget", memory_budget, "bytes")
     return Request(dataset, float(step_time), _permissions(allow), float(time_budget), int(memory_budget))
 

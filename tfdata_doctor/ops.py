@@ -1,0 +1,13 @@
+"""What the name of a TensorFlow op says about it, in a trace or in a live dataset."""
+
+import re
+
+PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+_RANDOM = re.compile(
+    "Random|Shuffle|Rng|TruncatedNormal|Multinomial|SampleDistorted|CandidateSampler|Stateful(Uniform|Standard)"
+)
+
+
+def is_random(op: str) -> bool:
+    """Whether the op draws random numbers, from a state of its own or from a seed that it is given."""
+    return bool(_RANDOM.search(op))
