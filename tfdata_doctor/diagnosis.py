@@ -7,10 +7,11 @@ import math
 import os
 from typing import TYPE_CHECKING
 
+from tfdata_doctor.analysis import saved
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.analysis.survey import Survey
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.report import formats, saved
+from tfdata_doctor.report import formats
 from tfdata_doctor.result import Result
 
 if TYPE_CHECKING:

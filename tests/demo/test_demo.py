@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from tfdata_doctor import TfdataDoctorError
 from tfdata_doctor.cli import demo
-from tfdata_doctor.demo import experiments, page, running
+from tfdata_doctor.demo import experiments, page, trials
 
 pytestmark = pytest.mark.tensorflow
 
@@ -33,7 +33,7 @@ def test_the_command_writes_one_page_that_needs_nothing_else(tmp_path):
 
 
 def test_what_tensorflow_does_by_itself_is_read_from_the_trace():
-    outcome = running.run_experiment(dataclasses.replace(BY_NAME["vectorize"], profiler_distorts=False))
+    outcome = trials.run_experiment(dataclasses.replace(BY_NAME["vectorize"], profiler_distorts=False))
     assert "It only makes the map parallel and fuses the map with the batch" in page.by_default(outcome)
     assert outcome.before.pipeline.bottleneck.label == "map"
 

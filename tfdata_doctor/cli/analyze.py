@@ -7,8 +7,8 @@ import click
 
 from tfdata_doctor.cli import gates
 from tfdata_doctor.cli.explain import complete_rule
+from tfdata_doctor.cli.imports import quick_imports
 from tfdata_doctor.cli.output import Output, output_options
-from tfdata_doctor.cli.starting import quick_imports
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report.terminal import tell
 
@@ -61,13 +61,14 @@ def command(
     PATH is a logdir, a run folder, a trace or a saved JSON report, or a URL such as gs://bucket/logs.
     """
     with quick_imports():
+        from tfdata_doctor.analysis import saved
         from tfdata_doctor.analysis.options import Options
         from tfdata_doctor.analysis.survey import Survey
         from tfdata_doctor.cli.executors import Executors
         from tfdata_doctor.cli.progress import progress_bar
         from tfdata_doctor.diagnosis import checked_cores
         from tfdata_doctor.files import is_url
-        from tfdata_doctor.report import formats, saved, text
+        from tfdata_doctor.report import formats, text
         from tfdata_doctor.rules.registry import rule_named
 
     if run is not None and all_runs:

@@ -2,13 +2,13 @@
 
 import os
 
+from tfdata_doctor.analysis import saved
 from tfdata_doctor.analysis.survey import Survey
 from tfdata_doctor.comparison import formats
 from tfdata_doctor.comparison.changes import Changes, Outcome
 from tfdata_doctor.comparison.measure import changes_between
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import write_atomically
-from tfdata_doctor.report import saved
 from tfdata_doctor.report.formats import format_for
 from tfdata_doctor.result import Result
 

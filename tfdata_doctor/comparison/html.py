@@ -3,13 +3,13 @@
 from markupsafe import Markup
 
 from tfdata_doctor.comparison.changes import Changes, PipelineChange
-from tfdata_doctor.comparison.sheet import sheets
+from tfdata_doctor.comparison.view import views
 from tfdata_doctor.report import pages
 from tfdata_doctor.report.figures.steps import scale_ms, steps_svg
 
 
 def render(changes: Changes) -> str:
-    return pages.document(sheets(changes)[0].headline, _content(changes))
+    return pages.document(views(changes)[0].headline, _content(changes))
 
 
 def for_notebook(changes: Changes) -> str:
@@ -17,8 +17,8 @@ def for_notebook(changes: Changes) -> str:
 
 
 def _content(changes: Changes) -> Markup:
-    shown = [(sheet, _figures(sheet.change)) for sheet in sheets(changes)]
-    return pages.fill("comparison.html", changes=changes, sheets=shown)
+    shown = [(view, _figures(view.change)) for view in views(changes)]
+    return pages.fill("comparison.html", changes=changes, views=shown)
 
 
 def _figures(change: PipelineChange) -> dict[str, Markup]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfdata_doctor.comparison.changes import Changes
-from tfdata_doctor.comparison.sheet import Line, sheets
+from tfdata_doctor.comparison.view import Line, views
 from tfdata_doctor.report.markdown import joined
 from tfdata_doctor.report.markdown_text import name, prose, table
 
@@ -13,15 +13,15 @@ def render(changes: Changes) -> str:
 
 
 def _blocks(changes: Changes) -> Iterator[str]:
-    for sheet in sheets(changes):
-        yield f"## {sheet.headline}"
+    for view in views(changes):
+        yield f"## {view.headline}"
         yield f"{name(changes.before)} → {name(changes.after)}" + (
-            f" · {name(sheet.name)}" if sheet.name else ""
+            f" · {name(view.name)}" if view.name else ""
         )
-        yield prose(sheet.lead)
-        yield from (f"> {prose(note)}" for note in sheet.change.notes)
-        for part in (sheet.loop, *sheet.tables):
-            rows = (_row(line, line.label if part is sheet.loop else name(line.label)) for line in part.lines)
+        yield prose(view.lead)
+        yield from (f"> {prose(note)}" for note in view.change.notes)
+        for part in (view.loop, *view.tables):
+            rows = (_row(line, line.label if part is view.loop else name(line.label)) for line in part.lines)
             yield table([part.title, *part.header], rows)
             yield from [part.caption] if part.caption else []
     yield from (f"> Warning: {prose(warning)}" for warning in changes.warnings)

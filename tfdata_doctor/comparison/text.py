@@ -6,7 +6,7 @@ from typing import TextIO
 from rich.text import Text
 
 from tfdata_doctor.comparison.changes import Changes
-from tfdata_doctor.comparison.sheet import Table, sheets
+from tfdata_doctor.comparison.view import Table, views
 from tfdata_doctor.report.text import paragraph, print_lines, width_of
 
 _STYLES = {"faster": "bold green", "slower": "bold red", "better": "green", "worse": "red"}
@@ -18,15 +18,15 @@ def show(changes: Changes, file: TextIO) -> None:
 
 
 def _lines(changes: Changes, width: int) -> Iterator[Text]:
-    for number, sheet in enumerate(sheets(changes)):
+    for number, view in enumerate(views(changes)):
         yield from [Text()] * 2 if number else []
-        if sheet.name:
-            yield from paragraph(f"Pipeline: {sheet.name}", width, style="underline")
-        yield from paragraph(sheet.headline, width, style=_STYLES.get(sheet.change.verdict, "bold"))
-        yield from paragraph(sheet.lead, width)
-        for note in sheet.change.notes:
+        if view.name:
+            yield from paragraph(f"Pipeline: {view.name}", width, style="underline")
+        yield from paragraph(view.headline, width, style=_STYLES.get(view.change.verdict, "bold"))
+        yield from paragraph(view.lead, width)
+        for note in view.change.notes:
             yield from paragraph(note, width, style="yellow")
-        for table in (sheet.loop, *sheet.tables):
+        for table in (view.loop, *view.tables):
             yield Text()
             yield from _table(table, width)
 

@@ -5,16 +5,13 @@ import inspect
 import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from importlib import resources
 from typing import Any
 
-import jinja2
 import tensorflow as tf
 from markupsafe import Markup
 
 from tfdata_doctor import units
-from tfdata_doctor._version import __version__
-from tfdata_doctor.demo.running import Outcome, Run
+from tfdata_doctor.demo.trials import Outcome, Run
 from tfdata_doctor.report import pages, wording
 from tfdata_doctor.report.figures.timeline import timeline_svg
 from tfdata_doctor.result import Finding, Pipeline
@@ -25,23 +22,19 @@ Span = tuple[float, float]  # start and length
 
 
 def render(outcomes: Sequence[Outcome]) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"times": units.times, "plural": units.plural, "seconds": _seconds}
-    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    content = template.render(
+    content = pages.fill(
+        "demo.html",
         outcomes=outcomes,
         cores=outcomes[0].before.pipeline.cores or os.cpu_count(),
         tensorflow=tf.__version__,
-        version=__version__,
+        seconds=_seconds,
         code=_code,
         findings=_findings,
         gain=wording.gain,
         timeline=_timeline,
         by_default=by_default,
     )
-    return pages.document("A tour of tf.data performance", Markup(content))
+    return pages.document("A tour of tf.data performance", content)
 
 
 def summary(outcomes: Sequence[Outcome]) -> str:

@@ -2,7 +2,7 @@
 
 from markupsafe import Markup
 
-from tfdata_doctor.report import overview, pages
+from tfdata_doctor.report import pages, view
 from tfdata_doctor.report.diagram import diagram
 from tfdata_doctor.report.figures.cpu import cpu_svg
 from tfdata_doctor.report.figures.steps import steps_svg
@@ -17,7 +17,7 @@ MOST_LINES = 200
 
 
 def render(result: Result) -> str:
-    first = overview.entries(result)[0].pipeline
+    first = view.entries(result)[0].pipeline
     return pages.document(f"{first.summary} · {first.run}", _content(result))
 
 
@@ -26,7 +26,7 @@ def for_notebook(result: Result) -> str:
 
 
 def _content(result: Result) -> Markup:
-    first, *others = overview.entries(result)
+    first, *others = view.entries(result)
     sections = [_sections(first.pipeline)]
     for entry in others[: MOST_IN_FULL - 1]:
         section = _sections(entry.pipeline)
@@ -37,7 +37,7 @@ def _content(result: Result) -> Markup:
         "report.html",
         result=result,
         first=first,
-        hosts=overview.hosts(result, first.pipeline.run),
+        hosts=view.hosts(result, first.pipeline.run),
         others=others[:MOST_LINES],
         unlisted=len(others[MOST_LINES:]),
         sections=sections,
@@ -49,11 +49,11 @@ def _sections(pipeline: Pipeline) -> Markup:
         "pipeline.html",
         pipeline=pipeline,
         labels=distinct_labels(outline(pipeline)),
-        fixes=overview.fixes(pipeline),
+        fixes=view.fixes(pipeline),
         diagram=diagram(pipeline),
-        timelines=[(shown, Markup(timeline_svg(pipeline, shown))) for shown in overview.timelines(pipeline)],
+        timelines=[(shown, Markup(timeline_svg(pipeline, shown))) for shown in view.timelines(pipeline)],
         most_lanes=MOST_LANES,
         steps=Markup(steps_svg(pipeline.series)) if pipeline.series.step_ms else None,
-        ops=overview.costliest_ops(pipeline),
+        ops=view.costliest_ops(pipeline),
         cpu=Markup(cpu_svg(pipeline)) if pipeline.cpu else None,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.report import overview, wording
+from tfdata_doctor.report import view, wording
 from tfdata_doctor.report.diagram import Box, diagram
 from tfdata_doctor.report.markdown_text import code_block, name, prose, table
 from tfdata_doctor.result import Pipeline, Result
@@ -27,8 +27,8 @@ def joined(blocks: Iterator[str]) -> str:
 
 
 def _blocks(result: Result) -> Iterator[str]:
-    first, *others = overview.entries(result)
-    pipeline, hosts = first.pipeline, overview.hosts(result, first.pipeline.run)
+    first, *others = view.entries(result)
+    pipeline, hosts = first.pipeline, view.hosts(result, first.pipeline.run)
     yield f"## {prose(pipeline.summary)}"
     where = [pipeline.run] + [pipeline.host] * bool(hosts) + [pipeline.name] * bool(others)
     yield " · ".join([*map(name, where), *wording.facts(pipeline)])
@@ -49,7 +49,7 @@ def _fixes(pipeline: Pipeline) -> Iterator[str]:
     yield "### What to change"
     if not pipeline.findings:
         yield wording.why_no_fix(pipeline)
-    for number, fix in enumerate(overview.fixes(pipeline), 1):
+    for number, fix in enumerate(view.fixes(pipeline), 1):
         finding = fix.finding
         title = [f"**{number}. {prose(finding.rule)}**", prose(wording.gain(finding)), name(fix.source or "")]
         yield " · ".join(filter(None, title))
@@ -70,7 +70,7 @@ def _stages(pipeline: Pipeline) -> Iterator[str]:
     )
     if drawn.left_out:
         yield f"Left out: the {units.plural(drawn.left_out, 'cheapest stage')}."
-    if ops := overview.costliest_ops(pipeline)[:3]:
+    if ops := view.costliest_ops(pipeline)[:3]:
         listed = ", ".join(f"{name(op.type)} {units.milliseconds(op.ms_per_step)}" for op, _ in ops)
         yield f"Costliest ops, per step: {listed}."
 
@@ -90,7 +90,7 @@ def _stage(pipeline: Pipeline, box: Box) -> list[str]:
     ]
 
 
-def _others(others: list[overview.Entry]) -> Iterator[str]:
+def _others(others: list[view.Entry]) -> Iterator[str]:
     yield "### Other pipelines, hosts and runs"
     rows = (
         [

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tfdata_doctor import units
-from tfdata_doctor.report import overview, wording
+from tfdata_doctor.report import view, wording
 from tfdata_doctor.report.terminal import one_line, printable
 from tfdata_doctor.report.text_tree import stage_table
 from tfdata_doctor.result import Finding, HostGroup, Pipeline, Result
@@ -81,7 +81,7 @@ class _Page(NamedTuple):
             yield from self._run(result, groups)
 
     def _run(self, result: Result, groups: list[HostGroup]) -> Iterator[Text]:
-        hosts = overview.hosts(result, groups[0].run)
+        hosts = view.hosts(result, groups[0].run)
         many_hosts = hosts is not None
         if hosts:
             yield from paragraph(hosts.headline, self.width, style="bold")

@@ -35,7 +35,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class View:
     change: PipelineChange
     name: str | None  # if there are several
     headline: str
@@ -44,9 +44,9 @@ class Sheet:
     tables: list[Table]
 
 
-def sheets(changes: Changes) -> list[Sheet]:
+def views(changes: Changes) -> list[View]:
     return [
-        Sheet(
+        View(
             change,
             change.name if len(changes.pipelines) > 1 else None,
             _headline(change),
