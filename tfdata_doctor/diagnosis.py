@@ -7,7 +7,6 @@ import math
 import os
 from typing import TYPE_CHECKING
 
-from tfdata_doctor.analysis import saved
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.analysis.survey import Survey
 from tfdata_doctor.errors import TfdataDoctorError
@@ -21,10 +20,6 @@ if TYPE_CHECKING:
 class Diagnosis(Result):
     """Each of `.pipelines` has a `.verdict`, a `.bottleneck`, `.stages`, `.findings` and a `.graph`."""
 
-    @classmethod
-    def _of(cls, result: Result) -> Diagnosis:
-        return cls(result.path, result.pipelines, result.host_groups, result.warnings)
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report in the format that the name ends in: .html, .md, .json or .txt."""
         formats.save(self, path)
@@ -35,9 +30,7 @@ class Diagnosis(Result):
         return html.for_notebook(self)
 
     def __repr__(self) -> str:
-        from tfdata_doctor.report import text
-
-        return text.render(self)
+        return formats.render(self, "text")
 
 
 def diagnose(
@@ -49,13 +42,12 @@ def diagnose(
     With an `executor`, hosts are read through it. Raises TfdataDoctorError if nothing is usable.
     A JSON report that was saved earlier is opened as it is.
     """
-    if saved.is_report(path := os.path.expanduser(path)):
-        saved.refuse_options(path, {"cores": cores})
-        return Diagnosis._of(saved.load(path))
     survey = Survey(
-        Options(checked_cores(cores)), executor_for=lambda hosts: contextlib.nullcontext(executor)
+        Options(checked_cores(cores)),
+        executor_for=lambda hosts: contextlib.nullcontext(executor),
+        profile_options=["cores"] if cores else [],
     )
-    return Diagnosis._of(survey.of(path)[0])
+    return Diagnosis(**vars(survey.of(os.path.expanduser(path))[0]))
 
 
 def checked_cores(cores: float | None) -> float | None:

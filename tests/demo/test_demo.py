@@ -53,6 +53,6 @@ def test_training_is_cut_out_of_the_waits():
 
 
 def test_an_output_that_cannot_be_written_is_refused_before_anything_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "run_experiment", pytest.fail)
+    monkeypatch.setattr(trials, "run_experiment", pytest.fail)
     with pytest.raises(TfdataDoctorError, match="folder that exists"):
         CliRunner().invoke(demo.command, ["-o", str(tmp_path / "no" / "tour.html")], catch_exceptions=False)

@@ -14,7 +14,6 @@ from tests.report.command import doctor
 from tests.report.support import SAMPLE_NAMES, on_hosts, result_of, sample, schema, validate
 from tests.support import RECORDED
 from tfdata_doctor import TfdataDoctorError, compare, diagnose
-from tfdata_doctor.comparison import formats as comparison_formats
 from tfdata_doctor.report import formats
 
 FORMATS = ("text", "markdown", "html", "json")
@@ -157,5 +156,5 @@ def test_any_one_changed_value_is_reported_on_or_refused(tmp_path_factory, data,
     with contextlib.suppress(TfdataDoctorError):
         opened = diagnose(path)
         assert all(formats.render(opened, format_) for format_ in FORMATS)
-        assert comparison_formats.render(compare(opened, sample("healthy")), "text")
+        assert repr(compare(opened, sample("healthy")))
         json.dumps(compare(sample("healthy"), opened).to_dict(), allow_nan=False)

@@ -10,7 +10,6 @@ from markdown_it import MarkdownIt
 
 from tests.report.support import HOSTILE, on_hosts, result_of, sample, with_text
 from tfdata_doctor import compare
-from tfdata_doctor.comparison import formats as comparison_formats
 from tfdata_doctor.report import formats, markdown_text
 from tfdata_doctor.report.terminal import one_line
 
@@ -24,7 +23,7 @@ def report(text, format_):
 
 def comparison(text, format_):
     sides = (with_text(sample(name), text) for name in ("missing_prefetch", "parallel_map"))
-    return comparison_formats.render(compare(*sides), format_)
+    return formats.render(compare(*sides), format_, "tfdata_doctor.comparison")
 
 
 def structure(page):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from tfdata_doctor.errors import TfdataDoctorError
@@ -30,13 +30,6 @@ def is_report(path: str) -> bool:
     if not text:
         return path.endswith(".json") and not path.endswith("trace.json")
     return text.startswith("{") and bool(_REPORT_KEY.search(text)) and '"traceEvents"' not in text
-
-
-def refuse_options(path: str, options: Mapping[str, object]) -> None:
-    if given := [name for name, value in options.items() if value]:
-        raise TfdataDoctorError(
-            f"{path} is a saved report, and {given[0]} needs a profile. Give the logdir instead."
-        )
 
 
 def load(path: str) -> Result:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfdata_doctor import units
-from tfdata_doctor.analysis import gather
+from tfdata_doctor.analysis import gather, saved
 from tfdata_doctor.analysis.host import HostOutcome, diagnose_host
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.errors import TfdataDoctorError
@@ -29,9 +29,17 @@ class Survey(NamedTuple):
     executor_for: ExecutorFor = lambda hosts: contextlib.nullcontext()
     progress: Callable[[float], None] = lambda share: None  # told the share of the work that is done
     how_to_choose: str = "Give a run's folder to choose another."
+    profile_options: Sequence[str] = ()  # the names of those given that a saved report cannot honour
 
     def of(self, path: str) -> tuple[Result, list[Run]]:
-        """The result, and the runs that it covers."""
+        """The result, and the runs that it covers. A saved report is opened as it is, and covers none."""
+        if saved.is_report(path):
+            if self.profile_options:
+                raise TfdataDoctorError(
+                    f"{path} is a saved report, and {self.profile_options[0]} needs a profile. "
+                    "Give the logdir instead."
+                )
+            return saved.load(path), []
         warnings: list[str] = []
         runs = find_runs(path, warnings)
         candidates = [choose_run(runs, self.run)] if self.run is not None else runs

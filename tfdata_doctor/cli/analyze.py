@@ -61,40 +61,36 @@ def command(
     PATH is a logdir, a run folder, a trace or a saved JSON report, or a URL such as gs://bucket/logs.
     """
     with quick_imports():
-        from tfdata_doctor.analysis import saved
         from tfdata_doctor.analysis.options import Options
         from tfdata_doctor.analysis.survey import Survey
         from tfdata_doctor.cli.executors import Executors
         from tfdata_doctor.cli.progress import progress_bar
         from tfdata_doctor.diagnosis import checked_cores
         from tfdata_doctor.files import is_url
-        from tfdata_doctor.report import formats, text
         from tfdata_doctor.rules.registry import rule_named
 
     if run is not None and all_runs:
         raise click.UsageError("Give --run or --all-runs, not both.")
     ignored = frozenset(rule_named(name.strip()).id for names in ignore for name in names.split(","))
     output = Output.checked(outputs, format_, [path])
-    runs: list[Run] = []
-    if saved.is_report(path):
-        given = {"--attach": attach, "--run": run, "--cores": cores is not None, "--ignore": ignore}
-        saved.refuse_options(path, given)
-        result = saved.load(path)
-    else:
-        if scheduler and not is_url(path):
-            path = os.path.abspath(path)  # The workers have another working directory.
-        with progress_bar("Reading traces") as progress:
-            options = Options(checked_cores(cores), ignored)
-            choosing = "Choose with --run NAME or --all-runs."
-            survey = Survey(options, run, all_runs, Executors(jobs, scheduler), progress, choosing)
-            result, runs = survey.of(path)
+    if scheduler and not is_url(path):
+        path = os.path.abspath(path)  # The workers have another working directory.
+    given = {"--attach": attach, "--run": run, "--cores": cores, "--ignore": ignore}
+    with progress_bar("Reading traces") as progress:
+        result, runs = Survey(
+            Options(checked_cores(cores), ignored),
+            run,
+            all_runs,
+            Executors(jobs, scheduler),
+            progress,
+            how_to_choose="Choose with --run NAME or --all-runs.",
+            profile_options=[name for name, value in given.items() if value],
+        ).of(path)
     for warning in result.warnings:
         tell("warning", warning)
     for each in runs if attach else ():
         _attach(result, each)
-    output.write(
-        lambda chosen: formats.render(result, chosen, verbose), lambda file: text.show(result, file, verbose)
-    )
+    output.write(result, verbose=verbose)
     gates.exit_if_tripped(gates.waiting(result, fail_on_input_bound, max_wait))
 
 

@@ -29,15 +29,15 @@ def command(
     from tfdata_doctor.analysis.survey import Survey
     from tfdata_doctor.cli.executors import Executors
     from tfdata_doctor.cli.progress import progress_bar
-    from tfdata_doctor.comparison import compare, formats, open_side, text
+    from tfdata_doctor.comparison import compare
 
     output = Output.checked(outputs, format_, [before, after])
     sides = []
     for path in (before, after):
         with progress_bar("Reading traces") as progress:
-            sides.append(open_side(path, Survey(executor_for=Executors(None, None), progress=progress)))
+            sides.append(Survey(executor_for=Executors(None, None), progress=progress).of(path)[0])
     comparison = compare(*sides)
     for warning in comparison.warnings:
         tell("warning", warning)
-    output.write(lambda chosen: formats.render(comparison, chosen), lambda file: text.show(comparison, file))
+    output.write(comparison, "tfdata_doctor.comparison")
     gates.exit_if_tripped(gates.regression(comparison, fail_on_regression))

@@ -1,3 +1,4 @@
+import functools
 import sys
 
 import click
@@ -13,10 +14,8 @@ def complete_rule(context: click.Context, parameter: click.Parameter, typed: str
 @click.argument("rule", required=False, shell_complete=complete_rule)
 def command(rule: str | None) -> None:
     """Explain a rule, or list them all."""
-    from tfdata_doctor.report import rule_pages, text
+    from tfdata_doctor.report import rule_pages, text_layout
     from tfdata_doctor.rules.registry import rule_named
 
-    width = text.width_of(sys.stdout)
-    text.print_lines(
-        rule_pages.page(rule_named(rule), width) if rule else rule_pages.listing(width), sys.stdout
-    )
+    lines = functools.partial(rule_pages.page, rule_named(rule)) if rule else rule_pages.listing
+    sys.stdout.write(text_layout.styled_for(sys.stdout, lines))

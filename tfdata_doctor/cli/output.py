@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TextIO, TypeVar
+from typing import NamedTuple, TypeVar
 
 import click
 
@@ -52,11 +52,16 @@ class Output(NamedTuple):
             raise TfdataDoctorError(f"Will not write to {same[0]}, which is being read. Choose another name.")
         return cls(files, format_ or "text" if "-" in outputs or not outputs else None)
 
-    def write(self, render: Callable[[str], str], show_text: Callable[[TextIO], None]) -> None:
+    def write(self, subject: object, package: str = "tfdata_doctor.report", **text_options: bool) -> None:
+        """`package` holds the subject's renderers."""
+        from tfdata_doctor.report.formats import render
+
         if self.printed == "text":
-            show_text(sys.stdout)
+            sys.stdout.write(render(subject, "text", package, stream=sys.stdout, **text_options))
         elif self.printed:
-            click.echo(render(self.printed).encode(), nl=False)  # UTF-8, whatever the locale
+            click.echo(
+                render(subject, self.printed, package).encode(), nl=False
+            )  # UTF-8, whatever the locale
         for path, format_ in self.files.items():
-            write_atomically(path, render(format_))
+            write_atomically(path, render(subject, format_, package, **text_options))
             tell("note", f"Wrote {path}")

@@ -2,14 +2,11 @@
 
 import os
 
-from tfdata_doctor.analysis import saved
 from tfdata_doctor.analysis.survey import Survey
-from tfdata_doctor.comparison import formats
 from tfdata_doctor.comparison.changes import Changes, Outcome
 from tfdata_doctor.comparison.measure import changes_between
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.files import write_atomically
-from tfdata_doctor.report.formats import format_for
+from tfdata_doctor.report import formats
 from tfdata_doctor.result import Result
 
 
@@ -28,8 +25,7 @@ class Comparison(Changes):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the comparison in the format that the name ends in: .html, .md, .json or .txt."""
-        path = os.path.expanduser(path)
-        write_atomically(path, formats.render(self, format_for(path)))
+        formats.save(self, path, __name__)
 
     def _repr_html_(self) -> str:
         from tfdata_doctor.comparison import html
@@ -37,22 +33,19 @@ class Comparison(Changes):
         return html.for_notebook(self)
 
     def __repr__(self) -> str:
-        return formats.render(self, "text")
+        return formats.render(self, "text", __name__)
 
 
 def compare(before: Result | str | os.PathLike[str], after: Result | str | os.PathLike[str]) -> Comparison:
     """Each side is a Diagnosis, a saved JSON report, or a path that `diagnose` takes."""
-    changes = changes_between(open_side(before, Survey()), open_side(after, Survey()))
-    return Comparison(changes.before, changes.after, changes.pipelines, changes.warnings)
+    return Comparison(**vars(changes_between(_opened(before), _opened(after))))
 
 
-def open_side(side: Result | str | os.PathLike[str], survey: Survey) -> Result:
+def _opened(side: Result | str | os.PathLike[str]) -> Result:
     if isinstance(side, Result):
         return side
     if not isinstance(side, str | os.PathLike):
         raise TfdataDoctorError(
             f"Cannot compare a {type(side).__name__}. Give a Diagnosis, a logdir or a JSON report."
         )
-    if saved.is_report(path := os.path.expanduser(side)):
-        return saved.load(path)
-    return survey.of(path)[0]
+    return Survey().of(os.path.expanduser(side))[0]

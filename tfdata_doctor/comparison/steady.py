@@ -9,7 +9,7 @@ from tfdata_doctor.comparison.changes import Outcome
 from tfdata_doctor.pipeline.loop import BUFFERED
 from tfdata_doctor.result import Pipeline
 
-FEWEST_STEPS = 5
+STEPS_TO_TELL_NOISE = 5  # Resampling fewer gives a range that is too narrow.
 BATCHES = 8
 # Two captures of one job differ by more than their steps do: clock speed, caches, neighbours.
 DRIFT = 0.05
@@ -29,7 +29,7 @@ class Pace:
 def steady_pace(pipeline: Pipeline) -> Pace:
     series = pipeline.series
     step, wait = np.array(series.step_ms), np.array(series.wait_ms)
-    if len(step) < FEWEST_STEPS:
+    if len(step) < STEPS_TO_TELL_NOISE:
         return Pace(pipeline.step_ms, pipeline.wait_ms, None)
     steps = np.minimum(series.steps_per_point, pipeline.steps - series.steps_per_point * np.arange(len(step)))
     startup = _startup_of_each(wait, steps, pipeline.startup_ms)
@@ -57,7 +57,7 @@ def _buffered_points(step: np.ndarray, wait: np.ndarray) -> int:
     usual = np.median(wait)
     if usual < INPUT_BOUND * np.median(step):
         return 0
-    return min(int(np.argmax(wait >= BUFFERED * usual)), len(wait) - FEWEST_STEPS)
+    return min(int(np.argmax(wait >= BUFFERED * usual)), len(wait) - STEPS_TO_TELL_NOISE)
 
 
 def judge(before: Pace, after: Pace) -> tuple[Outcome, float, tuple[float, float] | None]:

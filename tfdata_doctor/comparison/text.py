@@ -7,14 +7,14 @@ from rich.text import Text
 
 from tfdata_doctor.comparison.changes import Changes
 from tfdata_doctor.comparison.view import Table, views
-from tfdata_doctor.report.text import paragraph, print_lines, width_of
+from tfdata_doctor.report.text_layout import paragraph, styled_for
 
 _STYLES = {"faster": "bold green", "slower": "bold red", "better": "green", "worse": "red"}
 WIDEST_LABEL = 34
 
 
-def show(changes: Changes, file: TextIO) -> None:
-    print_lines(_lines(changes, width_of(file)), file)
+def render(changes: Changes, stream: TextIO | None = None) -> str:
+    return styled_for(stream, lambda width: _lines(changes, width))
 
 
 def _lines(changes: Changes, width: int) -> Iterator[Text]:

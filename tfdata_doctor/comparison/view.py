@@ -6,7 +6,7 @@ from typing import Literal
 from tfdata_doctor import units
 from tfdata_doctor.comparison.changes import Changes, Cost, FindingChange, PipelineChange, Side, StageChange
 from tfdata_doctor.comparison.measure import startup_matters
-from tfdata_doctor.comparison.steady import FEWEST_STEPS
+from tfdata_doctor.comparison.steady import STEPS_TO_TELL_NOISE
 from tfdata_doctor.report.terminal import one_line, shortened
 
 MOST_STAGES = 40
@@ -71,7 +71,9 @@ def _headline(change: PipelineChange) -> str:
 
 def _noise(change: PipelineChange) -> str:
     if change.speedup_range is None:
-        return f"Telling a change from noise takes {FEWEST_STEPS} steps on each side. Capture 20 or more."
+        return (
+            f"Telling a change from noise takes {STEPS_TO_TELL_NOISE} steps on each side. Capture 20 or more."
+        )
     low, high = change.speedup_range
     if change.verdict == "within_noise":
         return f"It could be anything from {_longer(1 / high - 1)} to {_longer(1 / low - 1)}."

@@ -12,9 +12,9 @@ from markupsafe import Markup
 
 from tfdata_doctor import units
 from tfdata_doctor.demo.trials import Outcome, Run
-from tfdata_doctor.report import pages, wording
+from tfdata_doctor.report import pages, view
 from tfdata_doctor.report.figures.timeline import timeline_svg
-from tfdata_doctor.result import Finding, Pipeline
+from tfdata_doctor.result import Pipeline
 
 _MOST_FINDINGS = 3
 
@@ -29,8 +29,7 @@ def render(outcomes: Sequence[Outcome]) -> str:
         tensorflow=tf.__version__,
         seconds=_seconds,
         code=_code,
-        findings=_findings,
-        gain=wording.gain,
+        fixes=_fixes,
         timeline=_timeline,
         by_default=by_default,
     )
@@ -72,10 +71,10 @@ def _own_fixes(written: Pipeline, default: Pipeline) -> dict[str, str]:
     return done
 
 
-def _findings(outcome: Outcome) -> list[tuple[int, Finding]]:
-    """With their ranks: the best few, and any other that the experiment follows."""
-    ranked = enumerate(outcome.before.pipeline.findings, 1)
-    return [(rank, f) for rank, f in ranked if rank <= _MOST_FINDINGS or f.rule in outcome.experiment.rules]
+def _fixes(outcome: Outcome) -> list[view.Fix]:
+    """The best few, and any other that the experiment follows."""
+    fixes = view.fixes(outcome.before.pipeline)
+    return [fix for fix in fixes if fix.number <= _MOST_FINDINGS or fix.rule in outcome.experiment.rules]
 
 
 def _code(build: Callable[[], Any]) -> str:

@@ -1,31 +1,24 @@
 """Choose a format, and write a report in it. Each format's libraries load only when it is used."""
 
+import importlib
 import os
+from typing import Any
 
 from tfdata_doctor import context
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import write_atomically
 from tfdata_doctor.report import json_report
-from tfdata_doctor.result import Result
 from tfdata_doctor.trace import runs
 
 BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json", ".txt": "text"}
 
 
-def render(result: Result, format_: str, verbose: bool = False) -> str:
+def render(subject: Any, format_: str, package: str = __package__, **text_options: Any) -> str:
+    """`package` has a module for each format but JSON, with a `render` that takes the subject."""
     if format_ == "json":
-        return json_report.dumps(result.to_dict())
-    if format_ == "html":
-        from tfdata_doctor.report import html
-
-        return html.render(result)
-    if format_ == "markdown":
-        from tfdata_doctor.report import markdown
-
-        return markdown.render(result)
-    from tfdata_doctor.report import text
-
-    return text.render(result, verbose)
+        return json_report.dumps(subject.to_dict())
+    renderer = importlib.import_module(f"{package}.{format_}")
+    return str(renderer.render(subject, **(text_options if format_ == "text" else {})))
 
 
 def implied_format(path: str) -> str | None:
@@ -47,6 +40,6 @@ def format_for(path: str, chosen: str | None = None) -> str:
     )
 
 
-def save(result: Result, path: str | os.PathLike[str]) -> None:
+def save(subject: Any, path: str | os.PathLike[str], package: str = __package__) -> None:
     path = os.path.expanduser(path)
-    write_atomically(path, render(result, format_for(path)))
+    write_atomically(path, render(subject, format_for(path), package))

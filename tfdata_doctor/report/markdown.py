@@ -49,15 +49,12 @@ def _fixes(pipeline: Pipeline) -> Iterator[str]:
     yield "### What to change"
     if not pipeline.findings:
         yield wording.why_no_fix(pipeline)
-    for number, fix in enumerate(view.fixes(pipeline), 1):
-        finding = fix.finding
-        title = [f"**{number}. {prose(finding.rule)}**", prose(wording.gain(finding)), name(fix.source or "")]
+    for fix in view.fixes(pipeline):
+        title = [f"**{fix.number}. {prose(fix.rule)}**", prose(fix.promise), name(fix.source)]
         yield " · ".join(filter(None, title))
-        yield f"{prose(finding.evidence)} {prose(finding.advice)}"
-        if finding.code:
-            yield code_block(finding.code)
-        limit = f" Next limit: {prose(finding.next_limit)}." if finding.next_limit else ""
-        yield f"Catch: {prose(finding.catch)}{limit}"
+        yield f"{prose(fix.evidence)} {prose(f'{fix.action} {fix.detail}')}"
+        yield from [code_block(fix.code)] if fix.code else []
+        yield f"Catch: {prose(fix.catch)}"
 
 
 def _stages(pipeline: Pipeline) -> Iterator[str]:
@@ -80,13 +77,10 @@ def _stage(pipeline: Pipeline, box: Box) -> list[str]:
     lead = "│ " * (box.depth - 1) + ("└ " if box.ends_branch else "│ " if row.inputs else "┌ ") * (
         box.depth > 0
     )
-    waited = wording.wait_matters(pipeline) and row.wait_share >= 0.005
     return [
         lead + name(box.label) + " **← bottleneck**" * (row.stage == pipeline.bottleneck),
         name(row.stage.source or ""),
-        units.percent(row.wait_share) if waited else "",
-        units.milliseconds(row.own_ms_per_step) if row.own_ms_per_step >= 0.0005 else "",
-        wording.parallelism(row.stage),
+        *view.cells(pipeline, row),
     ]
 
 

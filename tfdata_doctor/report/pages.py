@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from tfdata_doctor import units
 from tfdata_doctor._version import __version__
-from tfdata_doctor.report import wording
+from tfdata_doctor.report import view, wording
 from tfdata_doctor.report.terminal import printable, shortened
 
 LONGEST_TEXT = 2000
@@ -76,7 +76,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"units": units, "wording": wording, "version": __version__}
+    environment.globals |= {"units": units, "view": view, "wording": wording, "version": __version__}
     environment.filters |= {
         "ms": units.milliseconds,
         "percent": units.percent,

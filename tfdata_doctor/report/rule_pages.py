@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from tfdata_doctor.report.text import code_block, paragraph
+from tfdata_doctor.report.text_layout import code_block, paragraph
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import Rule
 

@@ -1,69 +1,30 @@
 """The terminal report: is it the input, where, what to change, and what that gains."""
 
-import io
 import math
-import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
-from rich.console import Console
 from rich.text import Text
 
 from tfdata_doctor import units
 from tfdata_doctor.report import view, wording
-from tfdata_doctor.report.terminal import one_line, printable
+from tfdata_doctor.report.terminal import one_line
+from tfdata_doctor.report.text_layout import code_block, paragraph, styled_for
 from tfdata_doctor.report.text_tree import stage_table
-from tfdata_doctor.result import Finding, HostGroup, Pipeline, Result
+from tfdata_doctor.result import HostGroup, Pipeline, Result
 
-PIPE_WIDTH, MOST_WIDTH = 80, 100
 FINDINGS_IN_FULL = 3
 MOST_GROUPS = 5
 _VERDICT_STYLES = {"input_bound": "bold red", "not_input_bound": "bold green", "inconclusive": "bold yellow"}
-_PLAIN = str.maketrans("└├│─█▏▎▍▌▋▊▉×–µ·←↑…", "`||-#...####x-u-<^~")
 
 
 def show(result: Result, file: TextIO, verbose: bool = False) -> None:
-    print_lines(_Page(width_of(file), verbose).lines(result), file)
+    file.write(render(result, verbose, file))
 
 
-def render(result: Result, verbose: bool = False) -> str:
-    show(result, file := io.StringIO(), verbose)
-    return file.getvalue()
-
-
-def width_of(file: TextIO) -> int:
-    console = Console(file=file)
-    return max(min(console.width, MOST_WIDTH), 40) if console.is_terminal else PIPE_WIDTH
-
-
-def print_lines(lines: Iterable[Text], file: TextIO) -> None:
-    """In colour on a terminal, and in ASCII where the stream cannot carry more."""
-    console = Console(file=file, soft_wrap=True, highlight=False, force_jupyter=False)
-    for line in lines:
-        line.rstrip()
-        if not console.encoding.startswith("utf"):
-            line.plain = line.plain.translate(_PLAIN).encode("ascii", "replace").decode()
-        console.print(line)
-
-
-def paragraph(
-    text: str, width: int, indent: str = "", style: str = "", first: str | None = None
-) -> Iterator[Text]:
-    lines = textwrap.wrap(
-        one_line(text),
-        width,
-        initial_indent=indent if first is None else first,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
-    return (Text(line, style) for line in lines)
-
-
-def code_block(code: str, indent: str) -> Iterator[Text]:
-    """Never wrapped, so that it can be pasted."""
-    return (Text(indent + line, "cyan") for line in printable(code).split("\n"))
+def render(result: Result, verbose: bool = False, stream: TextIO | None = None) -> str:
+    return styled_for(stream, lambda width: _Page(width, verbose).lines(result))
 
 
 class _Page(NamedTuple):
@@ -118,25 +79,23 @@ class _Page(NamedTuple):
             yield from paragraph(note, self.width, style="yellow")
         yield Text()
         yield from stage_table(pipeline, self.width, self.verbose)
-        for number, finding in enumerate(pipeline.findings, 1):
-            full = self.verbose or number <= in_full
-            yield from [Text()] if full or number == in_full + 1 else []
-            yield from self._finding(pipeline, number, finding, full)
+        for fix in view.fixes(pipeline):
+            full = self.verbose or fix.number <= in_full
+            yield from [Text()] if full or fix.number == in_full + 1 else []
+            yield from self._fix(fix, full)
         yield Text()
         yield from self._footer(pipeline)
 
-    def _finding(self, pipeline: Pipeline, number: int, finding: Finding, full: bool) -> Iterator[Text]:
-        indent = " " * len(f"{number}. ")
-        title = " · ".join(filter(None, [finding.rule, wording.gain(finding)]))
-        yield from paragraph(title, self.width, indent, "bold", first=f"{number}. ")
-        if not full:
-            return
-        stage = None if finding.stage is None else pipeline.stages[finding.stage]
-        where = f"{stage.source}: " if stage and stage.source else ""
-        yield from paragraph(f"{where}{finding.evidence} {finding.advice}", self.width, indent)
-        yield from code_block(finding.code, indent + "    ")
-        limit = f" Next limit: {finding.next_limit}." if finding.next_limit else ""
-        yield from paragraph(f"Catch: {finding.catch}{limit}", self.width, indent, "dim")
+    def _fix(self, fix: view.Fix, full: bool) -> Iterator[Text]:
+        indent = " " * len(first := f"{fix.number}. ")
+        yield from paragraph(
+            " · ".join(filter(None, [fix.rule, fix.promise])), self.width, indent, "bold", first
+        )
+        if full:
+            where = fix.source and f"{fix.source}: "
+            yield from paragraph(f"{where}{fix.evidence} {fix.action} {fix.detail}", self.width, indent)
+            yield from code_block(fix.code, indent + "    ")
+            yield from paragraph(f"Catch: {fix.catch}", self.width, indent, "dim")
 
     def _footer(self, pipeline: Pipeline) -> Iterator[Text]:
         if not pipeline.findings:

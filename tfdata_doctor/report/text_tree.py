@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from tfdata_doctor import units
-from tfdata_doctor.report import wording
+from tfdata_doctor.report import view, wording
 from tfdata_doctor.report.outline import Row, outline
 from tfdata_doctor.report.terminal import one_line
 from tfdata_doctor.result import Pipeline
@@ -33,7 +33,9 @@ def stage_table(pipeline: Pipeline, width: int, verbose: bool) -> Iterator[Text]
         guilty = row.stage == pipeline.bottleneck
         name = Text.assemble((leads[row][0], "dim"), (one_line(row.stage.label), "bold" if guilty else ""))
         name.truncate(name_width, overflow="ellipsis", pad=True)
-        line = Text.assemble("  ", name, "  ", _waited(pipeline, row, guilty), _numbers(pipeline, row))
+        waited, work, parallel = view.cells(pipeline, row)
+        bar = f"{_bar(row.wait_share) if waited else '':<{BAR_CELLS}}", "red" if guilty else "yellow"
+        line = Text.assemble("  ", name, "  ", bar, f" {waited:>4}  {work:>8}  {parallel}")
         line.rstrip()
         details = [
             Text(one_line(detail), "" if guilty else "dim") for detail in _details(row, guilty, verbose)
@@ -66,20 +68,9 @@ def _leads(rows: list[Row], stairs: bool) -> dict[Row, tuple[str, str]]:
     return leads
 
 
-def _waited(pipeline: Pipeline, row: Row, guilty: bool) -> Text:
-    if row.wait_share < 0.005 or not wording.wait_matters(pipeline):
-        return Text(" " * (BAR_CELLS + 5))
-    whole, eighths = divmod(max(round(row.wait_share * BAR_CELLS * 8), 1), 8)
-    bar = "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
-    return Text.assemble(
-        (f"{bar:<{BAR_CELLS}}", "red" if guilty else "yellow"), f" {units.percent(row.wait_share):>4}"
-    )
-
-
-def _numbers(pipeline: Pipeline, row: Row) -> str:
-    shown = row.own_ms_per_step >= min(0.005 * pipeline.step_ms, 0.1) and row.own_ms_per_step > 0
-    own = units.milliseconds(row.own_ms_per_step) if shown else ""
-    return f"  {own:>8}  {wording.parallelism(row.stage):<8}"
+def _bar(share: float) -> str:
+    whole, eighths = divmod(max(round(share * BAR_CELLS * 8), 1), 8)
+    return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
 
 
 def _details(row: Row, guilty: bool, verbose: bool) -> Iterator[str]:

@@ -1,11 +1,12 @@
-"""Choose what a document shows of a result, however many runs, hosts and stages that holds."""
+"""What every format shows of a result, and in which words, however many runs, hosts and stages that holds."""
 
 from typing import NamedTuple
 
 from tfdata_doctor import units
 from tfdata_doctor.report import wording
-from tfdata_doctor.report.outline import distinct_labels, outline
+from tfdata_doctor.report.outline import Row, distinct_labels, outline
 from tfdata_doctor.result import Finding, HostGroup, Op, Pipeline, Result, Timeline
+from tfdata_doctor.thresholds import SMALLEST_GAIN
 
 MOST_FIXES = 20
 MOST_OPS = 8
@@ -26,9 +27,31 @@ class Hosts(NamedTuple):
 
 
 class Fix(NamedTuple):
-    finding: Finding
-    stage: str | None
-    source: str | None
+    """A finding, in the words that every format uses."""
+
+    number: int
+    rule: str
+    stage: str
+    source: str
+    gain: str  # `about 1.8× faster (1.6–2.0)`, if there is one
+    proviso: str  # what the gain depends on
+    evidence: str
+    action: str  # the advice's first sentence
+    detail: str
+    code: str
+    catch: str
+
+    @property
+    def promise(self) -> str:
+        return ", ".join(filter(None, [self.gain, self.proviso]))
+
+
+class Cells(NamedTuple):
+    """A stage's numbers. One that is too small to matter is empty."""
+
+    waited: str
+    work: str
+    parallel: str
 
 
 def entries(result: Result) -> list[Entry]:
@@ -59,12 +82,37 @@ def hosts(result: Result, run: str) -> Hosts | None:
 
 def fixes(pipeline: Pipeline) -> list[Fix]:
     labels = distinct_labels(outline(pipeline))
-    return [
-        Fix(finding, None, None)
-        if finding.stage is None
-        else Fix(finding, labels[finding.stage], pipeline.stages[finding.stage].source)
-        for finding in pipeline.findings[:MOST_FIXES]
-    ]
+    return [_fix(n, finding, pipeline, labels) for n, finding in enumerate(pipeline.findings[:MOST_FIXES], 1)]
+
+
+def _fix(number: int, finding: Finding, pipeline: Pipeline, labels: dict[int, str]) -> Fix:
+    speedup, stage = finding.predicted_speedup, finding.stage
+    hidden = speedup is not None and speedup < SMALLEST_GAIN
+    provisos = [f"no gain until {finding.next_limit} is faster too" * hidden, finding.condition]
+    action, stop, detail = finding.advice.partition(". ")
+    return Fix(
+        number,
+        finding.rule,
+        stage="" if stage is None else labels[stage],
+        source="" if stage is None else pipeline.stages[stage].source or "",
+        gain="" if speedup is None or hidden else wording.gain(speedup, finding.speedup_range),
+        proviso=", ".join(filter(None, provisos)),
+        evidence=finding.evidence,
+        action=action + stop.strip(),
+        detail=detail,
+        code=finding.code,
+        catch=finding.catch + (f" Next limit: {finding.next_limit}." if finding.next_limit else ""),
+    )
+
+
+def cells(pipeline: Pipeline, row: Row) -> Cells:
+    stage, own_ms = row.stage, row.own_ms_per_step
+    sequential = stage.parallelism is None or (stage.calls_in_code == ("batch",) and not stage.asynchronous)
+    return Cells(
+        units.percent(row.wait_share) if wording.wait_matters(pipeline) and row.wait_share >= 0.005 else "",
+        units.milliseconds(own_ms) if own_ms >= max(min(0.005 * pipeline.step_ms, 0.1), 0.0005) else "",
+        "" if sequential else f"{stage.parallelism}{' (auto)' * stage.autotuned}",
+    )
 
 
 def timelines(pipeline: Pipeline) -> list[Timeline]:

@@ -3,10 +3,9 @@
 import re
 
 from tfdata_doctor import units
-from tfdata_doctor.result import Finding, HostGroup, Pipeline, Stage
+from tfdata_doctor.result import HostGroup, Pipeline, Stage
 
 MOST_HOST_NAMES = 3
-SMALLEST_GAIN = 1.05
 # A command or a setting, as our own messages quote one.
 COMMAND = re.compile(
     r"`((?:tfdata-doctor |pip install |git lfs |profile_batch=|options\.|tf\.)[\w .,:=()-]+)`"
@@ -32,17 +31,9 @@ def once_drained(pipeline: Pipeline) -> str:
     return f" ({units.milliseconds(pipeline.steady_step_ms)} once steady)" if slower else ""
 
 
-def gain(finding: Finding) -> str:
-    """`about 1.8× faster (1.6–2.0), if …`, or as much of that as is known."""
-    parts = []
-    if finding.predicted_speedup is not None and finding.predicted_speedup < SMALLEST_GAIN:
-        parts.append(f"no gain until {finding.next_limit} is faster too")
-    elif finding.predicted_speedup is not None:
-        span = _span(finding)
-        parts.append(
-            f"about {units.times(finding.predicted_speedup)} faster" + (f" ({span})" if span else "")
-        )
-    return ", ".join([*parts, *filter(None, [finding.condition])])
+def gain(speedup: float, span: tuple[float, float] | None) -> str:
+    low, high = map(units.number, span or (0, 0))
+    return f"about {units.times(speedup)} faster" + (f" ({low}–{high})" if low != high else "")
 
 
 def ops(stage: Stage, most: int = 3) -> list[str]:
@@ -62,12 +53,6 @@ def diagnosis_in_brief(pipeline: Pipeline) -> str:
     return f"not input-bound, {waits}" if pipeline.verdict == "not_input_bound" else "inconclusive"
 
 
-def parallelism(stage: Stage) -> str:
-    if stage.parallelism is None or (stage.calls_in_code == ("batch",) and not stage.asynchronous):
-        return ""
-    return f"{stage.parallelism} (auto)" if stage.autotuned else str(stage.parallelism)
-
-
 def why_no_fix(pipeline: Pipeline) -> str:
     return {
         "not_input_bound": "Nothing to change: a faster input would hardly speed this job up.",
@@ -79,15 +64,6 @@ def why_no_fix(pipeline: Pipeline) -> str:
 def wait_matters(pipeline: Pipeline) -> bool:
     """Shares of a wait that hardly exists would only alarm."""
     return pipeline.input_wait_fraction >= 0.02
-
-
-def gain_range(finding: Finding) -> str:
-    return f"predicted {span}×" if (span := _span(finding)) else "predicted"
-
-
-def _span(finding: Finding) -> str:
-    low, high = map(units.number, finding.speedup_range or (0, 0))
-    return f"{low}–{high}" if low != high else ""
 
 
 def sentence(phrase: str) -> str:
