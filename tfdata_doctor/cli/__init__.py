@@ -1,11 +1,13 @@
 """The `tfdata-doctor` command. Each subcommand is the `command` of the module with its name."""
 
+import contextlib
 import importlib
 import sys
 
 import click
 
 from tfdata_doctor._version import __version__
+from tfdata_doctor.cli import streams
 from tfdata_doctor.errors import TfdataDoctorError
 
 COMMANDS = ("analyze", "run", "capture", "compare", "tune", "explain", "demo")
@@ -31,10 +33,14 @@ def group() -> None:
 
 
 def main() -> None:
-    try:
-        group(prog_name="tfdata-doctor")
-    except TfdataDoctorError as error:
-        from tfdata_doctor.report.terminal import tell
+    # Under `run` the streams are the script's, and must stay as they are.
+    guarded = contextlib.nullcontext if sys.argv[1:2] == ["run"] else streams.guarded
+    with guarded("stderr"):
+        try:
+            with guarded("stdout"):
+                group(prog_name="tfdata-doctor")
+        except TfdataDoctorError as error:
+            from tfdata_doctor.report.terminal import tell
 
-        tell("error", str(error))
-        sys.exit(EXIT_UNUSABLE)
+            tell("error", str(error))
+            sys.exit(EXIT_UNUSABLE)

@@ -18,4 +18,4 @@ def command(rule: str | None) -> None:
     from tfdata_doctor.rules.registry import rule_named
 
     lines = functools.partial(rule_pages.page, rule_named(rule)) if rule else rule_pages.listing
-    sys.stdout.write(text_layout.styled_for(sys.stdout, lines))
+    print(text_layout.styled_for(sys.stdout, lines), end="")

@@ -57,7 +57,7 @@ class Output(NamedTuple):
         from tfdata_doctor.report.formats import render
 
         if self.printed == "text":
-            sys.stdout.write(render(subject, "text", package, stream=sys.stdout, **text_options))
+            print(render(subject, "text", package, stream=sys.stdout, **text_options), end="")
         elif self.printed:
             click.echo(
                 render(subject, self.printed, package).encode(), nl=False
