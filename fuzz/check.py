@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import warnings
 
 from tfdata_doctor import TfdataDoctorError
@@ -29,6 +30,7 @@ def diagnosis_or_refusal(data, name):
     assert "\x1b" not in text.render(result, verbose=True)
     for pipeline in pipelines:
         assert 0 <= pipeline.input_wait_fraction <= 1
-        shares = sum(stage.wait_share for stage in pipeline.stages)
-        assert shares == 0 or abs(shares - 1) < 0.01
+        # The loop's wait is read off the consumer's calls; the stages' is handed down the tree.
+        blamed_ms = sum(stage.wait_ms for stage in pipeline.stages)
+        assert math.isclose(blamed_ms, pipeline.wait_ms * pipeline.steps, rel_tol=0.01, abs_tol=0.001)
     return result
