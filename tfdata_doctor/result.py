@@ -32,7 +32,7 @@ class Stage:
 
     id: int  # its index in `Pipeline.stages`
     parent: int | None  # the stage that reads from it
-    long_name: str
+    long_name: str  # as in the trace: `Iterator::Root::Prefetch`
     kind: str  # the trace's name: `MapAndBatch`
     calls_in_code: tuple[str, ...]  # the API calls that it stands for, in the order written: map, batch
     label: str  # for people: `map + batch(8)`
@@ -41,13 +41,13 @@ class Stage:
     fused: bool
     folded: bool  # plumbing that reports hide unless asked
     asynchronous: bool
-    parameters: dict[str, Setting]
+    parameters: dict[str, Setting]  # as TensorFlow recorded them
     parallelism: int | None  # None: the stage has no parallel form
     autotuned: bool
     calls: int
     calls_per_step: float
     own_ms_per_step: float  # its inputs excluded; summed over its threads
-    wait_ms: float
+    wait_ms: float  # the part of the consumer's wait that it caused, over the whole capture
     wait_share: float  # of the consumer's wait; a pipeline's shares add up to 1
     ops: tuple[Op, ...]  # costliest first
     top_op: str | None
@@ -60,8 +60,8 @@ class Stage:
 class Finding:
     """One change, the measurement behind it, and what it should gain."""
 
-    rule: str
-    stage: int | None
+    rule: str  # its id, as `tfdata-doctor explain` lists it
+    stage: int | None  # the id of the stage to change
     evidence: str
     advice: str
     code: str
@@ -69,8 +69,8 @@ class Finding:
     condition: str | None  # what must hold for the gain: "if the data fits in memory"
     predicted_speedup: float | None  # of the whole loop, for this change alone
     speedup_range: tuple[float, float] | None
-    next_limit: str | None
-    settings: dict[str, Setting] = field(default_factory=dict)  # the numbers in `code`
+    next_limit: str | None  # what limits the loop after the change
+    settings: dict[str, Setting] = field(default_factory=dict)  # the numbers in `code`; -1 is AUTOTUNE
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Lane:
 
 @dataclass(frozen=True)
 class Timeline:
-    """A few steps around the one of interest."""
+    """A few steps around the one of interest. A span is (start, duration) in ms from the first."""
 
     kind: Literal["typical", "worst"]
     step: int  # counted from 0
@@ -130,28 +130,28 @@ class Pipeline:
     name: str  # tells a host's pipelines apart
     verdict: Verdict
     summary: str  # the verdict in a sentence
-    weak_evidence: bool
+    weak_evidence: bool  # the capture holds few steps
     background: bool  # TensorFlow reads it, as on a tf.data service worker: no training loop waits for it
-    calls: int
+    calls: int  # the consumer's
     fast_calls: int  # those that returned within the guide's 50 µs
     steps: int
     step_ms: float  # mean over the captured loop, start-up included
-    wait_ms: float  # per step, likewise
-    input_wait_fraction: float
+    wait_ms: float  # per step, start-up included
+    input_wait_fraction: float  # of the captured loop, start-up included
     startup_ms: float  # the part of all waiting that is start-up
-    steady_step_ms: float
-    steady_wait_fraction: float
+    steady_step_ms: float  # without start-up
+    steady_wait_fraction: float  # without start-up
     cores: float | None
     cores_needed: float | None  # to keep the model fed
     ceiling_speedup: float | None  # if input were free
-    bottleneck: Stage | None
+    bottleneck: Stage | None  # one of `stages`, if the pipeline is input-bound
     stages: tuple[Stage, ...]  # depth first, from the consumer to the sources
     findings: tuple[Finding, ...]  # best first
     unknowns: tuple[Unknown, ...]
     notes: tuple[str, ...]
     series: Series
     timelines: tuple[Timeline, ...]
-    cpu: tuple[CpuSample, ...]
+    cpu: tuple[CpuSample, ...]  # empty unless the collector recorded it
 
     @property
     def graph(self) -> networkx.DiGraph:
@@ -181,7 +181,7 @@ class Result:
     path: str
     pipelines: tuple[Pipeline, ...]  # the one that costs the most waiting comes first
     host_groups: tuple[HostGroup, ...]
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...]  # problems met in finding and reading the traces
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from release import schemas
 from tests.report.command import doctor
 from tests.report.support import SAMPLE_NAMES, on_hosts, result_of, sample, schema, validate
 from tests.support import RECORDED
@@ -44,6 +45,11 @@ def test_the_schemas_name_every_key():
     jsonschema.validate(
         compare(sample("missing_prefetch"), sample("parallel_map")).to_dict(), closed("comparison")
     )
+
+
+@pytest.mark.parametrize("name", schemas.FORMATS)
+def test_the_schemas_are_those_that_make_docs_writes(name):
+    assert schema(name) == json.loads(schemas.text_of(name))
 
 
 def test_the_schema_refuses_a_wrong_report():

@@ -12,7 +12,7 @@ from tfdata_doctor.trace import storage
 
 HEAD_BYTES = 4096
 SMALLEST, LARGEST = 1e-12, 1e15  # No measurement is outside these, and arithmetic within them is safe.
-MOST_SHARE = 1.001
+SHARES, MOST_SHARE = ("share", "fraction"), 1.001
 SAVE_AGAIN = "Save it again with `tfdata-doctor analyze LOGDIR -o report.json`."
 # A tool such as jq may have sorted the keys.
 _REPORT_KEY = re.compile(r'"(schema_version|host_groups|pipelines)"\s*:')
@@ -83,8 +83,7 @@ def _problems(result: Result) -> Iterator[str]:
 def _numbers_out_of_range(value: object, name: str) -> Iterator[str]:
     """Dicts hold TensorFlow's own settings, where -1 means AUTOTUNE, and are not looked into."""
     if isinstance(value, int | float):
-        largest = MOST_SHARE if name.endswith(("share", "fraction")) else LARGEST
-        if value and not SMALLEST <= value <= largest:
+        if value and not SMALLEST <= value <= (MOST_SHARE if name.endswith(SHARES) else LARGEST):
             yield f"{name} is out of range"
     elif isinstance(value, tuple):
         for item in value:

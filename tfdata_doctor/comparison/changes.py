@@ -19,7 +19,7 @@ class Side:
     bottleneck: str | None
     steps: int
     step_ms: float  # in the steady state
-    wait_ms: float  # likewise
+    wait_ms: float  # per step, in the steady state
     startup_ms: float
     series: Series
 
@@ -53,7 +53,7 @@ class FindingChange:
 class PipelineChange:
     name: str
     verdict: Outcome
-    speedup: float  # below 1 is slower
+    speedup: float  # a steady step's time before, over its time after; below 1 is slower
     speedup_range: tuple[float, float] | None  # as far as noise may have moved it
     before: Side
     after: Side
@@ -64,8 +64,10 @@ class PipelineChange:
 
 @dataclass(frozen=True, repr=False)
 class Changes:
-    before: str  # the path
-    after: str
+    """What changed between two results."""
+
+    before: str  # the first side's path
+    after: str  # the second side's path
     pipelines: tuple[PipelineChange, ...]  # the one that cost the most waiting before comes first
     warnings: tuple[str, ...]
 
