@@ -36,6 +36,7 @@ class CallSite:
     element_bytes: int | None = None
     python: PythonUse | None = None
     random: bool | None = None  # whether its function draws random numbers
+    inputs: tuple[str, ...] = ()  # the labels of the datasets that it reads, looking through unnamed ones
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import pytest
 
 from tests.collect.support import quoted_call
 from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.callers import Caller
 from tfdata_doctor.collect.source.recovery import recover_sites
 from tfdata_doctor.collect.source.sites import call_sites
 
@@ -101,16 +100,24 @@ STATEMENTS = {
         """,
         [(4, "map(double)"), (5, "map(halve)")],
     ),
+    "converted_lambdas": (
+        "ds.flat_map(lambda n: ds.take(n).take(2)).flat_map(lambda m: ds.skip(m).take(3))",
+        [
+            (1, "take(n)"),
+            (1, "take(2)"),
+            (1, "flat_map(lambda n: ds.take(n).take(2))"),
+            (1, "skip(m)"),
+            (1, "take(3)"),
+            (1, "flat_map(lambda m: ds.skip(m).take(3))"),
+        ],
+    ),
     "reader": ("tf.data.TFRecordDataset(['a'])", [(1, "TFRecordDataset(['a'])")] * 3),
     "alias": ("Reader = tf.data.TextLineDataset\nReader(['a'])", [(2, None)] * 3),
 }
 
 
-@pytest.mark.parametrize("columns", [True, False], ids=["with_columns", "as_on_python_3_10"])
 @pytest.mark.parametrize("case", STATEMENTS)
-def test_each_dataset_gets_its_own_call(sites_of, monkeypatch, case, columns):
-    if not columns:
-        monkeypatch.setattr(Caller, "end", None)
+def test_each_dataset_gets_its_own_call(sites_of, case):
     source, expected = STATEMENTS[case]
     sites = sites_of(source)
     assert Counter(calls(sites)) == Counter(expected)
@@ -133,6 +140,16 @@ def test_one_line_that_builds_two_pipelines_gives_two_labels(sites_of):
     train, validation = sites_of("def make(): return ds.map(double)\nmake(), make()")
     assert train.line == validation.line
     assert train.label != validation.label
+
+
+def test_a_dataset_that_is_built_at_every_step_is_described_a_few_times_only(sites_of, monkeypatch):
+    monkeypatch.setattr(naming, "_SHARED_FOR_S", float("inf"))
+    assert len(sites_of("for step in range(50):\n    ds.take(step)")) == naming._SITES_BEFORE_SHARING
+
+
+def test_branches_that_one_line_builds_keep_their_own_facts(sites_of):
+    sites = sites_of("branches = [tf.data.Dataset.range(n) for n in range(50)]")
+    assert [site.cardinality for site in sites] == list(range(50))
 
 
 def test_a_name_that_the_user_gave_is_kept(sites_of):

@@ -1,15 +1,13 @@
 """Find, on a Python stack, the user's call that made a dataset."""
 
 import functools
-import itertools
 import linecache
 import os
 import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Literal, NamedTuple
 
 import tfdata_doctor
@@ -26,25 +24,8 @@ class Frame(NamedTuple):
     file: str
     line: int
     function: str
-    code: CodeType | None = None  # None in a stack that TensorFlow stored
-    instruction: int = 0
+    live: FrameType | None = None  # None in a stack that TensorFlow stored; never keep one
     converted: bool = False  # by AutoGraph, which keeps the statement but not the exact line
-
-
-@dataclass(frozen=True)
-class Caller:
-    api: str
-    frame: Frame
-    direct: bool  # False: a library called the API on the user's behalf
-
-    @property
-    def end(self) -> tuple[int, int] | None:
-        """The line and column at which the call ends, where Python (from 3.11) records them."""
-        positions = getattr(self.frame.code, "co_positions", None)
-        if positions is None or self.frame.converted:
-            return None
-        _, line, _, column = next(itertools.islice(positions(), self.frame.instruction // 2, None))
-        return None if line is None or column is None else (line, column)
 
 
 def live_stack() -> Iterator[Frame]:
@@ -53,8 +34,7 @@ def live_stack() -> Iterator[Frame]:
     while frame is not None and owner_of(frame.f_code.co_filename) == "doctor":
         frame = frame.f_back
     while frame is not None:
-        code = frame.f_code
-        found = Frame(code.co_filename, frame.f_lineno or 0, code.co_name, code, frame.f_lasti)
+        found = Frame(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name, frame)
         yield _before_autograph(found) if _GENERATED in found.file else found
         frame = frame.f_back
 
@@ -65,6 +45,12 @@ def _before_autograph(frame: Frame) -> Frame:
     mapper = tf_stack._source_mapper_stacks[tf_stack._get_thread_key()][-1]
     file, line, _ = mapper.get_effective_source_map().get((frame.file, frame.line), (frame.file, 0, ""))
     return frame._replace(file=file, line=line, converted=True)
+
+
+class Caller(NamedTuple):
+    api: str
+    frame: Frame
+    direct: bool  # False: a library called the API on the user's behalf
 
 
 def find_caller(stack: Iterable[Frame]) -> Caller | None:

@@ -8,12 +8,12 @@ So this works for stages that have a function: maps, filters, interleaves, reade
 import contextlib
 import gc
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from tfdata_doctor import machine
-from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.callers import Frame, find_caller
-from tfdata_doctor.collect.source.sites import Site
+from tfdata_doctor.collect.source.sites import SITE, Site, locate
 from tfdata_doctor.dataset import facts as datasets
 
 # Serializing copies a dataset's in-memory tensors a few times over.
@@ -35,51 +35,42 @@ def _subclasses(kind: Any) -> Iterator[Any]:
 
 
 def recover_sites(pipelines: Iterable[Any]) -> list[Site]:
-    stages: dict[int, Any] = {}
+    from tfdata_doctor.dataset import stages
+
+    found: dict[int, Any] = {}
     for pipeline in pipelines:
         with contextlib.suppress(Exception):  # A half-built dataset, or an unknown kind of subclass.
-            stages.update(_stages(pipeline))
+            found.update((id(stage), stage) for stage in stages.walk(stages.unwrap(pipeline)))
     # Longest first: one serialization then serves all the stages before it.
-    for stage in reversed(stages.values()):
+    for stage in reversed(found.values()):
         if _needs_site(stage):
             vars(stage)[_RECOVERED] = None
             with contextlib.suppress(Exception):  # Not every dataset can be serialized.
-                _recover(stage)
-    return [site for stage in stages.values() if (site := vars(stage).get(_RECOVERED))]
-
-
-def _stages(dataset: Any, found: dict[int, Any] | None = None) -> dict[int, Any]:
-    """A dataset and all that it reads from, inputs first."""
-    found = {} if found is None else found
-    if id(dataset) not in found:
-        wrapped = [vars(dataset)[name] for name in ("_impl", "_input_dataset") if name in vars(dataset)]
-        for source in [*dataset._inputs(), *wrapped]:
-            _stages(source, found)
-        found[id(dataset)] = dataset
-    return found
+                _recover(stages.walk(stage))
+    return [site for stage in found.values() if (site := vars(stage).get(_RECOVERED))]
 
 
 def _needs_site(stage: Any) -> bool:
     return (
         _RECOVERED not in vars(stage)
-        and not naming.is_named(stage)
+        and not vars(stage).get(SITE)
         and hasattr(vars(stage).get("_variant_tensor_attr"), "numpy")
         and bool(datasets.traced_functions(stage))
     )
 
 
-def _recover(last: Any) -> None:
-    stages = _stages(last).values()
+def _recover(stages: list[Any]) -> None:
     if sum(map(_tensor_bytes, stages)) > min(_MAX_COPIED_BYTES, machine.memory().available_bytes // 10):
         return
-    labels = _labels_by_function(last)
+    labels = _labels_by_function(stages[-1])
     for stage in stages:
-        if stage is last or _needs_site(stage):
+        if stage is stages[-1] or _needs_site(stage):
             function = datasets.traced_functions(stage)[0].function
             stack = function.graph.get_operations()[0].traceback
             caller = find_caller(Frame(f.filename, f.lineno, f.name) for f in reversed(list(stack)))
+            place = locate(caller, datasets.function_name(stage, frozenset()))
             label = labels.get(function.name.decode())
-            site = vars(stage)[_RECOVERED] = Site(label, caller) if label and caller else None
+            site = vars(stage)[_RECOVERED] = Site(replace(place, label=label)) if label and place else None
             if site:
                 site.describe(stage)
 

@@ -2,76 +2,59 @@
 
 import contextlib
 import functools
-import linecache
 import os
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfdata_doctor.collect.source.callers import Caller
 from tfdata_doctor.collect.source.statements import excerpt
 from tfdata_doctor.context import CallSite, PythonUse
-from tfdata_doctor.dataset import facts as datasets
+
+SITE = "_tfdata_doctor_site"  # the attribute of a dataset that holds its site
 
 
 @dataclass
 class Site:
     """Holds no reference to its dataset, whose memory must be freed as it would be without us."""
 
-    label: str
-    caller: Caller
-    function: str | None = None
-    cardinality: int | None = None
-    element_bytes: int | None = None
-    random: bool | None = None
-    python_tokens: frozenset[str] = frozenset()
-
-    def __post_init__(self) -> None:
-        # Read now: the script may change directory, and the file may be edited while it runs.
-        self.path = _shown_path(self.caller.frame.file)
-        self.source_lines = linecache.getlines(self.caller.frame.file)
+    call: CallSite
+    python_tokens: frozenset[str] | None = None  # None until it is described
 
     def describe(self, dataset: Any) -> None:
-        self.python_tokens = datasets.python_tokens(dataset)
-        self.function = datasets.function_name(dataset, self.python_tokens)
-        self.random = datasets.draws_random_numbers(dataset)
-        self.element_bytes = datasets.element_bytes(dataset)
-        self.cardinality = datasets.cardinality(dataset)
+        from tfdata_doctor.dataset import facts
+
+        self.python_tokens = facts.python_tokens(dataset)
+        self.call = replace(
+            self.call,
+            function=facts.function_name(dataset, self.python_tokens),
+            random=facts.draws_random_numbers(dataset),
+            element_bytes=facts.element_bytes(dataset),
+            cardinality=facts.cardinality(dataset),
+            inputs=tuple(_input_labels(dataset)),
+        )
+
+
+def _input_labels(dataset: Any) -> Iterator[str]:
+    from tfdata_doctor.dataset import stages
+
+    for source in stages.inputs(dataset):
+        site = vars(source).get(SITE)
+        yield from [site.call.label] if site else _input_labels(source)
+
+
+def locate(caller: Caller | None, function: str | None = None) -> CallSite | None:
+    """A call's place, with no label yet. Read at once: the script may change directory, or be edited."""
+    if caller is None or (quoted := excerpt(caller, function)) is None:
+        return None
+    return CallSite("", caller.api, _shown_path(caller.frame.file), *quoted)
 
 
 def call_sites(
     sites: Sequence[Site], python_use: Callable[[frozenset[str]], PythonUse | None]
 ) -> tuple[CallSite, ...]:
-    callers: dict[tuple[str, str], set[Caller]] = defaultdict(set)
-    for site in sites:
-        callers[site.caller.frame.file, site.caller.api].add(site.caller)
-    excerpts = {}
-    found = []
-    for site in sites:
-        caller = site.caller
-        key = (caller, site.function)
-        if key not in excerpts:
-            others = callers[caller.frame.file, caller.api]
-            excerpts[key] = excerpt("".join(site.source_lines), caller, site.function, others)
-        if quoted := excerpts[key]:
-            found.append(
-                CallSite(
-                    label=site.label,
-                    api=caller.api,
-                    file=site.path,
-                    line=quoted.line,
-                    code=quoted.code,
-                    call_span=quoted.call_span,
-                    function=site.function,
-                    cardinality=site.cardinality,
-                    element_bytes=site.element_bytes,
-                    random=site.random,
-                    python=python_use(site.python_tokens),
-                )
-            )
-    return tuple(found)
+    return tuple(replace(site.call, python=python_use(site.python_tokens or frozenset())) for site in sites)
 
 
 @functools.lru_cache(maxsize=1024)
