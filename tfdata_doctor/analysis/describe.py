@@ -6,11 +6,9 @@ from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline import timeline
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.engine import apply_rules
 from tfdata_doctor.rules.rule import Case
-from tfdata_doctor.tfdata import labels
-from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.trace.runs import HostFiles
 
 MOST_OPS = 8
@@ -31,7 +29,7 @@ def describe(pipeline: Pipeline, files: HostFiles, options: Options) -> result.P
         verdict=judged,
         summary=verdict.summary(pipeline),
         weak_evidence=verdict.is_weak(loop),
-        background=pipeline.consumer.in_background,
+        background=pipeline.in_background,
         calls=loop.calls,
         fast_calls=loop.fast_calls,
         steps=loop.steps,
@@ -65,39 +63,32 @@ def _rounded(value: float | None) -> float | None:
 
 def _name(pipeline: Pipeline) -> str:
     """Its last stage that the user wrote, and where or under what name."""
-    written = [
-        stage
-        for stage in pipeline.stages
-        if not stage.runs_model and not labels.added_by_tensorflow(stage.node)
-    ]
+    written = [stage for stage in pipeline.stages if not stage.added]
     last = next((stage for stage in written if stage.role is not Role.PREFETCH), pipeline.entry)
-    where = f"{last.sites[-1].file}:{last.sites[-1].line}" if last.sites else last.node.dataset
+    where = f"{last.sites[-1].file}:{last.sites[-1].line}" if last.sites else last.dataset
     return f"{last.label} ({where})" if where else last.label
 
 
 def _stage(pipeline: Pipeline, stage: Stage, input_bound: bool) -> result.Stage:
-    node, cost = stage.node, stage.cost
+    cost = stage.cost
     site = None if stage.role is Role.WRAPPER else stage.site()
     shares = [] if stage.role is Role.DEVICE_LINK else [(op, stage.op_share(op)) for op in stage.function.ops]
     ops = tuple(
         result.Op(op, _ms(share * cost.function_ns), round(share, 4)) for op, share in shares[:MOST_OPS]
     )
-    added = labels.added_by_tensorflow(node) or stage.runs_model
-    hidden = node.trace_kind != "Scan" if stage.runs_model else labels.folded(node)
     return result.Stage(
         id=stage.id,
-        parent=pipeline.stage(node.parent).id if node.parent else None,
-        long_name=node.long_name,
-        kind=node.trace_kind,
-        calls_in_code=() if added else node.kind.calls,
+        parent=stage.parent.id if stage.parent else None,
+        long_name=stage.long_name,
+        kind=stage.kind,
+        calls_in_code=() if stage.added else stage.apis,
         label=stage.label,
-        name=node.dataset,
-        added_by_tensorflow=added,
-        fused=len(node.kind.calls) > 1
-        or (stage.role is not Role.WRAPPER and (node.dataset or "").startswith("fused(")),
-        folded=hidden
+        name=stage.dataset,
+        added_by_tensorflow=stage.added,
+        fused=stage.fused,
+        folded=stage.folded
         and not (input_bound and (stage.wait_share >= NEVER_FOLDED_SHARE or stage is pipeline.most_waited)),
-        asynchronous=node.asynchronous,
+        asynchronous=stage.asynchronous,
         parameters=stage.parameters,
         parallelism=stage.parallelism,
         autotuned=stage.autotuned,

@@ -4,8 +4,8 @@ from tfdata_doctor import units
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS, Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.result import Verdict
-from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 INPUT_BOUND = 0.10
@@ -35,7 +35,7 @@ def summary(pipeline: Pipeline) -> str:
             f"Inconclusive: {units.plural(loop.calls, 'call')} waited {share} of the time, which is too few "
             "to judge"
         )
-    waiter = "its reader" if pipeline.consumer.in_background else "training"
+    waiter = "its reader" if pipeline.in_background else "training"
     if verdict == "not_input_bound":
         return f"Not input-bound: {waiter} waits for data {share} of the time"
     if loop.steps >= FEWEST_STEPS and loop.steady_wait_fraction < INPUT_BOUND:
@@ -59,7 +59,7 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
         f"The stages before {stage.label} left no events, so their time shows as its own. Up to TensorFlow "
         "2.15 that happens to an epoch that ends before the capture does. Capture within one epoch."
         for stage in pipeline.with_role(Role.PREFETCH, Role.MAP, Role.BATCH)
-        if stage.node.asynchronous and not stage.node.inputs and stage.wait_share >= NOTABLE_SHARE
+        if stage.asynchronous and not stage.inputs and stage.wait_share >= NOTABLE_SHARE
     ]
     if loop.startup_ns > 0.02 * loop.time.sum():
         found.append(f"Start-up is {units.nanoseconds(loop.startup_ns)} of the waiting.")
@@ -75,7 +75,7 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
         found.append(
             "The input only just keeps up: it is busy for most of each step, so a faster model would wait."
         )
-    if pipeline.consumer.in_background and loop.calls:
+    if pipeline.in_background and loop.calls:
         found.append(
             "No training loop reads this pipeline here: TensorFlow does, as on a tf.data service worker."
         )

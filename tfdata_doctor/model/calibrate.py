@@ -7,8 +7,7 @@ import numpy as np
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.stage import STORAGE_OPS, Stage
-from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.pipeline.stage import Role, Stage
 
 # What the profiler adds to each event. docs/method.md says how these were measured.
 ITERATOR_EVENT_NS = 260
@@ -37,7 +36,10 @@ def calibrated(pipeline: Pipeline, cores: float) -> Model:
     measured = tuple(stall._replace(supply_ns=model.supply(model.find(stall.stage)).ns) for stall in stalls)
     work = model.work.mapped(lambda work: _without_profiler(work, pipeline.stages[work.stage]))
     return model._replace(
-        work=work, stalls=measured, twins=pipeline.twins, fixed_ns=loop.per_step(loop.remaking_ns)
+        work=work,
+        stalls=measured,
+        twins={s.id: s.twin_of.id for s in pipeline.stages if s.twin_of},
+        fixed_ns=loop.per_step(loop.remaking_ns),
     )
 
 
@@ -72,13 +74,13 @@ def keeps_order(stage: Stage) -> bool:
     """A fused map and batch fills its batches in any order, and so is never held up by one element."""
     return (
         stage.role is Role.MAP
-        and "batch" not in stage.node.kind.calls
+        and "batch" not in stage.apis
         and stage.parameters.get("deterministic") is not False
     )
 
 
 def _mode(stage: Stage) -> Mode:
-    if not stage.node.asynchronous:
+    if not stage.asynchronous:
         return Mode.INLINE
     if stage.role is Role.INTERLEAVE:
         return Mode.FAN
@@ -108,8 +110,8 @@ def _work(pipeline: Pipeline, stage: Stage) -> Work:
         width=width,
         slack=order_slack(stage, int(width)),
         ahead=_ahead(stage, mode),
-        inner=stage.node.is_inner,
-        inputs=tuple([_work(pipeline, child) for child in pipeline.inputs(stage)]),
+        inner=stage.inner,
+        inputs=tuple([_work(pipeline, child) for child in stage.inputs]),
     )
 
 
@@ -117,11 +119,11 @@ def _idle(stage: Stage, own_ns: float) -> tuple[float, float]:
     """The part of a stage's time that needs no core, and how much of that is a guess."""
     if stage.role is Role.SERVICE:
         return own_ns, 0.0
-    if stage.role is Role.FILE or stage.node.trace_kind == "FileCacheImpl":
+    if stage.role is Role.FILE or stage.on_disk:
         slow_ns = max(own_ns - RECORD_CPU_NS * stage.cost.calls, 0.0)
         return slow_ns, slow_ns
     function_ns = own_ns if stage.role is Role.GENERATOR else stage.cost.function_ns
-    python_ns, storage_ns = function_ns * stage.python_share, function_ns * stage.op_share(*STORAGE_OPS)
+    python_ns, storage_ns = function_ns * stage.python_share, function_ns * stage.storage_share
     if use := stage.python_use:
         return python_ns * (1 - min(max(use.cpu_s / use.wall_s, 0.0), 1.0)) + storage_ns, 0.0
     if stage.holds_gil:  # Only one of its calls computes at a time.
@@ -162,7 +164,7 @@ def _fitted(model: Model, step_ns: float, pipeline: Pipeline) -> Model:
     if limit.ns < step_ns and limit.resource is Resource.STAGE and limit.stage is not None:
         # A parallel interleave that is slower than its width allows has idle threads. Others are not slower.
         stage = pipeline.stages[limit.stage]
-        fan = next((up for up in (stage, *pipeline.above(stage)) if up.node.asynchronous), None)
+        fan = next((up for up in (stage, *stage.above()) if up.asynchronous), None)
         if fan and _mode(fan) is Mode.FAN and (fan.parallelism or 1) > 1:
             return _solve(
                 lambda x: model.edit(fan.id, lambda work: work._replace(slack=x)),

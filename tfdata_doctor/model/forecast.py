@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tfdata_doctor.model.calibrate import calibrated
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Limit, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.tfdata.kinds import Role
+from tfdata_doctor.pipeline.stage import Role
 
 Change = Callable[[Model], Model]
 

@@ -1,1 +1,1 @@
-"""From events to a tree of stages, with their waits, their costs and a throughput model."""
+"""What a measured pipeline is, whichever framework ran it: stages, steps, waits and timelines."""

@@ -1,78 +1,40 @@
 """A measured pipeline: what the model and the rules work from."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tfdata_doctor.context import Context
 from tfdata_doctor.pipeline.loop import Loop
-from tfdata_doctor.pipeline.signals import Signal
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.signals import Signal, Spans
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.tfdata.consumer import Consumer
-from tfdata_doctor.tfdata.kinds import Role
-from tfdata_doctor.tfdata.tree import Node
-
-_SAMPLED_BRANCH = re.compile(r"(?<=DirectedInterleave)\[\d+(?=\])")
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    stages: tuple[Stage, ...]  # depth first
-    consumer: Consumer
+    root: Stage
     loop: Loop
-    waiting: Signal
-    model_cpu_ns: float  # per step
-    context: Context
+    waiting: Signal = field(default_factory=Spans.none().running)
+    model_cpu_ns: float = 0.0  # per step
+    context: Context = field(default_factory=Context)
+    in_background: bool = False  # read by the framework itself, as on a tf.data service worker
+
+    def __post_init__(self) -> None:
+        for number, stage in enumerate(self.stages):
+            stage.id = number
 
     @cached_property
-    def _by_node(self) -> dict[Node, Stage]:
-        return {stage.node: stage for stage in self.stages}
-
-    def stage(self, node: Node) -> Stage:
-        return self._by_node[node]
-
-    @cached_property
-    def twins(self) -> dict[int, int]:
-        """For each stage, the first one that the same code made. The branches of `sample_from_datasets`
-        are often built in a loop: none is slow alone, and one change mends them all."""
-        firsts: dict[object, int] = {}
-        twins = {}
-        for stage in self.stages:
-            name = _SAMPLED_BRANCH.sub("", stage.node.long_name)
-            origin = [(site.file, site.line) for site in stage.sites]
-            costliest_op = None if stage.sites else next(iter(stage.function.ops), None)
-            key = stage.id if name == stage.node.long_name else (name, *origin, costliest_op)
-            twins[stage.id] = firsts.setdefault(key, stage.id)
-        return twins
+    def stages(self) -> tuple[Stage, ...]:
+        """Depth first."""
+        return tuple(self.root.walk())
 
     @property
     def entry(self) -> Stage:
-        return self.stage(self.consumer.entry)
-
-    def inputs(self, stage: Stage) -> list[Stage]:
-        return [self.stage(node) for node in stage.node.inputs]
-
-    def subtree(self, stage: Stage) -> list[Stage]:
-        return [self.stage(node) for node in stage.node.walk()]
-
-    def above(self, stage: Stage) -> list[Stage]:
-        """Nearest first, up to the consumer."""
-        return [up for up in map(self.stage, stage.node.above()) if not up.runs_model]
-
-    def chain(self, stage: Stage) -> Iterator[Stage]:
-        """This stage and those below it, for as long as each has a single input."""
-        yield stage
-        while len(stage.node.inputs) == 1:
-            stage = self.stage(stage.node.inputs[0])
-            yield stage
+        """The stage that the consumer calls."""
+        return next(stage for stage in self.stages if not stage.runs_model)
 
     def with_role(self, *roles: Role) -> list[Stage]:
         return [stage for stage in self.stages if stage.role in roles and not stage.runs_model]
-
-    def wait_share_below(self, stage: Stage) -> float:
-        return sum(below.wait_share for below in self.subtree(stage))
 
     @property
     def most_waited(self) -> Stage:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
-from tfdata_doctor.trace.table import Array
+Array = npt.NDArray[Any]
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from tfdata_doctor.model.forecast import Prediction
 from tfdata_doctor.model.throughput import Limit, Resource
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
+from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.result import Finding, Unknown
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.thresholds import MAIN_SUSPECT, SMALLEST_GAIN
 
 HEALTHY_WAIT = 0.06  # Below this share of the loop, no change could gain more than noise.
@@ -85,7 +85,7 @@ def _helps(case: Case, candidate: _Candidate) -> bool:
 
 def _noting_a_cache(case: Case, advice: Advice) -> Advice:
     """Stages before a cache stop running once it is full."""
-    if advice.stage and any(up.role is Role.CACHE for up in case.pipeline.above(advice.stage)):
+    if advice.stage and any(up.role is Role.CACHE for up in advice.stage.above()):
         return advice._replace(conditions=(*advice.conditions, "the cache is not yet full"))
     return advice
 

@@ -4,18 +4,17 @@ from itertools import pairwise
 
 from tfdata_doctor.model.forecast import Change
 from tfdata_doctor.model.throughput import Mode, Model, Work
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.rule import Case
-from tfdata_doctor.tfdata.kinds import Role
 
 USUAL_MOST_READERS = 16
 
 
 def file_loop(case: Case, source: Stage) -> Stage | None:
     """The interleave that opens one file after another: the user's if there is one, else the reader's own."""
-    path = [source, *case.pipeline.above(source)]
-    loops = [up for stage, up in pairwise(path) if stage.node.is_inner and up.role is Role.INTERLEAVE]
-    chosen = next((loop for loop in loops if not loop.node.is_reader_loop or loop.node.asynchronous), None)
+    path = [source, *source.above()]
+    loops = [up for stage, up in pairwise(path) if stage.inner and up.role is Role.INTERLEAVE]
+    chosen = next((loop for loop in loops if not loop.opens_files or loop.asynchronous), None)
     return chosen or (loops[0] if loops and source.role is Role.FILE else None)
 
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from tfdata_doctor import units
 from tfdata_doctor.model.forecast import USUAL_SPREAD, Change, Forecast
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.tfdata.kinds import Role
 
 SUSPECT_SHARE = 0.1  # of the wait
 MOST_SUSPECTS = 6
@@ -50,7 +49,7 @@ class Case(NamedTuple):
         """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""
         alike = defaultdict(list)
         for stage in self.pipeline.with_role(*(roles or Role)):
-            alike[self.pipeline.twins[stage.id]].append(stage)
+            alike[stage.twin_of or stage].append(stage)
         shares = {
             max(twins, key=lambda s: s.wait_ns): sum(s.wait_share for s in twins) for twins in alike.values()
         }

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tfdata_doctor.pipeline.signals import Spans
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.tfdata import names
 from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
-from tfdata_doctor.tfdata.kinds import Role
-from tfdata_doctor.tfdata.tree import Node, Tree
+from tfdata_doctor.tfdata.tree import Tree
 from tfdata_doctor.trace.table import Array
 
 
 class Consumer(NamedTuple):
-    entry: Node  # the stage that it calls. Any above it are AutoGraph's, and run the model.
+    entry: Stage  # the stage that it calls. Any above it are AutoGraph's, and run the model.
     calls: Spans  # in order
     fresh: Array  # for each call: is it the first on an iterator made during the capture?
     calls_per_step: int
@@ -51,17 +51,17 @@ def find_consumer(index: EventIndex, tree: Tree) -> Consumer:
     )
 
 
-def _inside_autograph_loop(root: Node) -> Node | None:
+def _inside_autograph_loop(root: Stage) -> Stage | None:
     """AutoGraph turns `for x in ds` into `ds.scan(body).take_while(…).reduce(…)`."""
     if not root.long_name.startswith(names.REDUCE):
         return None
-    node = root
-    while len(node.inputs) == 1:
-        if node.trace_kind == "Scan":
-            return node.inputs[0]
-        if node.role not in (Role.WRAPPER, Role.PREFETCH) and node.trace_kind != "TakeWhile":
+    stage = root
+    while len(stage.inputs) == 1:
+        if stage.kind == "Scan":
+            return stage.inputs[0]
+        if stage.role not in (Role.WRAPPER, Role.PREFETCH) and stage.kind != "TakeWhile":
             break
-        node = node.inputs[0]
+        stage = stage.inputs[0]
     return None
 
 

@@ -14,7 +14,6 @@ from tfdata_doctor.trace.table import NO_TEXT, Array, Trace
 
 NONE = -1
 MOST_STATS = 4000  # Enough to know a stage's settings.
-PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 _OP = re.compile(r"[^\s:]+:([A-Za-z_]\w*)")
 _CONSUMER = re.compile(r"(IteratorGetNext(AsOptional)?(Op)?|ToSingleElementOp)::DoCompute")
 

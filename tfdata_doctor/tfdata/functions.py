@@ -1,15 +1,12 @@
 """Link the calls of user functions, and the ops inside them, to the stages that made them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from tfdata_doctor.pipeline.signals import Spans
-from tfdata_doctor.tfdata.events import NONE, PYTHON_OPS, EventIndex, Is, grouped, op_type
-from tfdata_doctor.tfdata.kinds import Role
-from tfdata_doctor.tfdata.tree import Node
+from tfdata_doctor.pipeline.stage import PYTHON_OPS, Function, Role, Stage
+from tfdata_doctor.tfdata.events import NONE, EventIndex, Is, grouped, op_type
 from tfdata_doctor.trace.table import Array
 
 # Ops outside the pipeline that wait rather than compute.
@@ -24,25 +21,10 @@ _IDLE_OPS = (
 )
 
 
-class Function(NamedTuple):
-    """Every recorded call of one stage's function."""
-
-    calls: Spans = Spans.none()  # from dispatch to completion, in order
-    busy: Array = np.empty(0)  # ns of each call on the thread pool
-    dispatch_ns: float = 0.0  # in all, on the stage's own thread
-    ops: Mapping[str, float] = {}  # ns in all, by op type, costliest first
-    python: Spans = Spans.none()
-    events: int = 0
-
-
-class Functions(NamedTuple):
-    by_node: dict[Node, Function]
-    model_ops: Spans  # computing that belongs to no stage
-
-
-def link_functions(index: EventIndex, nodes: list[Node]) -> Functions:
+def link_functions(index: EventIndex, stages: list[Stage]) -> Spans:
+    """Give each stage its function's calls. Return the computing that belongs to no stage."""
     runs = index.rows(Is.FUNCTION_CALL)
-    owner = _owners(index, nodes, runs)
+    owner = _owners(index, stages, runs)
     executors, ops, executor_of_op = _executor_work(index)
     run_of_executor = _match_ids(index.events.id[executors], index.events.id[runs])
     linked = run_of_executor != NONE
@@ -55,53 +37,54 @@ def link_functions(index: EventIndex, nodes: list[Node]) -> Functions:
 
     owner_of_executor = np.append(owner, NONE)[run_of_executor]
     ops_by_owner = grouped(np.append(owner_of_executor, NONE)[executor_of_op], ops)
-    by_node = {}
     for number, mine in grouped(owner, np.arange(len(runs))).items():
         if number != NONE:
             mine = mine[np.argsort(calls.start[mine], kind="stable")]
             own_ops = ops_by_owner.get(number, ops[:0])
-            by_node[nodes[number]] = Function(
+            stages[number].function = Function(
                 calls[mine],
                 # The single-threaded executor writes no events: then the call itself is the work.
                 busy[mine] if events[mine].any() else dispatch[mine].astype(float),
                 float(dispatch[mine].sum()) if events[mine].any() else 0.0,
                 _time_by_type(index, own_ops),
-                index.spans(_of_types(index, own_ops, tuple(PYTHON_OPS))),
+                index.spans(_of_types(index, own_ops, PYTHON_OPS)),
                 int(events[mine].sum()) + len(mine) + len(own_ops),
             )
     unowned = ops_by_owner.get(NONE, ops[:0])
-    return Functions(by_node, index.spans(np.setdiff1d(unowned, _of_types(index, unowned, _IDLE_OPS))))
+    return index.spans(np.setdiff1d(unowned, _of_types(index, unowned, _IDLE_OPS)))
 
 
-def _owners(index: EventIndex, nodes: list[Node], runs: Array) -> Array:
+def _owners(index: EventIndex, stages: list[Stage], runs: Array) -> Array:
     """A call belongs to the iterator around it. A background thread has none: it has just
     fetched an input, so there the call belongs to the parent of the iterator that ran last."""
     rows = index.rows(Is.ITERATOR)
-    node_of_row = np.full(len(rows) + 1, NONE, np.int32)
-    for number, node in enumerate(nodes):
-        node_of_row[np.searchsorted(rows, node.rows)] = number
-    owner = node_of_row[index.enclosing(runs, rows)]
+    stage_of_row = np.full(len(rows) + 1, NONE, np.int32)
+    for number, stage in enumerate(stages):
+        stage_of_row[np.searchsorted(rows, stage.rows)] = number
+    owner = stage_of_row[index.enclosing(runs, rows)]
     loose = np.flatnonzero(owner == NONE)
     if len(loose):
         outermost = np.flatnonzero(index.nesting(rows) == NONE)
-        numbers: dict[Node | None, int] = {node: number for number, node in enumerate(nodes)}
-        callers = np.array([*(numbers.get(_caller(node), NONE) for node in nodes), NONE])
+        numbers: dict[Stage | None, int] = {stage: number for number, stage in enumerate(stages)}
+        callers = np.array([*(numbers.get(_caller(stage), NONE) for stage in stages), NONE])
         before = np.append(outermost, NONE)[index.preceding(runs[loose], rows[outermost])]
-        owner[loose] = callers[node_of_row[before]]
+        owner[loose] = callers[stage_of_row[before]]
     # With `use_inter_op_parallelism=False`, a parallel map's calls run on threads that show no iterator.
     owning = set(np.unique(owner).tolist())
     idle = [
-        n for n, node in enumerate(nodes) if node.role is Role.MAP and node.asynchronous and n not in owning
+        n
+        for n, stage in enumerate(stages)
+        if stage.role is Role.MAP and stage.asynchronous and n not in owning
     ]
-    if len(idle) == 1 and (owner == NONE).sum() > len(nodes):
+    if len(idle) == 1 and (owner == NONE).sum() > len(stages):
         owner[owner == NONE] = idle[0]
     return np.asarray(owner)
 
 
-def _caller(fetched: Node) -> Node | None:
+def _caller(fetched: Stage) -> Stage | None:
     """At the edge of a capture the outer events are lost, so look past stages that have no function."""
     plain = (Role.WRAPPER, Role.REPEAT, Role.SHUFFLE, Role.BATCH, Role.CACHE, Role.PREFETCH)
-    return next((node for node in fetched.above() if node.role not in plain), None)
+    return next((stage for stage in fetched.above() if stage.role not in plain), None)
 
 
 def _executor_work(index: EventIndex) -> tuple[Array, Array, Array]:

@@ -4,28 +4,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-
-class Role(Enum):
-    WRAPPER = auto()  # added by the runtime; does no work
-    PREFETCH = auto()
-    MAP = auto()
-    BATCH = auto()
-    UNBATCH = auto()
-    FILTER = auto()
-    SHARD = auto()
-    SKIP = auto()
-    WINDOW = auto()
-    SHUFFLE = auto()
-    REPEAT = auto()
-    CACHE = auto()
-    INTERLEAVE = auto()  # flat_map too: makes an inner dataset from each input
-    FILE = auto()
-    MEMORY = auto()
-    GENERATOR = auto()
-    SERVICE = auto()
-    DEVICE_LINK = auto()  # a Generator that fetches from the host's pipeline
-    STATEFUL = auto()  # copies of it over shards would give other elements
-    OTHER = auto()
+from tfdata_doctor.pipeline.stage import Role
 
 
 class Index(Enum):
@@ -62,7 +41,6 @@ def _threaded(calls: str, role: Role, pulls: Pulls = Pulls.VARIES) -> Kind:
 
 _ONE, _BATCH = Pulls.ONE, Pulls.BATCH
 _WRAPPER = _kind("", Role.WRAPPER, _ONE)
-DEVICE_LINK = _threaded("", Role.DEVICE_LINK, _ONE)
 
 # Keyed by the trace's name without its version suffix.
 KINDS = {

@@ -1,10 +1,9 @@
-"""Describe stages in the words of the user's code, and fold away what TensorFlow adds."""
+"""Describe stages in the words of the user's code, and mark what TensorFlow adds."""
 
-from tfdata_doctor.result import Setting
+import re
+
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.tfdata.grouping import INJECTED
-from tfdata_doctor.tfdata.kinds import Role
-from tfdata_doctor.tfdata.settings import count
-from tfdata_doctor.tfdata.tree import Node
 
 _SHOWN_SETTING = {
     "batch": "batch_size",
@@ -14,54 +13,79 @@ _SHOWN_SETTING = {
     "window": "window_size",
     "interleave": "cycle_length",
 }
+# Calls that build an iterator of another name.
+_MADE_BY = {
+    ("list_files", "Shuffle"): "list_files",
+    ("list_files", "TensorSlice"): "file list",
+    ("bucket_by_sequence_length", "GroupByWindow"): "bucket_by_sequence_length",
+    ("enumerate", "Zip"): "enumerate",
+}
+_SAMPLED_BRANCH = re.compile(r"(?<=DirectedInterleave)\[\d+(?=\])")
 
 
-def is_injected_prefetch(node: Node) -> bool:
-    return node.role is Role.PREFETCH and (node.dataset or "").startswith(INJECTED)
-
-
-def _on_device(node: Node) -> bool:
-    while node.role in (Role.WRAPPER, Role.PREFETCH) and len(node.inputs) == 1:
-        node = node.inputs[0]
-    return node.role is Role.DEVICE_LINK
-
-
-def _is_file_list(node: Node) -> bool:
-    return node.role is Role.MEMORY and node.parent is not None and node.parent.is_reader_loop
-
-
-def added_by_tensorflow(node: Node) -> bool:
-    return (
-        node.role is Role.WRAPPER
-        or is_injected_prefetch(node)
-        or _on_device(node)
-        or node.is_reader_loop
-        or _is_file_list(node)
+def mark(stage: Stage) -> None:
+    """Set the flags that follow from its kind, its name and its place. Its parent must have them."""
+    dataset = stage.dataset or ""
+    # `CsvDataset` goes through its files by itself, so an interleave over it is the user's.
+    stage.opens_files = stage.role is Role.INTERLEAVE and any(
+        child.role in (Role.FILE, Role.GENERATOR) and child.inner and child.kind not in ("CSV", "Sql")
+        for child in stage.inputs
     )
+    stage.endless, stage.on_disk = stage.kind == "ForeverRepeat", stage.kind == "FileCacheImpl"
+    stage.made_parallel = stage.autotuned and dataset.removeprefix("fused(").startswith("MapDataset:")
+    stage.injected = stage.role is Role.PREFETCH and dataset.startswith(INJECTED)
+    stage.fused = len(stage.apis) > 1 or (stage.role is not Role.WRAPPER and dataset.startswith("fused("))
+    plumbing = stage.role is Role.WRAPPER or stage.injected or stage.opens_files
+    stage.added = plumbing or _on_device(stage) or _is_file_list(stage)
+    # Threads and buffers stay in view, whoever added them.
+    relays = stage.role is Role.DEVICE_LINK and bool(stage.inputs)
+    stage.folded = stage.added and (not stage.asynchronous or relays)
 
 
-def folded(node: Node) -> bool:
-    """Threads and buffers stay in view, whoever added them."""
-    return added_by_tensorflow(node) and (
-        not node.asynchronous or (node.role is Role.DEVICE_LINK and bool(node.inputs))
-    )
+def mark_training_loop(stage: Stage) -> None:
+    """AutoGraph runs the body of a `for` loop in a Scan."""
+    stage.runs_model = stage.added = True
+    stage.folded = stage.kind != "Scan"
+    stage.label = stage.label if stage.folded else "for loop (tf.function)"
 
 
-def label(node: Node, parameters: dict[str, Setting]) -> str:
-    if node.role is Role.DEVICE_LINK:
+def mark_twins(stages: list[Stage]) -> None:
+    """The branches of `sample_from_datasets` are often built in a loop: none is slow alone, and one change
+    mends them all."""
+    firsts: dict[object, Stage] = {}
+    for stage in stages:
+        if (name := _SAMPLED_BRANCH.sub("", stage.long_name)) != stage.long_name:
+            origin = [(site.file, site.line) for site in stage.sites]
+            costliest_op = None if stage.sites else next(iter(stage.function.ops), None)
+            first = firsts.setdefault((name, *origin, costliest_op), stage)
+            stage.twin_of = None if first is stage else first
+
+
+def _on_device(stage: Stage) -> bool:
+    while stage.role in (Role.WRAPPER, Role.PREFETCH) and len(stage.inputs) == 1:
+        stage = stage.inputs[0]
+    return stage.role is Role.DEVICE_LINK
+
+
+def _is_file_list(stage: Stage) -> bool:
+    return stage.role is Role.MEMORY and stage.parent is not None and stage.parent.opens_files
+
+
+def label(stage: Stage) -> str:
+    if (site := stage.site()) and (site.api, stage.kind) in _MADE_BY:
+        return _MADE_BY[site.api, stage.kind]
+    if stage.role is Role.DEVICE_LINK:
         return "copy from host"
-    if node.role is Role.SERVICE:
+    if stage.role is Role.SERVICE:
         return "tf.data service"
-    if node.role is Role.PREFETCH and added_by_tensorflow(node):
-        return "prefetch (added by TF)" if is_injected_prefetch(node) else "prefetch to device"
-    if node.is_reader_loop:
-        return "parallel reads" if node.asynchronous else "next file"
-    if _is_file_list(node):
+    if stage.role is Role.PREFETCH and stage.added:
+        return "prefetch (added by TF)" if stage.injected else "prefetch to device"
+    if stage.opens_files:
+        return "parallel reads" if stage.asynchronous else "next file"
+    if _is_file_list(stage):
         return "file list"
-    if node.role is Role.WINDOW and not node.inputs:
+    if stage.role is Role.WINDOW and not stage.inputs:
         return "window contents"
-    parts = []
-    for call in node.kind.calls:
-        size = count(parameters, _SHOWN_SETTING.get(call, ""))
-        parts.append(f"{call}({size})" if size else call)
-    return " + ".join(parts) or node.trace_kind
+    sizes = [stage.count(_SHOWN_SETTING.get(api, "")) for api in stage.apis]
+    calls = (f"{api}({size})" if size else api for api, size in zip(stage.apis, sizes, strict=True))
+    return " + ".join(calls) or stage.kind

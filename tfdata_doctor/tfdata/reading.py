@@ -1,29 +1,19 @@
 """How a source goes through its files."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from tfdata_doctor.pipeline.stage import Reading, Stage
 from tfdata_doctor.tfdata import names
 from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
-from tfdata_doctor.tfdata.tree import Node
 
 
-class Reading(NamedTuple):
-    opens: int  # files, or generators, opened during the capture
-    opening_share: float  # of the source's time
-    opening_measured: bool  # False: the share is that of each file's first call, which also reads
-    several_files: bool  # False: nothing shows that there is a second one
-    all_files: int | None  # known when the capture went round them all
-
-
-def measure_reading(index: EventIndex, source: Node) -> Reading:
+def measure_reading(index: EventIndex, source: Stage) -> Reading:
     events, rows = index.events, source.rows
     total = max(float(source.spans.durations.sum()), 1.0)
     codes = np.unique(events.name[rows]).tolist()
     positions = {names.inner_indices(index.trace.names[code]) for code in codes}
-    owner = next((node.parent for node in (source, *source.above()) if node.is_inner), None)
-    opens = sum(len(child.rows) for child in owner.inputs if not child.is_inner) if owner else 0
+    owner = next((stage.parent for stage in (source, *source.above()) if stage.inner), None)
+    opens = sum(len(child.rows) for child in owner.inputs if not child.inner) if owner else 0
 
     open_events = index.rows(Is.FILE_OPEN)
     open_events = open_events[index.enclosing(open_events, rows) != NONE]
@@ -34,9 +24,7 @@ def measure_reading(index: EventIndex, source: Node) -> Reading:
         opens, opening_ns = _first_calls(index, source, opens)
     later_file = any(position != "0" for levels in positions for position in levels)
     # A sequential interleave numbers its slots, not its files, so there `[0]` may be any file.
-    slot_reused = (
-        opens > 1 and not filenames and any(node.trace_kind == "Interleave" for node in source.above())
-    )
+    slot_reused = opens > 1 and not filenames and any(stage.kind == "Interleave" for stage in source.above())
     went_round = len(codes) >= 2 * len(positions) and not slot_reused
     return Reading(
         opens,
@@ -47,7 +35,7 @@ def measure_reading(index: EventIndex, source: Node) -> Reading:
     )
 
 
-def _first_calls(index: EventIndex, source: Node, most: int) -> tuple[int, float]:
+def _first_calls(index: EventIndex, source: Stage, most: int) -> tuple[int, float]:
     """Opening has no event of its own, so take the first call of each instance."""
     order = np.argsort(source.spans.start, kind="stable")
     rows = source.rows[order]

@@ -5,11 +5,9 @@ import re
 from collections import Counter
 
 from tfdata_doctor.context import CallSite, Context
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.tfdata.events import EventIndex
-from tfdata_doctor.tfdata.functions import Function
-from tfdata_doctor.tfdata.kinds import Role
-from tfdata_doctor.tfdata.tree import Node
 
 _RUNNING_TOTALS = ("passed", "filtered", "buffered_elements", "buffered_bytes_MB")
 _NOT_SETTINGS = ("ram_usage_megabytes", "interleave_depth", "step_name")
@@ -25,9 +23,9 @@ _SHAPE = re.compile(r"\[((?:\d{1,12}(?:,\d{1,12}){0,15})?)\]")
 _LARGEST = 2**53
 
 
-def parameters(index: EventIndex, node: Node) -> dict[str, Setting]:
+def parameters(index: EventIndex, stage: Stage) -> dict[str, Setting]:
     found: dict[str, Setting] = {}
-    for key, values in sorted(index.stats_of(node.rows).items()):
+    for key, values in sorted(index.stats_of(stage.rows).items()):
         numbers = [value for value in values if isinstance(value, float) and abs(value) < _LARGEST]
         numbers = [number for number in numbers if number >= 0 or key not in _LIVE]
         texts = [value for value in values if isinstance(value, str) and value != "unavailable"]
@@ -42,21 +40,15 @@ def parameters(index: EventIndex, node: Node) -> dict[str, Setting]:
     return found
 
 
-def count(parameters: dict[str, Setting], key: str) -> int | None:
-    """A parameter that is a positive whole number."""
-    value = parameters.get(key)
-    return value if type(value) is int and value > 0 else None
-
-
-def parallelism(node: Node, parameters: dict[str, Setting], function: Function) -> int | None:
+def parallelism(stage: Stage) -> int | None:
     """How many elements the stage works on at once. None if it has no parallel form."""
-    if not node.asynchronous:
-        return 1 if node.role in (Role.MAP, Role.INTERLEAVE) or node.kind.calls == ("batch",) else None
-    if node.role not in (Role.MAP, Role.BATCH, Role.FILTER, Role.INTERLEAVE):
+    if not stage.asynchronous:
+        return 1 if stage.role in (Role.MAP, Role.INTERLEAVE) or stage.apis == ("batch",) else None
+    if stage.role not in (Role.MAP, Role.BATCH, Role.FILTER, Role.INTERLEAVE):
         return None
-    if node.role is Role.INTERLEAVE:
-        return count(parameters, "parallelism") or count(parameters, "cycle_length") or 1
-    return count(parameters, "parallelism") or int(function.calls.running().values.max(initial=1))
+    if stage.role is Role.INTERLEAVE:
+        return stage.count("parallelism") or stage.count("cycle_length") or 1
+    return stage.count("parallelism") or int(stage.function.calls.running().values.max(initial=1))
 
 
 def element_bytes(parameters: dict[str, Setting]) -> int | None:
@@ -76,16 +68,16 @@ def element_bytes(parameters: dict[str, Setting]) -> int | None:
     return size if size < _LARGEST else None
 
 
-def call_sites(node: Node, context: Context) -> tuple[CallSite, ...]:
+def call_sites(stage: Stage, context: Context) -> tuple[CallSite, ...]:
     """The user's calls that made this stage: several if TensorFlow fused them."""
     found = []
-    for label in re.findall(r"[^(),]+(?=[),]|$)", node.dataset or ""):
+    for label in re.findall(r"[^(),]+(?=[),]|$)", stage.dataset or ""):
         named = [site for site in context.sites if site.label == label and site not in found]
-        fitting = [site for site in named if site.api in node.kind.calls] or named
+        fitting = [site for site in named if site.api in stage.apis] or named
         # A name that the user gave twice may be either line. No line is better than the wrong one.
         if len({(site.file, site.line) for site in fitting if site.api == fitting[0].api}) == 1:
             found.append(fitting[0])
     # A reader or a generator is made inside its own FlatMap, and only that may carry the name.
-    if not found and node.parent and node.is_inner and node.parent.is_reader_loop:
-        return call_sites(node.parent, context)
+    if not found and stage.parent and stage.inner and stage.parent.opens_files:
+        return call_sites(stage.parent, context)
     return tuple(found)

@@ -3,70 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from tfdata_doctor.pipeline.signals import Spans
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.tfdata import grouping, kinds, names
 from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
 from tfdata_doctor.tfdata.grouping import Group
 from tfdata_doctor.tfdata.instances import find_families
-from tfdata_doctor.tfdata.kinds import Kind, Role
-from tfdata_doctor.trace.table import Array
-
-
-@dataclass(eq=False)
-class Node:
-    long_name: str
-    kind: Kind
-    rows: Array  # its events, in row order; none if they all fell outside the capture
-    spans: Spans
-    dataset: str | None
-    asynchronous: bool = False
-    parent: Node | None = field(default=None, repr=False)
-    inputs: list[Node] = field(default_factory=list, repr=False)
-
-    @property
-    def role(self) -> Role:
-        return self.kind.role
-
-    @property
-    def trace_kind(self) -> str:
-        return names.last_segment(self.long_name)
-
-    @property
-    def is_inner(self) -> bool:
-        return names.is_inner(self.long_name)
-
-    @property
-    def is_reader_loop(self) -> bool:
-        """The loop over files inside `TFRecordDataset` and its like, or over one generator."""
-        readers = (child for child in self.inputs if child.role in (Role.FILE, Role.GENERATOR))
-        # `CsvDataset` goes through its files by itself, so an interleave over it is the user's.
-        return self.role is Role.INTERLEAVE and any(
-            r.is_inner and r.trace_kind not in ("CSV", "Sql") for r in readers
-        )
-
-    def walk(self) -> Iterator[Node]:
-        """This stage and all below it, depth first."""
-        pending = [self]
-        while pending:
-            node = pending.pop()
-            yield node
-            pending += reversed(node.inputs)
-
-    def above(self) -> Iterator[Node]:
-        node = self.parent
-        while node:
-            yield node
-            node = node.parent
 
 
 class Tree(NamedTuple):
-    root: Node
+    root: Stage
     devices: int  # root iterators that one step reads from
 
 
@@ -87,14 +37,14 @@ def build_trees(index: EventIndex) -> list[Tree]:
         count = _alive_together(members)
         for other in members[1:]:
             members[0].absorb(other)
-        nodes = _nodes(index, members[0])
-        nodes[link].kind, nodes[link].asynchronous = kinds.DEVICE_LINK, True
+        stages = _stages(index, members[0])
+        stages[link].role, stages[link].apis, stages[link].asynchronous = Role.DEVICE_LINK, (), True
         if host != NONE and host not in joined:
             joined.add(host)
-            _attach(_nodes(index, hosts[host])[hosts[host].root], nodes[link])
-        trees.append(Tree(nodes[members[0].root], count))
+            _attach(_stages(index, hosts[host])[hosts[host].root], stages[link])
+        trees.append(Tree(stages[members[0].root], count))
     return trees + [
-        Tree(_nodes(index, host)[host.root], 1) for n, host in enumerate(hosts) if n not in joined
+        Tree(_stages(index, host)[host.root], 1) for n, host in enumerate(hosts) if n not in joined
     ]
 
 
@@ -108,23 +58,31 @@ def _is_lost_epoch(group: Group, devices: list[Group]) -> bool:
     )
 
 
-def _attach(node: Node, parent: Node) -> None:
-    node.parent = parent
-    parent.inputs.append(node)
+def _attach(stage: Stage, parent: Stage) -> None:
+    stage.parent = parent
+    parent.inputs.append(stage)
 
 
-def _nodes(index: EventIndex, group: Group) -> dict[str, Node]:
-    nodes = {}
+def _stages(index: EventIndex, group: Group) -> dict[str, Stage]:
+    stages = {}
     for name in sorted(group.parts, key=_source_order):
-        rows, kind = group.rows(name), kinds.kind_of(names.last_segment(name))
-        dataset = min(group.datasets.get(name, ()), default=None)
-        nodes[name] = Node(name, kind, rows, index.spans(rows), dataset)
-    for name, node in nodes.items():
+        rows, kind = group.rows(name), names.last_segment(name)
+        stages[name] = Stage(
+            kinds.kind_of(kind).role,
+            kinds.kind_of(kind).calls,
+            long_name=name,
+            kind=kind,
+            dataset=min(group.datasets.get(name, ()), default=None),
+            rows=rows,
+            spans=index.spans(rows),
+            inner=names.is_inner(name),
+        )
+    for name, stage in stages.items():
         if parent := names.parent_name(name):
-            _attach(node, nodes[parent])
-    for node in nodes.values():
-        node.asynchronous = _is_asynchronous(index, node)
-    return nodes
+            _attach(stage, stages[parent])
+    for stage in stages.values():
+        stage.asynchronous = _is_asynchronous(index, stage)
+    return stages
 
 
 def _source_order(name: str) -> tuple[bool, int, str]:
@@ -133,15 +91,15 @@ def _source_order(name: str) -> tuple[bool, int, str]:
     return position is None, len(position or ""), name
 
 
-def _is_asynchronous(index: EventIndex, node: Node) -> bool:
+def _is_asynchronous(index: EventIndex, stage: Stage) -> bool:
     """Events decide for `prefetch(0)`, and for kinds that the table lacks."""
-    known = kinds.unversioned(node.trace_kind) in kinds.KINDS
-    if (known and node.role is not Role.PREFETCH) or not len(node.rows):
-        return node.kind.asynchronous
-    inputs = np.concatenate([node.rows[:0], *(child.rows[:1000] for child in node.inputs)])
+    known, usually = kinds.unversioned(stage.kind) in kinds.KINDS, kinds.kind_of(stage.kind).asynchronous
+    if (known and stage.role is not Role.PREFETCH) or not len(stage.rows):
+        return usually
+    inputs = np.concatenate([stage.rows[:0], *(child.rows[:1000] for child in stage.inputs)])
     if not len(inputs):
-        return node.kind.asynchronous
-    return not (index.enclosing(inputs, node.rows) != NONE).any()
+        return usually
+    return not (index.enclosing(inputs, stage.rows) != NONE).any()
 
 
 def _consumer_calls(index: EventIndex, group: Group) -> Spans:

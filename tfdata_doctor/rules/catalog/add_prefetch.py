@@ -4,7 +4,6 @@ from tfdata_doctor import units
 from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
-from tfdata_doctor.tfdata import labels
 
 
 def _prefetched(model: Model) -> Model:
@@ -13,10 +12,8 @@ def _prefetched(model: Model) -> Model:
 
 def check(case: Case) -> Iterator[Answer]:
     pipeline = case.pipeline
-    last = next(
-        (stage for stage in pipeline.chain(pipeline.entry) if not labels.folded(stage.node)), pipeline.entry
-    )
-    if labels.is_injected_prefetch(last.node):
+    last = next((stage for stage in pipeline.entry.chain() if not stage.folded), pipeline.entry)
+    if last.injected:
         return
     loop = pipeline.loop
     yield Advice(

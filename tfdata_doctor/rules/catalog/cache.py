@@ -4,11 +4,10 @@ from tfdata_doctor import units
 from tfdata_doctor.model.forecast import Change
 from tfdata_doctor.model.throughput import Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 CACHED_READ_NS = 2_000  # per element
 WORTH_CACHING_NS = 60_000  # per element
@@ -29,11 +28,11 @@ def _cached(stage: Stage) -> Change:
 def check(case: Case) -> Iterator[Answer]:
     pipeline = case.pipeline
     costly = pipeline.most_waited
-    if filling := next((up for up in pipeline.above(costly) if up.role is Role.CACHE), None):
+    if filling := next((up for up in costly.above() if up.role is Role.CACHE), None):
         yield _still_filling(pipeline, filling)
     elif costly.role in _COSTLY and not _mostly_random(costly) and _element_ns(costly) > WORTH_CACHING_NS:
         point = _cache_point(pipeline, costly)
-        repeats = any("repeat" in stage.node.kind.calls for stage in pipeline.subtree(point))
+        repeats = any("repeat" in stage.apis for stage in point.walk())
         if repeats or not any(site.cardinality == ENDLESS for site in point.sites):
             yield _add_cache(case, costly, point)
 
@@ -62,20 +61,18 @@ def _is_random(pipeline: Pipeline, stage: Stage) -> bool | None:
         return site.random
     if _random_ops(stage):
         return True
-    written_sequential = (stage.node.dataset or "").removeprefix("fused(").startswith("MapDataset:")
-    if stage.autotuned and written_sequential:
+    if stage.made_parallel:
         return False
-    in_main_pipeline = not any(node.is_inner for node in (stage.node, *stage.node.above()))
     left_sequential = (
-        stage.parallelism == 1 and not stage.autotuned and pipeline.autotunes and in_main_pipeline
+        stage.parallelism == 1 and not stage.autotuned and pipeline.autotunes and not stage.per_file
     )
     return True if left_sequential and stage.python_share < 0.1 else None
 
 
 def _cache_point(pipeline: Pipeline, costly: Stage) -> Stage:
     """Outside any per-file dataset, and after the later maps that are costly too."""
-    path = [costly, *pipeline.above(costly)]
-    start = max((position + 1 for position, stage in enumerate(path[:-1]) if stage.node.is_inner), default=0)
+    path = [costly, *costly.above()]
+    start = max((position + 1 for position, stage in enumerate(path[:-1]) if stage.inner), default=0)
     point = path[start]
     for stage in path[start + 1 :]:
         if stage.role not in (Role.MAP, Role.FILTER, Role.PREFETCH) or any(
@@ -89,7 +86,7 @@ def _cache_point(pipeline: Pipeline, costly: Stage) -> Stage:
 
 def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     pipeline = case.pipeline
-    below = pipeline.subtree(point)
+    below = list(point.walk())
     each, total = _sizes(pipeline, point)
     memory = pipeline.context.memory_available_bytes
     fits = total <= USABLE_MEMORY * memory if total and memory else None
@@ -123,7 +120,7 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     elif None in randomness:
         advice += " Any random augmentation must move to after the cache."
     # The shuffle inside `list_files` is no call of the user's, and does no harm where it is.
-    if moved := _shuffle_and_repeat_in(stage for stage in ordering if stage.label != "list_files"):
+    if moved := _shuffle_and_repeat_in(stage for stage in ordering if not stage.site("list_files")):
         code = f"# Remove the earlier {' and '.join(moved)}.\n{code}"
     # Even data that fits takes memory that the job may need, so that condition always stays.
     conditions = [SECOND_EPOCH, "the disk keeps up" if fits is False else "the data fits in memory"]
@@ -132,24 +129,24 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
 
 
 def _shuffle_and_repeat_in(stages: Iterable[Stage]) -> list[str]:
-    calls = {call for stage in stages for call in stage.node.kind.calls}
+    calls = {call for stage in stages for call in stage.apis}
     return [call for call in ("shuffle", "repeat") if call in calls]
 
 
 def _shuffles_shards(stage: Stage) -> bool:
     """Freezing the order of an interleave's files loses nothing that a later shuffle cannot mend."""
-    return stage.role is Role.SHUFFLE and any(node.role is Role.INTERLEAVE for node in stage.node.above())
+    return stage.role is Role.SHUFFLE and any(up.role is Role.INTERLEAVE for up in stage.above())
 
 
 def _sizes(pipeline: Pipeline, point: Stage) -> tuple[int | None, int | None]:
     """Bytes of one element at the cache, and of all of them."""
     batch = point.count("batch_size") if point.role is Role.MAP else None
     each = point.element_bytes // (batch or 1) if point.element_bytes else None
-    for stage in pipeline.chain(point):
+    for stage in point.chain():
         known = [
             site.cardinality for site in stage.sites if (site.cardinality or 0) > 0 and site.api != "batch"
         ]
-        if stage.role is Role.CACHE and not stage.node.inputs:
+        if stage.role is Role.CACHE and not stage.inputs:
             known.append(stage.count("buffered_elements"))
         if known and known[0]:
             return each, each * known[0] if each else None
@@ -165,10 +162,8 @@ def _sizes(pipeline: Pipeline, point: Stage) -> tuple[int | None, int | None]:
 
 
 def _still_filling(pipeline: Pipeline, cache: Stage) -> Advice:
-    evidence = (
-        f"The stages before the cache hold {units.percent(pipeline.wait_share_below(cache))} of the wait"
-    )
-    endless = any(stage.node.trace_kind == "ForeverRepeat" for stage in pipeline.subtree(cache))
+    evidence = f"The stages before the cache hold {units.percent(cache.wait_share_below)} of the wait"
+    endless = any(stage.endless for stage in cache.walk())
     settings: dict[str, Setting] = {"existing": True}
     if endless or cache.lives > 2:  # One restart may only be a look at the first element.
         cause = (

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.model.throughput import Mode, Model, Work
+from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules import cpu
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 MOST_GROWTH = 8
 

@@ -5,10 +5,9 @@ from tfdata_doctor import units
 from tfdata_doctor.model.forecast import Change
 from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, SUSPECT_SHARE, Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 WASTEFUL = 0.75  # keeps at most this share
 FEWEST_SEEN = 8
@@ -20,13 +19,13 @@ def check(case: Case) -> Iterator[Answer]:
     per_class = []
     for stage in pipeline.with_role(Role.FILTER, Role.SHARD, Role.WINDOW):
         kept = _kept(pipeline, stage)
-        if kept is None and pipeline.wait_share_below(stage) >= 0.5:
+        if kept is None and stage.wait_share_below >= 0.5:
             yield CannotTell(f"{stage.label} saw too few elements to show how many it keeps.", CAPTURE_LONGER)
         if kept is None or kept > WASTEFUL:
             continue
         if stage.role is Role.FILTER and _sampler(pipeline, stage):
             per_class.append((stage, kept))
-        elif pipeline.wait_share_below(stage) >= SUSPECT_SHARE:
+        elif stage.wait_share_below >= SUSPECT_SHARE:
             yield _drop_first(pipeline, stage, kept)
     if per_class:
         yield _split_by_class(pipeline, per_class)
@@ -41,22 +40,22 @@ def _kept(pipeline: Pipeline, stage: Stage) -> float | None:
     if stage.role is Role.WINDOW:
         size, shift = stage.count("window_size"), stage.count("window_shift")
         return min(size / shift, 1.0) if size and shift else None
-    seen = sum(child.calls for child in pipeline.inputs(stage))
+    seen = sum(child.calls for child in stage.inputs)
     return max(stage.calls, 1) / seen if seen >= FEWEST_SEEN else None
 
 
 def _sampler(pipeline: Pipeline, stage: Stage) -> Stage | None:
-    return next((up for up in pipeline.above(stage) if up.node.trace_kind == "DirectedInterleave"), None)
+    return next((up for up in stage.above() if up.api == "sample_from_datasets"), None)
 
 
 def _maps_before(pipeline: Pipeline, stage: Stage) -> list[Stage]:
     """The costly maps that the dropping could move ahead of."""
     maps = []
-    for below in list(pipeline.chain(stage))[1:]:
+    for below in stage.chain()[1:]:
         if below.role not in _MOVES_PAST:
             break
         maps += [below] if below.role is Role.MAP else []
-    return maps if sum(m.wait_share for m in maps) >= 0.4 * pipeline.wait_share_below(stage) else []
+    return maps if sum(m.wait_share for m in maps) >= 0.4 * stage.wait_share_below else []
 
 
 def _only_on_kept(maps: list[Stage], kept: float, sequential: bool) -> Change:
@@ -145,7 +144,7 @@ def _split_by_class(pipeline: Pipeline, filters: list[tuple[Stage, float]]) -> A
         "Split the data by class once, or at least filter on the label before any costly map.",
         "parts = [tf.data.TFRecordDataset(files).repeat() for files in files_by_class]\n"
         "ds = tf.data.Dataset.sample_from_datasets(parts).map(fn)",
-        _never_read(list({pipeline.twins[stage.id]: (stage, kept) for stage, _ in filters}.values())),
+        _never_read(list({stage.twin_of or stage: (stage, kept) for stage, _ in filters}.values())),
         conditions=("the data can be split by class",),
         spread=0.5,
     )

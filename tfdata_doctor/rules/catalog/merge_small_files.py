@@ -2,10 +2,9 @@ from collections.abc import Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.model.forecast import Change
-from tfdata_doctor.pipeline.stage import STORAGE_OPS, Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 MOSTLY = 0.5
 FEW_RECORDS = 100
@@ -50,7 +49,7 @@ def check(case: Case) -> Iterator[Answer]:
             spread=0.5,
         )
     for stage in case.suspects(Role.MAP):
-        share = stage.op_share(*STORAGE_OPS)
+        share = stage.storage_share
         if share >= MOSTLY and stage.function_call_ns * share > SLOW_OPEN_NS:
             yield Advice(
                 stage,

@@ -2,10 +2,9 @@ from collections.abc import Iterator
 
 from tfdata_doctor.model.forecast import Change
 from tfdata_doctor.model.throughput import Mode, Work
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 from tfdata_doctor.thresholds import MAIN_SUSPECT
 
 _NO_PARALLEL_FORM = (Role.FILTER, Role.BATCH, Role.UNBATCH, Role.WINDOW, Role.OTHER)
@@ -28,7 +27,7 @@ def _copied(stage: Stage, copies: int) -> Change:
 
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.suspects(*_NO_PARALLEL_FORM):
-        if stage.parallelism or stage.holds_gil or stage.wait_share < MAIN_SUSPECT or not stage.node.inputs:
+        if stage.parallelism or stage.holds_gil or stage.wait_share < MAIN_SUSPECT or not stage.inputs:
             continue
         if stage.cost.queued_ns > 0.5 * stage.cost.own_ns or case.cores < 2:
             continue  # It is slow only because other work fills the thread pool.

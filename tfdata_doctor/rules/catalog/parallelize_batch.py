@@ -1,10 +1,9 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 # Only the copy runs in parallel. For smaller elements, the time is in pulling them one by one.
 COPYING_NS_PER_ELEMENT = 5_000
@@ -14,8 +13,8 @@ MEMORY_BOUND_BYTES_PER_NS = 1
 
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.suspects(Role.BATCH):
-        elements = sum(child.cost.calls for child in case.pipeline.inputs(stage))
-        copies = stage.node.asynchronous or stage.cost.own_ns > COPYING_NS_PER_ELEMENT * elements
+        elements = sum(child.cost.calls for child in stage.inputs)
+        copies = stage.asynchronous or stage.cost.own_ns > COPYING_NS_PER_ELEMENT * elements
         if stage.parallelism and stage.parallelism < min(case.cores, case.thread_pool) and copies:
             yield _advice(case, stage)
 

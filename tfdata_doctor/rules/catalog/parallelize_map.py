@@ -4,11 +4,10 @@ from tfdata_doctor import units
 from tfdata_doctor.model.calibrate import order_slack
 from tfdata_doctor.model.forecast import Change
 from tfdata_doctor.model.throughput import Model
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import AUTOTUNE, CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 WORTH_A_THREAD_NS = 60_000  # Handing a shorter call to another thread costs about what it saves.
 MOST_THREADS = 32
@@ -110,11 +109,7 @@ def _evidence(case: Case, stage: Stage) -> str:
     evidence = f"This map runs one element at a time, {cost}."
     if stage.python_share > 0.1:
         return f"{evidence} TensorFlow never parallelizes a Python function by itself."
-    if (
-        case.pipeline.autotunes
-        and not stage.autotuned
-        and not any(node.is_inner for node in (stage.node, *stage.node.above()))
-    ):
+    if case.pipeline.autotunes and not stage.autotuned and not stage.per_file:
         return f"{evidence} TensorFlow leaves a map sequential if it has random or other stateful ops."
     return evidence
 

@@ -1,11 +1,10 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import readers, snippets
 from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -20,7 +19,7 @@ def check(case: Case) -> Iterator[Answer]:
             )
             continue
         now = loop.parallelism or 1
-        most = source.reading.all_files if source.role is Role.FILE and not loop.node.asynchronous else None
+        most = source.reading.all_files if source.role is Role.FILE and not loop.asynchronous else None
         if (most := min(most or 1 << 30, max(readers.USUAL_MOST_READERS, 4 * now))) > now:
             yield _advice(case, source, loop, range(now + 1, most + 1))
 
@@ -58,7 +57,7 @@ def _advice(case: Case, source: Stage, loop: Stage, widths: range) -> Advice:
 
 
 def _code(source: Stage, loop: Stage, cycle: int, width: int) -> str:
-    if loop.node.is_reader_loop:
+    if loop.opens_files:
         pattern = f"ds = {readers.reader_call(source)}(files)"
         return snippets.with_arguments(loop.site() or source.site(), pattern, num_parallel_reads=width)
     # TensorFlow rejects a `num_parallel_calls` above `cycle_length`, so both are set.

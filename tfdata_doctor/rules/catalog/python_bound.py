@@ -1,10 +1,9 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 MOSTLY = 0.5
 _FOR_MAP = """# Use TensorFlow ops in place of tf.numpy_function or tf.py_function.

@@ -1,10 +1,9 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 WORTH_SAVING_BYTES = 100e6
 ENLARGED = 2
@@ -15,12 +14,12 @@ _HANDS_ON = (Role.WRAPPER, Role.REPEAT, Role.PREFETCH, Role.SHUFFLE, Role.FILTER
 def check(case: Case) -> Iterator[Answer]:
     for buffer in case.pipeline.with_role(Role.SHUFFLE, Role.PREFETCH, Role.CACHE, Role.INTERLEAVE):
         held = _held_bytes(buffer)
-        if held >= WORTH_SAVING_BYTES and buffer.node.inputs:
+        if held >= WORTH_SAVING_BYTES and buffer.inputs:
             yield from _before_the_map(case, buffer, held)
 
 
 def _held_bytes(buffer: Stage) -> float:
-    if buffer.node.trace_kind == "FileCacheImpl":
+    if buffer.on_disk:
         return 0
     if measured := buffer.count("buffered_bytes_MB"):
         return measured * 1e6
@@ -34,15 +33,15 @@ def _held_bytes(buffer: Stage) -> float:
 
 def _before_the_map(case: Case, buffer: Stage, held: float) -> Iterator[Answer]:
     pipeline = case.pipeline
-    for stage in pipeline.chain(pipeline.inputs(buffer)[0]):
+    for stage in buffer.inputs[0].chain():
         if stage.role not in _HANDS_ON:
             return
-        if stage.role is not Role.MAP or not stage.node.inputs:
+        if stage.role is not Role.MAP or not stage.inputs:
             continue
         # A shuffle can always go first. Anything else would then stop hiding or saving the map's work.
         if buffer.role is not Role.SHUFFLE and stage.cost.own_ns > CHEAP_MAP * pipeline.loop.step_ns:
             return
-        before, after = pipeline.inputs(stage)[0].element_bytes, stage.element_bytes
+        before, after = stage.inputs[0].element_bytes, stage.element_bytes
         if before and after:
             growth = after / (stage.count("batch_size") or 1) / before
             if growth >= ENLARGED and held * (1 - 1 / growth) >= WORTH_SAVING_BYTES:

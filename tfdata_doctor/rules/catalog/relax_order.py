@@ -3,17 +3,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, SUSPECT_SHARE, Advice, Answer, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 HELD_UP = 1.25
 
 
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.pipeline.with_role(Role.MAP, Role.INTERLEAVE):
-        waited = stage.wait_share if stage.role is Role.MAP else case.pipeline.wait_share_below(stage)
+        waited = stage.wait_share if stage.role is Role.MAP else stage.wait_share_below
         if waited < SUSPECT_SHARE or stage.parameters.get("deterministic") is False:
             continue
         work = case.forecast.base.find(stage.id)
@@ -42,7 +41,7 @@ def _advice(stage: Stage, evidence: str) -> Advice:
     api = stage.api
     pattern = f"ds = ds.{api}(fn, num_parallel_calls={stage.parallelism})"
     code = snippets.with_arguments(stage.site(api), pattern, deterministic=False)
-    if stage.label == "parallel reads":  # A reader has no such argument.
+    if stage.opens_files:  # A reader has no such argument.
         code = "options = tf.data.Options()\noptions.deterministic = False\nds = ds.with_options(options)"
     return Advice(
         stage,

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 from functools import partial
 
+from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules import readers
 from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,17 +1,16 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 SMALLER = 10
 
 
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.pipeline.with_role(Role.SHUFFLE):
-        pulled = sum(child.calls for child in case.pipeline.inputs(stage))
+        pulled = sum(child.calls for child in stage.inputs)
         if stage.burst_wait_ns:
             yield _advice(case, stage)
         elif pulled > 2 * stage.calls + 16 and not len(stage.bursts):
@@ -22,7 +21,7 @@ def check(case: Case) -> Iterator[Answer]:
 
 
 def _advice(case: Case, stage: Stage) -> Advice:
-    below = list(case.pipeline.chain(stage))[1:]
+    below = stage.chain()[1:]
     size, fills = stage.count("buffer_size"), len(stage.bursts)
     when = "once" if fills == 1 else f"{fills} times: it empties at the end of every epoch"
     held = f" ({units.size(size * stage.element_bytes)})" if size and stage.element_bytes else ""

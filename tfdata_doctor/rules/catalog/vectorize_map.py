@@ -2,10 +2,9 @@ from collections.abc import Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.model.throughput import Mode, Model, Work
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
-from tfdata_doctor.tfdata.kinds import Role
 
 CALL_OVERHEAD_NS = 25_000  # of one function call, whatever it does
 SHORT_CALL_NS = 120_000
@@ -25,7 +24,7 @@ def check(case: Case) -> Iterator[Answer]:
 
 
 def _batch_first(case: Case, stage: Stage) -> Iterator[Advice]:
-    batch = next((up for up in (stage, *case.pipeline.above(stage)) if up.count("batch_size")), None)
+    batch = next((up for up in (stage, *stage.above()) if up.count("batch_size")), None)
     size = (batch.count("batch_size") if batch else None) or USUAL_BATCH
     calls = stage.cost.function_calls
     # A cheap op leaves no event, and a Python op's time is mostly that of entering Python.
@@ -61,13 +60,12 @@ def _batch_first(case: Case, stage: Stage) -> Iterator[Advice]:
 
 def _needless_unbatch(case: Case, unbatch: Stage) -> Iterator[Advice]:
     """`batch → map → unbatch` saves calls, but copies every element twice more."""
-    pipeline = case.pipeline
-    chain = list(pipeline.chain(unbatch))[1:4]
+    chain = unbatch.chain()[1:4]
     mapped = next((stage for stage in chain if stage.role is Role.MAP and len(stage.function.calls)), None)
     batch = next((stage for stage in chain if stage.role is Role.BATCH), None)
     if not mapped or not batch:
         return
-    rebatch = next((up for up in pipeline.above(unbatch) if up.role is not Role.PREFETCH), None)
+    rebatch = next((up for up in unbatch.above() if up.role is not Role.PREFETCH), None)
     rebatch = rebatch if rebatch and rebatch.role is Role.BATCH else None
     dropped = (unbatch, rebatch or batch)
     saved_calls_ns = 0.0 if rebatch else CALL_OVERHEAD_NS * unbatch.cost.calls
