@@ -48,20 +48,7 @@ class Forecast:
     @cached_property
     def base(self) -> Model:
         """The job on the machine that is asked about."""
-        return self.on_cores(self.recorded, self.given_cores) if self.given_cores else self.recorded
-
-    def on_cores(self, model: Model, cores: float) -> Model:
-        """The default thread pool follows the core count, and so does AUTOTUNE."""
-        if cores == model.cores:
-            return model
-
-        def retuned(work: Work) -> Work:
-            stage = self.pipeline.stages[work.stage]
-            follows = stage.autotuned and stage.parallelism and len(stage.function.calls) and work.pool_ns
-            return work._replace(width=math.ceil(cores)) if follows else work
-
-        pool = math.ceil(cores) if model.thread_pool <= math.ceil(model.cores) else model.thread_pool
-        return model._replace(work=model.work.mapped(retuned), cores=cores, thread_pool=pool)
+        return on_cores(self.recorded, self.pipeline, self.given_cores) if self.given_cores else self.recorded
 
     def speedup(self, change: Change) -> float:
         return self.base.step_ns() / change(self.base).step_ns()
@@ -113,3 +100,17 @@ class Forecast:
         if model.model_ns <= 0 or not self.pipeline.loop.steps:
             return None
         return (model.cpu_ns() + model.model_cpu_ns) / (model.model_ns * CPU_EFFICIENCY)
+
+
+def on_cores(model: Model, pipeline: Pipeline, cores: float) -> Model:
+    """The default thread pool follows the core count, and so does AUTOTUNE."""
+    if cores == model.cores:
+        return model
+
+    def retuned(work: Work) -> Work:
+        stage = pipeline.stages[work.stage]
+        follows = stage.autotuned and stage.parallelism and len(stage.function.calls) and work.pool_ns
+        return work._replace(width=math.ceil(cores)) if follows else work
+
+    pool = math.ceil(cores) if model.thread_pool <= math.ceil(model.cores) else model.thread_pool
+    return model._replace(work=model.work.mapped(retuned), cores=cores, thread_pool=pool)

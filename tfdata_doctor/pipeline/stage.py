@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfdata_doctor import ops
 from tfdata_doctor.context import CallSite, PythonUse
 from tfdata_doctor.pipeline.signals import Array, Spans
 from tfdata_doctor.result import Setting
 
-PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 STORAGE_OPS = ("ReadFile", "MatchingFiles")
 
 
@@ -183,7 +183,7 @@ class Stage:
 
     @property
     def python_share(self) -> float:
-        return 1.0 if self.role is Role.GENERATOR else self.op_share(*PYTHON_OPS)
+        return 1.0 if self.role is Role.GENERATOR else self.op_share(*ops.PYTHON)
 
     @property
     def storage_share(self) -> float:

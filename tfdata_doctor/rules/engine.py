@@ -25,7 +25,7 @@ _LIMITS = {
 }
 
 
-class _Candidate(NamedTuple):
+class Candidate(NamedTuple):
     rule: Rule
     advice: Advice
     prediction: Prediction | None
@@ -41,6 +41,11 @@ class _Candidate(NamedTuple):
 
 
 def apply_rules(case: Case, ignore: Collection[str]) -> tuple[tuple[Finding, ...], tuple[Unknown, ...]]:
+    candidates, unknowns = ranked(case, ignore)
+    return tuple(_finding(case, candidate) for candidate in candidates), tuple(dict.fromkeys(unknowns))
+
+
+def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], list[Unknown]]:
     waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT
     candidates, unknowns = [], []
     for rule in all_rules():
@@ -57,21 +62,21 @@ def apply_rules(case: Case, ignore: Collection[str]) -> tuple[tuple[Finding, ...
             if isinstance(answer, CannotTell):
                 unknowns.append(Unknown(rule.id, answer.reason, answer.remedy))
             else:
-                prediction = case.forecast.predict(answer.change, answer.spread) if answer.change else None
-                found.append(_Candidate(rule, _noting_a_cache(case, answer), prediction))
+                fix = answer.fix
+                prediction = case.forecast.predict(fix.effect, answer.spread) if fix.modelled else None
+                found.append(Candidate(rule, _with_all_conditions(answer), prediction))
         candidates += sorted(
             (one for one in found if _helps(case, one)), key=lambda candidate: -candidate.saving
         )[:MOST_PER_RULE]
     best = max((candidate.saving for candidate in candidates), default=0.0)
-    candidates.sort(key=lambda candidate: _rank(candidate, best))
-    return tuple(_finding(case, candidate) for candidate in candidates), tuple(dict.fromkeys(unknowns))
+    return sorted(candidates, key=lambda candidate: _rank(candidate, best)), unknowns
 
 
-def _helps(case: Case, candidate: _Candidate) -> bool:
-    prediction, stage, change = candidate.prediction, candidate.advice.stage, candidate.advice.change
+def _helps(case: Case, candidate: Candidate) -> bool:
+    prediction, stage, change = candidate.prediction, candidate.advice.stage, candidate.advice.fix.effect
     if prediction is None or prediction.speedup >= SMALLEST_GAIN:
         return True
-    if stage is None or change is None or stage.wait_share < MAIN_SUSPECT:
+    if stage is None or stage.wait_share < MAIN_SUSPECT:
         return False
     # Of two stages that are equally slow on separate threads, neither gains alone, yet both must widen.
     base, limit = case.forecast.base, prediction.next_limit
@@ -83,14 +88,15 @@ def _helps(case: Case, candidate: _Candidate) -> bool:
     return case.pipeline.stages[limit.stage or 0].wait_share >= MAIN_SUSPECT
 
 
-def _noting_a_cache(case: Case, advice: Advice) -> Advice:
+def _with_all_conditions(advice: Advice) -> Advice:
     """Stages before a cache stop running once it is full."""
-    if advice.stage and any(up.role is Role.CACHE for up in advice.stage.above()):
-        return advice._replace(conditions=(*advice.conditions, "the cache is not yet full"))
-    return advice
+    cached = advice.stage is not None and any(up.role is Role.CACHE for up in advice.stage.above())
+    return advice._replace(
+        conditions=advice.fix.conditions + advice.conditions + ("the cache is not yet full",) * cached
+    )
 
 
-def _rank(candidate: _Candidate, best_saving: float) -> tuple[bool, bool, bool, int, float]:
+def _rank(candidate: Candidate, best_saving: float) -> tuple[bool, bool, bool, int, float]:
     advice = candidate.advice
     minor = candidate.saving < MINOR * best_saving
     return (
@@ -102,7 +108,7 @@ def _rank(candidate: _Candidate, best_saving: float) -> tuple[bool, bool, bool, 
     )
 
 
-def _finding(case: Case, candidate: _Candidate) -> Finding:
+def _finding(case: Case, candidate: Candidate) -> Finding:
     advice, prediction = candidate.advice, candidate.prediction
     if prediction and (prediction.needs_cores or advice.upper_bound):
         prediction = None
@@ -111,13 +117,13 @@ def _finding(case: Case, candidate: _Candidate) -> Finding:
         stage=advice.stage.id if advice.stage else None,
         evidence=advice.evidence,
         advice=advice.advice,
-        code=advice.code,
+        code=advice.fix.code,
         catch=advice.catch or candidate.rule.catch,
         condition=f"if {' and '.join(advice.conditions)}" if advice.conditions else None,
         predicted_speedup=round(prediction.speedup, 2) if prediction else None,
         speedup_range=(round(prediction.low, 2), round(prediction.high, 2)) if prediction else None,
         next_limit=_describe(case, prediction.next_limit, advice) if prediction else None,
-        settings=dict(advice.settings),
+        settings=dict(advice.fix.settings),
     )
 
 

@@ -2,19 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tfdata_doctor import units
-from tfdata_doctor.model.forecast import USUAL_SPREAD, Change, Forecast
+from tfdata_doctor.fixes.fix import Fix
+from tfdata_doctor.model.forecast import USUAL_SPREAD, Forecast
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.result import Setting
 
 SUSPECT_SHARE = 0.1  # of the wait
 MOST_SUSPECTS = 6
-AUTOTUNE = -1
-ORDER_MAY_CHANGE = "the order of elements may change"
 CAPTURE_LONGER = "Capture more steps."
 USE_THE_COLLECTOR = "Capture with `tfdata-doctor run train.py`, which records it."
 
@@ -23,13 +21,11 @@ class Advice(NamedTuple):
     stage: Stage | None
     evidence: str
     advice: str
-    code: str
-    change: Change | None  # None: its effect on speed cannot be modelled
-    conditions: tuple[str, ...] = ()  # each completes "if …"
-    settings: Mapping[str, Setting] = {}
+    fix: Fix
+    conditions: tuple[str, ...] = ()  # besides the fix's own; each completes "if …"
     catch: str | None = None  # instead of the rule's usual one
     spread: float = USUAL_SPREAD
-    upper_bound: bool = False  # `change` is the most that it could gain, so it only ranks the advice
+    upper_bound: bool = False  # the fix's effect is the most that it could gain, so it only ranks the advice
     last_resort: bool = False  # needs more hardware
 
 

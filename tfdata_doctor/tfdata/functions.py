@@ -4,8 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from tfdata_doctor.ops import PYTHON
 from tfdata_doctor.pipeline.signals import Spans
-from tfdata_doctor.pipeline.stage import PYTHON_OPS, Function, Role, Stage
+from tfdata_doctor.pipeline.stage import Function, Role, Stage
 from tfdata_doctor.tfdata.events import NONE, EventIndex, Is, grouped, op_type
 from tfdata_doctor.trace.table import Array
 
@@ -17,7 +18,7 @@ _IDLE_OPS = (
     "RemoteCall",
     "_Recv",
     "Collective",
-    *PYTHON_OPS,
+    *PYTHON,
 )
 
 
@@ -47,7 +48,7 @@ def link_functions(index: EventIndex, stages: list[Stage]) -> Spans:
                 busy[mine] if events[mine].any() else dispatch[mine].astype(float),
                 float(dispatch[mine].sum()) if events[mine].any() else 0.0,
                 _time_by_type(index, own_ops),
-                index.spans(_of_types(index, own_ops, PYTHON_OPS)),
+                index.spans(_of_types(index, own_ops, PYTHON)),
                 int(events[mine].sum()) + len(mine) + len(own_ops),
             )
     unowned = ops_by_owner.get(NONE, ops[:0])

@@ -1,13 +1,8 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.model.throughput import Mode, Model, Work
-from tfdata_doctor.rules import snippets
-from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
-
-
-def _prefetched(model: Model) -> Model:
-    return model._replace(work=Work(model.work.stage, Mode.BUFFER, ahead=1.0, inputs=(model.work,)))
+from tfdata_doctor.fixes.threads import AddPrefetch
+from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -21,9 +16,7 @@ def check(case: Case) -> Iterator[Answer]:
         f"Input and training take turns: each step waits {units.nanoseconds(loop.per_step(loop.wait.sum()))} "
         f"for data, then trains for {units.nanoseconds(loop.model_ns)} with the pipeline idle.",
         "End the pipeline with a prefetch, so that the next step's data is made during this one.",
-        snippets.followed_by(last.sites[-1] if last.sites else None, "ds = ds", "prefetch(tf.data.AUTOTUNE)"),
-        _prefetched,
-        settings={"buffer_size": AUTOTUNE},
+        AddPrefetch(last),
     )
 
 

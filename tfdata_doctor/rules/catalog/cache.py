@@ -1,35 +1,22 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from tfdata_doctor import units
-from tfdata_doctor.model.forecast import Change
-from tfdata_doctor.model.throughput import Work
+from tfdata_doctor import ops, units
+from tfdata_doctor.fixes.caches import AddCache, CompleteCache
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.result import Setting
-from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
 
-CACHED_READ_NS = 2_000  # per element
 WORTH_CACHING_NS = 60_000  # per element
 USABLE_MEMORY = 0.7
 ENDLESS = -1
-SECOND_EPOCH = "there is a second epoch"
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER)
-
-
-def _cached(stage: Stage) -> Change:
-    def read_back(work: Work) -> Work:
-        read_ns = CACHED_READ_NS * max(work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0)
-        return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
-
-    return lambda model: model.edit(stage.id, read_back)
 
 
 def check(case: Case) -> Iterator[Answer]:
     pipeline = case.pipeline
     costly = pipeline.most_waited
     if filling := next((up for up in costly.above() if up.role is Role.CACHE), None):
-        yield _still_filling(pipeline, filling)
+        yield _still_filling(filling)
     elif costly.role in _COSTLY and not _mostly_random(costly) and _element_ns(costly) > WORTH_CACHING_NS:
         point = _cache_point(pipeline, costly)
         repeats = any("repeat" in stage.apis for stage in point.walk())
@@ -42,11 +29,7 @@ def _element_ns(stage: Stage) -> float:
 
 
 def _random_ops(stage: Stage) -> list[str]:
-    return [
-        op
-        for op in stage.function.ops
-        if "Random" in op or op.startswith(("SampleDistorted", "TruncatedNormal"))
-    ]
+    return list(filter(ops.is_random, stage.function.ops))
 
 
 def _mostly_random(stage: Stage) -> bool:
@@ -87,7 +70,7 @@ def _cache_point(pipeline: Pipeline, costly: Stage) -> Stage:
 def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     pipeline = case.pipeline
     below = list(point.walk())
-    each, total = _sizes(pipeline, point)
+    each, total = _sizes(point)
     memory = pipeline.context.memory_available_bytes
     fits = total <= USABLE_MEMORY * memory if total and memory else None
     misplaced = any(stage.role is Role.CACHE for stage in below)
@@ -103,42 +86,18 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     where = "the source" if point.role is Role.INTERLEAVE else f"this {point.api}"
     advice = f"{'Move the cache to' if misplaced else 'Cache'} after {where}"
     advice += ", in a file on a fast local disk: it does not fit in memory." if fits is False else "."
-    ordering = [stage for stage in below if not _shuffles_shards(stage)]
-    later = _shuffle_and_repeat_in(ordering)
-    call = 'cache("/local/disk/cache")' if fits is False else "cache()"
-    call += "".join(".shuffle(size)" if name == "shuffle" else ".repeat()" for name in later)
-    code = snippets.followed_by(
-        point.site(), "ds = ds.map(fn)" if point.role is Role.MAP else "ds = ds", call
-    )
     randomness = {_is_random(pipeline, stage) for stage in below}
     if True in randomness:
         advice += (
             " A function before it seems to draw random numbers: split it, and keep that part after the "
             "cache."
         )
-        code = f"ds = ds.map(fixed_part).{call}.map(random_part)"
     elif None in randomness:
         advice += " Any random augmentation must move to after the cache."
-    # The shuffle inside `list_files` is no call of the user's, and does no harm where it is.
-    if moved := _shuffle_and_repeat_in(stage for stage in ordering if not stage.site("list_files")):
-        code = f"# Remove the earlier {' and '.join(moved)}.\n{code}"
-    # Even data that fits takes memory that the job may need, so that condition always stays.
-    conditions = [SECOND_EPOCH, "the disk keeps up" if fits is False else "the data fits in memory"]
-    settings: dict[str, Setting] = {"bytes": total} if total else {}
-    return Advice(point, evidence, advice, code, _cached(point), tuple(conditions), settings)
+    return Advice(point, evidence, advice, AddCache(point, total, fits is False, True in randomness))
 
 
-def _shuffle_and_repeat_in(stages: Iterable[Stage]) -> list[str]:
-    calls = {call for stage in stages for call in stage.apis}
-    return [call for call in ("shuffle", "repeat") if call in calls]
-
-
-def _shuffles_shards(stage: Stage) -> bool:
-    """Freezing the order of an interleave's files loses nothing that a later shuffle cannot mend."""
-    return stage.role is Role.SHUFFLE and any(up.role is Role.INTERLEAVE for up in stage.above())
-
-
-def _sizes(pipeline: Pipeline, point: Stage) -> tuple[int | None, int | None]:
+def _sizes(point: Stage) -> tuple[int | None, int | None]:
     """Bytes of one element at the cache, and of all of them."""
     batch = point.count("batch_size") if point.role is Role.MAP else None
     each = point.element_bytes // (batch or 1) if point.element_bytes else None
@@ -161,10 +120,9 @@ def _sizes(pipeline: Pipeline, point: Stage) -> tuple[int | None, int | None]:
     return each, None
 
 
-def _still_filling(pipeline: Pipeline, cache: Stage) -> Advice:
+def _still_filling(cache: Stage) -> Advice:
     evidence = f"The stages before the cache hold {units.percent(cache.wait_share_below)} of the wait"
     endless = any(stage.endless for stage in cache.walk())
-    settings: dict[str, Setting] = {"existing": True}
     if endless or cache.lives > 2:  # One restart may only be a look at the first element.
         cause = (
             "a `repeat()` before it never ends"
@@ -176,21 +134,16 @@ def _still_filling(pipeline: Pipeline, cache: Stage) -> Advice:
             f"{evidence}, and the cache never completes: {cause}.",
             "A cache is kept only once it has been read to its end. Put `take` before it and `repeat` "
             "after it.",
-            "ds = ds.take(count).cache().repeat()",
-            _cached(cache),
-            settings=settings,
+            CompleteCache(cache),
             catch="The whole of what it caches must fit in memory.",
         )
-    advice = Advice(
+    return Advice(
         cache,
         f"{evidence}: the cache is still filling, so this capture shows the first epoch.",
         "Let one epoch read to its end, then profile a later one. If every epoch is this slow, `take` or "
         "`steps_per_epoch` stops the reading early, and TensorFlow discards the partial cache.",
-        "ds = ds.take(count).cache().repeat()  # take before the cache, repeat after it",
-        _cached(cache),
-    )
-    return advice._replace(
-        conditions=(SECOND_EPOCH,), settings=settings, catch="The first epoch stays as slow."
+        CompleteCache(cache, may_be_filling=True),
+        catch="The first epoch stays as slow.",
     )
 
 

@@ -2,12 +2,14 @@ import math
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.model.throughput import Mode, Model, Work
-from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.fixes.fix import Manual
+from tfdata_doctor.fixes.threads import MoreCores
 from tfdata_doctor.rules import cpu
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
 
 MOST_GROWTH = 8
+_SERVICE = """ds = ds.apply(tf.data.experimental.service.distribute(
+    "parallel_epochs", "grpc://dispatcher:5050"))"""
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -22,25 +24,13 @@ def check(case: Case) -> Iterator[Answer]:
     cores = min(max(math.ceil(needed), case.cores + 1), MOST_GROWTH * case.cores)
     if needed <= case.forecast.base.cores and case.forecast.given_cores:
         return
-
-    def every_map_on_all(work: Work) -> Work:
-        parallel_map = work.mode is Mode.POOL and case.pipeline.stages[work.stage].role is Role.MAP
-        return work._replace(width=cores) if parallel_map else work
-
-    def on_more_cores(model: Model) -> Model:
-        model = case.forecast.on_cores(model, cores)
-        return model._replace(work=model.work.mapped(every_map_on_all))
-
     yield Advice(
         case.pipeline.most_waited,
         f"{evidence} Keeping the model fed takes about {units.plural(math.ceil(needed), 'core')}.",
         "More threads will not help. Do less work per element, use more cores, or move the pipeline to "
         "other machines.",
-        "ds = ds.apply(tf.data.experimental.service.distribute(\n"
-        '    "parallel_epochs", "grpc://dispatcher:5050"))',
-        on_more_cores,
+        Manual(_SERVICE, (MoreCores(case.pipeline, cores),), {"cores": cores}),
         conditions=(f"it has {cores} cores", "its maps use them"),
-        settings={"cores": cores},
         last_resort=True,
         spread=0.35,
     )

@@ -1,12 +1,10 @@
 from collections.abc import Iterator
-from functools import partial
 
 from tfdata_doctor import units
-from tfdata_doctor.model.forecast import Change
-from tfdata_doctor.model.throughput import Mode, Model, Work
+from tfdata_doctor.fixes.fix import Lighten, Manual
+from tfdata_doctor.fixes.moves import DropFirst, StallFirst, own_call
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, SUSPECT_SHARE, Advice, Answer, CannotTell, Case, Rule
 
 WASTEFUL = 0.75  # keeps at most this share
@@ -18,23 +16,23 @@ def check(case: Case) -> Iterator[Answer]:
     pipeline = case.pipeline
     per_class = []
     for stage in pipeline.with_role(Role.FILTER, Role.SHARD, Role.WINDOW):
-        kept = _kept(pipeline, stage)
+        kept = _kept(stage)
         if kept is None and stage.wait_share_below >= 0.5:
             yield CannotTell(f"{stage.label} saw too few elements to show how many it keeps.", CAPTURE_LONGER)
         if kept is None or kept > WASTEFUL:
             continue
-        if stage.role is Role.FILTER and _sampler(pipeline, stage):
+        if stage.role is Role.FILTER and _sampler(stage):
             per_class.append((stage, kept))
         elif stage.wait_share_below >= SUSPECT_SHARE:
-            yield _drop_first(pipeline, stage, kept)
+            yield _drop_first(stage, kept)
     if per_class:
-        yield _split_by_class(pipeline, per_class)
+        yield _split_by_class(per_class)
     for stage in pipeline.with_role(Role.SKIP):
-        if stage.burst_wait_ns and (maps := _maps_before(pipeline, stage)):
+        if stage.burst_wait_ns and (maps := _maps_before(stage)):
             yield _skip_first(pipeline, stage, maps)
 
 
-def _kept(pipeline: Pipeline, stage: Stage) -> float | None:
+def _kept(stage: Stage) -> float | None:
     if stage.role is Role.SHARD:
         return 1 / (stage.count("num_shards") or 1)
     if stage.role is Role.WINDOW:
@@ -44,11 +42,11 @@ def _kept(pipeline: Pipeline, stage: Stage) -> float | None:
     return max(stage.calls, 1) / seen if seen >= FEWEST_SEEN else None
 
 
-def _sampler(pipeline: Pipeline, stage: Stage) -> Stage | None:
+def _sampler(stage: Stage) -> Stage | None:
     return next((up for up in stage.above() if up.api == "sample_from_datasets"), None)
 
 
-def _maps_before(pipeline: Pipeline, stage: Stage) -> list[Stage]:
+def _maps_before(stage: Stage) -> list[Stage]:
     """The costly maps that the dropping could move ahead of."""
     maps = []
     for below in stage.chain()[1:]:
@@ -58,50 +56,19 @@ def _maps_before(pipeline: Pipeline, stage: Stage) -> list[Stage]:
     return maps if sum(m.wait_share for m in maps) >= 0.4 * stage.wait_share_below else []
 
 
-def _only_on_kept(maps: list[Stage], kept: float, sequential: bool) -> Change:
-    def lighter(work: Work) -> Work:
-        return work.own_scaled(kept)._replace(mode=Mode.INLINE) if sequential else work.own_scaled(kept)
-
-    def change(model: Model) -> Model:
-        for stage in maps:
-            model = model.edit(stage.id, lighter)
-        return model
-
-    return change
-
-
-def _never_read(dropping: list[tuple[Stage, float]]) -> Change:
-    def change(model: Model) -> Model:
-        for stage, kept in dropping:
-            model = model.edit(stage.id, partial(Work.scaled, factor=kept))
-        return model
-
-    return change
-
-
-def _drop_first(pipeline: Pipeline, stage: Stage, kept: float) -> Advice:
+def _drop_first(stage: Stage, kept: float) -> Advice:
     evidence = f"{stage.label} keeps {units.percent(kept)} of its input"
-    call = snippets.call_text(stage.site(), _pattern(stage))
-    if maps := _maps_before(pipeline, stage):
+    if maps := _maps_before(stage):
         wasted = units.nanoseconds(sum(m.cost.own_ns for m in maps) * (1 - kept))
-        mapping = snippets.call_text(maps[0].site("map"), "map(fn)")
-        code = f"ds = ds.{call}.{mapping}"
-        if stage.role is Role.WINDOW:
-            code = f"ds = ds.{call}.map(lambda window: window.{mapping})"
-        elif stage.role is Role.FILTER:
-            code = f"ds = ds.filter(keep_raw_record).{mapping}"
         return Advice(
             stage,
             f"{evidence}, so {wasted} of mapping per step goes to elements that are thrown away.",
             "Drop them before the map.",
-            code,
-            # TensorFlow does not parallelize a map inside a window.
-            _only_on_kept(maps, kept, sequential=stage.role is Role.WINDOW),
-            conditions=("the test can be made before the map",) if stage.role is Role.FILTER else (),
+            DropFirst(stage, tuple(maps), kept),
             spread=0.35,
         )
     evidence += f", so the stages before it make {units.number(1 / kept)} elements for each one that is used."
-    change = _never_read([(stage, kept)])
+    never_read = (Lighten(stage, kept, with_inputs=True),)
     if stage.role is Role.SHARD:
         code = (
             f"files = files.shard({stage.count('num_shards')}, index)  # before they are read\n"
@@ -113,53 +80,44 @@ def _drop_first(pipeline: Pipeline, stage: Stage, kept: float) -> Advice:
             stage,
             evidence,
             "Shard the files, not the records.",
-            code,
-            change,
+            Manual(code, never_read),
             ("there is a file for each worker",),
         )
-    code = f'ds.{call}.save("kept")  # once\nds = tf.data.Dataset.load("kept")'
+    code = f'ds.{own_call(stage)}.save("kept")  # once\nds = tf.data.Dataset.load("kept")'
     return Advice(
         stage,
         evidence,
         "Drop them once, and train from what is left.",
-        code,
-        change,
+        Manual(code, never_read),
         ("the data can be rewritten",),
         spread=0.5,
     )
 
 
-def _pattern(stage: Stage) -> str:
-    if stage.role is Role.WINDOW:
-        return f"window({stage.count('window_size')}, shift={stage.count('window_shift')})"
-    return f"shard({stage.count('num_shards')}, index)" if stage.role is Role.SHARD else "filter(keep)"
-
-
-def _split_by_class(pipeline: Pipeline, filters: list[tuple[Stage, float]]) -> Advice:
+def _split_by_class(filters: list[tuple[Stage, float]]) -> Advice:
     kept = sum(share for _, share in filters) / len(filters)
     return Advice(
-        _sampler(pipeline, filters[0][0]),
+        _sampler(filters[0][0]),
         f"Under sample_from_datasets, {units.plural(len(filters), 'filter')} each read the whole dataset, "
         f"and keep {units.percent(kept)} of it.",
         "Split the data by class once, or at least filter on the label before any costly map.",
-        "parts = [tf.data.TFRecordDataset(files).repeat() for files in files_by_class]\n"
-        "ds = tf.data.Dataset.sample_from_datasets(parts).map(fn)",
-        _never_read(list({stage.twin_of or stage: (stage, kept) for stage, _ in filters}.values())),
+        Manual(
+            "parts = [tf.data.TFRecordDataset(files).repeat() for files in files_by_class]\n"
+            "ds = tf.data.Dataset.sample_from_datasets(parts).map(fn)",
+            tuple({s.twin_of or s: Lighten(s, kept, with_inputs=True) for s, _ in filters}.values()),
+        ),
         conditions=("the data can be split by class",),
         spread=0.5,
     )
 
 
 def _skip_first(pipeline: Pipeline, stage: Stage, maps: list[Stage]) -> Advice:
-    call = snippets.call_text(stage.site(), "skip(count)")
-    often = pipeline.loop.per_step(len(stage.bursts))
     return Advice(
         stage,
         f"Training waited {units.nanoseconds(stage.burst_wait_ns)} while skip mapped elements only to throw "
         "them away.",
         "Skip before the map.",
-        f"ds = ds.{call}.{snippets.call_text(maps[0].site('map'), 'map(fn)')}",
-        lambda model: model.with_stall_spared(stage.id, [m.id for m in maps], often),
+        StallFirst(stage, tuple(maps), pipeline.loop.per_step(len(stage.bursts))),
     )
 
 

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
-from tfdata_doctor.rules import cpu, snippets
+from tfdata_doctor.fixes.threads import OneThreadPerOp
+from tfdata_doctor.rules import cpu
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 
@@ -23,9 +24,7 @@ def check(case: Case) -> Iterator[Answer]:
             f"{evidence} Each op may also split its work over {threads or 'all'} threads, which then "
             "compete.",
             "Let each op use one thread, which is today's default.",
-            snippets.with_option("max_intra_op_parallelism", 1),
-            None,
-            settings={"max_intra_op_parallelism": 1},
+            OneThreadPerOp(),
         )
 
 

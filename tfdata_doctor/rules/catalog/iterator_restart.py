@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.model.throughput import Model
+from tfdata_doctor.fixes.moves import KeepIterator
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 NOTICEABLE = 0.1  # of the loop
@@ -23,19 +23,12 @@ def check(case: Case) -> Iterator[Answer]:
     remaining = 1 - repeated_ns / max(loop.startup_ns, 1.0)
     # The last call of an epoch only finds its end.
     length = int(restarts[-1] - restarts[-2]) - 1 if len(restarts) > 1 else None
-
-    def started_once(model: Model) -> Model:
-        return model.with_stall_scaled(None, remaining)._replace(fixed_ns=0.0)
-
     yield Advice(
         None,
         f"The iterator was made anew {units.plural(len(restarts), 'time')}, and each start cost "
         f"{units.nanoseconds((repeated_ns + loop.remaking_ns) / len(restarts))} with empty buffers.",
         "Repeat the dataset before the final prefetch, and keep one iterator for all epochs.",
-        "ds = ds.repeat().prefetch(tf.data.AUTOTUNE)\n"
-        f"model.fit(ds, epochs=epochs, steps_per_epoch={length or 'steps'})",
-        started_once,
-        settings={"steps_per_epoch": length} if length else {},
+        KeepIterator(length, remaining),
         spread=0.35,
     )
 

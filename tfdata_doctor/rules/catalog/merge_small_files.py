@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.model.forecast import Change
+from tfdata_doctor.fixes.fix import Lighten, Manual
+from tfdata_doctor.fixes.threads import reader_call
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules import readers
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
 
 MOSTLY = 0.5
@@ -19,8 +19,8 @@ _MERGE = """with tf.io.TFRecordWriter("merged-000.tfrecord") as out:  # about 10
         out.write(record.numpy())"""
 
 
-def _without(stage: Stage, share: float) -> Change:
-    return lambda model: model.edit(stage.id, lambda work: work.own_scaled(1 - share))
+def _merged(stage: Stage, saved: float, records: str) -> Manual:
+    return Manual(_MERGE.format(records=records), (Lighten(stage, 1 - saved),))
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -43,8 +43,7 @@ def check(case: Case) -> Iterator[Answer]:
             f"Opening files takes {units.percent(reading.opening_share)} of {source.label}'s time: it opened "
             f"{reading.opens:,}, with about {units.plural(round(records), 'record')} in each.",
             "Merge them into fewer, larger files.",
-            _MERGE.format(records=f"{readers.reader_call(source)}(small_files)"),
-            _without(source, share),
+            _merged(source, share, f"{reader_call(source)}(small_files)"),
             conditions=(CAN_REWRITE,),
             spread=0.5,
         )
@@ -56,8 +55,7 @@ def check(case: Case) -> Iterator[Answer]:
                 f"ReadFile takes {units.percent(share)} of this map: it opens a file for every element, at "
                 f"{units.nanoseconds(stage.function_call_ns * share)} each.",
                 "Pack the files into TFRecord shards once, and read those.",
-                _MERGE.format(records="paths.map(tf.io.read_file)"),
-                _without(stage, share * OPENING_SHARE_OF_FIRST_CALL),
+                _merged(stage, share * OPENING_SHARE_OF_FIRST_CALL, "paths.map(tf.io.read_file)"),
                 conditions=(CAN_REWRITE,),
                 spread=0.6,
             )

@@ -1,28 +1,11 @@
 from collections.abc import Iterator
 
-from tfdata_doctor.model.forecast import Change
-from tfdata_doctor.model.throughput import Mode, Work
+from tfdata_doctor.fixes.threads import RunCopies
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules import snippets
-from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, Case, Rule
+from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 from tfdata_doctor.thresholds import MAIN_SUSPECT
 
 _NO_PARALLEL_FORM = (Role.FILTER, Role.BATCH, Role.UNBATCH, Role.WINDOW, Role.OTHER)
-
-
-def _copied(stage: Stage, copies: int) -> Change:
-    def fanned(work: Work) -> Work:
-        ahead = copies / max(work.calls, 1)
-        return Work(
-            work.stage,
-            Mode.FAN,
-            width=copies,
-            ahead=ahead,
-            inner=work.inner,
-            inputs=(work._replace(inner=True),),
-        )
-
-    return lambda model: model.edit(stage.id, fanned)
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -35,20 +18,12 @@ def check(case: Case) -> Iterator[Answer]:
 
 
 def _advice(case: Case, stage: Stage) -> Advice:
-    copies = case.forecast.smallest_width(lambda n: _copied(stage, n), range(2, case.cores + 1))
-    call = snippets.call_text(stage.site(), f"{stage.api}(...)")
+    copies = case.forecast.smallest_width(lambda n: RunCopies(stage, n).effect, range(2, case.cores + 1))
     return Advice(
         stage,
         f"{stage.label} does {case.cost_of(stage)} on one thread, and has no parallel form.",
         f"Run {copies} copies of the pipeline up to it, each over its own share of the data.",
-        "def copy(index):\n"
-        f"    part = source.shard({copies}, index)  # best on the list of files\n"
-        f"    return part.{call}  # with the stages before it\n"
-        f"ds = tf.data.Dataset.range({copies}).interleave(\n"
-        f"    copy, cycle_length={copies}, num_parallel_calls={copies})",
-        _copied(stage, copies),
-        conditions=(ORDER_MAY_CHANGE,),
-        settings={"shards": copies},
+        RunCopies(stage, copies),
     )
 
 

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
+from tfdata_doctor.fixes.threads import Parallelize
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules import snippets
-from tfdata_doctor.rules.rule import AUTOTUNE, Advice, Answer, Case, Rule
+from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 # Only the copy runs in parallel. For smaller elements, the time is in pulling them one by one.
 COPYING_NS_PER_ELEMENT = 5_000
@@ -21,9 +21,7 @@ def check(case: Case) -> Iterator[Answer]:
 
 def _advice(case: Case, stage: Stage) -> Advice:
     width = min(case.cores, case.thread_pool)
-    calls = AUTOTUNE if case.pipeline.autotunes and not stage.autotuned else width
     size = f" of {units.size(stage.element_bytes)}" if stage.element_bytes else ""
-    pattern = f"ds = ds.batch({stage.count('batch_size') or 'size'})"
     numeric = "string" not in str(stage.parameters.get("types", ""))
     copied_bytes = (stage.element_bytes or 0) * stage.cost.calls
     memory_bound = numeric and copied_bytes > MEMORY_BOUND_BYTES_PER_NS * stage.cost.own_ns
@@ -31,9 +29,7 @@ def _advice(case: Case, stage: Stage) -> Advice:
         stage,
         f"Copying elements into batches{size} holds {units.percent(stage.wait_share)} of the wait.",
         "Build several batches at once.",
-        snippets.with_arguments(stage.site("batch"), pattern, num_parallel_calls=calls),
-        lambda model: model.edit(stage.id, lambda work: work.in_parallel(width)),
-        settings={"num_parallel_calls": calls},
+        Parallelize(stage, width, autotune=case.pipeline.autotunes and not stage.autotuned),
         conditions=("memory bandwidth is not the limit",) if memory_bound else (),
         upper_bound=memory_bound,
         spread=0.5,

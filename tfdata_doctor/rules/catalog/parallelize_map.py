@@ -1,26 +1,12 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.model.calibrate import order_slack
-from tfdata_doctor.model.forecast import Change
-from tfdata_doctor.model.throughput import Model
+from tfdata_doctor.fixes.threads import Parallelize
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.result import Setting
-from tfdata_doctor.rules import snippets
-from tfdata_doctor.rules.rule import AUTOTUNE, CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
 
 WORTH_A_THREAD_NS = 60_000  # Handing a shorter call to another thread costs about what it saves.
 MOST_THREADS = 32
-
-
-def _widened(stage: Stage, width: int, thread_pool: int = 0) -> Change:
-    def change(model: Model) -> Model:
-        model = model._replace(thread_pool=max(model.thread_pool, thread_pool))
-        return model.edit(
-            stage.id, lambda work: work.in_parallel(width)._replace(slack=order_slack(stage, width))
-        )
-
-    return change
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -47,7 +33,7 @@ def _for_computing(case: Case, stage: Stage) -> Advice:
     width = max(min(case.cores, pool or case.thread_pool), stage.parallelism or 1)
     tunes = not stage.autotuned and not pool and (case.pipeline.autotunes or not case.forecast.cores)
     advice = "Run it on every core." if not pool else "Let the thread pool use every core."
-    found = _advice(case, stage, advice, (AUTOTUNE if tunes else width, pool), _widened(stage, width, pool))
+    found = _advice(case, Parallelize(stage, width, pool, tunes), advice)
     may_be_full = not case.forecast.cores and (stage.parallelism or 1) > 1
     return found._replace(conditions=("there are idle cores",)) if may_be_full else found
 
@@ -60,42 +46,31 @@ def _for_waiting(case: Case, stage: Stage) -> Iterator[Advice]:
         other.parallelism or 1 for other in case.suspects() if other is not stage and other.cost.function_ns
     )
     widths = range(min(now, case.thread_pool) + 1, MOST_THREADS + 1)
-    wanted = forecast.smallest_width(lambda width: _widened(stage, width, width + spare), widths)
+    wanted = forecast.smallest_width(lambda width: Parallelize(stage, width, width + spare).effect, widths)
     advice = "Its calls seem to wait rather than compute, so more of them than cores can run at once."
     if now >= case.thread_pool or not case.pipeline.thread_pool:
-        pool = wanted + spare
         yield _advice(
-            case,
-            stage,
-            f"{advice} The thread pool must grow too.",
-            (wanted, pool),
-            _widened(stage, wanted, pool),
+            case, Parallelize(stage, wanted, wanted + spare), f"{advice} The thread pool must grow too."
         )
         return
     width = min(wanted, case.thread_pool)
-    further = forecast.speedup(_widened(stage, wanted, wanted + spare))
-    if further > 1.15 * forecast.speedup(_widened(stage, width)):
+    further = forecast.speedup(Parallelize(stage, wanted, wanted + spare).effect)
+    if further > 1.15 * forecast.speedup(Parallelize(stage, width).effect):
         advice += (
             f" The pool of {case.thread_pool} threads caps them: with {wanted} calls and "
             f"`options.threading.private_threadpool_size = {wanted + spare}`, expect about "
             f"{units.times(further)}."
         )
-    yield _advice(case, stage, advice, (width, 0), _widened(stage, width))
+    yield _advice(case, Parallelize(stage, width), advice)
 
 
-def _advice(case: Case, stage: Stage, advice: str, setting: tuple[int, int], change: Change) -> Advice:
-    calls, pool = setting
-    code = snippets.with_arguments(stage.site("map"), "ds = ds.map(fn)", num_parallel_calls=calls)
-    settings: dict[str, Setting] = {"num_parallel_calls": calls}
-    if pool:
-        code += "\n" + snippets.with_option("private_threadpool_size", pool)
-        settings["private_threadpool_size"] = pool
-    catch = None
+def _advice(case: Case, fix: Parallelize, advice: str) -> Advice:
+    stage, catch = fix.stage, None
     if stage.python_share > 0.1:
         catch = "The Python function must be safe to call from several threads."
         if not stage.python_use:
             catch += " If it computes in Python rather than waits, the GIL cancels the gain."
-    return Advice(stage, _evidence(case, stage), advice, code, change, settings=settings, catch=catch)
+    return Advice(stage, _evidence(case, stage), advice, fix, catch=catch)
 
 
 def _evidence(case: Case, stage: Stage) -> str:

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
+from tfdata_doctor.fixes.threads import ReadAtOnce
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.result import Setting
-from tfdata_doctor.rules import readers, snippets
-from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.rules import readers
+from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 
 def check(case: Case) -> Iterator[Answer]:
     for source in case.suspects(Role.FILE, Role.GENERATOR):
-        loop = readers.file_loop(case, source)
+        loop = readers.file_loop(source)
         if loop is None or source.reading is None or source.holds_gil:
             continue
         if source.role is Role.FILE and not source.reading.several_files:
@@ -25,46 +25,25 @@ def check(case: Case) -> Iterator[Answer]:
 
 
 def _advice(case: Case, source: Stage, loop: Stage, widths: range) -> Advice:
-    def pool_for(width: int) -> int:
+    def reading(width: int) -> ReadAtOnce:
         """A generator runs on the thread pool. File readers have threads of their own."""
-        return width + 1 if source.role is Role.GENERATOR and width >= case.thread_pool else 0
+        pool = width + 1 if source.role is Role.GENERATOR and width >= case.thread_pool else 0
+        return ReadAtOnce(loop, source, width, pool)
 
-    width = case.forecast.smallest_width(lambda n: readers.reading_at_once(loop, n, pool_for(n)), widths)
-    cycle = max(width, loop.count("cycle_length") or 1)
-    settings: dict[str, Setting] = {"cycle_length": cycle, "num_parallel_calls": width}
-    code = _code(source, loop, cycle, width)
-    if pool := pool_for(width):
-        code += "\n" + snippets.with_option("private_threadpool_size", pool)
-        settings["private_threadpool_size"] = pool
+    width = case.forecast.smallest_width(lambda n: reading(n).effect, widths)
     noun = "file" if source.role is Role.FILE else "generator"
     now = loop.parallelism or 1
     reads = f"one {noun} at a time" if now == 1 else f"{now} {noun}s at a time"
     if loop.autotuned:
         reads += " (AUTOTUNE follows the core count, which is too narrow for slow storage)"
     per_record = units.nanoseconds(source.cost.own_ns / max(source.cost.calls, 1e-9))
-    same_order = cycle == loop.count("cycle_length")
     return Advice(
         source,
         f"{source.label} reads {reads}, at {per_record} per record: {case.cost_of(source)}.",
         f"Read {width} {noun}s at once.",
-        code,
-        readers.reading_at_once(loop, width, pool),
-        conditions=() if same_order else (ORDER_MAY_CHANGE,),
-        settings=settings,
+        reading(width),
         catch=f"It needs at least {width} {noun}s, and storage that serves them together as fast as singly.",
         spread=0.35,
-    )
-
-
-def _code(source: Stage, loop: Stage, cycle: int, width: int) -> str:
-    if loop.opens_files:
-        pattern = f"ds = {readers.reader_call(source)}(files)"
-        return snippets.with_arguments(loop.site() or source.site(), pattern, num_parallel_reads=width)
-    # TensorFlow rejects a `num_parallel_calls` above `cycle_length`, so both are set.
-    site = loop.site("interleave", "flat_map")
-    pattern = "ds = files.interleave(read)"
-    return snippets.with_arguments(
-        site, pattern, rename="interleave", cycle_length=cycle, num_parallel_calls=width
     )
 
 

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
+from tfdata_doctor.fixes.fix import Lighten, Manual
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
@@ -25,7 +26,7 @@ def check(case: Case) -> Iterator[Answer]:
         if stage.python_share < MOSTLY:
             continue
         threads_can_help = stage.role is Role.MAP or (
-            stage.role is Role.GENERATOR and readers.file_loop(case, stage)
+            stage.role is Role.GENERATOR and readers.file_loop(stage)
         )
         if stage.holds_gil or not threads_can_help or _fills_the_cores(case, stage):
             yield _advice(case, stage)
@@ -53,13 +54,11 @@ def _advice(case: Case, stage: Stage) -> Advice:
     elif stage.role is Role.GENERATOR:
         advice += " If it mostly waits, for a disk or a network, run several at once instead."
         code = _SPLIT_GENERATOR
-    share = stage.python_share
     return Advice(
         stage,
         evidence,
         advice,
-        code,
-        lambda model: model.edit(stage.id, lambda work: work.own_scaled(1 - share)),
+        Manual(code, (Lighten(stage, 1 - stage.python_share),)),
         conditions=() if stage.holds_gil else ("the function can be replaced",),
         upper_bound=True,
     )

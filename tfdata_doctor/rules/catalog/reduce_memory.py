@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
+from tfdata_doctor.fixes.moves import BufferFirst
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
 
 WORTH_SAVING_BYTES = 100e6
@@ -63,17 +63,12 @@ def _advice(buffer: Stage, stage: Stage, held: float, growth: float | None) -> A
     name = buffer.api
     grown = f"made {units.times(growth)} larger" if growth else "decoded"
     saved = held * (1 - 1 / growth) if growth else None
-    size = buffer.count("buffer_size")
-    call = f"shuffle({size})" if size else f"{name}(...)" if name != "cache" else "cache()"
     return Advice(
         buffer,
         f"{buffer.label} holds {units.size(held)} of elements that the map before it has {grown}.",
         f"Put the {name} before the map"
         + (f", which saves about {units.size(saved)}." if saved else ", where they are still encoded."),
-        "ds = "
-        f"ds.{snippets.call_text(buffer.site(), call)}.{snippets.call_text(stage.site('map'), 'map(fn)')}",
-        None,
-        settings={"bytes_saved": int(saved)} if saved else {},
+        BufferFirst(buffer, (stage,), int(saved) if saved else None),
     )
 
 

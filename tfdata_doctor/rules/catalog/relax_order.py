@@ -3,9 +3,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfdata_doctor import units
+from tfdata_doctor.fixes.threads import Unorder
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules import snippets
-from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, SUSPECT_SHARE, Advice, Answer, Case, Rule
+from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
 
 HELD_UP = 1.25
 
@@ -17,7 +17,9 @@ def check(case: Case) -> Iterator[Answer]:
             continue
         work = case.forecast.base.find(stage.id)
         if work and work.slack >= HELD_UP and (evidence := _evidence(stage)):
-            yield _advice(stage, evidence)
+            yield Advice(
+                stage, evidence, "Let whichever element is ready go first.", Unorder(stage), spread=0.3
+            )
 
 
 def _evidence(stage: Stage) -> str | None:
@@ -34,24 +36,6 @@ def _evidence(stage: Stage) -> str | None:
         f"While training waits, {units.number(stage.inputs_running)} of this interleave's "
         f"{stage.parallelism} readers are at work. It takes from its inputs in turn, so the others wait for "
         "the slowest."
-    )
-
-
-def _advice(stage: Stage, evidence: str) -> Advice:
-    api = stage.api
-    pattern = f"ds = ds.{api}(fn, num_parallel_calls={stage.parallelism})"
-    code = snippets.with_arguments(stage.site(api), pattern, deterministic=False)
-    if stage.opens_files:  # A reader has no such argument.
-        code = "options = tf.data.Options()\noptions.deterministic = False\nds = ds.with_options(options)"
-    return Advice(
-        stage,
-        evidence,
-        "Let whichever element is ready go first.",
-        code,
-        lambda model: model.edit(stage.id, lambda work: work._replace(slack=1.0)),
-        conditions=(ORDER_MAY_CHANGE,),
-        settings={"deterministic": False},
-        spread=0.3,
     )
 
 

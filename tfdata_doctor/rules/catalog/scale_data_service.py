@@ -2,10 +2,15 @@ import math
 from collections.abc import Iterator
 
 from tfdata_doctor import units
+from tfdata_doctor.fixes.fix import Lighten, Manual
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 MOST_GROWTH = 4  # Beyond this, the network or the client is likely to be the limit first.
+_WORKER = """worker = tf.data.experimental.service.WorkerServer(
+    tf.data.experimental.service.WorkerConfig(dispatcher_address=address))
+tf.profiler.experimental.server.start(6009)  # to profile it
+worker.join()"""
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -23,13 +28,8 @@ def _advice(case: Case, stage: Stage) -> Advice:
         f"{units.plural(workers, 'worker')}. Their pipeline runs in their own processes.",
         f"Profile a worker with `tfdata-doctor capture HOST:PORT` to see what slows it, or run {wanted} "
         "workers.",
-        "worker = tf.data.experimental.service.WorkerServer(\n"
-        "    tf.data.experimental.service.WorkerConfig(dispatcher_address=address))\n"
-        "tf.profiler.experimental.server.start(6009)  # to profile it\n"
-        "worker.join()",
-        lambda model: model.edit(stage.id, lambda work: work.own_scaled(workers / wanted)),
+        Manual(_WORKER, (Lighten(stage, workers / wanted),), {"workers": wanted}),
         conditions=(f"there are {wanted} workers",),
-        settings={"workers": wanted},
         spread=0.35,
     )
 

@@ -1,29 +1,31 @@
 from collections.abc import Iterator
-from functools import partial
 
-from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.fixes.fix import Manual
+from tfdata_doctor.fixes.threads import ReadAtOnce, reader_call
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
-from tfdata_doctor.rules.rule import ORDER_MAY_CHANGE, Advice, Answer, Case, Rule
+from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 
 def check(case: Case) -> Iterator[Answer]:
     for source in case.suspects(Role.FILE):
-        loop = readers.file_loop(case, source)
-        if loop is None or source.reading is None or source.reading.several_files:
-            continue
-        widths = range(2, readers.USUAL_MOST_READERS + 1)
-        width = case.forecast.smallest_width(partial(readers.reading_at_once, loop), widths)
-        yield Advice(
-            source,
-            f"{source.label} does {case.cost_of(source)}, and the capture shows a single file.",
-            f"Split it into at least {width} files, once, and read them together. If there already are "
-            "several, only the last line is needed.",
-            _code(readers.reader_call(source), width),
-            readers.reading_at_once(loop, width),
-            conditions=(ORDER_MAY_CHANGE,),
-            settings={"shards": width, "cycle_length": width, "num_parallel_calls": width},
-            spread=0.35,
-        )
+        loop = readers.file_loop(source)
+        if loop and source.reading and not source.reading.several_files:
+            yield _advice(case, source, loop)
+
+
+def _advice(case: Case, source: Stage, loop: Stage) -> Advice:
+    widths = range(2, readers.USUAL_MOST_READERS + 1)
+    width = case.forecast.smallest_width(lambda n: ReadAtOnce(loop, source, n).effect, widths)
+    settings = dict.fromkeys(("shards", "cycle_length", "num_parallel_calls"), width)
+    return Advice(
+        source,
+        f"{source.label} does {case.cost_of(source)}, and the capture shows a single file.",
+        f"Split it into at least {width} files, once, and read them together. If there already are "
+        "several, only the last line is needed.",
+        Manual(_code(reader_call(source), width), (ReadAtOnce(loop, source, width),), settings),
+        spread=0.35,
+    )
 
 
 def _code(reader: str, width: int) -> str:

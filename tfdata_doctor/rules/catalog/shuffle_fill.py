@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
+from tfdata_doctor.fixes.moves import ShrinkShuffle, StallFirst
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules import snippets
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 SMALLER = 10
@@ -29,33 +29,17 @@ def _advice(case: Case, stage: Stage) -> Advice:
         f"Training waited {units.nanoseconds(stage.burst_wait_ns)} while {stage.label}{held} filled, {when}."
     )
     costly = next((s for s in below if s.role is Role.MAP and s.wait_share >= 0.3), None)
-    batch = next((s.count("batch_size") for s in below if s.count("batch_size")), None)
     if costly:
-        advice = "Shuffle before the map, where elements are cheap and the buffer fills quickly."
-        mapping = snippets.call_text(costly.site("map"), "map(fn)")
-        code = f"ds = ds.shuffle({size * (batch or 1) if size else 'size'}).{mapping}"
-        code += f".batch({batch})" if batch else ""
-        catch = "The buffer must hold as many elements as before, to mix as well."
-        often = case.pipeline.loop.per_step(fills)
         return Advice(
             stage,
             evidence,
-            advice,
-            code,
-            lambda model: model.with_stall_spared(stage.id, [costly.id], often),
-            catch=catch,
+            "Shuffle before the map, where elements are cheap and the buffer fills quickly.",
+            StallFirst(stage, (costly,), case.pipeline.loop.per_step(fills)),
+            catch="The buffer must hold as many elements as before, to mix as well.",
         )
-    smaller = max((size or SMALLER) // SMALLER, 1)
-    return Advice(
-        stage,
-        evidence,
-        "Shuffle the file names, and keep a smaller buffer of records."
-        + (" With `repeat()` directly after it, it fills only once." if fills > 1 else ""),
-        snippets.with_arguments(stage.site("shuffle"), "ds = ds.shuffle()", buffer_size=smaller),
-        lambda model: model.with_stall_scaled(stage.id, 1 / SMALLER),
-        conditions=("less mixing is acceptable",),
-        settings={"buffer_size": smaller},
-    )
+    advice = "Shuffle the file names, and keep a smaller buffer of records."
+    advice += " With `repeat()` directly after it, it fills only once." * (fills > 1)
+    return Advice(stage, evidence, advice, ShrinkShuffle(stage, SMALLER))
 
 
 RULE = Rule(

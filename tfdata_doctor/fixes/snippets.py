@@ -4,8 +4,8 @@ import ast
 import re
 
 from tfdata_doctor.context import CallSite
-from tfdata_doctor.rules.rule import AUTOTUNE
 
+AUTOTUNE = -1
 # Where a keyword goes when it is passed by position.
 _POSITIONS = {
     "map": ("map_func", "num_parallel_calls", "deterministic"),
@@ -50,7 +50,7 @@ def call_text(site: CallSite | None, pattern: str) -> str:
 
 
 def with_option(name: str, value: int) -> str:
-    return f"options = tf.data.Options()\noptions.threading.{name} = {value}\nds = ds.with_options(options)"
+    return f"options = tf.data.Options()\noptions.{name} = {value}\nds = ds.with_options(options)"
 
 
 def _edited_call(text: str, positions: tuple[str, ...], values: dict[str, str]) -> str | None:

@@ -3,8 +3,8 @@ import ast
 import pytest
 
 from tfdata_doctor.context import CallSite
-from tfdata_doctor.rules import snippets
-from tfdata_doctor.rules.rule import AUTOTUNE
+from tfdata_doctor.fixes import snippets
+from tfdata_doctor.fixes.snippets import AUTOTUNE
 
 
 def site(marked, api="map"):
