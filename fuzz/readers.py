@@ -14,7 +14,7 @@ import atheris
 with atheris.instrument_imports(include=["tfdata_doctor"]):
     from fuzz.check import diagnosis_or_refusal
     from tfdata_doctor.rules.registry import all_rules
-    from tfdata_doctor.trace import wire, xplane
+    from tfdata_doctor.trace.xplane import reader, wire
 
     all_rules()
 
@@ -35,7 +35,7 @@ def with_length(tag, payload):
     return bytes([tag, size & 0x7F | 0x80, size >> 7 & 0x7F | 0x80, size >> 14]) + payload
 
 
-def shortened(data, path=(xplane.SPACE_PLANE, xplane.PLANE_LINE)):
+def shortened(data, path=(reader.SPACE_PLANE, reader.PLANE_LINE)):
     """The same XSpace with only the start of each line."""
     fields = list(message_fields(data))
     if not path:

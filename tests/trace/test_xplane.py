@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import EVERY_RUN, sample
-from tfdata_doctor.trace import table, wire, xplane
-from tfdata_doctor.trace.xplane import XplaneReader
+from tfdata_doctor.trace import table
+from tfdata_doctor.trace.xplane import reader, wire
+from tfdata_doctor.trace.xplane.reader import XplaneReader
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +78,7 @@ def test_agrees_with_tensorflows_reader_event_for_event(run, xplane_pb2):
 def test_the_size_of_the_pieces_changes_nothing(piece_bytes, monkeypatch):
     data = sample("slow_source").read_bytes()
     whole = ours(data)
-    monkeypatch.setattr(xplane, "PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(reader, "PIECE_BYTES", piece_bytes)
     assert ours(data) == whole
 
 

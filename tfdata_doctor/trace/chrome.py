@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfdata_doctor.trace import json_stream, limits, problems, table, wire
+from tfdata_doctor.trace import json_stream, limits, problems, table
 from tfdata_doctor.trace.table import NO_TEXT, Events, Stats, Trace, TraceBuilder
+from tfdata_doctor.trace.xplane import wire
 
 EVENT_CAPS = (1_000_000, 5_000_000)  # TensorFlow keeps the earliest events up to a cap, and says nothing.
 LATEST_US = 4e15  # As nanoseconds, more would not fit in 64 bits.

@@ -9,7 +9,7 @@ from tfdata_doctor.trace import json_stream, limits, problems, storage
 from tfdata_doctor.trace.chrome import ChromeReader
 from tfdata_doctor.trace.problems import UnusableTraceError
 from tfdata_doctor.trace.table import Trace
-from tfdata_doctor.trace.xplane import XplaneReader
+from tfdata_doctor.trace.xplane.reader import XplaneReader
 
 Progress = Callable[[float], None]  # told each further share of the file that has been read
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tfdata_doctor.trace import wire
-from tfdata_doctor.trace.wire import BYTES, VARINT, tag
+from tfdata_doctor.trace.xplane import wire
+from tfdata_doctor.trace.xplane.wire import BYTES, VARINT, tag
 
 PLANE_EVENT_METADATA, PLANE_STAT_METADATA, PLANE_STAT = tag(4, BYTES), tag(5, BYTES), tag(6, BYTES)
 ENTRY_KEY, ENTRY_VALUE, METADATA_NAME = tag(1, VARINT), tag(2, BYTES), tag(2, BYTES)
@@ -23,7 +23,7 @@ class Tables(NamedTuple):
         return None
 
 
-def parse(data: bytes) -> Tables:
+def parse_tables(data: bytes) -> Tables:
     tables = Tables({}, {}, {})
     names = {PLANE_EVENT_METADATA: tables.event_names, PLANE_STAT_METADATA: tables.stat_names}
     for field in wire.fields_in(data):

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from tfdata_doctor.trace import limits, problems, table, wire, xplane_events, xplane_tables
+from tfdata_doctor.trace import limits, problems, table
 from tfdata_doctor.trace.table import Trace, TraceBuilder
-from tfdata_doctor.trace.wire import BYTES, VARINT, Field, tag
-from tfdata_doctor.trace.xplane_events import Lookup, Metadata
+from tfdata_doctor.trace.xplane import wire
+from tfdata_doctor.trace.xplane.events import Lookup, Metadata, decode, split_line
+from tfdata_doctor.trace.xplane.tables import parse_tables
+from tfdata_doctor.trace.xplane.wire import BYTES, VARINT, Field, tag
 
 SPACE_PLANE = tag(1, BYTES)
 PLANE_ID, PLANE_NAME, PLANE_LINE = tag(1, VARINT), tag(2, BYTES), tag(3, BYTES)
@@ -57,7 +59,7 @@ class XplaneReader:
             elif found.tag != PLANE_ID:
                 break
             tables_start = found.end
-        tables = xplane_tables.parse(wire.read_range(self.file, tables_start, plane.end))
+        tables = parse_tables(wire.read_range(self.file, tables_start, plane.end))
         if name == ENVIRONMENT_PLANE:
             self._builder.host_tracer_level = tables.host_tracer_level()
         elif name:
@@ -82,7 +84,7 @@ class XplaneReader:
         while at < line.end:
             buffer = wire.Buffer(wire.read_range(self.file, at, min(at + size, line.end)))
             last = at + size >= line.end
-            split = xplane_events.split_line(buffer, last)
+            split = split_line(buffer, last)
             if not split.consumed:
                 if last:
                     raise problems.damaged("an event runs past its line")
@@ -92,7 +94,7 @@ class XplaneReader:
                 continue
             header.update((other.tag, wire.signed(other.value)) for other in split.others)
             if len(split.start):
-                pieces.append(xplane_events.decode(buffer, split, metadata))
+                pieces.append(decode(buffer, split, metadata))
             self._builder.recorded += len(split.start)
             self.advance(split.consumed)
             at, size = at + split.consumed, PIECE_BYTES

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfdata_doctor.trace import table, wire
+from tfdata_doctor.trace import table
 from tfdata_doctor.trace.table import NO_TEXT, Array, Events, Stats, Texts
-from tfdata_doctor.trace.wire import BYTES, FIXED64, VARINT, Buffer, Field, tag
+from tfdata_doctor.trace.xplane import wire
+from tfdata_doctor.trace.xplane.wire import BYTES, FIXED64, VARINT, Buffer, Field, tag
 
 LINE_EVENT = tag(4, BYTES)
 EVENT_ID, EVENT_OFFSET, EVENT_DURATION, EVENT_STAT = (

@@ -1,0 +1,1 @@
+"""Decode `*.xplane.pb` files without the protobuf library."""
