@@ -6,7 +6,7 @@ import pytest
 from tests.built import Built, diagnose_bytes
 from tests.support import PAIRED_JSON, RECORDED, put
 from tfdata_doctor import diagnose
-from tfdata_doctor.trace import chrome, json_stream
+from tfdata_doctor.trace import chrome, unpacking
 
 TEXT = gzip.decompress(PAIRED_JSON.read_bytes()).decode()
 EVENTS = [event for event in json.loads(TEXT)["traceEvents"] if event]
@@ -58,6 +58,8 @@ VARIANTS = {
     "indented with crlf": lambda: json.dumps(json.loads(TEXT), indent=4).replace("\n", "\r\n").encode(),
     "bare array": lambda: json.dumps(EVENTS).encode(),
     "bare array left open": lambda: json.dumps(EVENTS)[:-1].encode() + b",\n",
+    "a comma after the last event": lambda: (json.dumps({"traceEvents": EVENTS})[:-2] + ",]}").encode(),
+    "nan and a raw tab": lambda: b'{"loss": NaN, "note": "a\tb \\ud800", ' + TEXT.encode()[1:],
     "begin and end pairs": begin_and_end_pairs,
     "numeric arguments": numeric_arguments,
 }
@@ -68,9 +70,17 @@ def test_other_ways_to_save_a_trace_give_the_same_diagnosis(variant):
     assert diagnose_bytes(VARIANTS[variant](), "saved") == diagnose_bytes(TEXT.encode(), "host.trace.json")
 
 
+def test_ids_are_unsigned_64_bit_numbers_or_their_text():
+    built = Built()
+    for start, value in enumerate((2**64 - 2, str(2**64 - 2), "-2", "none")):
+        built.event(0, "Iterator::Root", start, start + 1, id=value)
+    assert chrome.ChromeReader(iter([built.bytes()])).read().events.id.tolist() == [-2, -2, -2, 0]
+
+
 def test_values_may_straddle_the_pieces(monkeypatch):
     whole = diagnose_bytes(TEXT.encode(), "host.trace.json")
-    monkeypatch.setattr(json_stream, "PIECE_BYTES", 61)
+    monkeypatch.setattr(unpacking, "PIECE_BYTES", 61)
+    monkeypatch.setattr(chrome, "BATCH_EVENTS", 7)
     assert diagnose_bytes(TEXT.encode(), "host.trace.json") == whole
 
 

@@ -36,6 +36,24 @@ def test_a_newer_run_that_is_unusable_is_passed_over(logdir):
     assert "2026_01_03" in diagnosis.warnings[0]
 
 
+def test_a_newer_run_of_continuous_profiling_is_named(logdir):
+    put(logdir, "train/plugins/profile/2026_01_03_00_00_00/a.xplane.riegeli", b"\x83\xaf")
+    assert "2026_01_03_00_00_00/a.xplane.riegeli: this is the Riegeli" in diagnose(logdir).warnings[0]
+
+
+@pytest.mark.parametrize(("name", "what"), [("timeline_01.json", "TensorFlow 1"), ("logs.zip", "an archive")])
+def test_a_folder_without_a_profile_is_told_what_it_holds(tmp_path, name, what):
+    put(tmp_path, name, b"{}")
+    with pytest.raises(TfdataDoctorError, match=f"No profile.*{name} .*{what}"):
+        diagnose(tmp_path)
+
+
+def test_suffixes_in_upper_case(tmp_path):
+    put(tmp_path, "HOST.XPLANE.PB", sample("sequential_map"))
+    put(tmp_path, "HOST.TFDATA-CONTEXT.JSON", sample("sequential_map").with_name("host.tfdata-context.json"))
+    assert diagnose(tmp_path).pipelines[0].bottleneck.source.startswith("train.py:")
+
+
 def test_runs_can_be_chosen(logdir):
     assert runs(logdir, "--run", "01_01") == ["train/2026_01_01_00_00_00"]
     assert len(runs(logdir, "--all-runs")) == 2

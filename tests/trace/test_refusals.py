@@ -34,6 +34,7 @@ CASES = {
     "line ends changed": ("h.xplane.pb", lambda: XPLANE.replace(b"\n", b"\r\n"), "damaged.*binary mode"),
     "lfs": ("h.xplane.pb", lambda: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "tf 2.1": ("local.trace", lambda: b"\n\x05hello", r"2\.0 and 2\.1.*2\.2 or later"),
+    "riegeli": ("h.xplane.riegeli", lambda: b"\x83\xaf", "continuous profiling.*ordinary profile"),
     "no events": ("h.trace.json", trace_of, "capture is empty.*Start it before"),
     "no tf.data": ("h.trace.json", lambda: trace_of("MatMul"), r"no tf\.data events"),
     "jax": ("h.trace.json", lambda: trace_of("PjitFunction(step)"), r"JAX trace with no tf\.data"),
@@ -44,8 +45,9 @@ CASES = {
         lambda: gzip.compress(b"[" + b" " * (40 << 20)),
         "expands to more than 16 MiB",
     ),
+    "gzipped xplane bomb": ("h.xplane.pb.gz", lambda: gzip.compress(bytes(40 << 20)), "expands to more than"),
     "nesting": ("h.trace.json", lambda: b"[" * 200_000, "nested more than"),
-    "endless string": ("h.trace.json", lambda: b'["' + b"x" * (18 << 20), "a value of more than"),
+    "endless string": ("h.trace.json", lambda: b'["' + b"x" * (18 << 20), "cut short"),
     "depth": ("h.trace.json", lambda: trace_of("Iterator" + "::Map" * 300), "stages deep"),
     "stages": (
         "h.trace.json",

@@ -1,7 +1,9 @@
 import json
 import sys
 
+import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from tests.support import SAMPLES, doctor, sample
 from tfdata_doctor import TfdataDoctorError, diagnose
@@ -59,6 +61,22 @@ def test_the_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     with pytest.raises(TfdataDoctorError, match="pip install gcsfs"):
         diagnose("gs://bucket/logs")
+
+
+def test_a_file_system_that_takes_no_options_like_sftp():
+    class Strict(MemoryFileSystem):
+        protocol = "strict"
+
+        def __init__(self):
+            super().__init__()
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("strict://"))
+
+    fsspec.register_implementation("strict", Strict, clobber=True)
+    Strict().pipe_file("/strict/a.xplane.pb", sample("healthy").read_bytes())
+    assert diagnose("strict://strict").pipelines[0].host == "a"
 
 
 def test_an_unknown_scheme():

@@ -1,52 +1,70 @@
 """Read Chrome trace JSON, as TensorFlow wrote it up to 2.10 and as trace viewers export it."""
 
+import codecs
+import json
 import math
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable
-from typing import Any, BinaryIO
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from operator import attrgetter
+from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec import UNSET, Raw
 
-from tfdata_doctor.trace import json_stream, limits, problems, table
-from tfdata_doctor.trace.table import NO_TEXT, Events, Stats, Trace, TraceBuilder
+from tfdata_doctor.trace import limits, problems, table
+from tfdata_doctor.trace.table import NO_TEXT, Array, Events, Stats, Trace, TraceBuilder
 from tfdata_doctor.trace.xplane import wire
 
 EVENT_CAPS = (1_000_000, 5_000_000)  # TensorFlow keeps the earliest events up to a cap, and says nothing.
 LATEST_US = 4e15  # As nanoseconds, more would not fit in 64 bits.
+BATCH_EVENTS = 2048  # Their objects stay in the CPU's cache.
 _NOT_SAMPLED = table.UNUSED_STATS | {table.ID, table.PARENT_ID, table.DATASET}
+_Scalar = str | int | float | bool | None
 
 
-class _Thread:
-    def __init__(self) -> None:
-        self.events = array("q")  # rows of the Events columns
-        self.stats = array("d")  # rows of the Stats columns
-        self.open: list[dict[str, Any]] = []  # `B` events that wait for their `E`
+class _Arguments(msgspec.Struct, gc=False, frozen=True):
+    long_name: _Scalar = None
+    name: _Scalar = None
+    id: _Scalar = None
+    parent_id: _Scalar = None
 
-    def columns(self) -> tuple[Events, Stats]:
-        row, key, number, text = np.array(self.stats, float).reshape(-1, 4).T
-        stats = Stats(row.astype(np.int64), key.astype(np.int32), number, text.astype(np.int32))
-        return Events(*np.frombuffer(self.events, np.int64).reshape(-1, 6).T), stats
+
+class _Event(msgspec.Struct, gc=False):
+    ph: _Scalar = None
+    name: _Scalar = None
+    pid: _Scalar = None
+    tid: _Scalar = None
+    ts: float = math.nan
+    dur: float = 0.0
+    args: _Arguments | None = None
+
+
+class _Document(msgspec.Struct, rename="camel"):
+    trace_events: list[Raw] | None = None
+    device_properties: Any = UNSET  # Only PyTorch writes these two.
+    distributed_info: Any = UNSET
 
 
 class ChromeReader:
-    def __init__(self, file: BinaryIO, advance: Callable[[int], None] = lambda count: None) -> None:
-        self._stream = json_stream.EventStream(json_stream.text_pieces(file, advance))
+    """Each event is decoded only as far as its columns need, and in full if its stats are sampled."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._entries = _entries(pieces)
         self._builder = TraceBuilder()
-        self._threads: defaultdict[tuple[str, str], _Thread] = defaultdict(_Thread)
+        self._threads = table.Texts()
         self._devices: set[str] = set()
-        self._seen: Counter[tuple[int, int]] = Counter()
         self._unreadable = 0
 
     def read(self) -> Trace:
-        for event in self._stream:
-            try:
-                self._take(event)
-            except (TypeError, ValueError, KeyError, AttributeError, OverflowError, RecursionError):
-                self._unreadable += 1
-        builder = self._builder
-        if self._stream.from_pytorch:
-            raise problems.from_pytorch()
+        builder, whole = self._builder, self._whole_events()
+        batches = [self._columns(batch) for batch in iter(lambda: list(islice(whole, BATCH_EVENTS)), [])]
+        if len(self._threads.values) > limits.THREADS:
+            raise problems.over_limit(f"more than {limits.THREADS:,} threads")
+        if batches:
+            self._add(*map(np.concatenate, zip(*batches, strict=True)))
         if self._unreadable:
             builder.warnings.append(f"{self._unreadable:,} entries that are not trace events were left out.")
         if builder.recorded in EVENT_CAPS:
@@ -54,75 +72,131 @@ class ChromeReader:
                 f"TensorFlow cut this trace at {builder.recorded:,} events, so the end of the capture is "
                 "missing. Use the .xplane.pb file, or capture fewer steps."
             )
-        for key in list(self._threads):
-            thread = self._threads.pop(key)
-            if key[0] not in self._devices and thread.events:
-                builder.add(key, *thread.columns())
         return builder.finish()
 
-    def _take(self, event: dict[str, Any]) -> None:
-        phase = event.get("ph")
-        if phase == "M":
-            if event.get("name") == "process_name" and "/device:" in event["args"]["name"]:
-                self._devices.add(str(event.get("pid")))
-            return
-        if phase not in ("X", "B", "E"):
-            return
-        self._builder.recorded += phase != "E"
-        process = str(event.get("pid"))
-        if process in self._devices:
-            return
-        thread = self._threads[process, str(event.get("tid"))]
-        if len(self._threads) > limits.THREADS:
-            raise problems.over_limit(f"more than {limits.THREADS:,} threads")
-        if phase == "X":
-            start = _nanoseconds(event["ts"])
-            self._add(
-                thread, event["name"], (start, start + _nanoseconds(event.get("dur", 0))), event.get("args")
-            )
-        elif phase == "B":
-            thread.open.append(event)
-        elif thread.open:
-            begin = thread.open.pop()
-            arguments = {**(begin.get("args") or {}), **(event.get("args") or {})}
-            self._add(
-                thread, begin["name"], (_nanoseconds(begin["ts"]), _nanoseconds(event["ts"])), arguments
-            )
+    def _whole_events(self) -> Iterator[tuple[int, _Event]]:
+        """Each with its place among the entries. A `B` and its `E` become one, in the `E`'s place."""
+        decode, blank = msgspec.json.Decoder(_Event, strict=False).decode, _Arguments()
+        begun: defaultdict[object, list[Raw]] = defaultdict(list)
+        for place, entry in enumerate(self._entries):
+            try:
+                event = decode(entry)
+                if event.ph != "X":
+                    if event.ph == "B":
+                        begun[event.pid, event.tid].append(entry)
+                    elif event.name == "process_name" and event.args and "/device:" in str(event.args.name):
+                        self._devices.add(str(event.pid))
+                    if event.ph != "E" or not begun[event.pid, event.tid]:
+                        continue
+                    self._entries[place] = _joined(begun[event.pid, event.tid].pop(), entry)
+                    event = decode(self._entries[place])
+                if event.name is None or not (abs(event.ts) < LATEST_US > abs(event.dur)):
+                    raise ValueError("an event needs a name and a time")
+            except (msgspec.DecodeError, ValueError, KeyError, RecursionError):
+                self._unreadable += 1
+            else:
+                event.args = event.args or blank
+                yield place, event
 
-    def _add(
-        self, thread: _Thread, name: str, span: tuple[int, int], arguments: dict[str, Any] | None
-    ) -> None:
-        arguments = arguments or {}
-        name = str(arguments.get("long_name", name))
-        code, texts = self._builder.names.code(name), self._builder.texts
-        if table.is_noise(name):
-            return
-        dataset = texts.code(str(arguments[table.DATASET])) if table.DATASET in arguments else NO_TEXT
-        row = len(thread.events) // 6
-        thread.events.extend(
-            (code, *span, _id(arguments.get(table.ID)), _id(arguments.get(table.PARENT_ID)), dataset)
+    def _columns(self, batch: list[tuple[int, Any]]) -> list[Array]:
+        places, events = zip(*batch, strict=True)
+        names, texts = self._builder.names, self._builder.texts
+        self._builder.recorded += len(events)
+        start = np.rint(np.array([event.ts for event in events]) * 1000).astype(np.int64)
+        return [
+            np.array(places),
+            _coded(
+                map(attrgetter("pid", "tid"), events), lambda key: self._threads.code("{} {}".format(*key))
+            ),
+            _coded([event.args.long_name or event.name for event in events], lambda n: names.code(str(n))),
+            start,
+            start + np.rint(np.array([event.dur for event in events]) * 1000).astype(np.int64),
+            _coded([event.args.id for event in events], _id),
+            _coded([event.args.parent_id for event in events], _id),
+            _coded([e.args.name for e in events], lambda n: NO_TEXT if n is None else texts.code(str(n))),
+        ]
+
+    def _add(self, place: Array, thread: Array, *columns: Array) -> None:
+        name, dataset = columns[0], columns[-1]
+        noise = np.array([table.is_noise(name) for name in self._builder.names.values])
+        on_device = np.array([key.rpartition(" ")[0] in self._devices for key in self._threads.values])
+        kept = np.flatnonzero(~noise[name] & ~on_device[thread])
+        seen = np.zeros(len(name), np.int64)
+        seen[kept] = table.ranks(name[kept], dataset[kept])[0] + 1
+        sampled = (seen <= table.SAMPLES_PER_NAME) | (seen % table.SAMPLES_PER_NAME == 0)
+        kept = kept[np.argsort(thread[kept], kind="stable")]
+        for key, rows in enumerate(np.split(kept, np.flatnonzero(np.diff(thread[kept])) + 1)):
+            chosen = np.flatnonzero(sampled[rows])
+            stats = self._stats(chosen.tolist(), place[rows[chosen]].tolist())
+            self._builder.add(key, Events(*(column[rows] for column in columns)), stats)
+
+    def _stats(self, rows: list[int], places: list[int]) -> Stats:
+        code, found = self._builder.texts.code, []
+        for row, place in zip(rows, places, strict=True):
+            for key, value in (json.loads(bytes(self._entries[place])).get("args") or {}).items():
+                if key not in _NOT_SAMPLED:
+                    number = _number(value)
+                    text = str(value).lower() if isinstance(value, bool) else str(value)
+                    found.append((row, code(key), number, code(text) if math.isnan(number) else NO_TEXT))
+        at, keys, numbers, texts = np.array(found, float).reshape(-1, 4).T
+        return Stats(at.astype(np.int64), keys.astype(np.int32), numbers, texts.astype(np.int32))
+
+
+def _entries(pieces: Iterator[bytes]) -> list[Raw]:
+    """The text of each entry in the list of events, as a view of the file's one copy in UTF-8."""
+    first, text = next(pieces, b""), bytearray()
+    try:
+        for piece in codecs.iterdecode(chain([first], pieces), json.detect_encoding(first), "replace"):
+            text += piece.encode()
+        document = _parsed(text)
+    except RecursionError as error:
+        raise problems.over_limit(f"JSON nested more than {limits.JSON_NESTING} deep") from error
+    except (msgspec.DecodeError, ValueError) as error:
+        cut = "truncated" in str(error.__context__)
+        raise problems.cut_short() if cut else problems.damaged("it is not a valid Chrome trace") from error
+    if isinstance(document, list):
+        return document
+    if document.device_properties is not UNSET or document.distributed_info is not UNSET:
+        raise problems.from_pytorch()
+    if document.trace_events is None:
+        raise problems.UnusableTraceError(
+            "this JSON has no traceEvents, so it is not a trace. Give the profiler's logdir instead."
         )
-        seen = self._seen[code, dataset] = self._seen[code, dataset] + 1
-        if seen > table.SAMPLES_PER_NAME and seen % table.SAMPLES_PER_NAME:
-            return
-        for key, value in arguments.items():
-            if key not in _NOT_SAMPLED:
-                number = _number(value)
-                text = texts.code(_text(value)) if math.isnan(number) else NO_TEXT
-                thread.stats.extend((row, texts.code(key), number, text))
+    return document.trace_events
 
 
-def _nanoseconds(microseconds: Any) -> int:
-    value = float(microseconds)
-    if not abs(value) < LATEST_US:
-        raise ValueError("impossible time")
-    return round(value * 1000)
+def _parsed(text: bytearray) -> list[Raw] | _Document:
+    decoder: msgspec.json.Decoder[list[Raw] | _Document] = msgspec.json.Decoder(list[Raw] | _Document)
+    try:
+        return decoder.decode(text)
+    except msgspec.DecodeError as error:
+        if "truncated" in str(error):  # The format lets a bare array end unclosed.
+            return decoder.decode(text.rstrip(b", \t\r\n") + b"]")
+        # Trace viewers also accept NaN, control characters and a comma after the last event.
+        lenient = json.JSONDecoder(strict=False, parse_constant=str)
+        value, _ = lenient.raw_decode(re.sub(r"}\s*(,\s*]|,?\s*$)", "}]", text.decode().lstrip()))
+        return decoder.decode(json.dumps(value, ensure_ascii=False).encode("utf-8", "replace"))
+
+
+def _joined(begin: Raw, end: Raw) -> Raw:
+    first, last = msgspec.json.decode(begin), msgspec.json.decode(end)
+    arguments = (first.get("args") or {}) | (last.get("args") or {})
+    return Raw(
+        msgspec.json.encode(first | {"dur": float(last["ts"]) - float(first["ts"]), "args": arguments})
+    )
+
+
+def _coded(values: Iterable[Any], code: Callable[[Any], int]) -> Array:
+    """Few of the values differ, so each is converted once."""
+    values = list(values)
+    codes = {value: code(value) for value in dict.fromkeys(values)}
+    return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
 
 
 def _id(value: Any) -> int:
     try:
         return wire.signed(int(value or 0))
-    except (TypeError, ValueError, OverflowError):
+    except (ValueError, OverflowError):
         return 0
 
 
@@ -132,7 +206,3 @@ def _number(value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         return math.nan
     return number if math.isfinite(number) else math.nan
-
-
-def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -3,7 +3,7 @@
 FILE_BYTES = 4 << 30  # TensorFlow cannot write an xplane above 2 GiB.
 GZIP_EXPANSION = 200  # Real traces expand 5 to 30 times.
 GZIP_FREE_BYTES = 16 << 20  # Small files may expand more than that.
-VALUE_BYTES = 16 << 20  # One event, or one JSON value beside the events.
+VALUE_BYTES = 16 << 20  # One event of an xplane.
 CONTEXT_BYTES = 64 << 20
 FIELDS_PER_EVENT = 256
 JSON_NESTING = 200

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from tfdata_doctor import context
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.trace import json_stream, limits, problems, storage
+from tfdata_doctor.trace import limits, problems, storage, unpacking
 from tfdata_doctor.trace.chrome import ChromeReader
 from tfdata_doctor.trace.problems import UnusableTraceError
 from tfdata_doctor.trace.table import Trace
@@ -15,7 +15,7 @@ Progress = Callable[[float], None]  # told each further share of the file that h
 
 REPLACEMENT_CHARACTER = "\ufffd".encode()
 LFS_POINTER = b"version https://git-lfs"
-HEAD_BYTES = 4096
+OTHER_ARCHIVES = (".7z", ".rar", ".bz2", ".xz", ".zst")
 
 
 def read_trace(path: str, progress: Progress = lambda share: None) -> Trace:
@@ -24,18 +24,15 @@ def read_trace(path: str, progress: Progress = lambda share: None) -> Trace:
 
 
 def read_file(file: BinaryIO, name: str, progress: Progress = lambda share: None) -> Trace:
-    size = file.seek(0, 2)
-    file.seek(0)
-    head = file.read(HEAD_BYTES)
+    name, size, head = name.lower().removesuffix(".gz"), file.seek(0, 2), unpacking.head(file)
     _refuse_by_outside(name, size, head)
-
-    def advance(count: int) -> None:
-        progress(count / size)
-
     try:
         if _is_json(name, head):
-            return ChromeReader(file, advance).read()
-        return XplaneReader(file, advance).read()
+            return ChromeReader(unpacking.pieces(file, progress)).read()
+        if not unpacking.is_gzip(file):
+            return XplaneReader(file, lambda count: progress(count / size)).read()
+        with unpacking.on_disk(unpacking.pieces(file, progress)) as unzipped:
+            return XplaneReader(unzipped).read()
     except UnusableTraceError as error:
         if head.count(REPLACEMENT_CHARACTER) > 1:
             raise problems.damaged("it was saved or sent as text, which destroys binary data") from error
@@ -53,9 +50,11 @@ def read_context(path: str | None, warnings: list[str]) -> context.Context:
 
 
 def _is_json(name: str, head: bytes) -> bool:
-    if name.endswith((".json", ".json.gz")) or head.startswith(json_stream.GZIP_MAGIC):
-        return True
-    return not name.endswith(".pb") and head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in (b"{", b"[")
+    opening = head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
+    # An xplane begins with a line feed and a length, which can be a bracket, but it has control characters.
+    return name.endswith(".json") or (
+        opening in (b"{", b"[") and not (name.endswith(".pb") and b"\x12" in head)
+    )
 
 
 def _refuse_by_outside(name: str, size: int, head: bytes) -> None:
@@ -64,6 +63,13 @@ def _refuse_by_outside(name: str, size: int, head: bytes) -> None:
             "this is the profile format of TensorFlow 2.0 and 2.1, which lacks what a diagnosis needs. "
             "Capture again with TensorFlow 2.2 or later."
         )
+    if name.endswith(".riegeli"):
+        raise UnusableTraceError(
+            "this is the Riegeli format of continuous profiling, which tfdata-doctor cannot read. "
+            "Capture an ordinary profile, for example with `tfdata-doctor run train.py`."
+        )
+    if name.endswith(OTHER_ARCHIVES):
+        raise UnusableTraceError("only .zip, .tar, .tar.gz and .gz are opened directly. Unpack it first.")
     if not size:
         raise UnusableTraceError(
             "the file is empty. TensorFlow leaves an empty file when a trace passes 2 GB, and so does a job "

@@ -11,8 +11,17 @@ from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.trace import storage
 
 # In order of preference: the JSON lacks events that the xplane has.
-SUFFIXES = ("xplane.pb", "trace.json.gz", "trace.json", "trace")
-_TRACE_FILE = re.compile(rf"(?:(.*)\.)?({'|'.join(map(re.escape, SUFFIXES))})", re.DOTALL)
+READABLE = ("xplane.pb", "xplane.pb.gz", "trace.json.gz", "trace.json")
+SUFFIXES = (
+    *READABLE,
+    "xplane.riegeli",
+    "trace",
+)  # The last two are found in order to say why they are no use.
+_TRACE_FILE = re.compile(rf"(?:(.*)\.)?({'|'.join(map(re.escape, SUFFIXES))})", re.DOTALL | re.I | re.A)
+_MISTAKEN_FOR_PROFILES = {
+    r"timeline.*\.json": "looks like a TensorFlow 1 timeline, which has no tf.data iterators in it.",
+    r".*\.(zip|tar|tar\.gz|tgz)": "is an archive. If the profile is in it, give that file.",
+}
 _TIMESTAMP = re.compile(r"(\d{4})[-_](\d\d)[-_](\d\d)_(\d\d)[-_](\d\d)[-_](\d\d)")
 HOW_TO_CAPTURE = "Capture one with `tfdata-doctor run train.py`."
 
@@ -33,25 +42,23 @@ class Run(NamedTuple):
 def find_runs(path: str, warnings: list[str]) -> list[Run]:
     """Newest first."""
     if storage.is_file(path):
-        return [_run_of_file(path)]
-    folders = defaultdict(list)
+        if not (archive := storage.as_folder(path)):
+            return [_run_of_file(path)]
+        path = archive
+    folders, others = defaultdict(list), {}
     for entry in storage.walk(path, warnings):
-        if _host_and_rank(entry.name) or entry.name.endswith(context.SUFFIX):
+        if _host_and_rank(entry.name) or entry.name.lower().endswith(context.SUFFIX):
             folders[entry.folder].append(entry)
+        for pattern, what in _MISTAKEN_FOR_PROFILES.items():
+            if re.fullmatch(pattern, entry.name, re.I):
+                others[pattern] = f"{entry.path} {what}"
     newest_first = sorted(folders, key=lambda folder: (_recorded_at(folders[folder]), folder), reverse=True)
     runs = [
         _run_of_folder(path, folder, [entry.name for entry in folders[folder]]) for folder in newest_first
     ]
     if not any(run.hosts for run in runs):
-        raise TfdataDoctorError(
-            " ".join(
-                [
-                    f"No profile under {path}: it has no *.xplane.pb or *.trace.json.gz.",
-                    *warnings,
-                    HOW_TO_CAPTURE,
-                ]
-            )
-        )
+        missing = f"No profile under {path}: it has no *.xplane.pb or *.trace.json.gz."
+        raise TfdataDoctorError(" ".join([missing, *others.values(), *warnings, HOW_TO_CAPTURE]))
     return [run for run in runs if run.hosts]
 
 
@@ -72,9 +79,9 @@ def choose_run(runs: list[Run], wanted: str) -> Run:
 
 def _host_and_rank(name: str) -> tuple[str, int] | None:
     match = _TRACE_FILE.fullmatch(name)
-    if not match or name.startswith("._") or (match[2] == "trace" and name != "local.trace"):
+    if not match or name.startswith("._") or (match[2].lower() == "trace" and name.lower() != "local.trace"):
         return None  # macOS archives add a `._NAME` beside each file.
-    return match[1] or "host", SUFFIXES.index(match[2])
+    return match[1] or "host", SUFFIXES.index(match[2].lower())
 
 
 def _recorded_at(entries: list[storage.Entry]) -> float:
@@ -87,7 +94,7 @@ def _recorded_at(entries: list[storage.Entry]) -> float:
 
 
 def _run_name(root: str, folder: str) -> str:
-    below = folder.removeprefix(root.rstrip("/\\")).replace("\\", "/").strip("/")
+    below = storage.below(root, folder)
     return f"/{below}".replace("/plugins/profile/", "/").strip("/") or storage.folder_name(folder)
 
 
@@ -96,12 +103,10 @@ def _run_of_folder(root: str, folder: str, names: list[str]) -> Run:
     for name in names:
         if found := _host_and_rank(name):
             ranked[found[0]].append((found[1], storage.join(folder, name)))
+    beside = {name.lower(): storage.join(folder, name) for name in names}
     hosts = (
         HostFiles(
-            run,
-            host,
-            tuple(path for _, path in sorted(files)),
-            storage.join(folder, host + context.SUFFIX) if host + context.SUFFIX in names else None,
+            run, host, tuple(path for _, path in sorted(files)), beside.get(host.lower() + context.SUFFIX)
         )
         for host, files in sorted(ranked.items())
     )
@@ -111,7 +116,7 @@ def _run_of_folder(root: str, folder: str, names: list[str]) -> Run:
 def _run_of_file(path: str) -> Run:
     folder, name = storage.split(path)
     host, rank = _host_and_rank(name) or (name, len(SUFFIXES))
-    fallbacks = [storage.join(folder, f"{host}.{suffix}") for suffix in SUFFIXES[rank + 1 : -1]]
+    fallbacks = [storage.join(folder, f"{host}.{suffix}") for suffix in READABLE[rank + 1 :]]
     beside = storage.join(folder, host + context.SUFFIX)
     run = storage.folder_name(folder)
     files = HostFiles(

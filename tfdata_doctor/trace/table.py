@@ -120,6 +120,16 @@ class TraceBuilder:
 _EVENT_TYPES = (np.int32, np.int64, np.int64, np.int64, np.int64, np.int32)
 
 
+def ranks(name: Array, dataset: Array) -> tuple[Array, Array]:
+    """Each event's place among those of its name and dataset, and how many those are."""
+    group = name.astype(np.int64) << 32 | (dataset + 1)
+    order = np.argsort(group, kind="stable")
+    _, first, counts = np.unique(group[order], return_index=True, return_counts=True)
+    rank, count = np.empty((2, len(order)), np.int64)
+    rank[order], count[order] = np.arange(len(order)) - np.repeat(first, counts), np.repeat(counts, counts)
+    return rank, count
+
+
 def no_stats() -> Stats:
     return Stats(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0), np.empty(0, np.int32))
 

@@ -187,9 +187,6 @@ def _sample(events: Events, rows: Array, size: int) -> Array:
     sampled = np.zeros(len(events.name), bool)
     sampled[rows] = True
     candidates = np.flatnonzero(sampled)
-    group = events.name[candidates].astype(np.int64) << 32 | (events.dataset[candidates] + 1)
-    order = np.argsort(group, kind="stable")
-    _, first, counts = np.unique(group[order], return_index=True, return_counts=True)
-    rank = np.arange(len(order)) - np.repeat(first, counts)
-    sampled[candidates[order]] = rank % np.repeat(-(-counts // size), counts) == 0
+    rank, count = table.ranks(events.name[candidates], events.dataset[candidates])
+    sampled[candidates] = rank % -(-count // size) == 0
     return sampled[rows]
