@@ -24,8 +24,7 @@ lint: .venv/ready
 	.venv/bin/lint-imports
 
 docs: .venv-demo/ready
-	.venv-demo/bin/python -X utf8 -c "from tfdata_doctor.report.rule_pages import markdown; print(markdown(), end='')" > docs/rules.md
-	.venv-demo/bin/python -m release.schemas
+	.venv-demo/bin/python -m release.reference
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

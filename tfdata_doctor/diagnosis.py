@@ -17,20 +17,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 
-class Diagnosis(Result):
+class Diagnosis(formats.Reportable, Result):
     """Each of `.pipelines` has a `.verdict`, a `.bottleneck`, `.stages`, `.findings` and a `.graph`."""
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report in the format that the name ends in: .html, .md, .json or .txt."""
-        formats.save(self, path)
-
-    def _repr_html_(self) -> str:
-        from tfdata_doctor.report import html
-
-        return html.for_notebook(self)
-
-    def __repr__(self) -> str:
-        return formats.render(self, "text")
 
 
 def diagnose(

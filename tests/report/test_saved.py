@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from release import schemas
+from release import reference
 from tests.report.command import doctor
 from tests.report.support import SAMPLE_NAMES, on_hosts, result_of, sample, schema, validate
 from tests.support import RECORDED
@@ -47,9 +47,9 @@ def test_the_schemas_name_every_key():
     )
 
 
-@pytest.mark.parametrize("name", schemas.FORMATS)
+@pytest.mark.parametrize("name", reference.FORMATS)
 def test_the_schemas_are_those_that_make_docs_writes(name):
-    assert schema(name) == json.loads(schemas.text_of(name))
+    assert schema(name) == json.loads(reference.schema(name)), "run `make docs`"
 
 
 def test_the_schema_refuses_a_wrong_report():

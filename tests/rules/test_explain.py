@@ -1,12 +1,14 @@
 import json
 
+from release import reference
 from tests.support import SAMPLES, TOP, doctor
-from tfdata_doctor.report import rule_pages
 from tfdata_doctor.rules.registry import all_rules
 
 
 def test_the_rules_page_is_up_to_date():
-    assert (TOP / "docs" / "rules.md").read_text(encoding="utf-8") == rule_pages.markdown(), "run `make docs`"
+    assert (TOP / "docs" / "rules.md").read_text(encoding="utf-8") == reference.rules_page(), (
+        "run `make docs`"
+    )
 
 
 def test_each_rule_is_in_the_file_of_its_name():

@@ -1,7 +1,4 @@
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,10 +8,6 @@ from tfdata_doctor.cli.imports import quick_imports
 from tfdata_doctor.cli.output import Output, output_options
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report.terminal import tell
-
-if TYPE_CHECKING:
-    from tfdata_doctor.result import Result
-    from tfdata_doctor.trace.runs import Run
 
 
 @click.command("analyze")
@@ -67,6 +60,8 @@ def command(
         from tfdata_doctor.cli.progress import progress_bar
         from tfdata_doctor.diagnosis import checked_cores
         from tfdata_doctor.files import is_url
+        from tfdata_doctor.report.attach import attach as attach_report
+        from tfdata_doctor.report.attach import part_for_run
         from tfdata_doctor.rules.registry import rule_named
 
     if run is not None and all_runs:
@@ -89,16 +84,9 @@ def command(
     for warning in result.warnings:
         tell("warning", warning)
     for each in runs if attach else ():
-        _attach(result, each)
+        try:
+            tell("note", f"Attached {attach_report(part_for_run(result, each.name), each.folder)}")
+        except TfdataDoctorError as error:  # A read-only logdir must not cost the user the report.
+            tell("warning", str(error))
     output.write(result, verbose=verbose)
     gates.exit_if_tripped(gates.waiting(result, fail_on_input_bound, max_wait))
-
-
-def _attach(result: Result, run: Run) -> None:
-    """A read-only logdir must not cost the user the report."""
-    from tfdata_doctor.report.attach import attach, part_for_run
-
-    try:
-        tell("note", f"Attached {attach(part_for_run(result, run.name), run.folder)}")
-    except TfdataDoctorError as error:
-        tell("warning", str(error))

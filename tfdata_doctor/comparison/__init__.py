@@ -10,8 +10,10 @@ from tfdata_doctor.report import formats
 from tfdata_doctor.result import Result
 
 
-class Comparison(Changes):
+class Comparison(formats.Reportable, Changes):
     """What a change did: `.verdict` and `.speedup` for the main pipeline, and `.pipelines` in detail."""
+
+    _renderers = __name__
 
     @property
     def verdict(self) -> Outcome:
@@ -22,18 +24,6 @@ class Comparison(Changes):
     def speedup(self) -> float:
         """A steady step's time before, over its time after."""
         return self.pipelines[0].speedup
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the comparison in the format that the name ends in: .html, .md, .json or .txt."""
-        formats.save(self, path, __name__)
-
-    def _repr_html_(self) -> str:
-        from tfdata_doctor.comparison import html
-
-        return html.for_notebook(self)
-
-    def __repr__(self) -> str:
-        return formats.render(self, "text", __name__)
 
 
 def compare(before: Result | str | os.PathLike[str], after: Result | str | os.PathLike[str]) -> Comparison:

@@ -2,8 +2,7 @@
 
 from tfdata_doctor.analysis.gather import host_groups
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.files import write_atomically
-from tfdata_doctor.report import html, json_report
+from tfdata_doctor.report import formats
 from tfdata_doctor.result import Result
 from tfdata_doctor.trace import storage
 
@@ -14,9 +13,9 @@ JSON_NAME = "tfdata-doctor-report.json"
 
 def attach(result: Result, run_folder: str) -> str:
     """Return the path of the HTML. Raises TfdataDoctorError if the folder cannot be written to."""
-    for name, text in ((HTML_NAME, html.render(result)), (JSON_NAME, json_report.dumps(result.to_dict()))):
+    for name in (HTML_NAME, JSON_NAME):
         try:
-            write_atomically(storage.join(run_folder, name), text)
+            formats.save(result, storage.join(run_folder, name))
         except TfdataDoctorError as error:
             cause = getattr(error.__cause__, "strerror", None) or error.__cause__
             raise TfdataDoctorError(

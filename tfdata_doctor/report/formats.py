@@ -43,3 +43,19 @@ def format_for(path: str, chosen: str | None = None) -> str:
 def save(subject: Any, path: str | os.PathLike[str], package: str = __package__) -> None:
     path = os.path.expanduser(path)
     write_atomically(path, render(subject, format_for(path), package))
+
+
+class Reportable:
+    """What every public result can do with its report."""
+
+    _renderers = __package__
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report in the format that the name ends in: .html, .md, .json or .txt."""
+        save(self, path, self._renderers)
+
+    def _repr_html_(self) -> str:
+        return str(importlib.import_module(f"{self._renderers}.html").for_notebook(self))
+
+    def __repr__(self) -> str:
+        return render(self, "text", self._renderers)

@@ -21,11 +21,6 @@ def asset(name: str) -> str:
     return resources.files(__package__).joinpath("templates").joinpath(name).read_text("utf-8")
 
 
-def stylesheet() -> str:
-    """It styles only what is inside an element of the class `tfd`, so it is safe in a notebook."""
-    return asset("report.css")
-
-
 def script_hash() -> str:
     """For a Content-Security-Policy that lets the copy buttons' script run, and no other."""
     return base64.b64encode(hashlib.sha256(asset("copy.js").encode()).digest()).decode()
@@ -37,7 +32,7 @@ def fill(template: str, **values: Any) -> Markup:
 
 def document(title: str, content: Markup) -> str:
     """A file that needs nothing else, and is allowed to fetch nothing."""
-    style, script = Markup(stylesheet()), Markup(asset("copy.js"))
+    style, script = Markup(asset("report.css")), Markup(asset("copy.js"))
     return str(
         fill("document.html", title=title, content=content, style=style, script=script, hash=script_hash())
     )
@@ -49,7 +44,7 @@ def message(title: str, text: str) -> str:
 
 def fragment(content: Markup) -> str:
     """For a notebook's cell."""
-    return f'<style>{stylesheet()}</style><div class="tfd in-cell">{content}</div>'
+    return f'<style>{asset("report.css")}</style><div class="tfd in-cell">{content}</div>'
 
 
 def _as_text(value: object) -> object:

@@ -42,11 +42,9 @@ class _Page(NamedTuple):
             yield from self._run(result, groups)
 
     def _run(self, result: Result, groups: list[HostGroup]) -> Iterator[Text]:
-        hosts = view.hosts(result, groups[0].run)
+        hosts = view.hosts(result, groups[0].run, len(groups) if self.verbose else MOST_GROUPS)
         many_hosts = hosts is not None
-        if hosts:
-            yield from paragraph(hosts.headline, self.width, style="bold")
-            yield from self._groups(result, groups)
+        yield from self._hosts(hosts) if hosts else ()
         shown = [
             result.pipelines[n] for group in (groups if self.verbose else groups[:1]) for n in group.pipelines
         ]
@@ -59,18 +57,12 @@ class _Page(NamedTuple):
             else:
                 yield from self._pipeline(pipeline, 1 if many_hosts else FINDINGS_IN_FULL)
 
-    def _groups(self, result: Result, groups: list[HostGroup]) -> Iterator[Text]:
-        listed = groups if self.verbose else groups[:MOST_GROUPS]
-        for group in listed:
-            brief = wording.diagnosis_in_brief(result.pipelines[group.pipelines[0]])
-            yield from paragraph(
-                f"{brief}: {wording.hosts(group)}", self.width, " " * 7, first=f"{len(group.hosts):>5}  "
-            )
-        if rest := groups[len(listed) :]:
-            yield Text(
-                f"{sum(len(group.hosts) for group in rest):>5}  with other diagnoses (--verbose shows them)",
-                "dim",
-            )
+    def _hosts(self, hosts: view.Hosts) -> Iterator[Text]:
+        yield from paragraph(hosts.headline, self.width, style="bold")
+        for count, diagnosis, names in hosts.groups:
+            yield from paragraph(f"{diagnosis}: {names}", self.width, " " * 7, first=f"{count:>5}  ")
+        if hosts.unlisted:
+            yield Text(f"{hosts.unlisted:>5}  with other diagnoses (--verbose shows them)", "dim")
 
     def _pipeline(self, pipeline: Pipeline, in_full: int) -> Iterator[Text]:
         yield from paragraph(pipeline.summary, self.width, style=_VERDICT_STYLES[pipeline.verdict])

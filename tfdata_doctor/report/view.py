@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tfdata_doctor import units
 from tfdata_doctor.report import wording
 from tfdata_doctor.report.outline import Row, distinct_labels, outline
-from tfdata_doctor.result import Finding, HostGroup, Op, Pipeline, Result, Timeline
+from tfdata_doctor.result import Finding, Op, Pipeline, Result, Timeline
 from tfdata_doctor.thresholds import SMALLEST_GAIN
 
 MOST_FIXES = 20
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
 
 class Hosts(NamedTuple):
     headline: str
-    groups: list[tuple[HostGroup, Pipeline]]
+    groups: list[tuple[int, str, str]]  # how many hosts, their diagnosis, and their names
     unlisted: int
 
 
@@ -66,7 +66,7 @@ def entries(result: Result) -> list[Entry]:
     return found
 
 
-def hosts(result: Result, run: str) -> Hosts | None:
+def hosts(result: Result, run: str, most_groups: int = MOST_HOST_GROUPS) -> Hosts | None:
     """None if the run has only one."""
     groups = [group for group in result.host_groups if group.run == run]
     if (count := sum(len(group.hosts) for group in groups)) < 2:
@@ -75,8 +75,15 @@ def hosts(result: Result, run: str) -> Hosts | None:
     pace = f"{straggler} is the straggler: synchronous training runs at its pace."
     return Hosts(
         f"{units.plural(count, 'host')}. {pace if straggler else 'None lags behind.'}",
-        [(group, result.pipelines[group.pipelines[0]]) for group in groups[:MOST_HOST_GROUPS]],
-        sum(len(group.hosts) for group in groups[MOST_HOST_GROUPS:]),
+        [
+            (
+                len(group.hosts),
+                wording.diagnosis_in_brief(result.pipelines[group.pipelines[0]]),
+                wording.hosts(group),
+            )
+            for group in groups[:most_groups]
+        ],
+        sum(len(group.hosts) for group in groups[most_groups:]),
     )
 
 

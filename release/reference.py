@@ -1,22 +1,49 @@
-"""Write the JSON Schemas from the dataclasses. A field's comment becomes its description."""
+"""`make docs`: write docs/rules.md from the rules, and the JSON Schemas from the dataclasses."""
 
 import inspect
 import json
 import re
 import sys
-from importlib import resources
+import textwrap
+from pathlib import Path
 
 import msgspec
 
 from tfdata_doctor.analysis.saved import SHARES
 from tfdata_doctor.comparison.changes import Changes
+from tfdata_doctor.report.rule_pages import sections
 from tfdata_doctor.result import SCHEMA_VERSION, Result
+from tfdata_doctor.rules.registry import all_rules
 
+MARKDOWN_WIDTH = 100
 FORMATS = {"report": Result, "comparison": Changes}
 _COMMENT = re.compile(r"^    (\w+): .*?  # (.*)$", re.MULTILINE)
 
 
-def text_of(name):
+def rules_page():
+    parts = [
+        "# Rules",
+        "<!-- Written by `make docs` from tfdata_doctor/rules/catalog/. Edit the rule's own file. -->",
+        "`tfdata-doctor explain RULE` prints one of these, and `analyze --ignore RULE` switches one off.\n"
+        "[How findings are ranked](method.md#findings), and [what they really gain](accuracy.md).",
+        "\n".join(
+            [
+                "| Rule | Finds |",
+                "|---|---|",
+                *(f"| [`{r.id}`](#{r.id}) | {r.summary} |" for r in all_rules()),
+            ]
+        ),
+    ]
+    for rule in all_rules():
+        parts.append(f"## {rule.id}")
+        for title, text, is_code in sections(rule):
+            wrapped = textwrap.fill(f"**{title}.** {text}", MARKDOWN_WIDTH, break_on_hyphens=False)
+            parts.append(f"**{title}:**\n\n```python\n{text}\n```" if is_code else wrapped)
+    return "\n\n".join(parts) + "\n"
+
+
+def schema(name):
+    """A field's comment becomes its description."""
     top = FORMATS[name]
     records = msgspec.json.schema(top)["$defs"]
     known = vars(sys.modules[Result.__module__]) | vars(sys.modules[top.__module__])
@@ -55,7 +82,6 @@ def _laid_out(value, indent="", one_line=False):
 
 
 if __name__ == "__main__":
+    Path("docs/rules.md").write_text(rules_page(), "utf-8")
     for name in FORMATS:
-        resources.files("tfdata_doctor.report").joinpath(f"schemas/{name}.schema.json").write_text(
-            text_of(name)
-        )
+        Path(f"tfdata_doctor/report/schemas/{name}.schema.json").write_text(schema(name))
