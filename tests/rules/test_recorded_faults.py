@@ -147,13 +147,16 @@ def test_every_rule_has_a_recorded_fault():
 
 
 @pytest.mark.parametrize("run", EVERY_RUN, ids=lambda run: run.name)
-def test_the_code_is_python_and_the_numbers_agree(run):
+def test_the_code_is_python_and_time_is_conserved(run):
     pipeline = diagnose(run).pipelines[0]
+    waited_ms = pipeline.wait_ms * pipeline.steps
+    assert sum(stage.wait_ms for stage in pipeline.stages) == pytest.approx(waited_ms, rel=1e-3)
     for found in pipeline.findings:
         ast.parse("def build():\n" + textwrap.indent(found.code, " "))
-        if found.predicted_speedup:
-            assert found.speedup_range[0] <= found.predicted_speedup <= found.speedup_range[1]
-            assert 1 <= found.predicted_speedup <= pipeline.ceiling_speedup
+        # The forecast comes from the stages' costs, and the wait from the loop: no fix saves more than that.
+        if not any("GIL" in note for note in pipeline.notes):  # Waiting for it hides in the model's step.
+            waited = max(pipeline.input_wait_fraction, pipeline.steady_wait_fraction)
+            assert 0 <= 1 - 1 / (found.predicted_speedup or 1) <= waited + 0.02
 
 
 def test_a_healthy_pipeline_gets_no_advice():

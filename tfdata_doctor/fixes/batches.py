@@ -19,6 +19,7 @@ class Vectorize(Fix):
     """The map `stage` runs on batches."""
 
     stage: Stage
+    needs = frozenset[Need]({"vectorize"})
 
     @property
     def batch(self) -> Stage | None:
@@ -54,10 +55,6 @@ class Vectorize(Fix):
     def settings(self) -> Mapping[str, Setting]:
         return {"batch_size": self.size}
 
-    @property
-    def needs(self) -> frozenset[Need]:
-        return frozenset({"vectorize"})
-
 
 @dataclass(frozen=True)
 class DropUnbatch(Fix):
@@ -67,6 +64,7 @@ class DropUnbatch(Fix):
     mapped: Stage
     unbatch: Stage
     rebatch: Stage | None
+    needs = frozenset[Need]({"vectorize"})
 
     @property
     def dropped(self) -> tuple[Stage, Stage]:
@@ -91,7 +89,3 @@ class DropUnbatch(Fix):
     @property
     def settings(self) -> Mapping[str, Setting]:
         return {"remove_unbatch": True}
-
-    @property
-    def needs(self) -> frozenset[Need]:
-        return frozenset({"vectorize"})

@@ -34,6 +34,7 @@ class AddCache(_ReadBack):
     size: int | None = None  # in bytes
     on_disk: bool = False
     after_random: bool = False
+    needs = frozenset[Need]({"cache"})
 
     @property
     def code(self) -> str:
@@ -56,10 +57,6 @@ class AddCache(_ReadBack):
     @property
     def settings(self) -> Mapping[str, Setting]:
         return {"bytes": self.size} if self.size else {}
-
-    @property
-    def needs(self) -> frozenset[Need]:
-        return frozenset({"cache"})
 
     @property
     def conditions(self) -> tuple[str, ...]:

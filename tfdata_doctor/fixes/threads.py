@@ -110,6 +110,7 @@ class Unorder(Fix):
     """A parallel stage hands on whichever element is ready."""
 
     stage: Stage
+    needs = frozenset[Need]({"reorder"})
 
     def effect(self, model: Model) -> Model:
         return model.edit(self.stage.id, lambda work: work._replace(slack=1.0))
@@ -125,10 +126,6 @@ class Unorder(Fix):
     def settings(self) -> Mapping[str, Setting]:
         return {"deterministic": False}
 
-    @property
-    def needs(self) -> frozenset[Need]:
-        return frozenset({"reorder"})
-
 
 @dataclass(frozen=True)
 class RunCopies(Fix):
@@ -136,6 +133,7 @@ class RunCopies(Fix):
 
     stage: Stage
     copies: int
+    needs = frozenset[Need]({"reorder"})
 
     def effect(self, model: Model) -> Model:
         def fanned(work: Work) -> Work:
@@ -158,10 +156,6 @@ class RunCopies(Fix):
     @property
     def settings(self) -> Mapping[str, Setting]:
         return {"shards": self.copies}
-
-    @property
-    def needs(self) -> frozenset[Need]:
-        return frozenset({"reorder"})
 
 
 @dataclass(frozen=True)
