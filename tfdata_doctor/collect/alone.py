@@ -10,6 +10,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from tfdata_doctor.collect.failures import require_tensorflow
+from tfdata_doctor.collect.hooks import overlook
 from tfdata_doctor.collect.keeping import Store, diagnose_run
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.loop import Loop, Rank
@@ -66,7 +67,7 @@ def _read(dataset: Any, session: Session, step_time: float) -> None:
     loop = Loop(Rank.FIT)  # No better loop will follow.
     iterator = None
     try:
-        iterator = iter(dataset)
+        iterator = overlook(iter(dataset))
         while True:
             session.step(loop)
             if session.was_blocked:

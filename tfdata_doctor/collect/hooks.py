@@ -14,9 +14,15 @@ from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.callers import live_stack, owner_of
 
 _KERAS_CALLBACK_MODULES = ("keras.src.callbacks", "tf_keras.src.callbacks")
-# An iterator that is read below one of these belongs to a pipeline or to `diagnose_dataset`.
-_NOT_LOOPS = ("script_ops.py", "structured_function.py", "alone.py")
+# An iterator that is read below one of these belongs to a pipeline.
+_NOT_LOOPS = ("script_ops.py", "structured_function.py")
 _LOOP = "_tfdata_doctor_loop"
+
+
+def overlook(iterator: Any) -> Any:
+    """Mark an iterator of our own, whose reads are no loop of the script's."""
+    vars(iterator)[_LOOP] = None
+    return iterator
 
 
 class Hooks:
