@@ -21,10 +21,10 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import tensorflow as tf
 
+from tfdata_doctor.collect.controller import Session
 from tfdata_doctor.collect.hooks import Hooks
 from tfdata_doctor.collect.recording import Take
-from tfdata_doctor.collect.session import Session
-from tfdata_doctor.collect.sizing import Plan
+from tfdata_doctor.collect.window.plan import Plan
 
 LIMIT_OUTSIDE = 0.02
 BLOCK_S = 0.015

@@ -7,9 +7,9 @@ from tfdata_doctor._version import __version__
 from tfdata_doctor.errors import TfdataDoctorError
 
 if TYPE_CHECKING:
-    from tfdata_doctor.collect.alone import diagnose_dataset
-    from tfdata_doctor.collect.block import profile
+    from tfdata_doctor.collect.dataset_diagnosis import diagnose_dataset
     from tfdata_doctor.collect.keras_callback import KerasCallback
+    from tfdata_doctor.collect.profile_block import profile
     from tfdata_doctor.comparison import Comparison, compare
     from tfdata_doctor.diagnosis import Diagnosis, diagnose
     from tfdata_doctor.tuning import Tuning, tune
@@ -36,8 +36,8 @@ _HOMES = {
     "Tuning": "tuning",
     "compare": "comparison",
     "diagnose": "diagnosis",
-    "diagnose_dataset": "collect.alone",
-    "profile": "collect.block",
+    "diagnose_dataset": "collect.dataset_diagnosis",
+    "profile": "collect.profile_block",
     "tune": "tuning",
 }
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from tests.collect.support import profiles
-from tfdata_doctor.collect import sizing
+from tfdata_doctor.collect.controller import Session
 from tfdata_doctor.collect.hooks import Hooks
-from tfdata_doctor.collect.keeping import Store
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.session import Session
-from tfdata_doctor.collect.sizing import Plan
+from tfdata_doctor.collect.store import Store
+from tfdata_doctor.collect.window import plan as sizing
+from tfdata_doctor.collect.window.plan import Plan
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")

@@ -109,7 +109,7 @@ def test_profile_gives_way_to_a_profiler_that_starts_inside_it(tmp_path, slow_da
 
 def test_profile_ends_a_block_that_runs_too_long(tmp_path, slow_dataset, monkeypatch, capsys):
     for name, value in (("_LONGEST_S", 0.0), ("_GROWTH_GRACE_S", 0.0)):
-        monkeypatch.setattr(f"tfdata_doctor.collect.block.{name}", value)
+        monkeypatch.setattr(f"tfdata_doctor.collect.profile_block.{name}", value)
     with tfdata_doctor.profile(tmp_path):
         assert any(profiles(tmp_path) for _ in slow_dataset(2000))
     assert "Put fewer steps in the block" in capsys.readouterr().err

@@ -29,7 +29,7 @@ def command(addresses: tuple[str, ...], *, duration: float, logdir: str, no_atta
     firewall.
     """
     from tfdata_doctor.collect import remote
-    from tfdata_doctor.collect.keeping import analyze_command, attach_report, diagnose_run, print_report
+    from tfdata_doctor.collect.store import analyze_command, attach_report, diagnose_run, print_report
 
     logdir = remote.server_side_path(logdir)
     folder = remote.capture(addresses, logdir, duration)

@@ -45,9 +45,9 @@ def command(
       tfdata-doctor run train.py --epochs 3
       tfdata-doctor run --stop -m project.train
     """
-    from tfdata_doctor.collect.running import run_script
     from tfdata_doctor.collect.script import Script
-    from tfdata_doctor.collect.sizing import Plan
+    from tfdata_doctor.collect.script_run import run_script
+    from tfdata_doctor.collect.window.plan import Plan
 
     plan = Plan(warmup, steps, duration)
     status = run_script(Script(script, arguments, is_module), logdir, plan, stop=stop, attach=not no_attach)

@@ -6,12 +6,12 @@ import time
 from types import ModuleType
 from typing import Any
 
+from tfdata_doctor.collect.controller import Session
 from tfdata_doctor.collect.failures import only_warn
-from tfdata_doctor.collect.loop import Loop, Rank
 from tfdata_doctor.collect.patching import Patches
-from tfdata_doctor.collect.session import Session
 from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.callers import live_stack, owner_of
+from tfdata_doctor.collect.window.watched_loop import Loop, Rank
 
 _KERAS_CALLBACK_MODULES = ("keras.src.callbacks", "tf_keras.src.callbacks")
 # An iterator that is read below one of these belongs to a pipeline.

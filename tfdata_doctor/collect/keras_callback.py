@@ -6,13 +6,13 @@ import atexit
 import os
 from typing import TYPE_CHECKING, Any
 
+from tfdata_doctor.collect.controller import Session
 from tfdata_doctor.collect.failures import has_tensorflow, only_warn, require_tensorflow
-from tfdata_doctor.collect.keeping import Reporter
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.loop import Loop, Rank
-from tfdata_doctor.collect.session import Session
-from tfdata_doctor.collect.sizing import Plan
 from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
+from tfdata_doctor.collect.store import Reporter
+from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.watched_loop import Loop, Rank
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report.terminal import tell
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.analysis.survey import Survey
-from tfdata_doctor.collect.block import profile
+from tfdata_doctor.collect.profile_block import profile
 from tfdata_doctor.demo.experiments import Experiment
 from tfdata_doctor.result import Pipeline
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from tfdata_doctor.collect.alone import diagnose_dataset
+from tfdata_doctor.collect.dataset_diagnosis import diagnose_dataset
 from tfdata_doctor.dataset import stages
 from tfdata_doctor.dataset.stages import Dataset, Refused
 from tfdata_doctor.diagnosis import Diagnosis

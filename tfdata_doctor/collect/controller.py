@@ -15,9 +15,9 @@ from typing import Protocol
 
 from tfdata_doctor.collect.counting import count_steps
 from tfdata_doctor.collect.failures import only_warn
-from tfdata_doctor.collect.loop import Loop, Rank
 from tfdata_doctor.collect.recording import ProfilerBusyError, Recording, Take
-from tfdata_doctor.collect.sizing import FIRM_STEPS, Pace, Plan
+from tfdata_doctor.collect.window.plan import FIRM_STEPS, Pace, Plan
+from tfdata_doctor.collect.window.watched_loop import Loop, Rank
 from tfdata_doctor.report.terminal import tell
 
 _WATCH_INTERVAL_S = 0.05

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tfdata_doctor.collect.failures import explain, only_warn, require_tensorflow
-from tfdata_doctor.collect.keeping import Store, analyze_command, attach_report, diagnose_run
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import Recording, interrupt_background_recording
 from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
+from tfdata_doctor.collect.store import Store, analyze_command, attach_report, diagnose_run
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report.terminal import tell
 

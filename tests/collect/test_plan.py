@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from tfdata_doctor.collect.sizing import Pace, Plan
+from tfdata_doctor.collect.window.plan import Pace, Plan
 
 KB, MB = 2**10, 2**20
 

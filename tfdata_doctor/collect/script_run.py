@@ -4,14 +4,14 @@ import atexit
 import os
 import threading
 
+from tfdata_doctor.collect.controller import Session
 from tfdata_doctor.collect.failures import require_tensorflow
 from tfdata_doctor.collect.hooks import Hooks
-from tfdata_doctor.collect.keeping import Reporter
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.script import Script
-from tfdata_doctor.collect.session import Session
-from tfdata_doctor.collect.sizing import Plan
 from tfdata_doctor.collect.stopping import release_iterators, stop_script
+from tfdata_doctor.collect.store import Reporter
+from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.report.terminal import tell
 
 

@@ -9,15 +9,15 @@ import tempfile
 import time
 from typing import TYPE_CHECKING, Any
 
+from tfdata_doctor.collect.controller import Session
 from tfdata_doctor.collect.failures import require_tensorflow
 from tfdata_doctor.collect.hooks import overlook
-from tfdata_doctor.collect.keeping import Store, diagnose_run
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.loop import Loop, Rank
 from tfdata_doctor.collect.recording import ProfilerBusyError, interrupt_background_recording
-from tfdata_doctor.collect.session import Session
-from tfdata_doctor.collect.sizing import Plan
 from tfdata_doctor.collect.source.recovery import recover_sites
+from tfdata_doctor.collect.store import Store, diagnose_run
+from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.watched_loop import Loop, Rank
 from tfdata_doctor.errors import TfdataDoctorError
 
 if TYPE_CHECKING:
