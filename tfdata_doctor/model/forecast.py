@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 from tfdata_doctor.model.calibrate import calibrated
@@ -32,6 +32,7 @@ class Prediction(NamedTuple):
 class Forecast:
     pipeline: Pipeline
     given_cores: float | None = None
+    made: tuple[Change, ...] = ()  # the earlier steps of a plan
 
     @property
     def cores(self) -> float | None:
@@ -48,7 +49,8 @@ class Forecast:
     @cached_property
     def base(self) -> Model:
         """The job on the machine that is asked about."""
-        return on_cores(self.recorded, self.pipeline, self.given_cores) if self.given_cores else self.recorded
+        model = on_cores(self.recorded, self.pipeline, self.given_cores or self.recorded.cores)
+        return reduce(lambda changed, change: change(changed), self.made, model)
 
     def speedup(self, change: Change) -> float:
         return self.base.step_ns() / change(self.base).step_ns()
