@@ -65,7 +65,7 @@ def trial_list(**shared):
 
     def trial(rule, **details):
         def register(build):
-            trials.append(Trial(build.__name__, build, rule, **shared, **details))
+            trials.append(Trial(build.__name__, build, rule, **shared | details))
             return build
 
         return register

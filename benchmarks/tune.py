@@ -32,9 +32,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def faulty_cases():
-    from benchmarks.cases import CASES
+    from benchmarks.tune_faults import TRIALS
 
-    return {case.name: case for case in CASES if case.verdict == "input_bound"}
+    return {case.name: case for case in TRIALS}
 
 
 def steps_per_second(dataset, case):
@@ -67,7 +67,7 @@ def measure(name):
 
     write_data()
     case = faulty_cases()[name]
-    faulty, fixed = case.build(False), case.build(True)
+    faulty, fixed = case.build(None), case.build(True)
     start = time.perf_counter()
     tuning = tune(faulty, step_time=case.step_s, allow=PERMISSIONS)
     seconds = time.perf_counter() - start
@@ -81,7 +81,7 @@ def measure(name):
         print(f"A close look gave {tuned:.3f} ± {error:.3f}", file=sys.stderr)
     return {
         "name": name,
-        "fixable": case.advice[0] in FIXES,
+        "fixable": case.rule in FIXES,
         "changes": [change.rule for change in tuning.changes],
         "known": known / before,
         "tuned": tuned,
