@@ -1,5 +1,7 @@
 """Random pipelines of integers, as lists of step names, so that each can be built twice."""
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from tests.tuning.support import Dataset, as_written
 
 _NOISE = np.random.RandomState(0).rand(3000).astype("float32")
+STEP = tf.Variable(0, dtype=tf.int64)
 
 
 def _uneven(x):
@@ -32,10 +35,41 @@ def _reading_variable(ds):
     return ds.map(lambda x: x + offset)
 
 
+def _reusing_a_buffer(ds):
+    raw = np.zeros(128, np.uint8)
+    start = -raw.ctypes.data % 64  # TensorFlow copies a buffer unless it is aligned.
+    buffer = raw[start : start + 64].view(np.int64)
+
+    def fill(x):
+        buffer[:] = x
+        return buffer
+
+    ds = ds.map(lambda x: tf.numpy_function(fill, [x], tf.int64))
+    return ds.map(lambda row: tf.ensure_shape(tf.reduce_max(row + 0 * _uneven(np.int64(3))), []))
+
+
+def _resuming_generator():
+    position = [0]
+
+    def rows():
+        while True:
+            position[0] += 1
+            yield position[0]
+
+    ds = Dataset.from_generator(rows, output_signature=tf.TensorSpec([], tf.int64))
+    return ds.map(_uneven).take(11)
+
+
+def two_epochs(dataset):
+    """As a training loop reads them, which assigns to `STEP`."""
+    STEP.assign(0)
+    return [[(int(x), int(STEP.assign_add(1))) for x in dataset] for _ in range(2)]
+
+
 def _looking_up(ds):
     keys = tf.range(50, dtype=tf.int64)
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, keys[::-1]), 7)
-    return ds.map(table.lookup)
+    return ds.map(lambda x: table.lookup(x))
 
 
 def _failing(ds):
@@ -44,6 +78,10 @@ def _failing(ds):
         return x
 
     return ds.map(checked)
+
+
+def scaled(x, factor=1):
+    return x * factor
 
 
 def _few(x):
@@ -70,9 +108,13 @@ SOURCES = {
     "generator": lambda: Dataset.from_generator(
         lambda: range(13), output_signature=tf.TensorSpec([], tf.int64)
     ),
+    "resuming generator": _resuming_generator,
 }
 
 STEPS = {
+    "reused buffer": _reusing_a_buffer,
+    "training step": lambda ds: ds.map(lambda x: _uneven(x) + STEP),
+    "partial": lambda ds: ds.map(functools.partial(scaled, factor=10)),
     "map": lambda ds: ds.map(_uneven),
     "batch": lambda ds: ds.batch(3).map(lambda b: tf.reduce_sum(tf.cumsum(b))),
     "interleave": lambda ds: ds.interleave(_few, 3, 2),
@@ -116,6 +158,7 @@ STEPS = {
 
 # With these, a pipeline has one right output only if nothing in it runs ahead.
 _DELICATE = {"shuffle", "seeded", "counting", "counting twice", "failing", "unordered options"}
+_DELICATE |= {"reused buffer", "resuming generator", "training step"}
 _RUNS_AHEAD = {"parallel map", "parallel interleave", "prefetch"}
 
 recipes = st.tuples(
@@ -127,7 +170,7 @@ recipes = st.tuples(
 
 def build(recipe):
     source, steps, optimized = recipe
-    delicate = not _DELICATE.isdisjoint(steps)
+    delicate = not _DELICATE.isdisjoint([source, *steps])
     ds = SOURCES[source]()
     for step in steps:
         if not (delicate and step in _RUNS_AHEAD):

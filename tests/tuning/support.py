@@ -1,5 +1,7 @@
 """Helpers that the tuning tests share."""
 
+import contextlib
+import inspect
 import itertools
 import time
 
@@ -46,8 +48,23 @@ def find(root, kind, index=0):
     return [stage for stage in stages.walk(root) if stages.kind(stage) == kind][index]
 
 
-def with_every_default_change(dataset):
-    """Make each change that needs no permission, whether or not it helps. Returns how many, too."""
+def pasted(code, stage, names=None):
+    """The dataset that `code` makes where `stage` was written, from the stage's input."""
+    function = stages.python_function(stage)
+    scope = {"tf": tf, "ds": stages.inputs(stage)[0], **(names or {})}
+    function = getattr(function, "func", function)
+    if inspect.isfunction(function):
+        scope = function.__globals__ | inspect.getclosurevars(function).nonlocals | scope
+        scope.setdefault(function.__name__, function)
+    exec(code, scope)
+    return scope["ds"]
+
+
+def with_every_default_change(dataset, paste=False):
+    """Make each change that needs no permission, whether or not it helps. Returns how many, too.
+
+    With `paste`, a change is made by running its printed code, where that could be written.
+    """
     makers = {
         "map": lambda root, stage: rewrites.parallel_map(root, stage, 3),
         "batch": lambda root, stage: rewrites.parallel_batch(root, stage, 3),
@@ -56,10 +73,18 @@ def with_every_default_change(dataset):
     root, made = stages.unwrap(dataset), 0
     for key in [stages.key(stage) for stage in stages.walk(root, stages.is_sealed)]:
         stage = next(stage for stage in stages.walk(root) if stages.key(stage) == key)
-        try:
+        with contextlib.suppress(stages.Refused):
             rewrite = makers[stages.kind(stage)](root, stage) if stages.kind(stage) in makers else None
-        except stages.Refused:
-            continue
-        if rewrite and not rewrite.needs:
-            root, made = rewrite.apply(), made + 1
-    return rebuild.detach(rewrites.with_threads(root, 6, rewrites.final_prefetch(root)).apply()), made
+            if rewrite and not rewrite.needs:
+                can_paste = paste and "(..." not in rewrite.code
+                root = (
+                    rebuild.replace(root, stage, pasted(rewrite.code, stage))
+                    if can_paste
+                    else rewrite.apply()
+                )
+                made += 1
+    with contextlib.suppress(stages.Refused):
+        last = rewrites.with_threads(root, 6, rewrites.final_prefetch(root))
+        if not last.needs:
+            root = pasted(last.code, root.take(1), {"ds": root}) if paste else last.apply()
+    return rebuild.detach(root), made

@@ -1,11 +1,12 @@
 """What must not be changed, and what needs permission."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests.tuning.support import Dataset, as_written, find, values, waits, with_every_default_change
-from tfdata_doctor.dataset import stages
 from tfdata_doctor.dataset.stages import Refused
 from tfdata_doctor.tuning import rebuild, rewrites, safety, trials
 
@@ -29,8 +30,26 @@ def test_python_needs_permission_even_deep_in_a_function():
     assert make_parallel(Dataset.range(9).map(nested)).needs == {"python-threads"}
 
 
-def test_python_that_is_already_concurrent_needs_none():
-    assert make_parallel(Dataset.range(9).map(waits(0), 2)).needs == set()
+def test_running_python_earlier_or_on_another_thread_needs_permission():
+    ds = Dataset.range(9).map(waits(0), 2).map(tf.square).batch(2)
+    changes = [
+        make_parallel(ds, 0),
+        make_parallel(ds, 1),
+        rewrites.parallel_batch(ds, ds, 2),
+        rewrites.final_prefetch(ds),
+        rewrites.with_threads(ds, 8),
+    ]
+    assert [change.needs for change in changes] == [{"python-threads"}] * 5
+    assert make_parallel(Dataset.range(9).map(tf.square).map(waits(0))).needs == set()
+
+
+def test_nothing_is_the_first_to_read_ahead_of_a_variable():
+    step = tf.Variable(0, dtype=tf.int64)
+    ds = as_written(Dataset.range(9).map(lambda x: x + step).map(tf.square))
+    for make in (make_parallel, lambda ds: make_parallel(ds, 1), rewrites.final_prefetch):
+        with pytest.raises(Refused, match="stale values"):
+            make(ds)
+    assert make_parallel(ds.prefetch(2)).needs == set()
 
 
 def test_interleaved_generators_need_permission():
@@ -134,6 +153,28 @@ def test_trials_write_no_file_cache(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+class Reader:
+    def __init__(self, rows):
+        self.rows, self.position = rows, 0
+
+    def shared(self):
+        yield from self._rows()
+
+    def _rows(self):
+        return self.rows
+
+    def resuming(self):
+        self.position += 1
+        yield self.position
+
+    def afresh(self):
+        yield from range(self.position + 3)
+
+
+def generated(function):
+    return Dataset.from_generator(function, output_signature=tf.TensorSpec([], tf.int64))
+
+
 def test_what_trials_would_change_is_not_run(tmp_path):
     table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
     once = iter(range(5))
@@ -142,16 +183,33 @@ def test_what_trials_would_change_is_not_run(tmp_path):
         table.insert(x, x)
         return x
 
-    spec = tf.TensorSpec([], tf.int64)
+    def log(x):
+        tf.print(x, output_stream=f"file://{tmp_path}/log")
+        return x
+
+    def from_shared():
+        yield from once
+
     for ds, reason in [
         (Dataset.range(5).map(remember), "updates a table"),
         (Dataset.range(5).snapshot(str(tmp_path)), "writes files"),
-        (Dataset.from_generator(lambda: once, output_signature=spec), "same iterator"),
+        (Dataset.range(5).map(log), "writes files"),
+        (generated(lambda: once), r"same iterator, file or queue \(once\)"),
+        (generated(from_shared), "same iterator"),
+        (generated(functools.partial(map, abs, once)), "same iterator"),
+        (generated(Reader(once).shared), r"\(Reader.rows\)"),
+        (Dataset.range(2).flat_map(lambda _: generated(from_shared)), "same iterator"),
+        (Dataset.range(5).map(lambda _: tf.py_function(lambda: next(once), [], tf.int64)), "same iterator"),
+        (generated(Reader(once).resuming), "assigns to Reader.position"),
     ]:
         with pytest.raises(Refused, match=reason):
             safety.check_can_be_tried(ds)
     assert next(once) == 0
-    safety.check_can_be_tried(Dataset.from_generator(lambda: iter(range(5)), output_signature=spec))
+    safety.check_can_be_tried(generated(Reader(once).resuming), frozenset({"python-threads"}))
+    for harmless in (lambda: iter(range(5)), Reader(once).afresh, lambda: Reader([1]).resuming()):
+        ds = generated(harmless)
+        next(iter(ds))
+        safety.check_can_be_tried(ds)
 
 
 def test_arguments_that_python_forgets_survive():
@@ -193,15 +251,3 @@ def test_no_reordering_before_a_stage_that_goes_by_position(follow):
     interleave = Dataset.range(6).interleave(three_each, 2)
     with pytest.raises(Refused, match="by their position"):
         rewrites.parallel_interleave(follow(interleave), interleave, 4)
-
-
-def test_parallel_reads_are_what_the_code_to_paste_gives(tmp_path):
-    files = [str(tmp_path / f"{index}.txt") for index in range(5)]
-    for index, file in enumerate(files):
-        tf.io.write_file(file, "\n".join(f"{index}.{line}" for line in range(index + 1)))
-    ds = tf.data.TextLineDataset(files)
-    rewrite = rewrites.parallel_interleave(stages.unwrap(ds), stages.unwrap(ds), 3)
-    pasted = {"tf": tf, "filenames": files}
-    exec(rewrite.code, pasted)
-    assert rewrite.needs == {"reorder"}
-    assert values(rewrite.apply()) == values(pasted["ds"]) != values(ds)

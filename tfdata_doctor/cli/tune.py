@@ -50,7 +50,8 @@ def command(
         tfdata-doctor tune train.py:make_dataset --step-time 0.02 --allow reorder
     """
     from tfdata_doctor import tuning
-    from tfdata_doctor.tuning import progress, request
+    from tfdata_doctor.cli.progress import progress_bar
+    from tfdata_doctor.tuning import request
     from tfdata_doctor.tuning import target as targets
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # The profiler logs five lines for each capture.
@@ -63,6 +64,6 @@ def command(
             time_budget,
             None if memory_budget is None else memory_budget * 1e6,
         )
-        with progress.bar(time_budget) as report:
-            result = tuning.run(checked, report)
+        with progress_bar() as progress:
+            result = tuning.run(checked, progress)
     click.echo(result)

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+from tfdata_doctor import ops
 from tfdata_doctor.dataset import stages
 from tfdata_doctor.dataset.stages import Dataset
 
@@ -30,7 +31,7 @@ class Effect(enum.Enum):
 
 
 _BY_PREFIX = (
-    (("PyFunc", "EagerPyFunc"), Effect.PYTHON),
+    (ops.PYTHON, Effect.PYTHON),
     (("PrefetchDataset",), Effect.PREFETCHES),
     (("ReadVariable", "ResourceGather", "VariableShape", "VarIsInitialized"), Effect.READS_VARIABLE),
     (("LookupTableFind", "LookupTableSize", "LookupTableExport"), Effect.READS_TABLE),
@@ -97,10 +98,12 @@ def _of_node(node: Any, body: Any) -> Effect | None:
     for prefixes, effect in _BY_PREFIX:
         if node.op.startswith(prefixes) and not node.op.startswith("SnapshotChunk"):
             return effect
-    if node.op.startswith(("ShuffleDataset", "ShuffleAndRepeatDataset", "RandomDataset")):
+    if "Dataset" in node.op and ops.is_random(node.op):
         # A dataset made inside a function has its own generator, so the order of calls cannot matter.
         return Effect.RANDOM
     if node.op.startswith("CacheDataset") and not _is_empty_string(node.input[1], body):
+        return Effect.WRITES_DATA
+    if node.op == "PrintV2" and node.attr["output_stream"].s.startswith(b"file://"):
         return Effect.WRITES_DATA
     if "Dataset" in node.op or node.op in _HARMLESS or not _is_stateful(node.op):
         return None

@@ -3,14 +3,11 @@
 import functools
 import inspect
 import itertools
-import re
 from collections.abc import Iterator
 from typing import Any
 
-_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
-_RANDOM_OP = re.compile(
-    "Random|Shuffle|Rng|TruncatedNormal|Multinomial|SampleDistorted|CandidateSampler|Stateful(Uniform|Standard)"
-)
+from tfdata_doctor import ops
+
 _UNKNOWN_CARDINALITY = -2
 
 
@@ -45,18 +42,18 @@ def element_bytes(dataset: Any) -> int | None:
     return total
 
 
-def python_tokens(dataset: Any) -> frozenset[str]:
+def python_tokens(dataset: Any, *, nested_stages: bool = False) -> frozenset[str]:
     """The keys, in TensorFlow's registry, of the Python functions that this stage calls."""
-    nodes = _nodes(dataset, nested_stages=False)
-    return frozenset(node.attr["token"].s.decode() for node in nodes if node.op in _PYTHON_OPS)
+    nodes = _nodes(dataset, nested_stages=nested_stages)
+    return frozenset(node.attr["token"].s.decode() for node in nodes if node.op in ops.PYTHON)
 
 
 def draws_random_numbers(dataset: Any) -> bool | None:
     """None if the stage has no function, or one that calls Python, where anything may happen."""
-    ops = {node.op for node in _nodes(dataset, nested_stages=True)}
-    if any(_RANDOM_OP.search(op) for op in ops):
+    held = {node.op for node in _nodes(dataset, nested_stages=True)}
+    if any(map(ops.is_random, held)):
         return True
-    return False if ops and ops.isdisjoint(_PYTHON_OPS) else None
+    return False if held and held.isdisjoint(ops.PYTHON) else None
 
 
 def _nodes(dataset: Any, *, nested_stages: bool) -> Iterator[Any]:

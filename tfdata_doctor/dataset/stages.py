@@ -172,17 +172,17 @@ def cardinality(stage: Dataset) -> int:
 
 def is_endless(stage: Dataset) -> bool:
     """TensorFlow loses track of this at a filter or an interleave."""
-    length, made_by = cardinality(stage), kind(stage)
-    if length != UNKNOWN or made_by in ("take", "take_while", "unique", "opaque"):
+    length, api = cardinality(stage), kind(stage)
+    if length != UNKNOWN or api in ("take", "take_while", "unique", "opaque"):
         return length == ENDLESS
-    if made_by == "repeat" and int(stage._count) < 0:
+    if api == "repeat" and int(stage._count) < 0:
         return True
-    if made_by == "sample_from_datasets":
+    if api == "sample_from_datasets":
         selector, *choices = inputs(stage)
         return is_endless(selector) and (all if stage._stop_on_empty_dataset else any)(
             map(is_endless, choices)
         )
-    return (all if made_by == "zip" else any)(map(is_endless, inputs(stage)))
+    return (all if api == "zip" else any)(map(is_endless, inputs(stage)))
 
 
 def key(stage: Dataset) -> int:
@@ -202,9 +202,21 @@ def python_function(stage: Dataset) -> Any:
     return next((wrapper._func for wrapper in stage._functions()), None)
 
 
+def made_by(stage: Dataset, helper: str) -> bool:
+    """Whether that function of TensorFlow's gave the stage its function."""
+    return getattr(python_function(stage), "__qualname__", "").startswith(f"{helper}.")
+
+
 def is_file_reader(stage: Dataset) -> bool:
-    return getattr(python_function(stage), "__qualname__", "").startswith("_create_dataset_reader.")
+    return made_by(stage, "_create_dataset_reader")
 
 
 def is_generator(stage: Dataset) -> bool:
-    return getattr(python_function(stage), "__qualname__", "").startswith("_from_generator.")
+    return made_by(stage, "_from_generator")
+
+
+def parallel_calls(stage: Dataset) -> int | None:
+    """The stage's `num_parallel_calls`, or None if it is sequential."""
+    if hasattr(stage, "_num_parallel_calls"):
+        return int(stage._num_parallel_calls)
+    return int(stage._cycle_length) if type(stage).__name__ == "ParallelInterleaveDataset" else None

@@ -26,10 +26,10 @@ def tune(
         time_budget: about how many seconds to spend at most.
         memory_budget: the bytes that a cache may take; by default, a quarter of the available memory.
     """
-    return run(request.checked(dataset, step_time, allow, time_budget, memory_budget), lambda _: None)
+    return run(request.checked(dataset, step_time, allow, time_budget, memory_budget), lambda *_: None)
 
 
-def run(checked: request.Request, report: Callable[[str], None]) -> Tuning:
-    from tfdata_doctor.tuning.loop import Loop
+def run(checked: request.Request, report: Callable[[float, str], None]) -> Tuning:
+    from tfdata_doctor.tuning.search import Search
 
-    return Loop(checked, report).run()
+    return Search(checked, report).run()

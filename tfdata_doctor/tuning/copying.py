@@ -31,8 +31,9 @@ def outer_parallelism(root: Dataset, stage: Dataset, count: int) -> Rewrite:
         raise Refused(f"a cache comes before {names.call(chain[0])}, and every copy would fill it")
     if any(_may_reorder(root, upstream) for upstream in stages.walk(source)):
         raise Refused(f"a stage before {names.call(chain[0])} need not keep its order, {_OVERLAP}")
-    needs = frozenset({"reorder"}).union(*map(safety.concurrency_needs, chain))
-    safety.check_read_ahead(root, last)
+    for link in chain:
+        safety.check_concurrent(link)
+    needs = safety.read_ahead_needs(root, last) | {"reorder"}
     safety.check_reorder(root, last)
 
     def copy(index: int) -> Dataset:
@@ -45,12 +46,11 @@ def outer_parallelism(root: Dataset, stage: Dataset, count: int) -> Rewrite:
         merged = stages.Copies([copy(index) for index in range(count)])
         return rebuild.replace(root, last, rebuild.with_cardinality_of(last, merged))
 
-    calls = "".join(f".{names.call(link, in_full=True)}" for link in chain if stages.kind(link) != "view")
     return Rewrite(
         f"run {count} copies of {names.located(stage)}, each over a shard",
         f"source = ds  # what {names.call(source)} gives\n"
         f"ds = tf.data.Dataset.range({count}).interleave(\n"
-        f"    lambda i: source.shard({count}, i){calls},\n"
+        f"    lambda i: source.shard({count}, i){''.join(map(names.code, chain))},\n"
         f"    cycle_length={count}, num_parallel_calls={count})",
         needs,
         apply,

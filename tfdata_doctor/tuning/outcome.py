@@ -35,7 +35,7 @@ class Tuning:
         headline = f"{times(self.speedup)} faster, with {count} change{'s' * (count > 1)}"
         if any(change.rule == "cache" for change in self.changes):
             headline += ", once the first epoch has filled the cache"
-        blocks = [headline if count else "No change: the dataset is as it was"]
+        blocks = [headline if count else "No change was made"]
         for number, change in enumerate(self.changes, 1):
             predicted = f" (predicted {times(change.predicted_speedup)})" if change.predicted_speedup else ""
             blocks.append(

@@ -110,12 +110,12 @@ class Proposer:
 
     def _unordered(self, stage: Dataset) -> Rewrite:
         if stages.kind(stage) == "map":
-            calls = rewrites.parallel_calls(stage) or AUTOTUNE
+            calls = stages.parallel_calls(stage) or AUTOTUNE
             return rewrites.parallel_map(self.root, stage, calls, ordered=False)
         return rewrites.parallel_interleave(self.root, stage, ordered=False)
 
     def _more_calls(self, finding: Finding, stage: Dataset) -> list[Maker]:
-        now = rewrites.parallel_calls(stage)
+        now = stages.parallel_calls(stage)
         calls = _setting(finding, "num_parallel_calls", AUTOTUNE if now is None else 0)
         if calls == 0:
             raise Refused(f"{names.call(stage)} is already parallel. {finding.advice}")
@@ -131,7 +131,7 @@ class Proposer:
         now = rewrites.cycle_length(stage)
         wanted = _setting(finding, "cycle_length", _DEFAULT_WIDTH)
         wanted = min(wanted, available) if available > 0 else wanted
-        widths = [now] if now > 1 and rewrites.parallel_calls(stage) != now else []
+        widths = [now] if now > 1 and stages.parallel_calls(stage) != now else []
         widths += [wanted] if wanted > now else []
         threads = _setting(finding, "private_threadpool_size", 0)
 

@@ -24,11 +24,11 @@ class Rewrite:
 
 
 def final_prefetch(root: Dataset, buffer_size: int = AUTOTUNE) -> Rewrite:
-    safety.check_no_cache_cut_short(root, root)
+    safety.check_background_thread(root, root)
     return Rewrite(
         "end with a prefetch",
         f"ds = ds.prefetch({names.number(buffer_size)})",
-        frozenset(),
+        safety.python_needs(root),
         lambda: root.prefetch(buffer_size),
     )
 
@@ -47,106 +47,73 @@ def with_threads(root: Dataset, count: int, rewrite: Rewrite | None = None) -> R
         "ds = ds.with_options(options)"
     )
     if rewrite is None:
-        return Rewrite(f"use a pool of {count} threads", code, frozenset(), apply)
+        return Rewrite(f"use a pool of {count} threads", code, safety.python_needs(root), apply)
     summary = f"{rewrite.summary}, on {count} threads"
-    return replace(rewrite, summary=summary, code=f"{rewrite.code}\n{code}", apply=apply)
-
-
-def parallel_calls(stage: Dataset) -> int | None:
-    """The stage's `num_parallel_calls`, or None if it is sequential."""
-    if hasattr(stage, "_num_parallel_calls"):
-        return int(stage._num_parallel_calls)
-    return int(stage._cycle_length) if type(stage).__name__ == "ParallelInterleaveDataset" else None
+    needs = rewrite.needs | safety.python_needs(root)
+    return replace(rewrite, summary=summary, code=f"{rewrite.code}\n{code}", needs=needs, apply=apply)
 
 
 def parallel_map(root: Dataset, stage: Dataset, calls: int, *, ordered: bool = True) -> Rewrite:
-    needs = safety.concurrency_needs(stage)
-    safety.check_read_ahead(root, stage)
+    safety.check_concurrent(stage)
+    needs = safety.read_ahead_needs(root, stage)
     if getattr(stage, "_force_synchronous", False):
         raise Refused("it was written with synchronous=True")
-    if parallel_calls(stage) not in (None, 1):
-        needs -= {"python-threads"}  # Its author already runs it concurrently.
     if not ordered:
         safety.check_reorder(root, stage)
         needs |= {"reorder"}
-    order = _order(stage, ordered)
-    return Rewrite(
-        f"run {names.located(stage)} {_at_a_time(calls)}{'' if ordered else ', in any order'}",
-        f"ds = ds.map({names.function(stage)}, num_parallel_calls={names.number(calls)}{_order_code(order)})",
-        needs,
-        _replacing(root, stage, form=rebuild.ParallelMap, num_parallel_calls=calls, deterministic=order),
-        edits_call=True,
+    new = rebuild.rebuild(
+        stage, form=rebuild.ParallelMap, num_parallel_calls=calls, deterministic=_order(stage, ordered)
     )
+    summary = f"run {names.located(stage)} {_at_a_time(calls)}{'' if ordered else ', in any order'}"
+    return _replacing(root, stage, new, summary, needs)
 
 
 def parallel_batch(root: Dataset, stage: Dataset, calls: int) -> Rewrite:
-    safety.check_read_ahead(root, stage)
+    needs = safety.read_ahead_needs(root, stage)
     safety.check_errors_pass_unchanged(root, stage)
-    order = _order(stage, ordered=True)
-    arguments = f"{names.batch_arguments(stage)}, num_parallel_calls={names.number(calls)}"
-    return Rewrite(
-        f"run {names.call(stage)} {_at_a_time(calls)}",
-        f"ds = ds.batch({arguments}{_order_code(order)})",
-        frozenset(),
-        _replacing(root, stage, form=rebuild.ParallelBatch, num_parallel_calls=calls, deterministic=order),
-        edits_call=True,
+    new = rebuild.rebuild(
+        stage, form=rebuild.ParallelBatch, num_parallel_calls=calls, deterministic=_order(stage, True)
     )
+    return _replacing(root, stage, new, f"run {names.call(stage)} {_at_a_time(calls)}", needs)
 
 
 def parallel_interleave(
     root: Dataset, stage: Dataset, width: int | None = None, *, ordered: bool = True
 ) -> Rewrite:
     """Read all the open inputs of an interleave or flat_map at once. Another `width` reorders."""
-    needs = safety.concurrency_needs(stage)
-    safety.check_read_ahead(root, stage)
-    if parallel_calls(stage) not in (None, 1):
-        needs -= {"python-threads"}
+    safety.check_concurrent(stage)
+    needs = safety.read_ahead_needs(root, stage)
     width = width or cycle_length(stage)
     if width != cycle_length(stage) or not ordered:
         safety.check_reorder(root, stage)
         needs |= {"reorder"}
     else:
         safety.check_errors_pass_unchanged(root, stage)
-    order = _order(stage, ordered)
     block = int(getattr(stage, "_block_length", 1))
+    is_reader = stages.is_file_reader(stage) and ordered  # Then it becomes the op that its code makes.
+    (source,) = stages.inputs(stage)
+    if stages.cardinality(source) == ENDLESS and stages.cardinality(stage) != ENDLESS:
+        # Only the parallel form would call itself endless. A filter hides that, at a call per input.
+        source = source.filter(_keep)
+    new = rebuild.rebuild(
+        stage,
+        [source],
+        form=rebuild.ParallelReader if is_reader else rebuild.ParallelInterleave,
+        cycle_length=width,
+        block_length=block,
+        num_parallel_calls=width,
+        buffer_output_elements=2 * block if is_reader else AUTOTUNE,
+        prefetch_input_elements=2 * width if is_reader else AUTOTUNE,
+        deterministic="true" if is_reader else _order(stage, ordered),
+        # The two forms keep their element spec under different names.
+        structure=stage.element_spec,
+        element_spec=stage.element_spec,
+    )
     summary = f"read {width} inputs of {names.located(stage)} at a time{'' if ordered else ', in any order'}"
-    if stages.is_file_reader(stage) and ordered:
-        # The same op as the code to paste makes.
-        form, buffers = rebuild.ParallelReader, (2 * block, 2 * width)
-        code = f"ds = tf.data.{names.reader(stage)}(filenames, num_parallel_reads={width})"
-        order = "true"
-    else:
-        form, buffers = rebuild.ParallelInterleave, (AUTOTUNE, AUTOTUNE)
-        function = f"tf.data.{names.reader(stage)}" if stages.is_file_reader(stage) else names.function(stage)
-        code = (
-            f"ds = ds.interleave({function}, cycle_length={width}{f', block_length={block}' * (block > 1)},"
-            f" num_parallel_calls={width}{_order_code(order)})"
-        )
-
-    def apply() -> Dataset:
-        (source,) = stages.inputs(stage)
-        if stages.cardinality(source) == ENDLESS and stages.cardinality(stage) != ENDLESS:
-            # Only the parallel form would call itself endless. A filter hides that, at a call per input.
-            source = source.filter(_keep)
-        new = rebuild.rebuild(
-            stage,
-            [source],
-            form=form,
-            cycle_length=width,
-            block_length=block,
-            num_parallel_calls=width,
-            buffer_output_elements=buffers[0],
-            prefetch_input_elements=buffers[1],
-            deterministic=order,
-            # The two forms keep their element spec under different names.
-            structure=stage.element_spec,
-            element_spec=stage.element_spec,
-        )
-        return rebuild.replace(root, stage, rebuild.with_cardinality_of(stage, new))
-
-    now = parallel_calls(stage) or 1
-    most_gain = width / now if now > 0 and ordered else math.inf
-    return Rewrite(summary, code, needs, apply, most_gain, edits_call=True)
+    rewrite = _replacing(root, stage, new, summary, needs)
+    now = stages.parallel_calls(stage) or 1
+    code = f"ds = {names.reader_code(stage, reads=width)}" if is_reader else rewrite.code
+    return replace(rewrite, code=code, most_gain=width / now if now > 0 and ordered else math.inf)
 
 
 def _keep(*_: Any) -> bool:
@@ -156,7 +123,7 @@ def _keep(*_: Any) -> bool:
 def cycle_length(stage: Dataset) -> int:
     """How many inputs an interleave has open, with AUTOTUNE resolved."""
     given = int(getattr(stage, "_cycle_length", 1))
-    return _automatic_cycle_length(parallel_calls(stage)) if given == AUTOTUNE else given
+    return _automatic_cycle_length(stages.parallel_calls(stage)) if given == AUTOTUNE else given
 
 
 @functools.cache
@@ -172,16 +139,15 @@ def _order(stage: Dataset, ordered: bool) -> str:
     if not ordered:
         return "false"
     # A stage that was sequential stays in order even under options that give the order up.
-    return "true" if parallel_calls(stage) in (None, 1) else rebuild.determinism(stage)
-
-
-def _order_code(order: str) -> str:
-    return "" if order == "default" else f", deterministic={order.title()}"
+    return "true" if stages.parallel_calls(stage) in (None, 1) else rebuild.determinism(stage)
 
 
 def _at_a_time(calls: int) -> str:
     return "in parallel" if calls == AUTOTUNE else f"{calls} at a time"
 
 
-def _replacing(root: Dataset, stage: Dataset, **arguments: Any) -> Callable[[], Dataset]:
-    return lambda: rebuild.replace(root, stage, rebuild.rebuild(stage, **arguments))
+def _replacing(root: Dataset, old: Dataset, new: Dataset, summary: str, needs: frozenset[str]) -> Rewrite:
+    def apply() -> Dataset:
+        return rebuild.replace(root, old, rebuild.with_cardinality_of(old, new))
+
+    return Rewrite(summary, f"ds = ds{names.code(new)}", needs, apply, edits_call=True)

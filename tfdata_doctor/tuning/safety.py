@@ -1,7 +1,5 @@
 """Decide whether a change would alter what a dataset yields. Each check returns or raises Refused."""
 
-import inspect
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -9,10 +7,11 @@ import tensorflow as tf
 from tfdata_doctor.dataset import effects, stages
 from tfdata_doctor.dataset.effects import Effect
 from tfdata_doctor.dataset.stages import Dataset, Refused
-from tfdata_doctor.tuning import names
+from tfdata_doctor.tuning import names, python_state
 
 _CALL_ORDER_MATTERS = (Effect.SEEDED, Effect.UPDATES_VARIABLE, Effect.OTHER, Effect.HIDDEN)
 _VARIES_BY_EPOCH = (*_CALL_ORDER_MATTERS, Effect.RANDOM, Effect.READS_VARIABLE)
+_PYTHON_THREADS = frozenset({"python-threads"})
 
 # A prefetch that is cancelled reports the end of its input, and a cache after it then counts as full.
 CACHE_CUT_SHORT = "and a cache after a prefetch can lose elements when an epoch is left early"
@@ -31,46 +30,54 @@ def refuse_effects(stage: Dataset, forbidden: tuple[Effect, ...], consequence: s
             raise Refused(f"{names.call(stage)} {effect.value}, {consequence}")
 
 
-def check_can_be_tried(root: Dataset) -> None:
+def check_can_be_tried(root: Dataset, allow: frozenset[str] = frozenset()) -> None:
     """Running a copy of `root` must leave no mark on `root`."""
     for stage in stages.walk(root):
         refuse_effects(stage, (Effect.UPDATES_RESOURCE, Effect.WRITES_DATA), "and trial runs would do so too")
         if type(stage).__name__ == "_CopyToDeviceDataset":
             raise Refused("it copies to a device, which must come last: tune it before that call")
-        if stages.is_generator(stage) and _has_one_iterator(stage):
+        state = python_state.of(stage)
+        if state.used_up:
             raise Refused(
-                "from_generator is given the same iterator every time, which trial runs would use up:"
-                " pass a function that makes a new one"
+                f"{names.call(stage)} uses the same iterator, file or queue ({state.used_up[0]}) in every"
+                " pass, which trial runs would use up: make a new one inside the function"
+            )
+        if state.assigned and not allow >= _PYTHON_THREADS:
+            raise Refused(
+                f"{names.call(stage)} assigns to {state.assigned[0]}, and trial runs would do so too:"
+                ' if that does no harm, allow "python-threads"'
             )
 
 
-def _has_one_iterator(stage: Dataset) -> bool:
-    try:
-        get_id = inspect.getclosurevars(stages.python_function(stage)).nonlocals["get_iterator_id_fn"]
-        held = inspect.getclosurevars(get_id).nonlocals
-        generator, arguments = held["generator_state"]._generator, [a.numpy() for a in held["args"]]
-        if inspect.isgeneratorfunction(generator):
-            return False
-        first = generator(*arguments)
-        return isinstance(first, Iterator) and first is generator(*arguments)
-    except Exception:  # The user's code: if it fails, the first trial run reports that.
-        return False
+def unchecked(root: Dataset) -> list[Dataset]:
+    """The stages of which nothing can show that running them again is harmless."""
+    return [
+        stage for stage in stages.walk(root) if _may_call_python(stage) or Effect.OTHER in effects.of(stage)
+    ]
 
 
-def concurrency_needs(stage: Dataset) -> frozenset[str]:
-    """What must be allowed before the stage's function runs on several elements at once."""
+def _may_call_python(stage: Dataset) -> bool:
+    is_in_view = stages.kind(stage) == "opaque" and stages.inputs(stage)  # such as `rebatch`
+    return Effect.PYTHON in effects.of(stage) or (Effect.HIDDEN in effects.of(stage) and not is_in_view)
+
+
+def python_needs(stage: Dataset) -> frozenset[str]:
+    """What must be allowed before the stage, and all that feeds it, runs earlier or on another thread."""
+    return _PYTHON_THREADS if any(map(_may_call_python, stages.walk(stage))) else frozenset()
+
+
+def check_concurrent(stage: Dataset) -> None:
+    """Whether the stage's function may run on several elements at once."""
     involved = [stage]
     if any(map(stages.yields_datasets, stages.inputs(stage))):
         involved = stages.walk(stage)  # Its elements are datasets, and it runs their functions too.
     for each in involved:
         refuse_effects(each, _CALL_ORDER_MATTERS, "so calls in another order could give other values")
-    calls_python = any(Effect.PYTHON in effects.of(each) for each in involved)
-    return frozenset({"python-threads"} if calls_python else ())
 
 
-def check_read_ahead(root: Dataset, stage: Dataset) -> None:
+def read_ahead_needs(root: Dataset, stage: Dataset) -> frozenset[str]:
     """A parallel stage pulls elements before they are asked for, and some never are."""
-    check_no_cache_cut_short(root, stage)
+    check_background_thread(root, stage)
     cutters = [reader for source, reader in stages.downstream(root, stage) if stops_early(source, reader)]
     for upstream in stages.walk(stage):
         seeded_shuffle = stages.reshuffles(upstream) and stages.is_seeded(upstream)
@@ -87,17 +94,25 @@ def check_read_ahead(root: Dataset, stage: Dataset) -> None:
                     f"reading ahead of {names.call(cutter)} would move the state of {names.call(upstream)}"
                     " on, and change later epochs"
                 )
+    return python_needs(stage)
 
 
-def check_no_cache_cut_short(root: Dataset, stage: Dataset) -> None:
-    """That takes a thread which reads the cache in the background, so do not add the first such thread."""
+def check_background_thread(root: Dataset, stage: Dataset) -> None:
+    """Some stages give other data once a thread reads them in the background, so do not add the first."""
     options = root.options()
     switches = options.autotune.enabled, options.experimental_optimization.inject_prefetch
     if False not in (*switches, options.experimental_optimization.apply_default_optimizations):
         return  # TensorFlow adds one by itself.
-    for cache in stages.walk(stage):
-        if stages.kind(cache) == "cache" and Effect.PREFETCHES in effects.up_to(cache):
+    for upstream in stages.walk(stage):
+        if stages.kind(upstream) == "cache" and Effect.PREFETCHES in effects.up_to(upstream):
             raise Refused(f"it would read the cache in the background, {CACHE_CUT_SHORT}")
+        path = [upstream, *(reader for _, reader in stages.downstream(root, upstream))]
+        is_ahead = any(stages.kind(each) == "prefetch" or stages.parallel_calls(each) for each in path)
+        if not is_ahead and any(map(_can_change, effects.captured(upstream, tf.resource))):
+            raise Refused(
+                f"{names.call(upstream)} uses a variable or a table that the training loop may change,"
+                " and reading ahead would give it stale values"
+            )
 
 
 def stops_early(source: Dataset, reader: Dataset) -> bool:
@@ -152,12 +167,12 @@ def check_same_every_pass(stage: Dataset, consequence: str) -> None:
             raise Refused(f"it draws on Dataset.random or sample_from_datasets, {consequence}")
         if stages.reshuffles(upstream):
             raise Refused(f"a shuffle comes first (list_files has one too), {consequence}")
-        if any(map(_is_mutable_table, effects.captured(upstream, tf.resource))):
+        if any(map(_can_change, effects.captured(upstream, tf.resource))):
             raise Refused(f"{names.call(upstream)} reads a table that can change, {consequence}")
 
 
-def _is_mutable_table(handle: Any) -> bool:
-    """A handle does not tell, so ask the table to remove no keys: only a static one cannot."""
+def _can_change(handle: Any) -> bool:
+    """A handle does not tell, so ask it to remove no keys: only a static table answers that it cannot."""
     for key_type in (tf.int64, tf.string, tf.int32):
         try:
             tf.raw_ops.LookupTableRemoveV2(table_handle=handle, keys=tf.constant([], key_type))

@@ -8,8 +8,8 @@ from typing import Any
 
 from tfdata_doctor.dataset.stages import Dataset
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.thresholds import SMALLEST_GAIN
 
-MIN_GAIN = 1.05
 MAX_ROUNDS = 5
 _WARM_UP_S = 0.08
 _WINDOW_S = 0.3
@@ -70,7 +70,7 @@ def speedup(found: Sequence[float]) -> float:
 
 def wins(found: Sequence[float]) -> bool:
     """Whether the speed-ups show a gain that is worth having and is not noise."""
-    if len(found) < 2 or speedup(found) < MIN_GAIN:
+    if len(found) < 2 or speedup(found) < SMALLEST_GAIN:
         return False
     if len(found) == 2 and min(found) < 1.25:
         return False  # Two rounds can agree by luck.
@@ -82,4 +82,4 @@ def wins(found: Sequence[float]) -> bool:
 
 def loses(found: Sequence[float]) -> bool:
     """Whether more rounds are not worth their time."""
-    return speedup(found) < (0.85 if len(found) == 1 else MIN_GAIN - 0.02)
+    return speedup(found) < (0.85 if len(found) == 1 else SMALLEST_GAIN - 0.02)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfdata_doctor.dataset import effects, stages
 from tfdata_doctor.dataset.effects import Effect
 from tfdata_doctor.dataset.stages import Dataset, Refused
-from tfdata_doctor.tuning import names, rebuild, rewrites, safety, sampling
+from tfdata_doctor.tuning import names, rebuild, safety, sampling
 from tfdata_doctor.tuning.rewrites import Rewrite
 from tfdata_doctor.tuning.trials import Trials
 
@@ -29,7 +29,7 @@ def vectorize(root: Dataset, stage: Dataset, batch_size: int, trials: Trials) ->
     batch = following[0] if len(following) == 1 and stages.kind(following[0]) == "batch" else None
     last = stage if batch is None else batch
     if batch is None:
-        safety.check_read_ahead(root, stage)
+        safety.read_ahead_needs(root, stage)
     else:
         batch_size = int(batch._batch_size)
 
@@ -62,14 +62,13 @@ def vectorize(root: Dataset, stage: Dataset, batch_size: int, trials: Trials) ->
         new = rebuild.with_cardinality_of(last, new)
         return rebuild.replace(root, last, rebuild.with_spec(new, last.element_spec))
 
-    calls = rewrites.parallel_calls(stage)
-    mapped = f"map({names.function(stage)}{f', num_parallel_calls={names.number(calls)}' if calls else ''})"
+    mapped = names.code(stage)
     return Rewrite(
         f"run {names.located(stage)} on batches of {batch_size}",
-        f"ds = ds.batch({batch_size}).{mapped}.unbatch()"
+        f"ds = ds.batch({batch_size}){mapped}.unbatch()"
         if batch is None
-        else f"ds = ds.batch({names.batch_arguments(batch)}).{mapped}  # in place of map, then batch",
-        frozenset({"vectorize"}),
+        else f"ds = ds{names.code(batch)}{mapped}  # in place of map, then batch",
+        safety.python_needs(source) | {"vectorize"},
         apply,
     )
 
@@ -79,11 +78,11 @@ def _has_one_shape(spec: Any) -> bool:
 
 
 def _mapped(batches: Dataset, stage: Dataset) -> Dataset:
-    calls = rewrites.parallel_calls(stage)
+    calls = stages.parallel_calls(stage)
     new = batches.map(stages.python_function(stage), calls, deterministic=True if calls else None)
     if effects.of(new) != effects.of(stage):
         raise Refused("its function does other things when it is traced again")
-    return new
+    return stages.hand_on_key(stage, new)
 
 
 def _traced(build: Callable[[], Any]) -> Any:

@@ -11,6 +11,7 @@ from tfdata_doctor.dataset import stages
 from tfdata_doctor.dataset.stages import Dataset, Refused
 from tfdata_doctor.diagnosis import Diagnosis
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.report.terminal import tell
 from tfdata_doctor.result import Pipeline
 from tfdata_doctor.tuning import caching, names, rebuild, safety, timing, trials
 from tfdata_doctor.tuning.outcome import Change, Tuning
@@ -30,9 +31,9 @@ _Attempt = tuple[int | None, str]  # a stage's key, and the code of a change to 
 
 
 @dataclass
-class Loop:
+class Search:
     request: Request
-    report: Callable[[str], None]  # told what is being done
+    progress: Callable[[float, str], None]  # told the share of the time that is spent, and what comes next
 
     _trials: trials.Trials = field(default_factory=trials.Trials)
     _changes: list[Change] = field(default_factory=list)
@@ -48,9 +49,14 @@ class Loop:
         self._deadline = time.perf_counter() + self.request.time_budget
         self._original = self._best = stages.unwrap(self.request.dataset)
         try:
-            safety.check_can_be_tried(self._original)
+            safety.check_can_be_tried(self._original, self.request.allow)
+            if unchecked := ", ".join(dict.fromkeys(map(names.located, safety.unchecked(self._original)))):
+                tell(
+                    "note",
+                    f"Trial runs will call {unchecked} many times. Any side effects there will be real.",
+                )
             self._fill_caches()
-            self.report("Timing the dataset as it is")
+            self._report("Timing the dataset as it is")
             self._step_s = self._time(self._original)
             while self._improve():
                 pass
@@ -64,6 +70,9 @@ class Loop:
         dataset = rebuild.detach(self._best) if self._changes else self.request.dataset
         notes = dict.fromkeys([*self._untried, *self._rejected.values(), *self._remarks])
         return Tuning(dataset, speedup, tuple(self._changes), tuple(notes))
+
+    def _report(self, doing: str) -> None:
+        self.progress(1 - (self._deadline - time.perf_counter()) / (self.request.time_budget or 1), doing)
 
     def _fill_caches(self) -> None:
         """Training spends most of its epochs reading a cache, not filling it."""
@@ -81,7 +90,7 @@ class Loop:
         length = stages.cardinality(cache)
         if stages.is_endless(cache) or caching.stops_short(self._original, cache) is not None:
             return False
-        self.report("Filling a copy of the dataset's cache")
+        self._report("Filling a copy of the dataset's cache")
         filled = self._trials.fill(self._original, cache, self._fill_s, self.request.memory_budget)
         if not filled.complete and length == stages.UNKNOWN:
             return False
@@ -112,7 +121,7 @@ class Loop:
         return False
 
     def _diagnose(self) -> Pipeline:
-        self.report("Profiling")
+        self._report("Profiling")
         fewest, most = _PROFILE_STEPS
         steps = min(max(round(_PROFILE_S / self._step_s), fewest), most)
         trial = self._trials.copy(self._best)
@@ -143,7 +152,7 @@ class Loop:
         return not (is_new_profile and (proposal.predicted_speedup or 1) >= _WORTH_RETRYING)
 
     def _try(self, proposal: Proposal, rewrite: Rewrite) -> bool:
-        self.report(f"Trying {proposal.rule}")
+        self._report(f"Trying {proposal.rule}")
         attempt = proposal.stage_key, rewrite.code
         self._rejected.pop(attempt, None)
         self._changes_when_tried[attempt] = len(self._changes)
@@ -172,6 +181,10 @@ class Loop:
             f"{rewrite.summary}, in place of the call in change {earlier}" if earlier else rewrite.summary
         )
         self._changes.append(Change(proposal.rule, summary, rewrite.code, proposal.predicted_speedup, gain))
+        if f"({names.UNKNOWN}" in rewrite.code:
+            self._remarks.append(
+                f"Your own call was not found, so write its arguments in place of `{names.UNKNOWN}`."
+            )
         if rewrite.edits_call:
             self._last_change_to[proposal.stage_key] = len(self._changes)
 
@@ -187,7 +200,7 @@ class Loop:
         """Time the result afresh: the runs that chose it flatter it, and gains need not multiply."""
         if not self._changes:
             return 1.0
-        self.report("Timing the result against the original")
+        self._report("Timing the result against the original")
         found: list[float] = []
         for ratio in timing.ratios(lambda: self._time(self._original), lambda: self._time(self._best)):
             found.append(ratio)
