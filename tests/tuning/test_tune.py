@@ -78,7 +78,7 @@ def test_a_generator_through_keras_layers_is_tuned_and_trains():
 
 
 def test_a_change_that_turns_out_slower_is_dropped(monkeypatch):
-    def harmful(root, *_):
+    def harmful(root):
         return rewrites.Rewrite("end with a prefetch", "", frozenset(), lambda: root.map(waits(0.1)))
 
     monkeypatch.setattr(rewrites, "final_prefetch", harmful)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import numbers
 import tempfile
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfdata_doctor.collect.controller import Session
@@ -34,6 +36,13 @@ def diagnose_dataset(dataset: Any, *, steps: int | None = None, step_time: float
     the diagnosis says what limits its speed.
     """
     _check_arguments(dataset, steps, step_time)
+    with recorded(dataset, steps, step_time) as folder:
+        return dataclasses.replace(diagnose_run(folder), path="dataset")
+
+
+@contextlib.contextmanager
+def recorded(dataset: Any, steps: int | None, step_time: float) -> Iterator[str]:
+    """Yields a temporary folder with a profile of the dataset."""
     plan = Plan() if steps is None else Plan(warmup=_WARMUP_FOR_GIVEN_STEPS, steps=int(steps))
     interrupt_background_recording()
     with tempfile.TemporaryDirectory(prefix="tfdata-doctor-") as scratch:
@@ -41,7 +50,7 @@ def diagnose_dataset(dataset: Any, *, steps: int | None = None, step_time: float
         _read(dataset, Session(plan, store), step_time)
         if store.folder is None:
             raise TfdataDoctorError("No profile could be recorded. See the warning above for the cause.")
-        return dataclasses.replace(diagnose_run(store.folder), path="dataset")
+        yield store.folder
 
 
 def _check_arguments(dataset: Any, steps: Any, step_time: Any) -> None:

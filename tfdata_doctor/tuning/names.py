@@ -9,10 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfdata_doctor.collect.source.callers import Frame, find_caller
-from tfdata_doctor.collect.source.sites import Site, call_sites
+from tfdata_doctor.collect.source.sites import locate
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.dataset import facts, stages
-from tfdata_doctor.dataset.stages import AUTOTUNE, Dataset
+from tfdata_doctor.dataset.stages import Dataset
+from tfdata_doctor.fixes.snippets import literal
 
 _READERS = ("TextLineDataset", "FixedLengthRecordDataset", "TFRecordDataset")
 _SOURCES = {
@@ -59,7 +60,7 @@ def code(stage: Dataset) -> str:
         return ""
     arguments = [_function(stage)] if stage._functions() else []
     if kind in ("prefetch", "shuffle", "batch", "padded_batch"):
-        arguments.append(number(held.get("_batch_size", held.get("_buffer_size"))))
+        arguments.append(literal(int(held.get("_batch_size", held.get("_buffer_size", 0)))))
     if kind == "padded_batch":
         shapes = tf.nest.map_structure(lambda shape: shape.numpy().tolist(), stage._padded_shapes)
         arguments += [repr(shapes), repr(tf.nest.map_structure(_Constant, stage._padding_values))]
@@ -68,10 +69,10 @@ def code(stage: Dataset) -> str:
     if held.get("_drop_remainder"):
         arguments.append("drop_remainder=True")
     if kind == "interleave":
-        arguments.append(f"cycle_length={number(stage._cycle_length)}")
+        arguments.append(f"cycle_length={literal(int(stage._cycle_length))}")
         arguments += [f"block_length={int(stage._block_length)}"] * (int(stage._block_length) > 1)
     if calls := stages.parallel_calls(stage):
-        arguments.append(f"num_parallel_calls={number(calls)}")
+        arguments.append(f"num_parallel_calls={literal(calls)}")
         if (order := held.get("_deterministic", "default")) != "default":
             arguments.append(f"deterministic={order.title()}")
     return f".{kind}({', '.join(arguments)})"
@@ -99,10 +100,6 @@ def reader_code(stage: Dataset, filenames: str | None = None, reads: int | None 
     return f"tf.data.{call(stage)}({', '.join(arguments)}{f', num_parallel_reads={reads}' if reads else ''})"
 
 
-def number(value: Any) -> str:
-    return "tf.data.AUTOTUNE" if int(value) == AUTOTUNE else str(int(value))
-
-
 def _function(stage: Dataset) -> str:
     if stages.is_file_reader(stage):
         return f"lambda filename: {reader_code(stage, 'filename')}"
@@ -119,9 +116,9 @@ def _written(stage: Dataset) -> ast.Call | None:
     if stages.key(stage) not in _calls:
         stack = stage._functions()[0].function.graph.get_operations()[0].traceback
         caller = find_caller(Frame(f.filename, f.lineno, f.name) for f in reversed(list(stack)))
-        is_own = caller and caller.api in (stages.kind(stage), "flat_map", call(stage))
-        sites = [Site("", caller, facts.function_name(stage, frozenset()))] if caller and is_own else []
-        _calls[stages.key(stage)] = next(map(_plain_call, call_sites(sites, lambda _: None)), None)
+        site = locate(caller, facts.function_name(stage, frozenset()))
+        is_own = site and site.api in (stages.kind(stage), "flat_map", call(stage))
+        _calls[stages.key(stage)] = _plain_call(site) if site and is_own else None
     return _calls[stages.key(stage)]
 
 

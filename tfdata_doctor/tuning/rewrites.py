@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfdata_doctor.dataset import stages
 from tfdata_doctor.dataset.stages import AUTOTUNE, ENDLESS, Dataset, Refused
+from tfdata_doctor.fixes import snippets
 from tfdata_doctor.tuning import names, rebuild, safety
 
 
@@ -20,17 +21,13 @@ class Rewrite:
     needs: frozenset[str]  # what `allow` must name
     apply: Callable[[], Dataset]  # returns the new root; may run the user's code, and may raise Refused
     most_gain: float = math.inf
-    edits_call: bool = False  # The code replaces the stage's call, and adds none.
+    edits: int | None = None  # the key of the stage whose call the code replaces
 
 
-def final_prefetch(root: Dataset, buffer_size: int = AUTOTUNE) -> Rewrite:
+def final_prefetch(root: Dataset) -> Rewrite:
     safety.check_background_thread(root, root)
-    return Rewrite(
-        "end with a prefetch",
-        f"ds = ds.prefetch({names.number(buffer_size)})",
-        safety.python_needs(root),
-        lambda: root.prefetch(buffer_size),
-    )
+    code = "ds = ds.prefetch(tf.data.AUTOTUNE)"
+    return Rewrite("end with a prefetch", code, safety.python_needs(root), lambda: root.prefetch(AUTOTUNE))
 
 
 def with_threads(root: Dataset, count: int, rewrite: Rewrite | None = None) -> Rewrite:
@@ -41,11 +38,7 @@ def with_threads(root: Dataset, count: int, rewrite: Rewrite | None = None) -> R
         options.threading.private_threadpool_size = count
         return rebuild.with_options(rewrite.apply() if rewrite else root, options)
 
-    code = (
-        "options = tf.data.Options()\n"
-        f"options.threading.private_threadpool_size = {count}\n"
-        "ds = ds.with_options(options)"
-    )
+    code = snippets.with_option("threading.private_threadpool_size", count)
     if rewrite is None:
         return Rewrite(f"use a pool of {count} threads", code, safety.python_needs(root), apply)
     summary = f"{rewrite.summary}, on {count} threads"
@@ -150,4 +143,4 @@ def _replacing(root: Dataset, old: Dataset, new: Dataset, summary: str, needs: f
     def apply() -> Dataset:
         return rebuild.replace(root, old, rebuild.with_cardinality_of(old, new))
 
-    return Rewrite(summary, f"ds = ds{names.code(new)}", needs, apply, edits_call=True)
+    return Rewrite(summary, f"ds = ds{names.code(new)}", needs, apply, edits=stages.key(old))

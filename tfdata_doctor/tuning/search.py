@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from tfdata_doctor.collect.dataset_diagnosis import diagnose_dataset
+from tfdata_doctor.collect.dataset_diagnosis import recorded
 from tfdata_doctor.dataset import stages
 from tfdata_doctor.dataset.stages import Dataset, Refused
-from tfdata_doctor.diagnosis import Diagnosis
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.report.terminal import tell
-from tfdata_doctor.result import Pipeline
+from tfdata_doctor.tfdata.measure import measure_pipelines
+from tfdata_doctor.trace import load, runs
 from tfdata_doctor.tuning import caching, names, rebuild, safety, timing, trials
 from tfdata_doctor.tuning.outcome import Change, Tuning
 from tfdata_doctor.tuning.proposals import Proposal, Proposer
 from tfdata_doctor.tuning.request import Request
 from tfdata_doctor.tuning.rewrites import Rewrite
-from tfdata_doctor.units import times
+from tfdata_doctor.units import percent, times
 
 _PROFILE_S = 0.5
 _PROFILE_STEPS = (8, 200)
@@ -27,7 +28,7 @@ _ROUND_RUNS = 2
 _CONFIRMING_ROUNDS = 3
 _WORTH_RETRYING = 1.2
 
-_Attempt = tuple[int | None, str]  # a stage's key, and the code of a change to it
+_Attempt = tuple[int | None, str]  # the key of the stage that a change edits, and its summary
 
 
 @dataclass
@@ -107,8 +108,9 @@ class Search:
         proposals = sorted(proposer.proposals(), key=lambda proposal: proposal.rule == "cache")
         self._untried = [note for note in map(self._why_not, proposals) if note]
         if not proposals:
+            waits = percent(pipeline.loop.wait_fraction)
             self._untried = [
-                f"Nothing {'more ' * bool(self._changes)}to try. {pipeline.summary.rstrip('.')}."
+                f"Nothing {'more ' * bool(self._changes)}to try. The loop waits {waits} of the time."
             ]
         for proposal in proposals:
             rewrite = proposal.rewrite
@@ -126,14 +128,19 @@ class Search:
         steps = min(max(round(_PROFILE_S / self._step_s), fewest), most)
         trial = self._trials.copy(self._best)
         pipeline = self._profile(trial, steps)
-        if pipeline.steps < steps / 2 and not stages.is_endless(trial):
+        if pipeline.loop.steps < steps / 2 and not stages.is_endless(trial):
             # So short an epoch is served from the buffers that filled while the profiler started.
             pipeline = self._profile(trial.repeat(), steps)
         return pipeline
 
     def _profile(self, trial: Dataset, steps: int) -> Pipeline:
-        diagnosis: Diagnosis = diagnose_dataset(trial, steps=steps, step_time=self.request.step_time)
-        return diagnosis.pipelines[0]
+        with recorded(trial, steps, self.request.step_time) as folder:
+            (files,) = runs.find_runs(folder, [])[0].hosts
+            trace = load.read_trace(files.traces[0])
+            pipelines = measure_pipelines(trace, load.read_context(files.context, []))
+        if not pipelines:
+            raise TfdataDoctorError(f"The dataset could not be profiled: {load.explain_no_pipeline(trace)}")
+        return max(pipelines, key=lambda pipeline: pipeline.loop.steps)
 
     def _why_not(self, proposal: Proposal) -> str | None:
         predicted = proposal.predicted_speedup
@@ -145,7 +152,7 @@ class Search:
 
     def _is_settled(self, proposal: Proposal, rewrite: Rewrite) -> bool:
         """A kept change is never made twice. One that lost may win once another limit is gone."""
-        attempt = proposal.stage_key, rewrite.code
+        attempt = rewrite.edits, rewrite.summary
         if attempt not in self._rejected:
             return attempt in self._changes_when_tried
         is_new_profile = self._changes_when_tried[attempt] < len(self._changes)
@@ -153,7 +160,7 @@ class Search:
 
     def _try(self, proposal: Proposal, rewrite: Rewrite) -> bool:
         self._report(f"Trying {proposal.rule}")
-        attempt = proposal.stage_key, rewrite.code
+        attempt = rewrite.edits, rewrite.summary
         self._rejected.pop(attempt, None)
         self._changes_when_tried[attempt] = len(self._changes)
         try:
@@ -176,7 +183,7 @@ class Search:
 
     def _keep(self, proposal: Proposal, rewrite: Rewrite, gain: float) -> None:
         # A later change to the same call has the earlier one's arguments in it.
-        earlier = self._last_change_to.get(proposal.stage_key) if rewrite.edits_call else None
+        earlier = self._last_change_to.get(rewrite.edits)
         summary = (
             f"{rewrite.summary}, in place of the call in change {earlier}" if earlier else rewrite.summary
         )
@@ -185,8 +192,8 @@ class Search:
             self._remarks.append(
                 f"Your own call was not found, so write its arguments in place of `{names.UNKNOWN}`."
             )
-        if rewrite.edits_call:
-            self._last_change_to[proposal.stage_key] = len(self._changes)
+        if rewrite.edits is not None:
+            self._last_change_to[rewrite.edits] = len(self._changes)
 
     def _compare(self, before: Dataset, after: Dataset) -> list[float]:
         found: list[float] = []
