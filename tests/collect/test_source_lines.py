@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.collect.support import quoted_call
+from tfdata_doctor import diagnose, profile
 from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.recovery import recover_sites
 from tfdata_doctor.collect.source.sites import call_sites
@@ -150,6 +151,28 @@ def test_a_dataset_that_is_built_at_every_step_is_described_a_few_times_only(sit
 def test_branches_that_one_line_builds_keep_their_own_facts(sites_of):
     sites = sites_of("branches = [tf.data.Dataset.range(n) for n in range(50)]")
     assert [site.cardinality for site in sites] == list(range(50))
+
+
+def test_maps_keep_their_lines_when_determinism_splits_them(build, tmp_path):
+    tf.random.set_seed(0)
+    tf.config.experimental.enable_op_determinism()
+    try:
+        with profile(tmp_path / "logs"):
+            build("""
+                def noisy(x): return tf.sort(tf.random.uniform([9]))[0] + tf.cast(x, tf.float32)
+                start = ds.repeat(4)
+                other = start.map(noisy, num_parallel_calls=2)
+                train = start.map(noisy, num_parallel_calls=2)
+                train = train.map(noisy, num_parallel_calls=2)
+                train = train.batch(2)
+                list(train.prefetch(1))
+            """)
+    finally:
+        pytest.importorskip("tensorflow.python.framework.config").disable_op_determinism()
+        tf.random.set_seed(None)
+    stages = diagnose(tmp_path / "logs").pipelines[0].stages
+    lines = [int(stage.source.rpartition(":")[2]) - FIRST_LINE + 1 for stage in stages if "Map" in stage.kind]
+    assert lines == [5, 5, 4, 4]
 
 
 def test_a_name_that_the_user_gave_is_kept(sites_of):

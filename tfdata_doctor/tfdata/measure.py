@@ -16,6 +16,7 @@ from tfdata_doctor.tfdata.consumer import Consumer, find_consumer
 from tfdata_doctor.tfdata.events import EventIndex
 from tfdata_doctor.tfdata.functions import link_functions
 from tfdata_doctor.tfdata.reading import measure_reading
+from tfdata_doctor.tfdata.split_maps import restore_names
 from tfdata_doctor.tfdata.steps import Waiting, measure_loop, step_spans
 from tfdata_doctor.tfdata.tree import build_trees
 from tfdata_doctor.trace.table import Trace
@@ -42,6 +43,7 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
 
 
 def _describe(index: EventIndex, stages: list[Stage], consumer: Consumer, context: Context) -> None:
+    restore_names(stages, context.sites)
     for stage in stages:
         stage.parameters = settings.parameters(index, stage)
         labels.mark(stage)

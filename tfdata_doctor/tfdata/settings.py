@@ -8,6 +8,7 @@ from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.tfdata.events import EventIndex
+from tfdata_doctor.tfdata.split_maps import labels_in
 
 _RUNNING_TOTALS = ("passed", "filtered", "buffered_elements", "buffered_bytes_MB")
 _NOT_SETTINGS = ("ram_usage_megabytes", "interleave_depth", "step_name")
@@ -71,7 +72,7 @@ def element_bytes(parameters: dict[str, Setting]) -> int | None:
 def call_sites(stage: Stage, context: Context) -> tuple[CallSite, ...]:
     """The user's calls that made this stage: several if TensorFlow fused them."""
     found = []
-    for label in re.findall(r"[^(),]+(?=[),]|$)", stage.dataset or ""):
+    for label in labels_in(stage.dataset):
         named = [site for site in context.sites if site.label == label and site not in found]
         fitting = [site for site in named if site.api in stage.apis] or named
         # A name that the user gave twice may be either line. No line is better than the wrong one.
