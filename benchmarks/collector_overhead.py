@@ -21,10 +21,11 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import tensorflow as tf
 
-from tfdata_doctor.collect.controller import Session
+from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.hooks import Hooks
 from tfdata_doctor.collect.recording import Take
 from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.policy import Kept, WindowPolicy
 
 LIMIT_OUTSIDE = 0.02
 BLOCK_S = 0.015
@@ -74,10 +75,10 @@ class Overhead(NamedTuple):
 
 
 class Discard:
-    def keep(self, take: Take, steps: int, *, complete: bool) -> None:
+    def keep(self, take: Take, kept: Kept) -> None:
         pass
 
-    def report(self) -> None:
+    def settle(self) -> None:
         pass
 
 
@@ -126,7 +127,7 @@ class Bench:
         return Overhead.of(ratios)
 
     def overhead_under(self, plan: Plan, seconds: float) -> Overhead:
-        session = Session(plan, Discard())
+        session = Controller(WindowPolicy(plan), Discard(), print)
         hooks = Hooks(session)
         with hooked(hooks):  # Get past the recorded part of warm-up, or past the window.
             self.seconds_for(110)
@@ -138,7 +139,7 @@ class Bench:
 
 @contextlib.contextmanager
 def recording() -> Iterator[None]:
-    session = Session(Plan(warmup=0, steps=10**9), Discard())
+    session = Controller(WindowPolicy(Plan(warmup=0, steps=10**9)), Discard(), print)
     with hooked(Hooks(session)):
         yield
     session.close()

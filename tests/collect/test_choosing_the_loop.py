@@ -1,16 +1,13 @@
 """Scripts preview, count and validate as well as train. The profile must be of the training."""
 
-import threading
 import time
-from pathlib import Path
 
 import pytest
 
 from tests.collect.support import profiles
-from tfdata_doctor.collect.controller import Session
-from tfdata_doctor.collect.hooks import Hooks
-from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.store import Store
+from tfdata_doctor import diagnose_dataset
+from tfdata_doctor.collect.controller import Controller
+from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.window import plan as sizing
 from tfdata_doctor.collect.window.plan import Plan
 
@@ -20,32 +17,18 @@ tf = pytest.importorskip("tensorflow")
 SHORT = Plan(warmup=2, steps=10)
 
 
-class Reports(Store):
-    def __init__(self, logdir):
-        super().__init__(Logdir(logdir))
-        self.traces = []
-
-    def report(self):
-        super().report()
-        (xplane,) = Path(self.folder).glob("*.xplane.pb")
-        self.traces.append(xplane.read_bytes())
-
-
 @pytest.fixture
 def run(tmp_path):
-    """Call a function as `run` would a script, and return the traces that were reported."""
+    """Call a function as `run` would a script, and return the traces that were kept."""
 
     def call(script, plan=SHORT):
-        reports = Reports(tmp_path / "logs")
-        session = Session(plan, reports)
-        hooks = Hooks(session)
-        hooks.install()
+        job = Job(tmp_path / "logs", plan, speak=False)
+        job.start()
         try:
             script()
         finally:
-            session.close()
-            hooks.uninstall()
-        return reports.traces
+            job.stop()
+        return [xplane.read_bytes() for xplane in profiles(tmp_path / "logs")]
 
     return call
 
@@ -83,11 +66,15 @@ def count_with_reduce():
     rows("other", 300).reduce(0, lambda count, _: count + 1)
 
 
+def diagnose():
+    diagnose_dataset(rows("other"), steps=10, step_time=0.002)
+
+
 def adapt():
     tf.keras.layers.Normalization().adapt(rows("other").map(lambda x, _: x))
 
 
-@pytest.mark.parametrize("first", [peek, preview, count_in_python, count_with_reduce, adapt])
+@pytest.mark.parametrize("first", [peek, preview, count_in_python, count_with_reduce, adapt, diagnose])
 def test_what_comes_before_training_is_passed_over(run, tmp_path, first):
     (trace,) = run(lambda: (first(), train()))
     assert datasets_in(trace) == {"training"}
@@ -134,7 +121,7 @@ def test_a_dataset_read_by_a_generator_is_not_a_loop(run):
 
     steps = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Session, "step", lambda _, loop: steps.append(loop))
+        patch.setattr(Controller, "step", lambda _, loop: steps.append(loop))
         run(script)
     assert len(steps) == 16  # The last one finds the end.
 
@@ -164,7 +151,7 @@ def test_the_window_starts_at_the_exact_step_after_a_long_warm_up(run):
 
 
 @pytest.mark.parametrize("stalls_in_input", [True, False])
-def test_a_window_waits_out_a_stall_but_not_an_ended_loop(run, monkeypatch, stalls_in_input):
+def test_a_window_waits_out_a_stall_but_not_an_ended_loop(run, tmp_path, monkeypatch, stalls_in_input):
     monkeypatch.setattr(sizing, "_WARM", ((1, 0.0),))
     monkeypatch.setattr(sizing, "_PATIENCE_S", 0.7)
     monkeypatch.setattr(sizing, "_FULL", ((1000, 1000.0),))
@@ -178,12 +165,13 @@ def test_a_window_waits_out_a_stall_but_not_an_ended_loop(run, monkeypatch, stal
         last = tf.data.Dataset.range(1).map(lambda n: tf.numpy_function(stall, [n], tf.int64))
         for _ in tf.data.Dataset.range(50).concatenate(last):
             time.sleep(0.01)
-        if not stalls_in_input:
-            assert reported.wait(60)
+        deadline = time.monotonic() + 60
+        while not stalls_in_input and not any(
+            b"PyFunc:PyFunc" in p.read_bytes() for p in profiles(tmp_path / "logs")
+        ):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
 
-    reported = threading.Event()
-    report = Reports.report
-    monkeypatch.setattr(Reports, "report", lambda self: (report(self), reported.set()))
     (trace,) = run(script, Plan())
     assert b"PyFunc:PyFunc" in trace
 
@@ -206,7 +194,7 @@ def test_the_scripts_own_profiler_works_and_ours_follows(run, tmp_path):
 
 def test_a_failure_of_ours_does_not_end_training(run, tmp_path, capsys):
     def script():
-        (tmp_path / "logs" / "plugins").touch()
+        (tmp_path / "logs" / "plugins" / "profile").touch()
         train()
         print("trained")
 
@@ -214,3 +202,4 @@ def test_a_failure_of_ours_does_not_end_training(run, tmp_path, capsys):
     output = capsys.readouterr()
     assert output.out == "trained\n"
     assert output.err.count("Profiling has stopped, and the script carries on") == 1
+    assert "could not be recorded or saved" in output.err

@@ -109,7 +109,7 @@ def test_profile_gives_way_to_a_profiler_that_starts_inside_it(tmp_path, slow_da
 
 def test_profile_ends_a_block_that_runs_too_long(tmp_path, slow_dataset, monkeypatch, capsys):
     for name, value in (("_LONGEST_S", 0.0), ("_GROWTH_GRACE_S", 0.0)):
-        monkeypatch.setattr(f"tfdata_doctor.collect.profile_block.{name}", value)
+        monkeypatch.setattr(f"tfdata_doctor.collect.window.block_policy.{name}", value)
     with tfdata_doctor.profile(tmp_path):
         assert any(profiles(tmp_path) for _ in slow_dataset(2000))
     assert "Put fewer steps in the block" in capsys.readouterr().err
@@ -131,12 +131,12 @@ def test_a_url_is_a_logdir(tmp_path, slow_dataset):
     assert blames_the_planted_line(capture.diagnosis)
 
 
-def test_two_profiles_in_one_second_are_both_kept(tmp_path):
-    source = tmp_path / "host.xplane.pb"
-    source.write_bytes(b"profile")
-    logdir = Logdir(tmp_path / "logs")
-    added = [logdir.add(source, Context()) for _ in range(3)]
-    assert [str(path) for path in profiles(tmp_path / "logs")] == added
+def test_jobs_that_start_in_one_second_are_all_kept(tmp_path):
+    for _ in range(3):
+        logdir = Logdir(tmp_path)
+        logdir.add(logdir.job, b"profile", Context())
+        logdir.close()
+    assert len(profiles(tmp_path)) == 3
 
 
 def model_from(keras):

@@ -45,7 +45,6 @@ def test_waiting_computing_and_holding_the_gil_are_told_apart(kind, work, holds_
     recording = Recording(lambda: None)
     list(dataset.take(40))
     take = recording.stop()
-    take.discard()
     (use,) = [site.python for site in take.context(sites).sites if site.python]
     assert use.calls == pytest.approx(40, abs=3)
     assert (use.holds_gil, use.cpu_s > 0.1 * use.wall_s) == (holds_gil, computes)

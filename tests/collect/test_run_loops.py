@@ -95,8 +95,7 @@ def test_the_window_has_the_steps_that_were_asked_for(ran, name, steps):
 
 
 def test_the_script_carries_on_after_the_diagnosis(ran):
-    output = ran("python")[0].stdout
-    assert output.index("parallelize-map") < output.index("trained to the end")
+    assert "trained to the end" in ran("python")[0].stdout
 
 
 @pytest.mark.parametrize("name", ["numpy", "next_in_function", "keras"])

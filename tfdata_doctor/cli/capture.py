@@ -28,8 +28,11 @@ def command(addresses: tuple[str, ...], *, duration: float, logdir: str, no_atta
     its own machine. It listens on every interface and has no authentication, so keep its port behind a
     firewall.
     """
+    from tfdata_doctor.answer import attach_report
     from tfdata_doctor.collect import remote
-    from tfdata_doctor.collect.store import analyze_command, attach_report, diagnose_run, print_report
+    from tfdata_doctor.collect.answers import analyze_command
+    from tfdata_doctor.diagnosis import diagnose
+    from tfdata_doctor.report.text import show
 
     logdir = remote.server_side_path(logdir)
     folder = remote.capture(addresses, logdir, duration)
@@ -45,7 +48,9 @@ def command(addresses: tuple[str, ...], *, duration: float, logdir: str, no_atta
         )
         return
     tell("note", f"The jobs saved their profile. To see this again: {analyze_command(folder)}")
-    diagnosis = diagnose_run(folder)
-    print_report(diagnosis, sys.stdout)
+    diagnosis = diagnose(folder)
+    for warning in diagnosis.warnings:
+        tell("warning", warning)
+    show(diagnosis, sys.stdout)
     if not no_attach:
-        attach_report(diagnosis, folder)
+        tell(*attach_report(diagnosis, folder))

@@ -6,20 +6,21 @@ import contextlib
 import dataclasses
 import math
 import numbers
-import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from tfdata_doctor.collect.controller import Session
-from tfdata_doctor.collect.failures import require_tensorflow
+from tfdata_doctor.collect.controller import Controller
+from tfdata_doctor.collect.failures import explain, require_tensorflow
 from tfdata_doctor.collect.hooks import overlook
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.recording import ProfilerBusyError, interrupt_background_recording
+from tfdata_doctor.collect.recording import interrupt_background_recording
 from tfdata_doctor.collect.source.recovery import recover_sites
-from tfdata_doctor.collect.store import Store, diagnose_run
+from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.window.plan import Plan
-from tfdata_doctor.collect.window.watched_loop import Loop, Rank
+from tfdata_doctor.collect.window.policy import WindowPolicy
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.errors import TfdataDoctorError
 
 if TYPE_CHECKING:
@@ -35,22 +36,32 @@ def diagnose_dataset(dataset: Any, *, steps: int | None = None, step_time: float
     `step_time` is how many seconds the model takes for each. With 0, any pipeline is input-bound, and
     the diagnosis says what limits its speed.
     """
+    from tfdata_doctor.diagnosis import diagnose
+
     _check_arguments(dataset, steps, step_time)
     with recorded(dataset, steps, step_time) as folder:
-        return dataclasses.replace(diagnose_run(folder), path="dataset")
+        return dataclasses.replace(diagnose(folder), path="dataset")
 
 
 @contextlib.contextmanager
 def recorded(dataset: Any, steps: int | None, step_time: float) -> Iterator[str]:
-    """Yields a temporary folder with a profile of the dataset."""
+    """Yields the URL of a folder in memory, with a profile of the dataset."""
+    import fsspec
+
     plan = Plan() if steps is None else Plan(warmup=_WARMUP_FOR_GIVEN_STEPS, steps=int(steps))
     interrupt_background_recording()
-    with tempfile.TemporaryDirectory(prefix="tfdata-doctor-") as scratch:
-        store = Store(Logdir(scratch), recover_sites([dataset]))
-        _read(dataset, Session(plan, store), step_time)
-        if store.folder is None:
-            raise TfdataDoctorError("No profile could be recorded. See the warning above for the cause.")
+    store = Store(Logdir(f"memory://tfdata-doctor-{uuid.uuid4().hex}"), recover_sites([dataset]))
+    try:
+        controller = Controller(WindowPolicy(plan), store, warn=lambda _: None)
+        _read(dataset, controller, step_time)
+        if controller.failure or store.folder is None:
+            cause = (
+                explain(controller.failure) if controller.failure else "the dataset gave too few elements."
+            )
+            raise TfdataDoctorError(f"No profile could be recorded: {cause}")
         yield store.folder
+    finally:
+        fsspec.filesystem("memory").rm(store.logdir.path, recursive=True)
 
 
 def _check_arguments(dataset: Any, steps: Any, step_time: Any) -> None:
@@ -70,18 +81,18 @@ def _check_arguments(dataset: Any, steps: Any, step_time: Any) -> None:
         raise TfdataDoctorError("diagnose_dataset needs eager execution. Call it outside of tf.function.")
 
 
-def _read(dataset: Any, session: Session, step_time: float) -> None:
+def _read(dataset: Any, controller: Controller, step_time: float) -> None:
     import tensorflow as tf
 
-    loop = Loop(Rank.FIT)  # No better loop will follow.
+    loop = WatchedLoop(Rank.FIT)  # No better loop will follow.
     iterator = None
     try:
         iterator = overlook(iter(dataset))
         while True:
-            session.step(loop)
-            if session.was_blocked:
-                raise ProfilerBusyError
-            if not session.wants_steps:
+            controller.step(loop)
+            if controller.blocked:
+                raise controller.blocked
+            if controller.failure or controller.policy.has_window:
                 return
             next(iterator)
             loop.reads += 1
@@ -93,5 +104,5 @@ def _read(dataset: Any, session: Session, step_time: float) -> None:
     except tf.errors.OpError as error:
         raise TfdataDoctorError(f"The dataset failed after {loop.reads} elements: {error.message}") from error
     finally:
-        session.close()
+        controller.close()
         del iterator  # A traceback would keep it alive, and with it the pipeline's threads.

@@ -2,11 +2,15 @@
 
 import contextlib
 import importlib.util
+import inspect
+import itertools
+import signal
 import sys
+import traceback
 from collections.abc import Iterator
 
+from tfdata_doctor.collect.output import say
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.report.terminal import tell
 
 
 def has_tensorflow() -> bool:
@@ -25,11 +29,29 @@ def explain(error: Exception) -> str:
     return str(error) if isinstance(error, TfdataDoctorError) else f"{type(error).__name__}: {error}"
 
 
+def warn(consequence: str, error: Exception) -> None:
+    say("warning", f"{consequence}: {explain(error)}")
+
+
 @contextlib.contextmanager
-def only_warn(consequence: str) -> Iterator[None]:
-    """Turn a failure of ours into a warning."""
+def only_warn(consequence: str | None) -> Iterator[None]:
+    """On the script's own thread, turn a failure of ours into a warning, or with None into nothing."""
     try:
         yield
     except Exception as error:
-        with contextlib.suppress(OSError, ValueError):  # Standard error may be closed.
-            tell("warning", f"{consequence}: {explain(error)}")
+        if _raised_by_signal_handler(error):
+            raise
+        if consequence:
+            warn(consequence, error)
+
+
+def _raised_by_signal_handler(error: Exception) -> bool:
+    """A handler is known by being registered, or by being given the frame that it interrupted."""
+    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in itertools.pairwise(frames):
+        given = inspect.getargvalues(frame)
+        arguments = [*map(given.locals.get, given.args), *given.locals.get(given.varargs or "", ())]
+        if frame.f_code in handlers or any(argument is interrupted for argument in arguments):
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""Notice the loops of an unchanged script, and tell a session about their steps."""
+"""Notice the loops of an unchanged script, and tell a controller about their steps."""
 
 import functools
 import threading
@@ -6,12 +6,13 @@ import time
 from types import ModuleType
 from typing import Any
 
-from tfdata_doctor.collect.controller import Session
+from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.callers import live_stack, owner_of
-from tfdata_doctor.collect.window.watched_loop import Loop, Rank
+from tfdata_doctor.collect.stopping import stop_if_wanted
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 
 _KERAS_CALLBACK_MODULES = ("keras.src.callbacks", "tf_keras.src.callbacks")
 # An iterator that is read below one of these belongs to a pipeline.
@@ -26,12 +27,12 @@ def overlook(iterator: Any) -> Any:
 
 
 class Hooks:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
         self._patches = Patches()
-        self._loops: dict[tuple[str, int, Rank | None, bool], Loop] = {}
+        self._loops: dict[tuple[str, int, Rank | None, bool], WatchedLoop] = {}
         self._thread = threading.local()
-        self._fit: Loop | None = None
+        self._fit: WatchedLoop | None = None
         self.saw_tensorflow = False
 
     def install(self) -> None:
@@ -43,6 +44,10 @@ class Hooks:
         self._patches.undo()
         if self.saw_tensorflow:
             naming.stop()
+
+    def _step(self, loop: WatchedLoop) -> None:
+        stop_if_wanted()
+        self._controller.step(loop)
 
     def _hook_tensorflow(self, _: ModuleType) -> None:
         self.saw_tensorflow = True
@@ -74,13 +79,13 @@ class Hooks:
         @functools.wraps(original)
         def read(iterator: Any, *args: Any, **kwargs: Any) -> Any:
             # A distributed iterator reads from one iterator for each device, all in one step.
-            if self._fit or not self._session.wants_other_loops or getattr(self._thread, "reading", False):
+            if self._fit or getattr(self._thread, "reading", False):
                 return original(iterator, *args, **kwargs)
             start = time.perf_counter()
             loop = self._loop_of(iterator) if executing_eagerly() else self._loop_here(Rank.WORKS, timed=True)
             if loop is not None:
                 loop.note_read(start)
-                self._session.step(loop)
+                self._step(loop)
             self._thread.reading = True
             try:
                 return original(iterator, *args, **kwargs)
@@ -88,7 +93,7 @@ class Hooks:
                 self._thread.reading = False
                 if loop is not None:
                     loop.last_read_end = time.perf_counter()
-                    self._session.may_be_over = True
+                    self._controller.policy.may_be_over = True
 
         return read
 
@@ -98,15 +103,15 @@ class Hooks:
         # AutoGraph turns `for x in dataset` into a reduce. Called eagerly, it mostly counts or sums.
         @functools.wraps(original)
         def reduce(*args: Any, **kwargs: Any) -> Any:
-            if self._fit or not self._session.wants_other_loops:
+            if self._fit:
                 return original(*args, **kwargs)
             eager = executing_eagerly()
             loop = self._loop_here(Rank.READS if eager else Rank.WORKS, timed=True)
             if loop is not None:
-                self._session.step(loop)
+                self._step(loop)
             result = original(*args, **kwargs)
             if loop is not None and eager:
-                self._session.leave(loop)
+                self._controller.leave(loop)
             return result
 
         return reduce
@@ -114,9 +119,9 @@ class Hooks:
     def _beginning_batch(self, original: Any) -> Any:
         @functools.wraps(original)
         def on_train_batch_begin(*args: Any, **kwargs: Any) -> Any:
-            if self.saw_tensorflow and self._session.wants_steps:
-                self._fit = self._fit or self._loop_here(Rank.FIT) or Loop(Rank.FIT)
-                self._session.step(self._fit)
+            if self.saw_tensorflow:
+                self._fit = self._fit or self._loop_here(Rank.FIT) or WatchedLoop(Rank.FIT)
+                self._step(self._fit)
             return original(*args, **kwargs)
 
         return on_train_batch_begin
@@ -124,7 +129,7 @@ class Hooks:
     def _pausing_fit(self, original: Any) -> Any:
         @functools.wraps(original)
         def on_test_begin(*args: Any, **kwargs: Any) -> Any:
-            self._session.may_be_over = True
+            self._controller.policy.may_be_over = True
             return original(*args, **kwargs)
 
         return on_test_begin
@@ -133,19 +138,19 @@ class Hooks:
         @functools.wraps(original)
         def on_train_end(*args: Any, **kwargs: Any) -> Any:
             self._fit = None
-            self._session.may_be_over = True
+            self._controller.policy.may_be_over = True
             return original(*args, **kwargs)
 
         return on_train_end
 
-    def _loop_of(self, iterator: Any) -> Loop | None:
+    def _loop_of(self, iterator: Any) -> WatchedLoop | None:
         known = getattr(iterator, "__dict__", {})
         if _LOOP not in known:
             known[_LOOP] = self._loop_here(None)
-        loop: Loop | None = known[_LOOP]
+        loop: WatchedLoop | None = known[_LOOP]
         return loop
 
-    def _loop_here(self, rank: Rank | None, *, timed: bool = False) -> Loop | None:
+    def _loop_here(self, rank: Rank | None, *, timed: bool = False) -> WatchedLoop | None:
         """Loops are told apart by the user's line, since each epoch has an iterator of its own."""
         place = None
         with only_warn("A loop was overlooked"):
@@ -155,5 +160,5 @@ class Hooks:
                     return None
                 if owner == "user" and place is None:
                     place = (frame.file, frame.line)
-            return self._loops.setdefault((*(place or ("", 0)), rank, timed), Loop(rank, timed))
+            return self._loops.setdefault((*(place or ("", 0)), rank, timed), WatchedLoop(rank, timed))
         return None

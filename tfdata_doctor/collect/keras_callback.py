@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import atexit
 import os
+import pickle
 from typing import TYPE_CHECKING, Any
 
-from tfdata_doctor.collect.controller import Session
 from tfdata_doctor.collect.failures import has_tensorflow, only_warn, require_tensorflow
-from tfdata_doctor.collect.logdir import Logdir
+from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
-from tfdata_doctor.collect.store import Reporter
-from tfdata_doctor.collect.window.plan import Plan
-from tfdata_doctor.collect.window.watched_loop import Loop, Rank
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.report.terminal import tell
 
 if TYPE_CHECKING:
     from tfdata_doctor.diagnosis import Diagnosis
@@ -36,54 +32,37 @@ class KerasCallback(_Callback):
         require_tensorflow()
         super().__init__()
         self._logdir = os.fspath(logdir)
-        self._loop = Loop(Rank.FIT)
-        self._session: Session | None = None
-        self._reporter: Reporter | None = None
+        self._job: Job | None = None
+        self._running = False
         self._supports_tf_logs = True  # Or tf-keras would wait for each step's metrics.
 
     @property
     def diagnosis(self) -> Diagnosis:
         """The diagnosis of the last `fit`. Raises TfdataDoctorError if there is none."""
-        if self._reporter is None or self._reporter.diagnosis is None:
+        if self._job is None or self._job.answer is None:
             raise TfdataDoctorError(
                 "There is no diagnosis. Run fit with this callback, and read its warnings."
             )
-        return self._reporter.diagnosis
+        diagnosis: Diagnosis = pickle.loads(self._job.answer.pickled)
+        return diagnosis
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._close()
-        self._reporter = None
+        self.on_train_end()
+        self._job = None
         with only_warn("This fit is not profiled"):
-            self._reporter = Reporter(Logdir(self._logdir), recover_sites(live_datasets()))
-            self._session = Session(Plan(), self._reporter)
-            atexit.register(self._close)  # Keras calls no hook when `fit` fails.
-
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        if self._session is not None and self._session.wants_steps:
-            self._session.step(self._loop)
-
-    def on_test_begin(self, logs: Any = None) -> None:
-        if self._session is not None:
-            self._session.may_be_over = True
+            self._job = Job(self._logdir, recovered=recover_sites(live_datasets()))
+            self._job.start()
+            self._running = True
+            atexit.register(self.on_train_end)  # Keras calls no hook when `fit` fails.
 
     def on_train_end(self, logs: Any = None) -> None:
-        session = self._session
-        self._close()
-        if session and session.was_blocked and self._reporter and self._reporter.folder is None:
-            tell("warning", "This fit was not profiled: another profiler was running all the time.")
-
-    def _close(self) -> None:
-        session, self._session = self._session, None
-        if session is not None:
-            atexit.unregister(self._close)
-            session.close()
+        if self._job and self._running:
+            self._running = False
+            atexit.unregister(self.on_train_end)
+            self._job.stop()
 
     # tf-keras asks these of every callback, also of one that derives from Keras 3's class.
     def _implements_train_batch_hooks(self) -> bool:
-        return True
-
-    def _implements_test_batch_hooks(self) -> bool:
         return False
 
-    def _implements_predict_batch_hooks(self) -> bool:
-        return False
+    _implements_test_batch_hooks = _implements_predict_batch_hooks = _implements_train_batch_hooks

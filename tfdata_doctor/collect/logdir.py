@@ -1,20 +1,24 @@
-"""Put a take where TensorBoard and `analyze` look for it."""
+"""Put one job's files where TensorBoard and `analyze` look for them."""
 
 import contextlib
 import os
-import tempfile
+import socket
 import time
-from pathlib import Path
+
+import psutil
 
 from tfdata_doctor import context
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import is_url, write_atomically
 
-_XPLANE = ".xplane.pb"
+_JOBS = "plugins/tfdata_doctor"
+_TIME = "%Y_%m_%d_%H_%M_%S"
+_WORKER = ".worker"
+_JOINING_S = 120  # A process that starts this soon after one that still runs is a worker of the same job.
 
 
 class Logdir:
-    """A local folder or an fsspec URL."""
+    """A local folder or an fsspec URL. Workers of one job share its run folders, each under a host name."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         import fsspec
@@ -22,56 +26,60 @@ class Logdir:
         path = os.fspath(path)
         # Absolute, because the script may change directory.
         self.path = path.rstrip("/") if is_url(path) else os.path.abspath(os.path.expanduser(path))
+        self.host = socket.gethostname().replace(":", "_")
         try:
             self._files = fsspec.core.url_to_fs(self.path)[0] if is_url(path) else fsspec.filesystem("file")
-            if not is_url(path):
-                os.makedirs(self.path, exist_ok=True)
-                tempfile.TemporaryFile(dir=self.path).close()
+            self.job = self._choose_job()
+            self._mark = f"{self.job_folder}/.{self.host}@{os.getpid()}{_WORKER}"
+            self._files.makedirs(self.job_folder, exist_ok=True)
+            self._files.pipe_file(self._mark, b"")
+            if any(host == self.host for host, _ in self._other_workers(self.job)):
+                self.host += f"-{os.getpid()}"
         except (OSError, ImportError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise TfdataDoctorError(
                 f"Cannot write to {path}: {cause}. Choose a logdir that you may write to."
             ) from error
 
-    def add(self, xplane: Path, facts: context.Context) -> str:
-        """Copy a profile in, with its context, and return its new path."""
-        host = xplane.name.removesuffix(_XPLANE)
-        folder = self._new_run_folder(xplane.name)
-        self._files.makedirs(folder, exist_ok=True)
-        write_atomically(f"{folder}/{host}{context.SUFFIX}", context.dumps(facts))
-        self._copy(xplane, f"{folder}/{xplane.name}")
-        return f"{folder}/{xplane.name}"
+    @property
+    def job_folder(self) -> str:
+        return f"{self.path}/{_JOBS}/{self.job}"
 
-    def remove(self, xplane: str) -> None:
-        """Take back a profile that `add` returned."""
+    def run_folder(self, run: str) -> str:
+        return f"{self.path}/plugins/profile/{run}"
+
+    def add(self, run: str, xplane: bytes, facts: context.Context) -> None:
+        self._files.makedirs(self.run_folder(run), exist_ok=True)
+        write_atomically(f"{self.run_folder(run)}/{self.host}{context.SUFFIX}", context.dumps(facts))
+        write_atomically(f"{self.run_folder(run)}/{self.host}.xplane.pb", xplane)
+
+    def close(self) -> None:
+        """No process that starts later belongs to this job."""
         with contextlib.suppress(OSError):
-            self._files.rm_file(xplane)
-            self._files.rm_file(xplane.removesuffix(_XPLANE) + context.SUFFIX)
-            if not is_url(xplane):
-                os.rmdir(run_folder(xplane))
+            self._files.rm_file(self._mark)
+            for folder in () if is_url(self.path) else (self.job_folder, f"{self.path}/{_JOBS}"):
+                os.rmdir(folder)
 
-    def _new_run_folder(self, file_name: str) -> str:
+    def _choose_job(self) -> str:
         moment = time.time()
+        earliest = time.strftime(_TIME, time.localtime(moment - _JOINING_S))
+        for job in sorted(job for job in self._names(f"{self.path}/{_JOBS}") if job >= earliest):
+            if any(host != self.host or psutil.pid_exists(pid) for host, pid in self._other_workers(job)):
+                return job
         while True:
-            folder = (
-                f"{self.path}/plugins/profile/{time.strftime('%Y_%m_%d_%H_%M_%S', time.localtime(moment))}"
-            )
-            if not self._files.exists(f"{folder}/{file_name}"):
-                return folder
+            job = time.strftime(_TIME, time.localtime(moment))
+            files = self._names(f"{self.path}/{_JOBS}/{job}") + self._names(self.run_folder(job))
+            if len(files) == len(self._other_workers(job)):  # New, or just begun by another worker.
+                return job
             moment += 1
 
-    def _copy(self, source: Path, target: str) -> None:
-        if is_url(target):
-            self._files.put_file(str(source), target)
-            return
-        draft = os.path.join(os.path.dirname(target), f".{os.getpid()}.tmp")
-        try:
-            self._files.put_file(str(source), draft)
-            os.replace(draft, target)
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
+    def _other_workers(self, job: str) -> list[tuple[str, int]]:
+        marks = [name for name in self._names(f"{self.path}/{_JOBS}/{job}") if name.endswith(_WORKER)]
+        workers = [mark[1:].removesuffix(_WORKER).rpartition("@") for mark in marks]
+        return [(host, int(pid)) for host, _, pid in workers if (host, pid) != (self.host, str(os.getpid()))]
 
-
-def run_folder(xplane: str) -> str:
-    return xplane.rpartition("/")[0]
+    def _names(self, folder: str) -> list[str]:
+        self._files.invalidate_cache(folder)
+        with contextlib.suppress(FileNotFoundError):
+            return [path.rstrip("/").rpartition("/")[2] for path in self._files.ls(folder, detail=False)]
+        return []

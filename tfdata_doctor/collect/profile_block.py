@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tfdata_doctor.collect.failures import explain, only_warn, require_tensorflow
+from tfdata_doctor.collect.answers import analyze_command
+from tfdata_doctor.collect.background import Background
+from tfdata_doctor.collect.controller import Controller
+from tfdata_doctor.collect.failures import explain, only_warn, require_tensorflow, warn
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.recording import Recording, interrupt_background_recording
+from tfdata_doctor.collect.output import say
+from tfdata_doctor.collect.recording import interrupt_background_recording
 from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
-from tfdata_doctor.collect.store import Store, analyze_command, attach_report, diagnose_run
+from tfdata_doctor.collect.store import Store
+from tfdata_doctor.collect.window.block_policy import BlockPolicy
+from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.report.terminal import tell
 
 if TYPE_CHECKING:
     from tfdata_doctor.diagnosis import Diagnosis
-
-# The profiler keeps every event in memory, and cannot save more than 2 GB.
-_LONGEST_S = 120.0
-_MAX_GROWTH_BYTES = 2**30
-_GROWTH_GRACE_S = 10.0  # A model that allocates its weights is not the profiler's doing.
-_GUARD_INTERVAL_S = 0.5
 
 
 class Capture:
@@ -48,68 +46,46 @@ def profile(logdir: str | os.PathLike[str]) -> Iterator[Capture]:
     If profiling fails, a warning says why and the block runs all the same.
     """
     require_tensorflow()
-    capture = Capture()
-    block = None
+    block = _Block()
     with contextlib.ExitStack() as stack:
-        with _noting_failure(capture, "This block is not profiled"):
+        stack.callback(block.thread.close)
+        with only_warn("Stages will have no source lines"):
             stack.enter_context(naming.naming())
-            block = _Block(Logdir(logdir))
-        try:
-            yield capture
-        finally:
-            if block is not None:
-                with _noting_failure(capture, "This block has no diagnosis"):
-                    folder = block.finish()
-                    capture._outcome = diagnosis = diagnose_run(folder)
-                    tell("note", f"Saved a profile. To see its diagnosis: {analyze_command(folder)}")
-                    attach_report(diagnosis, folder)
-
-
-@contextlib.contextmanager
-def _noting_failure(capture: Capture, consequence: str) -> Iterator[None]:
-    with only_warn(consequence):
-        try:
-            yield
-        except Exception as error:
-            capture._outcome = f"{consequence}: {explain(error)}"
-            raise
+        stack.callback(block.thread.submit, block.finish)
+        block.thread.call(lambda: block.start(logdir))
+        yield block.capture
 
 
 class _Block:
-    def __init__(self, logdir: Logdir) -> None:
-        self._store = Store(logdir, recover_sites(live_datasets()))
-        self._lock = threading.Lock()
-        self._ended = threading.Event()
+    def __init__(self) -> None:
+        self.capture = Capture()
+        self.thread = Background("block", self._fail)
+        self._policy = BlockPolicy()
+        self._controller: Controller | None = None
+
+    def start(self, logdir: str | os.PathLike[str]) -> None:
+        self._store = Store(Logdir(logdir), recover_sites(live_datasets()))
         interrupt_background_recording()
-        self._recording = Recording(lambda: self._end_early("the block starts a profiler of its own"))
-        threading.Thread(target=self._guard, name="tfdata-doctor-guard", daemon=True).start()
+        self._controller = Controller(self._policy, self._store, self._fail, yields=False)
+        self._controller.step(WatchedLoop())
 
-    def finish(self) -> str:
-        self._end()
-        if self._store.folder is None:
-            raise TfdataDoctorError("Its profile could not be saved.")
-        return self._store.folder
+    def finish(self) -> None:
+        if self._controller is None:
+            return
+        if (seconds := self._policy.seconds) is not None:
+            reason = "a longer one could use up the memory. Put fewer steps in the block"
+            reason = reason if self._policy.too_long else "the block starts a profiler of its own"
+            say("warning", f"The profile covers only the first {seconds:.1f} s: {reason}.")
+        self._controller.close()
+        self._store.logdir.close()
+        if folder := self._store.folder:
+            from tfdata_doctor.answer import attach_report
+            from tfdata_doctor.diagnosis import diagnose
 
-    def _end(self) -> None:
-        with self._lock:
-            if not self._ended.is_set():
-                self._ended.set()
-                take = self._recording.stop()
-                try:
-                    self._store.save(take)
-                finally:
-                    take.discard()
+            self.capture._outcome = diagnosis = diagnose(folder)
+            say("note", f"Saved a profile. To see its diagnosis: {analyze_command(folder)}")
+            say(*attach_report(diagnosis, folder))
 
-    def _end_early(self, reason: str) -> None:
-        with only_warn("The profile could not be saved"):
-            tell("warning", f"The profile covers only the first {self._recording.seconds:.1f} s: {reason}.")
-            self._end()
-
-    def _guard(self) -> None:
-        baseline = 0
-        while not self._ended.wait(_GUARD_INTERVAL_S):
-            seconds, used = self._recording.seconds, self._recording.memory_growth_bytes
-            if seconds < _GROWTH_GRACE_S:
-                baseline = used
-            elif seconds > _LONGEST_S or used - baseline > _MAX_GROWTH_BYTES:
-                self._end_early("a longer one could use up the memory. Put fewer steps in the block")
+    def _fail(self, error: Exception) -> None:
+        self.capture._outcome = f"This block has no diagnosis: {explain(error)}"
+        warn("This block has no diagnosis", error)

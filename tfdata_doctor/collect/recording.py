@@ -1,12 +1,11 @@
-"""One stretch of profiling, with our own measurements beside it, saved to a scratch folder."""
+"""One stretch of profiling, with our own measurements beside it."""
 
-import shutil
-import tempfile
+import io
 import threading
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tfdata_doctor import machine
@@ -20,6 +19,10 @@ from tfdata_doctor.errors import TfdataDoctorError
 _CPU_INTERVAL_S = 0.1
 _CPU_SAMPLES_BEFORE_THINNING = 100
 _MIN_CPU_INTERVAL_S = 0.02
+_STEP_EVENTS = (
+    ("IteratorGetNextOp::DoCompute", "IteratorGetNextAsOptionalOp::DoCompute"),
+    ("ReduceIterator::Root",),  # AutoGraph's `for`
+)
 
 
 class ProfilerBusyError(TfdataDoctorError):
@@ -34,11 +37,27 @@ class ProfilerBusyError(TfdataDoctorError):
 class Take:
     """A finished recording."""
 
-    folder: Path
-    xplane: Path
+    xplane: bytes
     seconds: float
     cpu: machine.CpuMeter
     python: PythonMeter
+
+    @property
+    def size(self) -> int:
+        return len(self.xplane)
+
+    def count_steps(self) -> tuple[int, float | None]:
+        """For loops that run inside a graph, out of Python's sight. Also when tf.data first did anything."""
+        from tfdata_doctor.trace.load import read_file
+
+        trace = read_file(io.BytesIO(self.xplane), "window.xplane.pb")
+        starts = {
+            name: trace.events.start[trace.events.name == code]
+            for code, name in enumerate(trace.names)
+            if "Iterator" in name
+        }
+        steps = max(sum(len(starts.get(name, ())) for name in names) for names in _STEP_EVENTS)
+        return steps, min((found.min() / 1e9 for found in starts.values() if len(found)), default=None)
 
     def context(self, sites: Sequence[Site]) -> Context:
         import tensorflow as tf
@@ -54,15 +73,12 @@ class Take:
             sites=call_sites(sites, self.python.use_of),
         )
 
-    def discard(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-
 
 class Recording:
     """Starts at once. If the user's code starts a profiler, `give_way` is called first and must end it."""
 
     def __init__(self, give_way: Callable[[], None], *, background: bool = False) -> None:
-        from tensorflow.python.profiler import profiler_v2
+        from tensorflow.python.profiler import profiler_v2, trace
 
         self.give_way = give_way
         self.background = background  # nobody asked for this very stretch, so it can be taken later
@@ -71,12 +87,14 @@ class Recording:
         self._patches = Patches()
         self._ended = threading.Event()
         self._sampler = threading.Thread(target=self._sample, name="tfdata-doctor-sampler", daemon=True)
-        self._folder = Path(tempfile.mkdtemp(prefix="tfdata-doctor-"))
+        self._folder = f"ram://{uuid.uuid4().hex}"  # A folder on disk would outlive a killed process.
         self._resident_at_start = machine.resident_bytes()
         self._session = None
         try:
             self._session = _start_session(self._folder)
-            self._start = time.perf_counter()
+            self.start = time.perf_counter()
+            with trace.Trace("tfdata-doctor"):  # A trace's clock starts at its first event.
+                pass
             self._patches.replace(profiler_v2, "_pywrap_profiler", lambda real: _Doorway(real, self))
             self._python.start()
             self._sampler.start()
@@ -86,7 +104,7 @@ class Recording:
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - self._start
+        return time.perf_counter() - self.start
 
     @property
     def memory_growth_bytes(self) -> int:
@@ -94,6 +112,8 @@ class Recording:
         return machine.resident_bytes() - self._resident_at_start
 
     def stop(self) -> Take:
+        from tensorflow.python.platform import gfile
+
         seconds = self.seconds
         try:
             self._end_measurements()
@@ -101,27 +121,26 @@ class Recording:
                 self._cpu.sample()
             assert self._session is not None
             self._session.export_to_tb()
-            xplane = next(self._folder.rglob("*.xplane.pb"), None)
-            if xplane is None or xplane.stat().st_size == 0:
-                raise TfdataDoctorError("TensorFlow wrote an empty profile. Capture a shorter window.")
-        except BaseException:
+            xplane = b""
+            for path in gfile.Glob(f"{self._folder}/plugins/profile/*/*.xplane.pb"):
+                with gfile.GFile(path, "rb") as file:
+                    xplane = file.read()
+                gfile.DeleteRecursively(self._folder)
+        finally:
             self.abandon()
-            raise
-        self._release()
-        return Take(self._folder, xplane, seconds, self._cpu, self._python)
+        if not xplane:
+            raise TfdataDoctorError("TensorFlow wrote an empty profile. Capture a shorter window.")
+        return Take(xplane, seconds, self._cpu, self._python)
 
     def abandon(self) -> None:
         self._end_measurements()
-        self._release()
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _end_measurements(self) -> None:
-        self._ended.set()
-        self._python.stop()
-
-    def _release(self) -> None:
         self._session = None  # Its destructor frees the profiler.
         self._patches.undo()
+
+    def _end_measurements(self) -> None:
+        if not self._ended.is_set():
+            self._ended.set()
+            self._python.stop()
 
     def _sample(self) -> None:
         with only_warn("CPU use is missing from part of the profile"):
@@ -141,7 +160,7 @@ def interrupt_background_recording() -> None:
         doorway.recording.give_way()
 
 
-def _start_session(folder: Path) -> Any:
+def _start_session(folder: str) -> Any:
     """A session of our own, so that a `stop()` in the user's code cannot end it or be ended by it."""
     import tensorflow as tf
     from tensorflow.python.profiler import profiler_v2
@@ -150,7 +169,7 @@ def _start_session(folder: Path) -> Any:
         raise ProfilerBusyError
     session = profiler_v2._pywrap_profiler.ProfilerSession()
     try:
-        session.start(str(folder), {})
+        session.start(folder, {})
     except tf.errors.AlreadyExistsError as error:
         raise ProfilerBusyError from error
     return session

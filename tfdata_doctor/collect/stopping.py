@@ -8,12 +8,14 @@ import sys
 import threading
 import time
 
+# An exception that lands within TensorFlow's own code can corrupt it, so the next step is the place for it.
+_NEXT_STEP_S = 1.0
 # A loop inside a graph never returns to Python, where an exception could reach it.
 _DELIVERY_S = 3.0
 # A script may swallow the exception, or hang on its way out.
 _CLEAN_UP_S = 30.0
 
-_delivered = threading.Event()
+_wanted, _delivered, script_ended = threading.Event(), threading.Event(), threading.Event()
 
 
 class _Stop(SystemExit):
@@ -24,11 +26,15 @@ class _Stop(SystemExit):
 
 def stop_script() -> None:
     """Raise SystemExit in the main thread, so that its `finally` blocks run. Failing that, just exit."""
-    threading.Thread(target=_exit_anyway, name="tfdata-doctor-stop", daemon=True).start()
-    main = threading.main_thread()
-    if threading.current_thread() is main:
+    if not script_ended.is_set() and not _wanted.is_set():
+        _wanted.set()
+        threading.Thread(target=_insist, name="tfdata-doctor-stop", daemon=True).start()
+
+
+def stop_if_wanted() -> None:
+    """Called before each step."""
+    if _wanted.is_set() and not _delivered.is_set() and threading.current_thread() is threading.main_thread():
         raise _Stop
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(main.ident or 0), ctypes.py_object(_Stop))
 
 
 def release_iterators() -> None:
@@ -42,7 +48,12 @@ def release_iterators() -> None:
                 vars(found).clear()
 
 
-def _exit_anyway() -> None:
+def _insist() -> None:
+    if not _delivered.wait(_NEXT_STEP_S) and not script_ended.is_set():
+        main = ctypes.c_ulong(threading.main_thread().ident or 0)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(main, ctypes.py_object(_Stop))
+    if script_ended.is_set() and not _delivered.is_set():
+        return
     if _delivered.wait(_DELIVERY_S):
         time.sleep(_CLEAN_UP_S)
     for stream in (sys.stdout, sys.stderr):

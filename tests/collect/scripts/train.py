@@ -1,5 +1,6 @@
 """A training script with one slow map. Usage: train.py LOOP FUNCTION STEPS"""
 
+import glob
 import os
 import sys
 import time
@@ -52,6 +53,8 @@ def python():
     for batch in dataset:
         train_step(batch)
         time.sleep(0.001)
+    while LOOP == "python" and not glob.glob("logs/**/*report.json", recursive=True):
+        time.sleep(0.1)  # The diagnosis must come while the script runs.
 
 
 def numpy():

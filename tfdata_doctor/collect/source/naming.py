@@ -17,6 +17,7 @@ from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
 
+from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.source.callers import find_caller, live_stack
 from tfdata_doctor.collect.source.sites import SITE, Site, locate
@@ -92,7 +93,7 @@ def naming() -> Iterator[None]:
 def _with_label(original: Any) -> property:
     def metadata(dataset: Any) -> Any:
         message = original.fget(dataset)
-        with contextlib.suppress(Exception):  # The stage then merely has no source line.
+        with only_warn(None):  # The stage then merely has no source line.
             if site := vars(dataset).get(SITE) or _register(dataset):
                 message.name = site.call.label.encode()
         return message
@@ -105,7 +106,7 @@ def _with_description(original: Any) -> Any:
     def initialize(dataset: Any, *args: Any, **kwargs: Any) -> None:
         original(dataset, *args, **kwargs)
         if (site := vars(dataset).get(SITE)) and site.python_tokens is None:
-            with contextlib.suppress(Exception):  # These facts are optional.
+            with only_warn(None):  # These facts are optional.
                 site.describe(dataset)
 
     return initialize

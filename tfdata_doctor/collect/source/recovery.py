@@ -5,13 +5,13 @@ A serialized dataset pairs each function with the default name that its stage ha
 So this works for stages that have a function: maps, filters, interleaves, readers and generators.
 """
 
-import contextlib
 import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from tfdata_doctor import machine
+from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.source.callers import Frame, find_caller
 from tfdata_doctor.collect.source.sites import SITE, Site, locate
 from tfdata_doctor.dataset import facts as datasets
@@ -39,13 +39,13 @@ def recover_sites(pipelines: Iterable[Any]) -> list[Site]:
 
     found: dict[int, Any] = {}
     for pipeline in pipelines:
-        with contextlib.suppress(Exception):  # A half-built dataset, or an unknown kind of subclass.
+        with only_warn(None):  # A half-built dataset, or an unknown kind of subclass.
             found.update((id(stage), stage) for stage in stages.walk(stages.unwrap(pipeline)))
     # Longest first: one serialization then serves all the stages before it.
     for stage in reversed(found.values()):
         if _needs_site(stage):
             vars(stage)[_RECOVERED] = None
-            with contextlib.suppress(Exception):  # Not every dataset can be serialized.
+            with only_warn(None):  # Not every dataset can be serialized.
                 _recover(stages.walk(stage))
     return [site for stage in found.values() if (site := vars(stage).get(_RECOVERED))]
 

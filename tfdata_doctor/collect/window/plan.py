@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.thresholds import FIRM_STEPS
 
 # Each pair is (steps, seconds), and the first pair to be reached in both ends the phase.
 _WARM = ((10, 1.0), (3, 10.0))
 _FULL = ((30, 2.0), (10, 20.0), (3, 60.0))
 
-FIRM_STEPS = 10
 _TARGET_BYTES = 10 * 2**20
 _STEPS_OF_UNKNOWN_SIZE = 100
 _SECONDS_AT_UNKNOWN_PACE = 5.0

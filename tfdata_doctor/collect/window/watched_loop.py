@@ -16,7 +16,7 @@ class Rank(enum.IntEnum):
 
 
 @dataclass(eq=False)
-class Loop:
+class WatchedLoop:
     known_rank: Rank | None = None  # None: judge by the time between its reads
     timed: bool = False  # it runs inside a graph
     reads: int = 0

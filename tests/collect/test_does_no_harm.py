@@ -1,0 +1,128 @@
+"""Whatever goes wrong with us, the script trains, handles its signals and exits as it would alone."""
+
+import functools
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.collect.support import DOCTOR, ENVIRONMENT, TIMEOUT_S
+from tfdata_doctor.collect.background import Background
+from tfdata_doctor.collect.failures import only_warn
+from tfdata_doctor.collect.logdir import Logdir
+from tfdata_doctor.context import Context
+from tfdata_doctor.trace.runs import find_runs
+
+
+class Preempted(Exception):
+    pass
+
+
+def plain(number, frame):
+    del number, frame
+    raise Preempted
+
+
+def only_once(*_):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise Preempted
+
+
+def with_a_reason(reason, number, frame):
+    raise Preempted(reason)
+
+
+@pytest.fixture(params=[plain, only_once, functools.partial(with_a_reason, "spot instance")])
+def handler(request):
+    before = signal.signal(signal.SIGTERM, request.param)
+    yield
+    signal.signal(signal.SIGTERM, before)
+
+
+def test_a_handlers_exception_passes_our_guard_and_our_own_does_not(handler, capsys):
+    with only_warn("No harm done"):
+        raise ValueError("ours")
+    with pytest.raises(Preempted), only_warn("Harm done"):
+        signal.raise_signal(signal.SIGTERM)
+    assert capsys.readouterr().err == "tfdata-doctor: warning: No harm done: ValueError: ours\n"
+
+
+def test_a_handlers_exception_reaches_a_step_that_waits_for_us(handler):
+    failures = []
+    thread = Background("test", failures.append)
+    with pytest.raises(Preempted):
+        thread.call(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    thread.close()
+    assert failures == []
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("broken", ["closed pipe", "full disk"])
+def test_output_that_fails_reaches_no_entry_point(tmp_path, broken):
+    if broken == "closed pipe":
+        reader, output = os.pipe()
+        os.close(reader)
+        command = [*DOCTOR, "run", "--warmup", "0", "--steps", "10", "--logdir", "by_run", "train.py"]
+        train = "for _ in dataset: time.sleep(0.001)"
+    else:
+        output = os.open("/dev/full", os.O_WRONLY)
+        command = [sys.executable, "train.py"]
+        train = """
+            with tfdata_doctor.profile("by_block"): list(dataset)
+            model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+            model.compile("sgd", "mse")
+            callback = tfdata_doctor.KerasCallback("by_callback")
+            model.fit(dataset, shuffle=False, verbose=0, callbacks=[callback])
+        """
+    (tmp_path / "train.py").write_text(
+        "import signal, time, tensorflow as tf, tfdata_doctor\n"
+        "signal.signal(signal.SIGPIPE, signal.SIG_DFL)\n"
+        "dataset = tf.data.Dataset.from_tensors((tf.ones([1, 1]), tf.ones([1, 1]))).repeat(30)\n"
+        f"{textwrap.dedent(train)}\n"
+        "open('trained', 'w').close()\n"
+    )
+    environment = {name: value for name, value in ENVIRONMENT.items() if name != "PYTHONUNBUFFERED"}
+    done = subprocess.run(
+        command, cwd=tmp_path, env=environment, stdout=output, stderr=subprocess.PIPE, timeout=TIMEOUT_S
+    )
+    os.close(output)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "trained").exists()
+    assert all(list(logdir.rglob("*.html")) for logdir in tmp_path.glob("by_*"))
+
+
+@pytest.mark.tensorflow
+def test_a_recording_has_no_folder_for_a_killed_process_to_leave(tmp_path, monkeypatch, slow_dataset):
+    import tempfile
+
+    import tfdata_doctor
+
+    dataset = slow_dataset(12)
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    with tfdata_doctor.profile(tmp_path / "logs") as capture:
+        seen = [path for _ in dataset for path in (tmp_path / "tmp").iterdir()]
+    assert capture.diagnosis.pipelines
+    assert seen == []
+
+
+WORKER = """
+import sys
+from tfdata_doctor.collect.logdir import Logdir
+from tfdata_doctor.context import Context
+logdir = Logdir(sys.argv[1])
+logdir.add(logdir.job, b"profile", Context())
+"""
+
+
+def test_workers_on_one_machine_are_one_run_and_a_later_job_is_another(tmp_path):
+    first = Logdir(tmp_path)
+    subprocess.run([sys.executable, "-c", WORKER, tmp_path], check=True)
+    first.add(first.job, b"profile", Context())
+    first.close()
+    later = Logdir(tmp_path)  # The other worker's process has gone without a word.
+    later.add(later.job, b"profile", Context())
+    assert [len(run.hosts) for run in find_runs(str(tmp_path), [])] == [1, 2]

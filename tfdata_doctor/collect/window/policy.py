@@ -1,0 +1,236 @@
+"""Choose the windows of a job from its steps.
+
+Warm-up is recorded too, in short trials. They show how long and how large a step is, and the best of them
+is the profile if the script ends before its window does. Steps start and end recordings, so that a window
+holds whole steps. The passing of time does the rest, since no step may ever come.
+"""
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from tfdata_doctor.collect.window.plan import Pace, Plan
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.thresholds import FIRM_STEPS
+
+_TRIAL_STEPS = 100
+_TRIAL_S = 2.0
+_LONGEST_TRIAL_S = 64.0
+_LONGEST_IDLE_TRIAL_S = 8.0
+_SMALL_TRIAL_BYTES = 4 * 2**20
+_TRIAL_MEMORY_BYTES = 64 * 2**20
+_PEEK_STEPS = 2
+_BUSY_RETRY_S = 0.5
+# How long a loop that only reads must go on before it counts as the script's main loop.
+_BARE_LOOP_S = 10.0
+# How long to keep looking for a loop that was traced but has not run: compiling can take minutes.
+_TIMED_SEARCH_S = 600.0
+
+
+class Action(enum.Enum):
+    START = enum.auto()
+    STOP = enum.auto()
+    SETTLE = enum.auto()  # the profile that was kept last is final
+
+
+class Recorded(Protocol):
+    @property
+    def seconds(self) -> float: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def count_steps(self) -> tuple[int, float | None]:
+        """The steps in the trace, and when tf.data first did anything."""
+
+
+class Kept(NamedTuple):
+    """A recording that is better than any that it would replace."""
+
+    steps: int
+    complete: bool
+
+
+@dataclass
+class _WarmUp:
+    loop: WatchedLoop
+    first_step: int
+    start: float
+    trial_s: float = _TRIAL_S
+    wants_trial: bool = True
+
+
+@dataclass
+class _Running:
+    loop: WatchedLoop
+    first_step: int
+    start: float
+    plan: Plan | None  # None for a trial
+    further: bool = False
+    full: bool = False
+
+
+class WindowPolicy:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._seen: set[WatchedLoop] = set()
+        self._warm_up: _WarmUp | None = None
+        self._running: _Running | None = None
+        self._pace: Pace | None = None
+        self._steps = 0
+        self._last_step = self._retry_at = 0.0
+        self._best: tuple[int, bool, int] | None = None
+        self._window_rank = -1
+        self._settle_after: float | None = None
+        self.wants_another = False  # a further window, from the next step on
+        self.may_be_over = False  # until the next step; False while the loop may be stalled on its input
+
+    @property
+    def has_window(self) -> bool:
+        """The first window is taken, and no other is in preparation."""
+        return self._window_rank >= 0 and self._warm_up is None and self._settle_after is None
+
+    def is_due(self, loop: WatchedLoop, now: float) -> bool:
+        """A quick look that changes nothing, since it runs before every step."""
+        return loop not in self._seen or self._choose(now, at_step=True) is not None
+
+    def count_step(self, loop: WatchedLoop, now: float) -> None:
+        """A step begins. For a timed loop: it has been traced, and may soon run."""
+        self._last_step, self.may_be_over = now, False
+        if (warm_up := self._warm_up) and self._steps == warm_up.first_step + 1:
+            warm_up.start = now  # The first step traces and compiles, and warms nothing up.
+        self._steps += not loop.timed
+
+    def next_action(self, now: float, loop: WatchedLoop | None = None, growth: int = 0) -> Action | None:
+        """Ask again after each action. `loop` is about to take a step; `growth` is the recording's memory."""
+        if loop is not None and loop not in self._seen:
+            if self._running and not self._belongs(loop, self._running):
+                return Action.STOP
+            self._seen.add(loop)
+            if not (self._running and self._running.plan) and loop.highest_rank > self._window_rank:
+                self._warm_up = _WarmUp(loop, self._steps, now)
+                self._pace = self._settle_after = None
+        action = self._choose(now, at_step=loop is not None, growth=growth)
+        if action is Action.SETTLE:
+            self._settle_after = None
+        elif action is Action.STOP and self._running:
+            self._running.full = self._is_full(self._running, now) or self._is_too_large(now, growth)
+        return action
+
+    def started(self, now: float) -> None:
+        if warm_up := self._warm_up:
+            plan = self._plan if self._is_warm(warm_up, now) else None
+            self._running = _Running(warm_up.loop, self._steps, now, plan)
+        else:
+            self._running = _Running(WatchedLoop(), self._steps, now, Plan(), further=True)
+        self.wants_another = False
+
+    def postpone(self, now: float) -> None:
+        """Another profiler is running."""
+        self._retry_at = now + _BUSY_RETRY_S
+        self.wants_another = False
+
+    def leave(self, loop: WatchedLoop) -> None:
+        """A timed loop is known to have ended."""
+        if self._warm_up and self._warm_up.loop is loop:
+            self._warm_up = None
+
+    def stopped(self, now: float, recorded: Recorded) -> Kept | None:
+        running, self._running = self._running, None
+        assert running is not None
+        steps = self._steps - running.first_step
+        if running.further:
+            self._settle_after = 0.0
+            return Kept(steps, complete=True)
+        # A timed window runs its full time even if the loop ends, and then holds far fewer steps.
+        expected = recorded.seconds / self._pace.step_s if running.loop.timed and self._pace else 0
+        steps = self._learn_pace(now, recorded, None if running.loop.timed else steps)
+        complete = bool(running.plan) and ((running.full and steps > expected / 2) or steps >= FIRM_STEPS)
+        rank = running.loop.rank if steps > _PEEK_STEPS or complete else -1
+        repeats_window = Rank.READS <= rank <= self._window_rank
+        merit = (rank, complete, steps)
+        is_best = steps and (self._best is None or (merit > self._best and not repeats_window))
+        if complete:
+            self._warm_up = None
+            self._window_rank = max(self._window_rank, rank)
+            self._settle_after = 0.0 if self._window_rank > Rank.READS else now + _BARE_LOOP_S
+        elif running.plan and running.loop.timed and self._warm_up:
+            self._pace, self._warm_up = None, _WarmUp(running.loop, self._steps, now)
+        if not is_best:
+            return None
+        self._best = merit
+        return Kept(steps, complete)
+
+    def _choose(self, now: float, *, at_step: bool, growth: int = 0) -> Action | None:
+        running, warm_up = self._running, self._warm_up
+        if running:
+            over = self._window_is_over if running.plan else self._trial_is_over
+            return Action.STOP if over(running, now, at_step or running.loop.timed, growth) else None
+        if warm_up:
+            timed = warm_up.loop.timed
+            given_up = timed and self._pace is None and now - self._last_step > _TIMED_SEARCH_S
+            wanted = (at_step or timed) and (warm_up.wants_trial or self._is_warm(warm_up, now))
+            return Action.START if wanted and not given_up and now >= self._retry_at else None
+        if self._settle_after is not None:
+            return Action.SETTLE if self._last_step >= self._settle_after else None
+        return Action.START if self.wants_another and at_step and now >= self._retry_at else None
+
+    def _belongs(self, loop: WatchedLoop, running: _Running) -> bool:
+        """Is the new loop the validation of the recorded one, rather than the real thing after a preview?"""
+        if running.further:
+            return loop.highest_rank <= self._window_rank
+        enough = self._steps - running.first_step >= (FIRM_STEPS if running.plan else _PEEK_STEPS + 1)
+        return running.loop.rank == loop.highest_rank and (running.loop.timed or (enough and not loop.timed))
+
+    def _is_warm(self, warm_up: _WarmUp, now: float) -> bool:
+        steps = self._steps - warm_up.first_step
+        if warm_up.loop.timed and self._pace and not warm_up.wants_trial:
+            steps += int((now - self._last_step) / self._pace.step_s)
+        return self._plan.is_warm(steps, now - warm_up.start if steps != 1 else 0.0)
+
+    def _trial_is_over(self, trial: _Running, now: float, between_steps: bool, growth: int) -> bool:
+        seconds, warm_up = now - trial.start, self._warm_up
+        if warm_up is None or seconds >= _LONGEST_TRIAL_S:
+            return True
+        if seconds >= warm_up.trial_s and (between_steps or self.may_be_over):
+            return True
+        if between_steps and not trial.loop.timed:
+            return self._steps - trial.first_step >= _TRIAL_STEPS or self._is_warm(warm_up, now)
+        return seconds >= _TRIAL_S and growth > _TRIAL_MEMORY_BYTES
+
+    def _window_is_over(self, window: _Running, now: float, between_steps: bool, growth: int) -> bool:
+        assert window.plan is not None
+        if self._is_too_large(now, growth) or not (window.further or self._warm_up):
+            return True
+        if between_steps:
+            return self._is_full(window, now)
+        return now - self._last_step > window.plan.patience_s(self._pace, self.may_be_over)
+
+    def _is_full(self, running: _Running, now: float) -> bool:
+        if running.plan is None:
+            return False
+        if running.loop.timed:
+            return running.plan.is_full_by_time(now - running.start, self._pace)
+        return running.plan.is_full(self._steps - running.first_step, now - running.start, self._pace)
+
+    def _is_too_large(self, now: float, growth: int) -> bool:
+        running = self._running
+        return bool(running and running.plan and running.plan.is_too_large(now - running.start, growth))
+
+    def _learn_pace(self, now: float, recorded: Recorded, steps: int | None) -> int:
+        """Return the number of steps, which is looked up in the trace if it is not known."""
+        first_event_s: float | None = 0.0
+        if steps is None:
+            steps, first_event_s = recorded.count_steps()
+            self._steps += steps
+            if first_event_s is not None:
+                self._last_step = now
+        if steps and first_event_s is not None:
+            self._pace = Pace(max(recorded.seconds - first_event_s, 1e-3) / steps, recorded.size / steps)
+        if warm_up := self._warm_up:
+            warm_up.wants_trial = steps < FIRM_STEPS
+            # Slow steps need longer trials, which are safe as long as they stay small.
+            if warm_up.wants_trial and recorded.size < _SMALL_TRIAL_BYTES:
+                longest_s = _LONGEST_IDLE_TRIAL_S if first_event_s is None else _LONGEST_TRIAL_S
+                warm_up.trial_s = min(2 * warm_up.trial_s, longest_s)
+        return steps
