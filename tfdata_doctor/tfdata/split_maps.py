@@ -22,7 +22,8 @@ def restore_names(stages: Sequence[Stage], sites: Sequence[CallSite]) -> None:
     inputs = {site.label: site.inputs for site in sites}
     lost = [s for s in stages if _DEFAULT_NAME.fullmatch(s.dataset or "") and s.dataset not in inputs]
     for stage in reversed(lost):  # Inputs first.
-        if len(stage.inputs) != 1 or not (labels := labels_in(stage.inputs[0].dataset)[-1:]):
+        labels = labels_in(stage.inputs[0].dataset)[-1:] if len(stage.inputs) == 1 else []
+        if not labels or labels[0] not in inputs:
             continue
         is_rest = stage.asynchronous and stage.inputs[0] in lost and not stage.inputs[0].asynchronous
         # Another pipeline may read the same input, so keep to what the next named stage is made of.
