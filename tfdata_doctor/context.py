@@ -1,14 +1,15 @@
 """What a trace lacks. The collector stores it beside the trace, as `<host>.tfdata-context.json`."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.records import from_json, parse, to_json
-from tfdata_doctor.result import CpuSample
+from tfdata_doctor.result import CpuSample, Setting
 
 SUFFIX = ".tfdata-context.json"
 FORMAT_VERSION = 1
+SAMPLE_LABEL = "tfdata_doctor_sample"  # marks the collector's own short reads, should a profile catch one
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,29 @@ class CallSite:
     python: PythonUse | None = None
     random: bool | None = None  # whether its function draws random numbers
     inputs: tuple[str, ...] = ()  # the labels of the datasets that it reads, looking through unnamed ones
+    span: tuple[int, int, int, int] | None = None  # of the call in its file, as `ast` counts; None: unsure
+    callers: tuple[str, ...] = ()  # `file:line` of the user's frames above the call, nearest first
+    # Simple values only, defaults included. None is left out, and "?" was not known until the graph ran.
+    arguments: dict[str, Setting] = field(default_factory=dict, hash=False)
+    # The function that the user called, if that made the dataset for them. `span` is then of that call.
+    library: str | None = None
+    library_arguments: dict[str, Setting] = field(default_factory=dict, hash=False)
+    effects: tuple[str, ...] = ()  # the names of `dataset.effects.Effect`, in lower case
+    function_line: str | None = None  # `file:line` of the def or lambda, if it is the user's
+    spec: str = ""  # of an element: `({image: uint8[?,?,3], words: ragged string[?]}, int64[])`
+    fixed_shape: bool | None = None  # whether every component is dense and has a full shape
+    components: int = 0
+    # What its function gives for a batch: "same", "same_shapes", "with_parse_example" or "differs".
+    on_batches: str | None = None
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """One of the user's own files, as it was when it ran."""
+
+    path: str  # as in `CallSite.file`
+    sha256: str
+    text: str | None = None  # only of a notebook's cell
 
 
 @dataclass(frozen=True)
@@ -48,6 +72,8 @@ class Context:
     cpu: tuple[CpuSample, ...] = ()
     sites: tuple[CallSite, ...] = ()
     host_cpus: int | None = None  # those in the affinity mask; `host_cores` of a sample counts over them
+    folder: str | None = None  # where the script was started; relative paths are from here
+    files: tuple[SourceFile, ...] = ()
 
 
 def dumps(context: Context) -> str:

@@ -13,6 +13,13 @@ TRAIN = SCRIPTS / "train.py"
 DOCTOR = (sys.executable, "-m", "tfdata_doctor")
 ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", "NO_COLOR": "1"}
 TIMEOUT_S = 200
+PRELUDE = """\
+import tensorflow as tf
+def double(x): return 2 * x
+def halve(x): return x // 2
+def rows(): yield 1
+"""
+FIRST_LINE = PRELUDE.count("\n") + 1
 
 
 def doctor(*arguments, cwd, **options):

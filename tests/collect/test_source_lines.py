@@ -1,12 +1,10 @@
 """Each dataset gets the user's own call, and nothing else about it changes."""
 
-import runpy
-import textwrap
 from collections import Counter
 
 import pytest
 
-from tests.collect.support import quoted_call
+from tests.collect.support import FIRST_LINE, quoted_call
 from tfdata_doctor import diagnose, profile
 from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.recovery import recover_sites
@@ -14,38 +12,6 @@ from tfdata_doctor.collect.source.sites import call_sites
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
-
-PRELUDE = """\
-import tensorflow as tf
-def double(x): return 2 * x
-def halve(x): return x // 2
-def rows(): yield 1
-"""
-FIRST_LINE = PRELUDE.count("\n") + 1
-
-
-@pytest.fixture
-def build(tmp_path):
-    """Run source as a script, with `ds` at hand, and return its variables."""
-
-    def run(source):
-        script = tmp_path / "script.py"
-        script.write_text(PRELUDE + textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
-        return runpy.run_path(str(script), {"ds": base})
-
-    base = tf.data.Dataset.range(8)
-    return run
-
-
-@pytest.fixture
-def sites_of(build):
-    def collect(source):
-        before = {id(site) for site in naming.named_sites()}
-        with naming.naming():
-            build(source)
-        return call_sites([site for site in naming.named_sites() if id(site) not in before], lambda _: None)
-
-    return collect
 
 
 def calls(sites):
@@ -144,8 +110,8 @@ def test_one_line_that_builds_two_pipelines_gives_two_labels(sites_of):
 
 
 def test_a_dataset_that_is_built_at_every_step_is_described_a_few_times_only(sites_of, monkeypatch):
-    monkeypatch.setattr(naming, "_SHARED_FOR_S", float("inf"))
-    assert len(sites_of("for step in range(50):\n    ds.take(step)")) == naming._SITES_BEFORE_SHARING
+    monkeypatch.setattr("tfdata_doctor.collect.source.calls._SHARED_FOR_S", float("inf"))
+    assert len(sites_of("for step in range(50):\n    ds.take(step)")) == 8
 
 
 def test_branches_that_one_line_builds_keep_their_own_facts(sites_of):

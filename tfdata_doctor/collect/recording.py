@@ -12,7 +12,8 @@ from tfdata_doctor import machine
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.python_use import PythonMeter
-from tfdata_doctor.collect.source.sites import Site, call_sites
+from tfdata_doctor.collect.source.files import FOLDER
+from tfdata_doctor.collect.source.sites import Site, call_sites, source_files
 from tfdata_doctor.context import Context
 from tfdata_doctor.errors import TfdataDoctorError
 
@@ -71,6 +72,8 @@ class Take:
             memory_available_bytes=memory.available_bytes,
             cpu=tuple(self.cpu.samples),
             sites=call_sites(sites, self.python.use_of),
+            folder=FOLDER,
+            files=source_files(sites),
         )
 
 

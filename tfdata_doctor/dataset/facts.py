@@ -75,14 +75,15 @@ def _nodes(dataset: Any, *, nested_stages: bool) -> Iterator[Any]:
                             pending.extend(library.pop(called.name).cached_definition.node_def)
 
 
+def given_functions(dataset: Any) -> list[Any]:
+    return [_generator_behind(wrapper._func) or wrapper._func for wrapper in traced_functions(dataset)]
+
+
 def function_name(dataset: Any, tokens: frozenset[str]) -> str | None:
     """The name of the function that the user passed. For a lambda, of the one Python function in it."""
     from tensorflow.python.ops import script_ops
 
-    names = [
-        _name(_generator_behind(wrapper._func) or wrapper._func) for wrapper in traced_functions(dataset)
-    ]
-    name = next(filter(None, names), None)
+    name = next(filter(None, map(_name, given_functions(dataset))), None)
     if name == "<lambda>" and len(tokens) == 1:
         function = script_ops._py_funcs.get(next(iter(tokens)))
         return _name(getattr(function, "_func", function)) or name

@@ -18,6 +18,12 @@ _OUR_FOLDER = os.path.dirname(tfdata_doctor.__file__).replace(os.sep, "/") + "/"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib").replace(os.sep, "/") + "/"
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _GENERATED = "__autograph_generated_file"
+_DISTRIBUTING = ("experimental_distribute_dataset", "distribute_datasets_from_function")
+# Functions of tf.data itself that build a pipeline of several stages.
+_COMPOUND = {
+    "bucket_by_sequence_length", "list_files", "load", "make_batched_features_dataset", "make_csv_dataset",
+    "make_tf_record_dataset", "rejection_resample",
+}  # fmt: skip
 
 
 class Frame(NamedTuple):
@@ -49,28 +55,60 @@ def _before_autograph(frame: Frame) -> Frame:
 
 class Caller(NamedTuple):
     api: str
-    frame: Frame
-    direct: bool  # False: a library called the API on the user's behalf
+    frame: Frame  # the user's
+    above: tuple[Frame, ...] = ()  # the user's frames that led to it
+    library: str | None = None  # what the user called, if that called the API on their behalf
+    entry: Frame | None = None  # the API's own frame
+    library_entry: Frame | None = None
 
 
 def find_caller(stack: Iterable[Frame]) -> Caller | None:
     """Who made the dataset that is being built. None for TensorFlow's own plumbing, and for ours."""
-    entry, plumbing, direct = None, False, True
+    inside, users = split_at_user(stack)
+    owners = [owner_of(frame.file) for frame in inside]
+    if not users or not users[0].line or "doctor" in owners:
+        return None
+    # A library's function may be traced by TensorFlow, so only its innermost frame ends the API's frames.
+    own = inside[: owners.index("library")] if "library" in owners else inside
+    api_frames = [frame for frame in own if owner_of(frame.file) == "tf.data"]
+    if not api_frames:
+        return None
+    outer = [frame for frame in inside[inside.index(api_frames[-1]) + 1 :] if _is_public(frame)]
+    plumbing = any(owner_of(frame.file) == "tensorflow" for frame in own[own.index(api_frames[-1]) :])
+    if plumbing and not any(frame.function in _DISTRIBUTING for frame in outer):
+        return None
+    compound = [frame for frame in api_frames if _api_name(frame) in _COMPOUND]
+    if compound:
+        api_frames = api_frames[: api_frames.index(compound[0])]
+    if "library" in owners or plumbing or compound:
+        library_entry = [*compound, *outer][-1] if compound or outer else inside[-1]
+        library = "tfds" if "/tensorflow_datasets/" in library_entry.file else _api_name(library_entry)
+        entry = next((frame for frame in reversed(api_frames) if _is_public(frame)), inside[0])
+        return Caller(_api_name(entry), users[0], tuple(users[1:]), library, entry, library_entry)
+    return Caller(_api_name(api_frames[-1]), users[0], tuple(users[1:]), entry=api_frames[-1])
+
+
+def split_at_user(stack: Iterable[Frame]) -> tuple[list[Frame], list[Frame]]:
+    """The frames inside the user's innermost call, and all of the user's frames."""
+    inside: list[Frame] = []
+    users: list[Frame] = []
     for frame in stack:
-        owner = owner_of(frame.file)
-        if owner == "doctor":
-            return None
-        if owner == "user":
-            if entry is None or plumbing or not frame.line:
-                return None
-            return Caller(_api_name(entry), frame, direct)
-        if owner == "library":
-            direct = False
-        elif direct and owner == "tf.data":
-            entry, plumbing = frame, False
-        elif direct and owner == "tensorflow":
-            plumbing = True
-    return None
+        if owner_of(frame.file) == "user":
+            users.append(frame)
+        elif not users and not _only_passes_on(frame):
+            inside.append(frame)
+    return inside, users
+
+
+def _only_passes_on(frame: Frame) -> bool:
+    """Our own wrappers of a method are those that hold its `original`."""
+    if owner_of(frame.file) == "doctor":
+        return frame.live is not None and "original" in frame.live.f_code.co_freevars
+    return owner_of(frame.file) == "tf.glue" or frame.function == "error_handler"  # Keras's decorator
+
+
+def _is_public(frame: Frame) -> bool:
+    return frame.function == "__init__" or frame.function[:1].isalpha()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -90,6 +128,10 @@ def owner_of(file: str) -> Owner:
     return "library" if path.startswith((_STANDARD_LIBRARY, "<frozen ")) else "user"
 
 
+def is_installed(file: str) -> bool:
+    return bool(_INSTALLED.match(file.replace(os.sep, "/")))
+
+
 def _main_package() -> str:
     """Under `-m package.module`, that package is the user's code even when it is installed."""
     name = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
@@ -98,8 +140,8 @@ def _main_package() -> str:
 
 def _api_name(entry: Frame) -> str:
     if entry.function != "__init__":
-        return entry.function
+        return re.sub(r"_v\d$", "", entry.function)
     for line in reversed(linecache.getlines(entry.file)[: entry.line]):
-        if found := re.match(r"class (\w+?)(V\d)?\b", line):
+        if found := re.match(r"class _?(\w+?)(V\d)?\b", line):
             return found[1]
     return "Dataset"

@@ -5,72 +5,36 @@ Only the name changes. No op or stage is added, so graph rewrites, seeds and fin
 
 import contextlib
 import functools
-import itertools
-import re
-import sys
 import threading
-import time
-import weakref
-from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
-from types import CodeType, FrameType
+from types import ModuleType
 from typing import Any
 
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
-from tfdata_doctor.collect.source.callers import find_caller, live_stack
-from tfdata_doctor.collect.source.sites import SITE, Site, locate
+from tfdata_doctor.collect.source import calls, py_datasets
+from tfdata_doctor.collect.source.arguments import setting
+from tfdata_doctor.collect.source.callers import live_stack, owner_of
+from tfdata_doctor.collect.source.calls import named_sites
+from tfdata_doctor.collect.source.sites import SITE
 
-# A line that builds a dataset at every step must neither fill the memory nor slow the step.
-_SITES_PER_CALL = 256
-_SITES_BEFORE_SHARING = 8
-_SHARED_FOR_S = 1.0
+__all__ = ["named_sites", "naming", "start", "stop"]
 
-
-class _Call:
-    """One place in the code, reached by one stack, and the datasets that it has made."""
-
-    def __init__(self, codes: list[CodeType], dataset: Any) -> None:
-        self._codes = codes  # Their ids are this call's key, and must not be used again.
-        self._place = locate(find_caller(live_stack()))
-        self._first = weakref.ref(dataset)
-        self._newest_at = 0.0
-        self.sites: deque[Site] = deque(maxlen=_SITES_PER_CALL)
-
-    def site_for(self, name: str | None) -> Site | None:
-        if self._place is None:
-            return None
-        # Datasets that live side by side are a pipeline's branches, and each has its own facts.
-        in_turn = len(self.sites) >= _SITES_BEFORE_SHARING and self._first() is None and not name
-        if not in_turn or time.monotonic() - self._newest_at > _SHARED_FOR_S:
-            label = name or re.sub(r"\W", "_", f"{self._place.api}_L{self._place.line}_{next(_numbers)}")
-            self.sites.append(Site(replace(self._place, label=label)))
-            self._newest_at = time.monotonic()
-        return self.sites[-1]
-
+_NO_STAGES = ("_OptionsDataset", "_VariantDataset")
 
 _lock = threading.RLock()
-_calls: dict[tuple[int, ...], _Call] = {}
-_numbers = itertools.count(1)
 _patches = Patches()
 _users = 0
 
 
-def named_sites() -> list[Site]:
-    with _lock:
-        return [site for call in _calls.values() for site in call.sites]
-
-
 def start() -> None:
-    from tensorflow.python.data.ops.dataset_ops import DatasetV2
-
+    """Imports neither TensorFlow nor Keras, and takes effect when they are."""
     global _users
     with _lock:
         _users += 1
         if _users == 1:
-            _patches.replace(DatasetV2, "_metadata", _with_label)
-            _patches.replace(DatasetV2, "__init__", _with_description)
+            _patches.when_imported("tensorflow", _hook_tensorflow)
+            py_datasets.watch(_patches)
 
 
 def stop() -> None:
@@ -90,11 +54,23 @@ def naming() -> Iterator[None]:
         stop()
 
 
+def _hook_tensorflow(tf: ModuleType) -> None:
+    with only_warn("Stages will have no source lines"):
+        from tensorflow.python.data.ops import dataset_ops, options
+
+        _patches.replace(dataset_ops.DatasetV2, "_metadata", _with_label)
+        _patches.replace(dataset_ops.DatasetV2, "__init__", _with_description)
+        _patches.replace(options.DistributeOptions, "auto_shard_policy", _with_line)
+
+
 def _with_label(original: Any) -> property:
     def metadata(dataset: Any) -> Any:
         message = original.fget(dataset)
         with only_warn(None):  # The stage then merely has no source line.
-            if site := vars(dataset).get(SITE) or _register(dataset):
+            # A dataset that is already built cannot be renamed.
+            if SITE not in vars(dataset) and "_variant_tensor_attr" not in vars(dataset):
+                _register(dataset)
+            if site := vars(dataset).get(SITE):
                 message.name = site.call.label.encode()
         return message
 
@@ -105,26 +81,35 @@ def _with_description(original: Any) -> Any:
     @functools.wraps(original)
     def initialize(dataset: Any, *args: Any, **kwargs: Any) -> None:
         original(dataset, *args, **kwargs)
-        if (site := vars(dataset).get(SITE)) and site.python_tokens is None:
-            with only_warn(None):  # These facts are optional.
-                site.describe(dataset)
+        with only_warn(None):  # These facts are optional.
+            # Some kinds take no name. They get a site all the same, as part of the user's graph.
+            if SITE not in vars(dataset) and not _only_wraps(dataset):
+                _register(dataset)
+            if (site := vars(dataset).get(SITE)) and site.python_tokens is None:
+                calls.describe(site, dataset)
 
     return initialize
 
 
-def _register(dataset: Any) -> Site | None:
-    # Options are no stage, and a dataset that is already built cannot be renamed.
-    if type(dataset).__name__ == "_OptionsDataset" or "_variant_tensor_attr" in vars(dataset):
-        return None
-    codes, offsets = [], []
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        codes.append(frame.f_code)
-        offsets.append(frame.f_lasti)
-        frame = frame.f_back
-    key = (*map(id, codes), *offsets)  # Hashing the code itself would take far longer.
-    with _lock:
-        if key not in _calls:
-            _calls[key] = _Call(codes, dataset)
-        site = vars(dataset)[SITE] = _calls[key].site_for(dataset._name)
-    return site
+def _register(dataset: Any) -> None:
+    vars(dataset)[SITE] = None if type(dataset).__name__ in _NO_STAGES else calls.site_of_new(dataset)
+
+
+def _only_wraps(dataset: Any) -> bool:
+    variant = dataset._variant_tensor_attr
+    return any(
+        getattr(held, "__dict__", {}).get("_variant_tensor_attr") is variant
+        for held in vars(dataset).values()
+    )
+
+
+def _with_line(original: Any) -> property:
+    def set_policy(options: Any, policy: Any) -> None:
+        original.fset(options, policy)
+        with only_warn(None):
+            # TensorFlow sets it too, whenever it copies options.
+            setter = next(frame for frame in live_stack() if frame.function != "__setattr__")
+            if owner_of(setter.file) == "user":
+                calls.note_call("auto_shard_policy", arguments={"policy": setting(policy) or "?"})
+
+    return property(original.fget, set_policy, doc=original.__doc__)

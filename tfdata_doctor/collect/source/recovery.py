@@ -7,13 +7,12 @@ So this works for stages that have a function: maps, filters, interleaves, reade
 
 import gc
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from tfdata_doctor import machine
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.source.callers import Frame, find_caller
-from tfdata_doctor.collect.source.sites import SITE, Site, locate
+from tfdata_doctor.collect.source.sites import SITE, Site, place_of
 from tfdata_doctor.dataset import facts as datasets
 
 # Serializing copies a dataset's in-memory tensors a few times over.
@@ -68,9 +67,9 @@ def _recover(stages: list[Any]) -> None:
             function = datasets.traced_functions(stage)[0].function
             stack = function.graph.get_operations()[0].traceback
             caller = find_caller(Frame(f.filename, f.lineno, f.name) for f in reversed(list(stack)))
-            place = locate(caller, datasets.function_name(stage, frozenset()))
+            place = place_of(caller, datasets.function_name(stage, frozenset()))
             label = labels.get(function.name.decode())
-            site = vars(stage)[_RECOVERED] = Site(replace(place, label=label)) if label and place else None
+            site = vars(stage)[_RECOVERED] = place.labelled(label) if label and place else None
             if site:
                 site.describe(stage)
 

@@ -1,14 +1,16 @@
 """Find a call in the user's source: its line, its statement, and its place in that statement."""
 
 import ast
+import inspect
 import sys
-import warnings
 from collections.abc import Iterator
+from types import CodeType
 from typing import NamedTuple
 
 from executing import Source
 
 from tfdata_doctor.collect.source.callers import Caller, Frame
+from tfdata_doctor.collect.source.files import no_warnings
 
 Position = tuple[int, int]  # line from 1, UTF-8 byte from 0, as in `ast`
 
@@ -17,34 +19,63 @@ class Excerpt(NamedTuple):
     line: int
     code: str = ""
     call_span: tuple[int, int] | None = None
+    span: tuple[int, int, int, int] | None = None
 
 
-def excerpt(caller: Caller, function: str | None = None) -> Excerpt | None:
+def excerpt(caller: Caller, function: str | None = None, *, any_name: bool = False) -> Excerpt | None:
     """None when not even the line is certain. `function` tells calls apart where the frame has ended."""
     frame = caller.frame
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Python has already warned about this source.
-        source = Source.for_filename(frame.file)
+    source = _parsed(frame.file)
+    with no_warnings():
         running = Source.executing(frame.live).node if frame.live else None
     statements = sorted(source.statements_at_line(frame.line), key=_end, reverse=True)
+    # Under another name, the call may be one of `functools.partial` or `map`, with other arguments.
+    any_name = frame.live is not None and (any_name or caller.library is not None)
     named = {
         call: statement
         for statement in statements
         for call in _calls(statement)
-        if caller.direct and _name(call.func) == caller.api
+        if any_name or _name(call.func) == (caller.library or caller.api)
     }
     if frame.converted:
-        calls = _before_autograph(running, statements, caller.api) if named else []
+        calls = _before_autograph(running, statements)
     else:
-        calls = [running] if running else _narrow(list(named), frame, function)
+        calls = [running] if running else [] if any_name else _narrow(list(named), frame, function)
     if len(calls) == 1 and calls[0] in named:
         call = calls[0]
         line, column = _end(call.func)
-        code, (start, end) = _quote(source.text, named[call], (line, column - len(caller.api)), _end(call))
-        return Excerpt(line, code, (start, end))
+        name_start = (line, column - len(_name(call.func).encode()))
+        code, (start, end) = _quote(source.text, named[call], name_start, _end(call))
+        span = (call.lineno, call.col_offset, *_end(call))
+        return Excerpt(line, code, None if any_name or caller.library else (start, end), span)
     if frame.converted and not named:
         return None
     return Excerpt(frame.line, _quote(source.text, statements[0])[0] if statements else "")
+
+
+def definition_line(code: CodeType) -> int:
+    """The line of the `def`. Python gives that of the first decorator."""
+    for statement in _parsed(code.co_filename).statements_at_line(code.co_firstlineno):
+        if isinstance(statement, ast.FunctionDef) and statement.name == code.co_name:
+            return statement.lineno
+    return code.co_firstlineno
+
+
+def passes_on(frame: Frame, name: str) -> bool:
+    """Whether the frame's function takes the keyword `name`, and its running call hands that on."""
+    assert frame.live is not None
+    with no_warnings():
+        call = Source.executing(frame.live).node
+    taken = inspect.getargvalues(frame.live)
+    wanted = (name, name) if name in taken.args else (None, taken.keywords)
+    return isinstance(call, ast.Call) and any(
+        (given.arg, _name(given.value)) == wanted for given in call.keywords
+    )
+
+
+def _parsed(file: str) -> Source:
+    with no_warnings():
+        return Source.for_filename(file)
 
 
 def _narrow(calls: list[ast.Call], frame: Frame, function: str | None) -> list[ast.Call]:
@@ -53,7 +84,7 @@ def _narrow(calls: list[ast.Call], frame: Frame, function: str | None) -> list[a
     return [call for call in calls if function in [_name(part) for part in call.args]] or calls
 
 
-def _before_autograph(running: ast.AST | None, statements: list[ast.stmt], name: str) -> list[ast.Call]:
+def _before_autograph(running: ast.AST | None, statements: list[ast.stmt]) -> list[ast.Call]:
     """AutoGraph writes `f(x)` as `converted_call(f, (x,))`, and keeps the order of a statement's calls."""
     generated = running
     while generated and not isinstance(generated, ast.stmt):
@@ -62,8 +93,7 @@ def _before_autograph(running: ast.AST | None, statements: list[ast.stmt], name:
         [call for call in _calls(generated) if _name(call.func) == "converted_call"] if generated else []
     )
     names = [_name(call.args[0]) for call in converted]
-    alike = [call for call in converted if _name(call.args[0]) == name]
-    if running not in alike:
+    if running not in converted:
         return []
     # It converts a lambda by itself, so the generated statement may stand for any of them.
     lambdas = [node for statement in statements for node in _parts(statement) if isinstance(node, ast.Lambda)]
