@@ -71,6 +71,19 @@ class Finding:
     speedup_range: tuple[float, float] | None
     next_limit: str | None  # what limits the loop after the change
     settings: dict[str, Setting] = field(default_factory=dict)  # the numbers in `code`; -1 is AUTOTUNE
+    source: str | None = None  # file:line of the line to change
+    patch: str | None = None  # a unified diff for `patch -p1`, in the folder where the script was started
+    needs: tuple[str, ...] = ()  # the words of `--allow` that it takes
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Changes to make one after another: each is the best once those before it are made."""
+
+    steps: tuple[Finding, ...]  # each `predicted_speedup` is over the steps before it
+    predicted_speedup: float | None  # of all the steps together
+    speedup_range: tuple[float, float] | None
+    patch: str | None  # one diff with every step that has a patch
 
 
 @dataclass(frozen=True)
@@ -152,6 +165,7 @@ class Pipeline:
     series: Series
     timelines: tuple[Timeline, ...]
     cpu: tuple[CpuSample, ...]  # empty unless the collector recorded it
+    plan: Plan | None = None
 
     @property
     def graph(self) -> networkx.DiGraph:
