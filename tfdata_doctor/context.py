@@ -74,6 +74,7 @@ class Context:
     host_cpus: int | None = None  # those in the affinity mask; `host_cores` of a sample counts over them
     folder: str | None = None  # where the script was started; relative paths are from here
     files: tuple[SourceFile, ...] = ()
+    validation_s: tuple[tuple[float, float], ...] = ()  # when validation ran, on the clock of `cpu`
 
 
 def dumps(context: Context) -> str:

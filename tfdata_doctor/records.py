@@ -1,6 +1,7 @@
 """Frozen dataclasses to and from JSON, for the formats that users store."""
 
 import json
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,3 +32,15 @@ def _finite(text: str) -> float:
     if not abs(number := float(text)) < LARGEST:
         raise ValueError(f"{text[:20]} is no measurement")
     return number
+
+
+def numbers(value: object, name: str = "") -> Iterator[tuple[str, float]]:
+    """Each number in a record, with its field's name. Dicts hold TensorFlow's settings, and are left out."""
+    if isinstance(value, int | float):
+        yield name, value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from numbers(item, name)
+    else:
+        for key, item in getattr(value, "__dict__", {}).items():
+            yield from numbers(item, key)

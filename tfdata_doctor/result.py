@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 SCHEMA_VERSION = 1
 
 Verdict = Literal["input_bound", "not_input_bound", "inconclusive"]
+LoopName = Literal["training", "validation"]
 Setting = bool | int | float | str
 
 
@@ -67,7 +68,7 @@ class Finding:
     code: str
     catch: str
     condition: str | None  # what must hold for the gain: "if the data fits in memory"
-    predicted_speedup: float | None  # of the whole loop, for this change alone
+    predicted_speedup: float | None  # for this change alone: of an epoch if there is a job, else of the loop
     speedup_range: tuple[float, float] | None
     next_limit: str | None  # what limits the loop after the change
     settings: dict[str, Setting] = field(default_factory=dict)  # the numbers in `code`; -1 is AUTOTUNE
@@ -166,6 +167,11 @@ class Pipeline:
     timelines: tuple[Timeline, ...]
     cpu: tuple[CpuSample, ...]  # empty unless the collector recorded it
     plan: Plan | None = None
+    role: LoopName | None = None  # the loop of the job that reads it; unknown in a bare profile
+    job_wait_fraction: float | None = None  # the share of the job's recurring time that is lost to it
+    window: str | None = None  # why the job's window that these figures are from was taken
+    profiled: bool = True  # False: there is no window of this loop, and its figures are the ledger's
+    contention_ms: float = 0.0  # per step: what the model loses by sharing its cores with the input
 
     @property
     def graph(self) -> networkx.DiGraph:
@@ -188,6 +194,97 @@ class HostGroup:
     straggler: str | None  # the host that sets the run's pace, if it is in this group
 
 
+@dataclass(frozen=True)
+class Times:
+    """Seconds of a job, by what they went on. Waiting counts only while the model is not running."""
+
+    model_s: float
+    wait_s: float  # training waits for data between its steps
+    epoch_start_s: float  # training waits for an epoch's first element
+    validation_s: float  # without its waiting
+    validation_wait_s: float
+    pause_s: float  # what steps took above a usual step: checkpoints, logging, recompiling
+
+    @property
+    def lost_s(self) -> float:
+        return self.wait_s + self.epoch_start_s + self.validation_wait_s
+
+    @property
+    def seconds(self) -> float:
+        return self.model_s + self.validation_s + self.pause_s + self.lost_s
+
+
+@dataclass(frozen=True)
+class Once:
+    """Seconds that a job spends only once. With its recurring times, they add up to its wall clock."""
+
+    setup_s: float  # before the first step
+    compile_s: float
+    warm_up_s: (
+        float  # the first epoch if later ones replace it; else the first start and a cache's first fill
+    )
+    collector_s: float  # the loop stood still while a window was saved
+    closing_s: float  # after the last step, a final test, and the start of an epoch that was not finished
+
+
+@dataclass(frozen=True)
+class Pause:
+    """The pauses at one place in the script."""
+
+    seconds: float  # in all
+    count: int
+    source: str | None  # file:line
+    code: str  # that line's text
+    called_from: str | None  # file:line
+    callback: str | None  # the Keras callback that was running
+    recompiles: bool
+
+
+@dataclass(frozen=True)
+class Period:
+    """An epoch with its validation, several in a long job, or a stretch of a job's only epoch."""
+
+    start_s: float  # from the start of the job
+    end_s: float
+    epoch: int  # the first one in it, counted from 1
+    epochs: int  # how many began in it
+    steps: int
+    times: Times  # as measured, without compiling and the collector's time
+    recurs: bool  # False: it is warm-up, and no part of the verdict
+
+
+@dataclass(frozen=True)
+class Window:
+    """A time during which the profiler was on."""
+
+    run: str  # the folder of its profile
+    label: str  # why it was taken: warm-up, training, epoch start, validation or slowdown
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
+class Job:
+    """A whole job on one host, as timed without the profiler. Its verdict is of its recurring time."""
+
+    run: str
+    host: str
+    verdict: Verdict
+    summary: str  # the verdict in a sentence
+    finished: bool  # False: it is still running, or was killed
+    wall_s: float
+    epochs: int  # how many it has begun
+    steps: int  # of training, in the recurring time
+    input_wait_fraction: float  # the share of the recurring time that is lost to input, validation's included
+    ceiling_speedup: float | None  # of an epoch, if input were free
+    recurring: Times
+    once: Once
+    pauses: tuple[Pause, ...]  # the recurring ones, costliest first
+    periods: tuple[Period, ...]
+    windows: tuple[Window, ...]
+    notes: tuple[str, ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Result:
     """Everything that was found under one path."""
@@ -196,6 +293,7 @@ class Result:
     pipelines: tuple[Pipeline, ...]  # the one that costs the most waiting comes first
     host_groups: tuple[HostGroup, ...]
     warnings: tuple[str, ...]  # problems met in finding and reading the traces
+    job: Job | None = None  # of the first pipeline's run and host; unknown in a bare profile
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""

@@ -100,7 +100,7 @@ def _logdirs(context: Any) -> list[tuple[str, str]]:
 
 
 def _files(run: Run) -> list[str]:
-    return [path for host in run.hosts for path in (*host.traces, host.context) if path]
+    return [*run.ledgers, *(path for host in run.hosts for path in (*host.traces, host.context) if path)]
 
 
 def _is_inside(run: Run, logdir: str) -> bool:

@@ -16,6 +16,13 @@ def milliseconds(ms: float) -> str:
     return f"{number(ms)} ms" if ms >= 0.0995 else f"{ms * 1000:.0f} µs"
 
 
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 2:
+        return milliseconds(1000 * seconds)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
 def nanoseconds(ns: float) -> str:
     return milliseconds(ns / 1e6)
 
@@ -39,3 +46,7 @@ def times(factor: float) -> str:
 def plural(count: float, noun: str) -> str:
     amount = f"{count:,.0f}" if float(count).is_integer() else number(count)
     return f"{amount} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(phrases: list[str], joint: str = "and") -> str:
+    return f" {joint} ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))

@@ -8,6 +8,7 @@ from tfdata_doctor.pipeline import timeline
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.engine import apply_rules
+from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.trace.runs import HostFiles
 
@@ -16,9 +17,11 @@ MOST_CPU_SAMPLES = 300
 NEVER_FOLDED_SHARE = 0.2
 
 
-def describe(pipeline: Pipeline, files: HostFiles, options: Options) -> result.Pipeline:
+def describe(
+    pipeline: Pipeline, files: HostFiles, options: Options, job: JobLoop | None = None
+) -> result.Pipeline:
     loop, forecast = pipeline.loop, Forecast(pipeline, options.cores)
-    findings, unknowns = apply_rules(Case(pipeline, forecast), options.ignore)
+    findings, unknowns = apply_rules(Case(pipeline, forecast, job), options.ignore)
     judged = verdict.verdict_of(loop)
     stages = tuple(_stage(pipeline, stage, judged == "input_bound") for stage in pipeline.stages)
     samples = pipeline.context.cpu
@@ -49,6 +52,7 @@ def describe(pipeline: Pipeline, files: HostFiles, options: Options) -> result.P
         notes=verdict.notes(pipeline, forecast),
         series=timeline.series(loop),
         timelines=timeline.timelines(pipeline, options.timeline_reach),
+        role=job.role if job else None,
         cpu=samples[:: len(samples) // MOST_CPU_SAMPLES + 1],
     )
 

@@ -13,7 +13,17 @@ STRAGGLING = 0.05
 def ordered_pipelines(outcomes: Sequence[HostOutcome]) -> tuple[Pipeline, ...]:
     """A background reader always waits, at no cost to training, so its pipelines come last."""
     pipelines = (pipeline for outcome in outcomes for pipeline in outcome.pipelines)
-    return tuple(sorted(pipelines, key=lambda one: (one.background, -one.wait_ms * one.steps)))
+    return tuple(sorted(pipelines, key=lambda one: (one.background, -_cost(one))))
+
+
+def _cost(pipeline: Pipeline) -> float:
+    """In a job, training goes first unless validation loses clearly more."""
+    if pipeline.job_wait_fraction is None:
+        return pipeline.wait_ms * pipeline.steps
+    return (
+        pipeline.job_wait_fraction
+        + (pipeline.role == "training") * (pipeline.verdict != "input_bound") * 0.02
+    )
 
 
 def host_groups(pipelines: Sequence[Pipeline]) -> tuple[HostGroup, ...]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tfdata_doctor import result
 from tfdata_doctor.analysis.describe import describe
+from tfdata_doctor.analysis.job.loops import reader_of
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import Context
 from tfdata_doctor.errors import TfdataDoctorError
@@ -24,6 +25,7 @@ class HostOutcome(NamedTuple):
     pipelines: tuple[result.Pipeline, ...] = ()
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # why there is no pipeline
+    job: result.Job | None = None
 
 
 def diagnose_host(
@@ -61,7 +63,9 @@ def diagnose_trace(
     pipelines = measure_pipelines(trace, context)
     if not pipelines:
         raise load.explain_no_pipeline(trace)
-    return _named_apart([describe(pipeline, files, options) for pipeline in pipelines])
+    return _named_apart(
+        [describe(pipeline, files, options, reader_of(pipeline, options.loops)) for pipeline in pipelines]
+    )
 
 
 def _named_apart(pipelines: list[result.Pipeline]) -> tuple[result.Pipeline, ...]:

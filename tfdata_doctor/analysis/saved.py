@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.records import from_json, parse
+from tfdata_doctor.records import from_json, numbers, parse
 from tfdata_doctor.result import SCHEMA_VERSION, Pipeline, Result
 from tfdata_doctor.trace import storage
 
@@ -72,25 +72,14 @@ def _check_kind(path: str, stored: Any) -> None:
 def _problems(result: Result) -> Iterator[str]:
     if not result.pipelines or not result.host_groups:
         yield "it has no pipelines or no hosts"
-    yield from _numbers_out_of_range(result, "the top level")
+    for name, value in numbers(result):
+        if value and not SMALLEST <= value <= (MOST_SHARE if name.endswith(SHARES) else LARGEST):
+            yield f"{name} is out of range"
     for group in result.host_groups:
         if not group.hosts or not group.pipelines or max(group.pipelines) >= len(result.pipelines):
             yield "a group of hosts names a pipeline that is not there"
     for pipeline in result.pipelines:
         yield from _contradictions(pipeline)
-
-
-def _numbers_out_of_range(value: object, name: str) -> Iterator[str]:
-    """Dicts hold TensorFlow's own settings, where -1 means AUTOTUNE, and are not looked into."""
-    if isinstance(value, int | float):
-        if value and not SMALLEST <= value <= (MOST_SHARE if name.endswith(SHARES) else LARGEST):
-            yield f"{name} is out of range"
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _numbers_out_of_range(item, name)
-    else:
-        for key, item in getattr(value, "__dict__", {}).items():
-            yield from _numbers_out_of_range(item, key)
 
 
 def _contradictions(pipeline: Pipeline) -> Iterator[str]:
@@ -100,7 +89,10 @@ def _contradictions(pipeline: Pipeline) -> Iterator[str]:
         for number, stage in enumerate(stages)
     ):
         yield "a pipeline's stages do not form a tree"
-    named = [finding.stage or 0 for finding in pipeline.findings]
+    named = [
+        finding.stage or 0
+        for finding in (*pipeline.findings, *(pipeline.plan.steps if pipeline.plan else ()))
+    ]
     named += [lane.stage for timeline in pipeline.timelines for lane in timeline.lanes]
     if max(named, default=0) >= len(stages):
         yield "a finding or a timeline names a stage that is not there"

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfdata_doctor import units
 from tfdata_doctor.analysis import gather, saved
 from tfdata_doctor.analysis.host import HostOutcome, diagnose_host
+from tfdata_doctor.analysis.job import diagnose_job, stored
+from tfdata_doctor.analysis.job.loops import loops_in
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.result import Result
 from tfdata_doctor.trace.runs import HostFiles, Run, choose_run, find_runs
 
@@ -19,6 +24,7 @@ if TYPE_CHECKING:
 
 MOST_MESSAGES = 5
 
+Task = tuple[HostFiles, Options]
 ExecutorFor = Callable[[Sequence[HostFiles]], contextlib.AbstractContextManager["Executor | None"]]
 
 
@@ -41,17 +47,19 @@ class Survey(NamedTuple):
                 )
             return saved.load(path), []
         warnings: list[str] = []
-        runs = find_runs(path, warnings)
-        candidates = [choose_run(runs, self.run)] if self.run is not None else runs
+        logdir, job = stored.logdir_and_job(path)
+        runs = find_runs(logdir, warnings)
+        wanted = job if self.run is None else self.run
+        candidates = [choose_run(runs, wanted)] if wanted is not None else runs
         outcomes: list[HostOutcome] = []
         for batch in [candidates] if self.all_runs else [[run] for run in candidates]:
-            outcomes += self._diagnose([host for run in batch for host in run.hosts])
-            if not all(outcome.errors for outcome in outcomes):
+            outcomes += self._of_runs(batch, warnings)
+            if any(outcome.pipelines for outcome in outcomes):
                 break
         errors = _abridged([error for outcome in outcomes for error in outcome.errors])
         pipelines = gather.ordered_pipelines(outcomes)
         if not pipelines:
-            raise TfdataDoctorError("\n".join(errors))
+            raise TfdataDoctorError("\n".join(errors or warnings))
         warnings += [f"Skipped {error}" for error in errors]
         warnings += _abridged([warning for outcome in outcomes for warning in outcome.warnings])
         if len(candidates) > 1 and not self.all_runs:
@@ -59,38 +67,76 @@ class Survey(NamedTuple):
                 f"Found {units.plural(len(runs), 'run')}, and analysed the newest usable one, "
                 f"{pipelines[0].run}. {self.how_to_choose}"
             )
-        result = Result(path, pipelines, gather.host_groups(pipelines), tuple(warnings))
+        jobs = (one.job for one in outcomes if any(pipeline is pipelines[0] for pipeline in one.pipelines))
+        result = Result(path, pipelines, gather.host_groups(pipelines), tuple(warnings), next(jobs))
         covered = {pipeline.run for pipeline in pipelines}
         return result, [run for run in runs if run.name in covered]
 
-    def _diagnose(self, hosts: Sequence[HostFiles]) -> list[HostOutcome]:
-        with self.executor_for(hosts) as executor:
-            return list(self._here(hosts)) if executor is None else self._through(executor, hosts)
+    def _of_runs(self, runs: Sequence[Run], warnings: list[str]) -> list[HostOutcome]:
+        """One outcome for each host of each run."""
+        hosts: list[tuple[Run, str, Ledger | None, list[Task]]] = []
+        for run in runs:
+            ledgers, windows = stored.ledgers_of(run, warnings), defaultdict(list)
+            for files in run.hosts:
+                windows[files.host].append(files)
+            for host in sorted(windows.keys() | ledgers.keys()):
+                hosts.append(
+                    (run, host, ledgers.get(host), self._tasks(run, windows[host], ledgers.get(host)))
+                )
+        done = iter(self._diagnose([task for *_, tasks in hosts for task in tasks]))
+        outcomes = []
+        for run, host, ledger, tasks in hosts:
+            parts = [next(done) for _ in tasks]
+            outcomes.append(
+                self._of_job(HostFiles(run.name, host, (), None), ledger, parts) if ledger else parts[0]
+            )
+        return outcomes
 
-    def _here(self, hosts: Sequence[HostFiles]) -> Iterator[HostOutcome]:
+    def _tasks(self, run: Run, windows: list[HostFiles], ledger: Ledger | None) -> list[Task]:
+        if ledger is None:
+            return [(windows[0]._replace(run=run.name), self.options)]
+        known = {window.run: window for window in ledger.windows}
+        named = [files._replace(run=files.run.rpartition("/")[2]) for files in windows]
+        return [
+            (files, self.options._replace(loops=loops_in(known.get(files.run), ledger))) for files in named
+        ]
+
+    def _of_job(self, files: HostFiles, ledger: Ledger, windows: list[HostOutcome]) -> HostOutcome:
+        seen = [pipeline for window in windows for pipeline in window.pipelines]
+        job, pipelines = diagnose_job(replace(ledger, host=files.host), files.run, seen, self.options)
+        warnings = tuple(text for window in windows for text in window.warnings)
+        return HostOutcome(
+            files, pipelines, warnings, tuple(text for one in windows for text in one.errors), job
+        )
+
+    def _diagnose(self, tasks: Sequence[Task]) -> list[HostOutcome]:
+        with self.executor_for([files for files, _ in tasks]) as executor:
+            return list(self._here(tasks)) if executor is None else self._through(executor, tasks)
+
+    def _here(self, tasks: Sequence[Task]) -> Iterator[HostOutcome]:
         done = 0.0
 
         def advance(share: float) -> None:
             nonlocal done
             done += share
-            self.progress(min(done / len(hosts), 1.0))
+            self.progress(min(done / len(tasks), 1.0))
 
-        for number, host in enumerate(hosts):
+        for number, task in enumerate(tasks):
             done = number
-            yield diagnose_host(host, self.options, advance)
+            yield diagnose_host(*task, advance)
 
-    def _through(self, executor: Executor, hosts: Sequence[HostFiles]) -> list[HostOutcome]:
+    def _through(self, executor: Executor, tasks: Sequence[Task]) -> list[HostOutcome]:
         from concurrent.futures import as_completed
 
-        futures = [executor.submit(diagnose_host, host, self.options) for host in hosts]
+        futures = [executor.submit(diagnose_host, *task) for task in tasks]
         try:
             for done, _ in enumerate(as_completed(futures), 1):
-                self.progress(done / len(hosts))
+                self.progress(done / len(tasks))
         finally:
             for future in futures:
                 future.cancel()
         outcomes = []
-        for host, future in zip(hosts, futures, strict=True):
+        for (host, _), future in zip(tasks, futures, strict=True):
             if error := future.exception():
                 remedy = (
                     "Check that the workers have enough memory and this version of tfdata-doctor, or use "

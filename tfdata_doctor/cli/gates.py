@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -49,16 +50,32 @@ def waiting(result: Result, on_input_bound: bool, max_wait: float | None) -> Ite
     judged = [pipeline for pipeline in result.pipelines if not pipeline.background]
     if not any(pipeline.verdict != "inconclusive" for pipeline in judged):
         tell("warning", "The gate has too little to judge by. Capture 20 or more steps of the training loop.")
-    if on_input_bound and (bound := [pipeline for pipeline in judged if pipeline.verdict == "input_bound"]):
+    shares = _shares(judged)
+    bound = [pair for pair in shares if pair[1].verdict == "input_bound"]
+    if on_input_bound and bound:
         yield f"--fail-on-input-bound: {_worst(bound, result)}."
-    if max_wait is not None and (over := [p for p in judged if p.input_wait_fraction > max_wait / 100]):
+    if max_wait is not None and (over := [pair for pair in shares if pair[0] > max_wait / 100]):
         yield f"--max-wait {max_wait:g}: {_worst(over, result)}."
 
 
-def _worst(pipelines: list[Pipeline], result: Result) -> str:
-    worst = max(pipelines, key=lambda pipeline: pipeline.input_wait_fraction)
+def _shares(pipelines: list[Pipeline]) -> list[tuple[float, Pipeline]]:
+    """In a job, it is what all the pipelines of its host lose together."""
+    lost: dict[tuple[str, str], float] = defaultdict(float)
+    for one in pipelines:
+        lost[one.run, one.host] += one.job_wait_fraction or 0
+    return [
+        (one.input_wait_fraction if one.job_wait_fraction is None else lost[one.run, one.host], one)
+        for one in pipelines
+    ]
+
+
+def _worst(shares: list[tuple[float, Pipeline]], result: Result) -> str:
+    share, worst = max(shares, key=lambda pair: pair[0])
+    if worst.job_wait_fraction is not None:
+        where = f" on {worst.host} in {worst.run}" if len(result.host_groups) > 1 else ""
+        return f"{share:.1%} of the job is lost waiting for data{where}"
     where = f" at {worst.name} on {worst.host} in {worst.run}" if len(result.pipelines) > 1 else ""
-    return f"training waits for data {worst.input_wait_fraction:.1%} of the time{where}"
+    return f"training waits for data {share:.1%} of the time{where}"
 
 
 def regression(comparison: Comparison, limit: float | None) -> Iterator[str]:

@@ -27,4 +27,5 @@ def attach(result: Result, run_folder: str) -> str:
 
 def part_for_run(result: Result, run: str) -> Result:
     pipelines = tuple(pipeline for pipeline in result.pipelines if pipeline.run == run)
-    return Result(result.path, pipelines, host_groups(pipelines), result.warnings)
+    job = result.job if result.job and result.job.run == run else None
+    return Result(result.path, pipelines, host_groups(pipelines), result.warnings, job)

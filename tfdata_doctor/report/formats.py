@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import Any
 
-from tfdata_doctor import context
+from tfdata_doctor import context, ledger
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import write_atomically
 from tfdata_doctor.report import json_report
@@ -28,7 +28,9 @@ def implied_format(path: str) -> str | None:
 def format_for(path: str, chosen: str | None = None) -> str:
     """The format to write `path` in. A name that a profile's file could have is refused."""
     for name in map(os.path.basename, (path, os.path.realpath(path))):
-        if f".{name}".lower().endswith((*(f".{suffix}" for suffix in runs.SUFFIXES), context.SUFFIX)):
+        if f".{name}".lower().endswith(
+            (*(f".{suffix}" for suffix in runs.SUFFIXES), context.SUFFIX, ledger.SUFFIX)
+        ):
             raise TfdataDoctorError(
                 f"Will not write to {path}: the files of a profile have such names. "
                 "Choose another, such as report.html."

@@ -10,6 +10,7 @@ from tfdata_doctor.fixes.fix import Fix
 from tfdata_doctor.model.forecast import USUAL_SPREAD, Forecast
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.rules.job import JobLoop
 
 SUSPECT_SHARE = 0.1  # of the wait
 MOST_SUSPECTS = 6
@@ -40,6 +41,7 @@ Answer = Advice | CannotTell
 class Case(NamedTuple):
     pipeline: Pipeline
     forecast: Forecast
+    job: JobLoop | None = None  # unknown in a bare profile
 
     def suspects(self, *roles: Role) -> list[Stage]:
         """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""

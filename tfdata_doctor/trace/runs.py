@@ -6,7 +6,7 @@ from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
-from tfdata_doctor import context
+from tfdata_doctor import context, ledger
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.trace import storage
 
@@ -36,7 +36,8 @@ class HostFiles(NamedTuple):
 class Run(NamedTuple):
     name: str
     folder: str
-    hosts: tuple[HostFiles, ...]
+    hosts: tuple[HostFiles, ...]  # in a job, one for each window of each host
+    ledgers: tuple[str, ...] = ()  # a job has one for each host
 
 
 def find_runs(path: str, warnings: list[str]) -> list[Run]:
@@ -47,7 +48,7 @@ def find_runs(path: str, warnings: list[str]) -> list[Run]:
         path = archive
     folders, others = defaultdict(list), {}
     for entry in storage.walk(path, warnings):
-        if _host_and_rank(entry.name) or entry.name.lower().endswith(context.SUFFIX):
+        if _host_and_rank(entry.name) or entry.name.lower().endswith((context.SUFFIX, ledger.SUFFIX)):
             folders[entry.folder].append(entry)
         for pattern, what in _MISTAKEN_FOR_PROFILES.items():
             if re.fullmatch(pattern, entry.name, re.I):
@@ -56,10 +57,29 @@ def find_runs(path: str, warnings: list[str]) -> list[Run]:
     runs = [
         _run_of_folder(path, folder, [entry.name for entry in folders[folder]]) for folder in newest_first
     ]
-    if not any(run.hosts for run in runs):
+    runs = [run for run in _with_windows_in_jobs(runs) if run.hosts or run.ledgers]
+    if not runs:
         missing = f"No profile under {path}: it has no *.xplane.pb or *.trace.json.gz."
         raise TfdataDoctorError(" ".join([missing, *others.values(), *warnings, HOW_TO_CAPTURE]))
-    return [run for run in runs if run.hosts]
+    return runs
+
+
+def _with_windows_in_jobs(runs: list[Run]) -> list[Run]:
+    """A job's windows are the runs whose names begin with the job's."""
+    windows: dict[str, list[Run]] = {run.name: [] for run in runs if run.ledgers}
+    alone = []
+    for run in runs:
+        jobs = [name for name in windows if run.hosts and f"{run.name}_".startswith(f"{name}_")]
+        if jobs:
+            windows[max(jobs, key=len)].append(run)
+        if run.ledgers or not jobs:
+            alone.append(run)
+    return [
+        run._replace(hosts=tuple(sorted(host for window in windows[run.name] for host in window.hosts)))
+        if run.ledgers
+        else run
+        for run in alone
+    ]
 
 
 def choose_run(runs: list[Run], wanted: str) -> Run:
@@ -95,7 +115,9 @@ def _recorded_at(entries: list[storage.Entry]) -> float:
 
 def _run_name(root: str, folder: str) -> str:
     below = storage.below(root, folder)
-    return f"/{below}".replace("/plugins/profile/", "/").strip("/") or storage.folder_name(folder)
+    return re.sub(f"/(plugins/profile|{ledger.FOLDER})/", "/", f"/{below}").strip("/") or storage.folder_name(
+        folder
+    )
 
 
 def _run_of_folder(root: str, folder: str, names: list[str]) -> Run:
@@ -110,7 +132,10 @@ def _run_of_folder(root: str, folder: str, names: list[str]) -> Run:
         )
         for host, files in sorted(ranked.items())
     )
-    return Run(run, folder, tuple(hosts))
+    ledgers = sorted(
+        path for name, path in beside.items() if name.endswith(ledger.SUFFIX) and name[:2] != "._"
+    )
+    return Run(run, folder, tuple(hosts), tuple(ledgers))
 
 
 def _run_of_file(path: str) -> Run:

@@ -1,0 +1,252 @@
+"""The verdict of a whole job, from its ledger and its windows."""
+
+import dataclasses
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.jobs import JOB, epoch, ledger_of, store, window
+from tests.report.command import doctor
+from tests.report.support import sample, validate
+from tests.support import SAMPLES
+from tfdata_doctor import TfdataDoctorError, diagnose, ledger
+from tfdata_doctor.analysis.job import diagnose_job
+from tfdata_doctor.analysis.options import Options
+from tfdata_doctor.context import CallSite, PythonUse
+from tfdata_doctor.ledger import Pause, Phase, Reader
+
+CACHES = Reader("train.py:9", caches=True)
+STALLED = Phase(10, 1.0, wait_s=5.0)
+
+
+def job_of(*periods, **fields):
+    return diagnose_job(ledger_of(*periods, **fields), JOB, [], Options())[0]
+
+
+@pytest.mark.parametrize(
+    ("periods", "fields", "lost"),
+    [
+        pytest.param([epoch(start_s=9), epoch(start_s=2), epoch(start_s=2)], {}, 0.25, id="epoch starts"),
+        pytest.param([epoch(start_s=30, compile_s=9)], {}, 0, id="the only start"),
+        pytest.param([epoch(), epoch(), epoch(wait_s=12)], {}, 0.5, id="a later slowdown"),
+        pytest.param([epoch(validation=STALLED)] * 3, {}, 5 / 12, id="validation"),
+        pytest.param([epoch(), epoch(), epoch(validation=STALLED)], {}, 0, id="a final test"),
+        pytest.param([epoch(restart_s=6)], {}, 0.5, id="an iterator for each step"),
+        pytest.param([epoch(wait_s=50), epoch()], {"training": CACHES}, 0, id="a cache's first fill"),
+        pytest.param(
+            [epoch(wait_s=50), epoch(1.2, steps=20)],
+            {"training": CACHES, "last_epoch_ended": False},
+            0,
+            id="just after that fill",
+        ),
+        pytest.param(
+            [epoch(wait_s=50), epoch(wait_s=50), epoch(wait_s=2), epoch(wait_s=2)],
+            {"training": CACHES, "stretches": True},
+            0.25,
+            id="a cache before an endless repeat",
+        ),
+        pytest.param([epoch(validation=STALLED)], {"validation": CACHES}, 0, id="validation fills a cache"),
+        pytest.param(
+            [epoch(start_s=2), epoch(0.6, steps=10, start_s=2)],
+            {"last_epoch_ended": False, "finished": False},
+            0.25,
+            id="an epoch that has just begun",
+        ),
+    ],
+)
+def test_the_verdict_is_of_the_recurring_time(periods, fields, lost):
+    job = job_of(*periods, **fields)
+    assert job.input_wait_fraction == pytest.approx(lost, abs=1e-5)
+    assert job.verdict == ("input_bound" if lost else "not_input_bound")
+    assert job.ceiling_speedup == pytest.approx(1 / (1 - lost), abs=0.01)
+
+
+SECONDS = st.sampled_from([0.0, 0.5, 7.0])
+PHASES = st.builds(Phase, st.sampled_from([0, 1, 50]), SECONDS, SECONDS, SECONDS, SECONDS, SECONDS)
+PERIODS = st.builds(
+    ledger.Period,
+    *[st.just(1)] * 4,
+    PHASES,
+    st.none() | PHASES,
+    st.lists(st.builds(Pause, SECONDS, st.just(2)), max_size=2).map(tuple),
+    SECONDS,
+)
+
+
+@given(st.lists(PERIODS, min_size=1, max_size=4), st.booleans(), st.booleans(), st.booleans())
+def test_no_second_is_counted_twice(periods, stretches, ended, caches):
+    """The end is what remains of the wall clock, and it cannot be less than the ledger's own."""
+    job = job_of(*periods, stretches=stretches, last_epoch_ended=ended, training=Reader(caches=caches))
+    assert job.recurring.seconds + sum(dataclasses.astuple(job.once)) == pytest.approx(job.wall_s)
+    assert job.once.closing_s >= 1 - 1e-5
+
+
+def test_a_week_of_epochs_is_merged_without_losing_time():
+    job = job_of(*[epoch(wait_s=2)] * 3000)
+    assert len(job.periods) <= 122
+    assert sum(period.times.wait_s for period in job.periods) == pytest.approx(6000)
+    assert [period.epochs for period in job.periods if not period.recurs] == [1]
+
+
+def test_each_loop_has_one_pipeline_from_the_window_that_explains_it_and_the_costliest_leads(tmp_path):
+    periods = [epoch(validation=STALLED), epoch(validation=STALLED), epoch(wait_s=3, validation=STALLED)]
+    windows = window("healthy"), window("slow_source", "slowdown"), window("sequential_map", "validation")
+    found = diagnose(store(tmp_path, ledger_of(*periods), *windows))
+    assert [(one.name, one.window, one.verdict) for one in found.pipelines] == [
+        ("validation", "validation", "input_bound"),
+        ("training", "slowdown", "input_bound"),
+    ]
+    assert [one.job_wait_fraction for one in found.pipelines] == pytest.approx([10 / 27, 3 / 27], abs=1e-5)
+    assert found.pipelines[0].bottleneck == sample("sequential_map").pipelines[0].bottleneck
+    assert found.warnings == ()
+    validate(found.to_dict())
+    found.save(tmp_path / "report.json")
+    assert diagnose(tmp_path / "report.json") == found
+
+
+def test_a_gain_is_of_an_epoch_with_its_validation(tmp_path):
+    alone = sample("sequential_map").pipelines[0]
+    job = ledger_of(*[epoch(2, wait_s=6, validation=Phase(10, 4.0))] * 3)
+    pipeline = diagnose(store(tmp_path, job, window("sequential_map"))).pipelines[0]
+    before, after = alone.findings[0], pipeline.findings[0]
+    removed = (1 - 1 / before.predicted_speedup) / (1 - 1 / alone.ceiling_speedup)
+    assert after.predicted_speedup == pytest.approx(12 / (12 - 6 * removed), abs=0.05)
+    assert after.speedup_range[0] <= after.predicted_speedup <= after.speedup_range[1]
+
+
+def test_no_gain_is_promised_from_waiting_that_the_window_lacks(tmp_path):
+    job = ledger_of(*[epoch(0.3, start_s=0.15, wait_s=0.3)] * 3)
+    pipeline = diagnose(store(tmp_path, job, window("late_shuffle_every_epoch", "epoch start"))).pipelines[0]
+    assert "shuffle-fill" in [finding.rule for finding in pipeline.findings]
+    # The window waits only at its starts. All of those would give 1.25, and all of the job's waiting 2.5.
+    assert all(1.1 < finding.predicted_speedup <= 1.25 for finding in pipeline.findings)
+
+
+@pytest.mark.parametrize("trace", ["sequential_map", "cache_still_filling"])
+def test_a_healthy_job_gets_no_advice_from_a_window_that_waited(tmp_path, trace):
+    job = ledger_of(epoch(wait_s=50), epoch(), epoch(), training=CACHES)
+    found = diagnose(store(tmp_path, job, window(trace, fills_cache=True)))
+    (pipeline,) = found.pipelines
+    assert (pipeline.verdict, pipeline.findings, pipeline.bottleneck) == ("not_input_bound", (), None)
+    assert "Input-bound" not in repr(found)
+    assert "while a cache filled" in found.job.notes[0]
+
+
+def test_a_job_that_is_still_filling_its_cache_is_not_yet_judged(tmp_path):
+    job = ledger_of(epoch(wait_s=50), stretches=True, training=CACHES, finished=False)
+    found = diagnose(store(tmp_path, job, window("cache_still_filling", fills_cache=True)))
+    assert found.job.verdict == "inconclusive"
+    assert "Input-bound" not in repr(found)
+    assert "has not seen the start of a second epoch" in found.job.notes[0]
+
+
+def test_waiting_that_no_window_caught_is_not_blamed_on_a_stage(tmp_path):
+    found = diagnose(store(tmp_path, ledger_of(*[epoch(start_s=6)] * 3), window("healthy")))
+    assert (found.job.verdict, found.pipelines[0].bottleneck) == ("input_bound", None)
+    assert "No window caught" in found.pipelines[0].notes[0]
+
+
+def test_waiting_inside_a_graph_is_taken_from_the_windows(tmp_path):
+    job = ledger_of(epoch(), epoch(), training=Reader(waits_known=False))
+    assert diagnose(store(tmp_path / "blind", job)).job.verdict == "inconclusive"
+    found = diagnose(store(tmp_path / "seen", job, window("sequential_map")))
+    wanted = sample("sequential_map").pipelines[0].steady_wait_fraction
+    assert found.job.input_wait_fraction == pytest.approx(wanted, abs=1e-5)
+
+
+def test_a_pydataset_is_advised_on_with_no_profile_at_all(tmp_path):
+    sites = (CallSite("PyDataset", "PyDataset", "train.py", 17, python=PythonUse(100, 9.0, 0.1)),)
+    reader = Reader("train.py:26", uses_tfdata=False, sites=sites)
+    found = diagnose(store(tmp_path, ledger_of(epoch(3, wait_s=9), training=reader)))
+    (pipeline,) = found.pipelines
+    (finding,) = pipeline.findings
+    assert (finding.rule, pipeline.bottleneck.source) == ("parallelize-pydataset", "train.py:17")
+    assert 2 < finding.predicted_speedup <= found.job.ceiling_speedup == 4
+    assert (pipeline.profiled, pipeline.steps, pipeline.timelines) == (False, 100, ())
+    found.save(tmp_path / "report.json")
+    assert diagnose(tmp_path / "report.json") == found
+
+
+@pytest.mark.parametrize(("shapes", "rules"), [(60, ["fixed-shapes"]), (2, [])])
+def test_recompiling_for_many_shapes_is_a_finding_of_a_job_that_does_not_wait(tmp_path, shapes, rules):
+    job = ledger_of(epoch(2, pauses=[Pause(6, 60, recompiles=True)]), training=Reader(shapes=shapes))
+    found = diagnose(store(tmp_path, job))
+    assert found.job.verdict == "not_input_bound"
+    assert [(one.rule, one.predicted_speedup) for one in found.pipelines[0].findings] == [
+        (rule, pytest.approx(4, abs=0.1)) for rule in rules
+    ]
+
+
+def test_a_job_is_one_run_however_it_is_named(tmp_path):
+    logdir = store(
+        tmp_path / "logs",
+        ledger_of(*[epoch(wait_s=6)] * 2),
+        window("healthy"),
+        window("slow_source", "slowdown"),
+    )
+    shutil.copytree(SAMPLES / "healthy", logdir / "plugins/profile/2020_01_01_00_00_00")
+    folder = logdir / ledger.FOLDER / JOB
+    archive = shutil.make_archive(tmp_path / "sent", "zip", logdir)
+    for path in (logdir, folder, folder / f"host{ledger.SUFFIX}", archive):
+        found = diagnose(path)
+        assert (found.job.run, [one.window for one in found.pipelines]) == (JOB, ["slowdown"])
+    assert "Found 2 runs" in diagnose(logdir).warnings[0]
+    assert json.loads(doctor("analyze", logdir, "--run", "2020", "--format", "json").out)["job"] is None
+    assert diagnose(logdir / "plugins/profile" / JOB).job is None
+
+
+def test_the_job_is_that_of_the_worker_that_loses_most(tmp_path):
+    store(tmp_path, ledger_of(epoch(), epoch()), window("healthy"), host="a")
+    found = diagnose(store(tmp_path, ledger_of(*[epoch(wait_s=6)] * 2), window("slow_source"), host="b"))
+    assert (found.job.host, found.job.verdict) == ("b", "input_bound")
+    assert [(one.host, one.verdict) for one in found.pipelines] == [
+        ("b", "input_bound"),
+        ("a", "not_input_bound"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:90],
+        lambda text: text.replace('"format_version": 1', '"format_version": 2'),
+        lambda text: text.replace('"steps": 100', '"steps": -100'),
+        lambda text: text.replace('"steps": 100', f'"steps": {10**400}'),
+    ],
+)
+def test_a_damaged_ledger_costs_only_the_job(tmp_path, damage):
+    store(tmp_path, ledger_of(epoch(), epoch()), window("sequential_map"))
+    (path,) = tmp_path.rglob(f"*{ledger.SUFFIX}")
+    path.write_text(damage(path.read_text()))
+    found = diagnose(tmp_path)
+    assert (found.job, found.pipelines[0].findings) == (None, sample("sequential_map").pipelines[0].findings)
+    assert str(path) in found.warnings[0]
+    shutil.rmtree(tmp_path / "plugins/profile")
+    with pytest.raises(TfdataDoctorError, match="is unusable"):
+        diagnose(tmp_path)
+
+
+def test_a_damaged_window_costs_only_the_stages(tmp_path):
+    store(tmp_path, ledger_of(*[epoch(wait_s=6)] * 2), window("sequential_map"))
+    next(tmp_path.rglob("*.xplane.pb")).write_bytes(b"")
+    found = diagnose(tmp_path)
+    assert (found.job.verdict, found.pipelines[0].profiled) == ("input_bound", False)
+    assert "the file is empty" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("wait_s", "trace", "gate", "status"),
+    [
+        (0, "sequential_map", "--fail-on-input-bound", 0),
+        (0, "sequential_map", "--max-wait=5", 0),
+        (1, "healthy", "--fail-on-input-bound", 1),
+        (1, "healthy", "--max-wait=15", 1),  # Each loop alone loses 10%.
+        (1, "healthy", "--max-wait=25", 0),
+    ],
+)
+def test_the_gates_judge_the_job_and_not_the_window(tmp_path, wait_s, trace, gate, status):
+    job = ledger_of(*[epoch(wait_s=wait_s, validation=Phase(10, 2.0, wait_s=wait_s))] * 2)
+    assert doctor("analyze", store(tmp_path, job, window(trace)), gate).status == status

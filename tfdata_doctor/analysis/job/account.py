@@ -1,0 +1,152 @@
+"""Where a job's time went, its verdict, and what that verdict has not seen."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tfdata_doctor import result, units
+from tfdata_doctor.analysis.job import recurring
+from tfdata_doctor.analysis.verdict import INPUT_BOUND
+from tfdata_doctor.ledger import Ledger, Pause, Period
+from tfdata_doctor.pipeline.loop import FEWEST_STEPS
+
+MOST_PERIODS = 120
+MOST_PAUSES = 10
+
+
+def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
+    """`filling`: a window shows that training waits for a cache's first fill."""
+    periods = recurring.recurring(ledger)
+    times, training = _times(periods), recurring.total(periods, "training")
+    share = min(times.lost_s / times.seconds, 1) if times.seconds else 0.0
+    doubt = _doubt(ledger, periods, share, filling)
+    verdict: result.Verdict = "input_bound" if share >= INPUT_BOUND else "not_input_bound"
+    opening = ("Input-bound" if share >= INPUT_BOUND else "Not input-bound") + " so far" * (
+        not ledger.finished
+    )
+    return result.Job(
+        run=run,
+        host=ledger.host,
+        verdict="inconclusive" if doubt else verdict,
+        summary=f"Inconclusive: {doubt}"
+        if doubt
+        else f"{opening}: {units.percent(share)} of this job is lost waiting for data",
+        finished=ledger.finished,
+        wall_s=_s(ledger.wall_s),
+        epochs=sum(period.epochs for period in ledger.periods),
+        steps=training.steps,
+        input_wait_fraction=round(share, 6),
+        ceiling_speedup=None if doubt else ceiling(share),
+        recurring=times,
+        once=_once(ledger, periods),
+        pauses=_pauses(periods),
+        periods=tuple(_periods(ledger.periods, periods)),
+        windows=tuple(result.Window(w.run, w.label, _s(w.start_s), _s(w.end_s)) for w in ledger.windows),
+        notes=tuple(_notes(ledger, periods, share)),
+    )
+
+
+def ceiling(removable: float) -> float | None:
+    return round(1 / (1 - removable), 2) if removable < 1 else None
+
+
+def _doubt(ledger: Ledger, periods: list[Period], share: float, filling: bool) -> str | None:
+    if not ledger.training.waits_known and share < INPUT_BOUND:
+        return "training reads its data inside a graph, and no window shows how long it waits there"
+    if (
+        ledger.training.waits_known
+        and recurring.total(periods, "training").steps < FEWEST_STEPS
+        and not ledger.windows
+    ):
+        return "the job has run too few steps to judge"
+    if not recurring.seconds(periods):
+        return "the job has run too few steps to judge"
+    one_whole_pass = ledger.finished and ledger.last_epoch_ended and ledger.periods[-1].epoch == 1
+    if filling and share >= INPUT_BOUND and periods[0].training.model_s and not one_whole_pass:
+        return "training has been waiting for a cache to fill, and later epochs will read from that cache"
+    return None
+
+
+def _s(seconds: float) -> float:
+    return round(max(seconds, 0.0), 6)
+
+
+def _times(periods: Sequence[Period]) -> result.Times:
+    training, validation = (recurring.total(periods, role) for role in ("training", "validation"))
+    return result.Times(
+        model_s=_s(training.model_s),
+        wait_s=_s(training.wait_s + training.restart_s),
+        epoch_start_s=_s(training.start_s),
+        validation_s=_s(validation.model_s),
+        validation_wait_s=_s(validation.lost_s),
+        pause_s=_s(sum(pause.seconds for period in periods for pause in period.pauses)),
+    )
+
+
+def _once(ledger: Ledger, periods: list[Period]) -> result.Once:
+    compile_s = sum(recurring.total(ledger.periods, role).compile_s for role in ("training", "validation"))
+    collector_s = sum(period.collector_s for period in ledger.periods)
+    first = sum(period.epoch == 1 for period in periods)
+    warm_up_s = _times(ledger.periods[:first]).seconds - _times(periods[:first]).seconds
+    known_s = ledger.setup_s + compile_s + warm_up_s + collector_s + _times(periods).seconds
+    return result.Once(*map(_s, (ledger.setup_s, compile_s, warm_up_s, collector_s, ledger.wall_s - known_s)))
+
+
+def _pauses(periods: Sequence[Period]) -> tuple[result.Pause, ...]:
+    alike: dict[Pause, list[Pause]] = defaultdict(list)
+    for pause in (pause for period in periods for pause in period.pauses):
+        alike[replace(pause, seconds=0, count=0)].append(pause)
+    merged = (
+        result.Pause(
+            _s(sum(pause.seconds for pause in pauses)),
+            sum(pause.count for pause in pauses),
+            place.source,
+            place.code,
+            place.called_from,
+            place.callback,
+            place.recompiles,
+        )
+        for place, pauses in alike.items()
+    )
+    return tuple(sorted(merged, key=lambda pause: -pause.seconds)[:MOST_PAUSES])
+
+
+def _periods(measured: Sequence[Period], counted: Sequence[Period]) -> Iterator[result.Period]:
+    """Neighbours are merged until they are few, but never a one-off period with one that recurs."""
+    once = next(
+        (number for number, period in enumerate(counted) if recurring.seconds([period])), len(counted)
+    )
+    size = -(-len(measured) // MOST_PERIODS)
+    starts = [*range(0, once, size), *range(once, len(measured), size)]
+    for start, end in zip(starts, [*starts[1:], len(measured)], strict=True):
+        group = measured[start:end]
+        yield result.Period(
+            start_s=_s(group[0].start_s),
+            end_s=_s(group[-1].end_s),
+            epoch=group[0].epoch,
+            epochs=sum(period.epochs for period in group),
+            steps=recurring.total(group, "training").steps,
+            times=_times(group),
+            recurs=start >= once,
+        )
+
+
+def _notes(ledger: Ledger, periods: list[Period], share: float) -> Iterator[str]:
+    epochs = sum(period.epochs for period in ledger.periods)
+    if not ledger.finished or (epochs < 2 and not ledger.last_epoch_ended):
+        unseen = ["the start of a second epoch"] * (epochs < 2) + ["any validation"] * (not ledger.validation)
+        state = (
+            "The script ended within its first epoch"
+            if ledger.finished
+            else "The job is still running, or was killed"
+        )
+        yield f"{state}, so this has not seen {units.listed([*unseen, 'how later steps go'], 'or')}."
+    first = sum(period.epoch == 1 for period in periods)
+    measured = _times(ledger.periods[:first])
+    once_s = measured.lost_s - _times(periods[:first]).lost_s
+    if share < INPUT_BOUND and once_s > 2 * INPUT_BOUND * measured.seconds:
+        cached = any(reader and reader.caches for reader in (ledger.training, ledger.validation))
+        why = "while a cache filled" if cached else "at the start" if epochs < 2 else "in the first epoch"
+        yield f"The job waited {units.duration(once_s)} for data {why}, but that happens only once."
+    if ledger.validation and not ledger.validation.waits_known:
+        yield "Validation reads its data inside a graph, and no window shows how long it waits there."

@@ -1,0 +1,112 @@
+"""Turn what a change gains in a window into what it gains in an epoch of the job.
+
+A change removes a share of the window's lost time, and is taken to remove that share of the job's. Waiting
+at an iterator's start is kept apart from waiting between steps: a window holds them in other proportions.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tfdata_doctor.result import Finding, Pipeline, Plan
+from tfdata_doctor.rules.job import JobLoop
+from tfdata_doctor.rules.registry import rule_named
+from tfdata_doctor.thresholds import NO_GAIN, SMALLEST_GAIN
+
+_ABOUT_STARTS = ("shuffle-fill", "iterator-restart")
+
+
+class Loss(NamedTuple):
+    """Shares of the time, of a window or of the job, that free input would give back."""
+
+    starts: float
+    steps: float
+
+
+def in_window(pipeline: Pipeline) -> Loss:
+    whole = 1 - 1 / pipeline.ceiling_speedup if pipeline.ceiling_speedup else pipeline.input_wait_fraction
+    starts = pipeline.startup_ms / (pipeline.step_ms * pipeline.steps or 1)
+    return Loss(min(starts, whole), max(whole - starts, 0.0))
+
+
+def in_job(loop: JobLoop, pipeline: Pipeline) -> Loss:
+    """A model that shares its cores with the input is slowed by it, and that is lost too."""
+    time, job_s = loop.time, loop.job_s or 1
+    slowed = min(pipeline.contention_ms / max(pipeline.step_ms - pipeline.wait_ms, 1e-6), 0.99)
+    return Loss((time.start_s + time.restart_s) / job_s, (time.wait_s + slowed * time.model_s) / job_s)
+
+
+def for_an_epoch(pipeline: Pipeline, job: Loss) -> Pipeline:
+    """Advice that gains something in the window, but nothing in the job, is dropped."""
+    window = in_window(pipeline)
+    findings = []
+    for finding in pipeline.findings:
+        (converted,), _ = _in_turn([finding], window, job)
+        if (
+            not (converted.predicted_speedup or NO_GAIN)
+            < NO_GAIN
+            < SMALLEST_GAIN
+            <= (finding.predicted_speedup or 0)
+        ):
+            findings.append(converted)
+    plan = pipeline.plan and _plan(pipeline.plan, window, job)
+    return replace(pipeline, findings=tuple(findings), plan=plan)
+
+
+def _plan(plan: Plan, window: Loss, job: Loss) -> Plan | None:
+    steps, speedup = _in_turn(list(plan.steps), window, job)
+    if plan.predicted_speedup is None:
+        return replace(plan, steps=tuple(steps))
+    if speedup < NO_GAIN:
+        return None
+    scale = _saving(speedup) / (_saving(plan.predicted_speedup) or 1)
+    span = _scaled(plan.speedup_range, scale, max(sum(job), _saving(speedup)))
+    return replace(plan, steps=tuple(steps), predicted_speedup=round(speedup, 2), speedup_range=span)
+
+
+def _in_turn(steps: list[Finding], window: Loss, job: Loss) -> tuple[list[Finding], float]:
+    """Each step's gain over those before it, and the gain of them all."""
+    converted, window_left, job_left = [], 1.0, 1.0
+    for step in steps:
+        if step.predicted_speedup is None:
+            converted.append(step)
+            continue
+        saving = _saving(step.predicted_speedup)
+        if rule_named(step.rule).about_speed:
+            removed = _removed(saving * window_left, window, step.rule in _ABOUT_STARTS)
+            job_saving = (removed.starts * job.starts + removed.steps * job.steps) / job_left
+            span = _scaled(step.speedup_range, job_saving / saving if saving else 0, sum(job) / job_left)
+            step = replace(step, predicted_speedup=_speedup(job_saving), speedup_range=span)
+            window, job = _less(window, removed), _less(job, removed)
+        else:  # Its gain is worked out from the ledger, and so is the job's already.
+            job_saving = saving
+        window_left, job_left = window_left * (1 - saving), max(job_left * (1 - job_saving), 1e-3)
+        converted.append(step)
+    return converted, 1 / job_left
+
+
+def _removed(saving: float, window: Loss, starts_first: bool) -> Loss:
+    """The share of each kind of loss that a saving takes away."""
+    if starts_first and window.starts:
+        rest = max(saving - window.starts, 0.0)
+        return Loss(min(saving / window.starts, 1), min(rest / window.steps, 1) if window.steps else 0)
+    share = min(saving / sum(window), 1) if sum(window) else 0
+    return Loss(share * (window.starts > 0), share)
+
+
+def _less(loss: Loss, removed: Loss) -> Loss:
+    return Loss(loss.starts * (1 - removed.starts), loss.steps * (1 - removed.steps))
+
+
+def _scaled(span: tuple[float, float] | None, scale: float, most: float) -> tuple[float, float] | None:
+    return span and (
+        _speedup(min(_saving(span[0]) * scale, most)),
+        _speedup(min(_saving(span[1]) * scale, most)),
+    )
+
+
+def _saving(speedup: float) -> float:
+    return 1 - 1 / max(speedup, 0.01)
+
+
+def _speedup(saving: float) -> float:
+    return round(1 / max(1 - saving, 1e-3), 2)

@@ -1,0 +1,61 @@
+"""The training and the validation loop of a job, and which of them reads a pipeline."""
+
+from typing import get_args
+
+import numpy as np
+
+from tfdata_doctor.analysis.job import recurring
+from tfdata_doctor.ledger import Ledger, Window
+from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.result import LoopName
+from tfdata_doctor.rules.job import JobLoop
+
+
+def loops_of(ledger: Ledger) -> dict[LoopName, JobLoop]:
+    periods = recurring.recurring(ledger)
+    epochs = sum(period.epochs for period in ledger.periods)
+    first = [period for period in ledger.periods if period.epoch == 1]
+    first_epochs = max(sum(period.epochs for period in first), 1)
+    ended = ledger.last_epoch_ended or len(first) < len(ledger.periods)
+    recompiling_s = sum(pause.seconds for period in periods for pause in period.pauses if pause.recompiles)
+    return {
+        role: JobLoop(
+            role,
+            reader,
+            recurring.total(periods, role),
+            recurring.seconds(periods),
+            epochs,
+            (ended and recurring.total(first, role).steps // first_epochs) or None,
+            recompiling_s * (role == "training"),
+        )
+        for role in get_args(LoopName)
+        if (reader := getattr(ledger, role))
+    }
+
+
+def loops_in(window: Window | None, ledger: Ledger) -> tuple[JobLoop, ...]:
+    """Those that ran during a window, training first. The ledger may not have heard of the newest window."""
+    loops = loops_of(ledger)
+    if window is None:
+        return tuple(loops.values())
+    if not window.validation_steps:
+        loops.pop("validation", None)
+    elif not window.training_steps and "validation" in loops:
+        del loops["training"]
+    return tuple(
+        loop._replace(first_fill=window.fills_cache and loop.reader.caches) for loop in loops.values()
+    )
+
+
+def reader_of(pipeline: Pipeline, loops: tuple[JobLoop, ...]) -> JobLoop | None:
+    if not loops or pipeline.in_background:
+        return None
+    loop = pipeline.loop
+    if len(loops) == 1 or not loop.steps:
+        return loops[0]
+    # The trace's clock starts a little after the profiler's, so a read is placed by its middle.
+    middles_s = (loop.spans.start + loop.wait / 2) / 1e9
+    inside = np.zeros(loop.steps, bool)
+    for start_s, end_s in pipeline.context.validation_s:
+        inside |= (start_s <= middles_s) & (middles_s <= end_s)
+    return loops[1] if np.average(inside, weights=loop.wait + loop.wait.mean() + 1) > 0.5 else loops[0]

@@ -1,0 +1,169 @@
+"""Choose the window that explains each loop of a job, and restate its diagnosis for the job."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import get_args
+
+from tfdata_doctor import units
+from tfdata_doctor.analysis.job import gains, recurring
+from tfdata_doctor.analysis.verdict import INPUT_BOUND
+from tfdata_doctor.ledger import Ledger, Period, Phase, Window
+from tfdata_doctor.result import LoopName, Pipeline, Verdict
+from tfdata_doctor.rules.job import JobLoop
+from tfdata_doctor.rules.registry import rule_named
+
+MATTERS = INPUT_BOUND / 2  # Of an input-bound job's two loops, one loses at least this share of it.
+MOSTLY = 0.5
+A_TRACE = 0.1  # A window that has less than this share of the job's waiting says nothing about its cause.
+
+Windows = Mapping[str, Window]  # by run
+
+
+def with_hidden_waits(ledger: Ledger, pipelines: Sequence[Pipeline]) -> Ledger:
+    """A loop that reads inside a graph hides its waiting from the ledger. It is taken from the windows."""
+    windows = {window.run: window for window in ledger.windows}
+    full = recurring.drops_first_epoch(ledger)
+    for role in get_args(LoopName):
+        reader = getattr(ledger, role)
+        seen = [
+            (windows[one.run], one)
+            for one in pipelines
+            if one.role == role and one.run in windows and one.verdict != "inconclusive"
+            if not (full and fills_cache(one, windows))
+        ]
+        if reader and not reader.waits_known and seen:
+            periods = tuple(_with_share(period, role, _share_at(period, seen)) for period in ledger.periods)
+            ledger = replace(ledger, periods=periods, **{role: replace(reader, waits_known=True)})
+    return ledger
+
+
+def _share_at(period: Period, seen: list[tuple[Window, Pipeline]]) -> float:
+    """By the latest window that began before the period ended."""
+    seen = sorted(seen, key=lambda pair: (pair[0].start_s, pair[1].steps))
+    window, pipeline = next((pair for pair in reversed(seen) if pair[0].start_s < period.end_s), seen[0])
+    return pipeline.input_wait_fraction if window.epoch_starts > 1 else pipeline.steady_wait_fraction
+
+
+def _with_share(period: Period, role: LoopName, share: float) -> Period:
+    phase: Phase | None = getattr(period, role)
+    if phase is None:
+        return period
+    lost_s = share * phase.model_s
+    phase = replace(phase, model_s=phase.model_s - lost_s, wait_s=phase.wait_s + lost_s)
+    return replace(period, training=phase) if role == "training" else replace(period, validation=phase)
+
+
+def fills_cache(pipeline: Pipeline, windows: Windows) -> bool:
+    """Whether its waiting is that of a cache's first fill."""
+    window = windows.get(pipeline.run)
+    before_cache: dict[int | None, bool] = {None: False}
+    for stage in pipeline.stages:
+        before_cache[stage.id] = before_cache[stage.parent] or "cache" in stage.calls_in_code
+    share = sum(stage.wait_share for stage in pipeline.stages if before_cache[stage.id])
+    return bool(window and window.fills_cache and share > MOSTLY and pipeline.input_wait_fraction > MATTERS)
+
+
+def best_window(loop: JobLoop, pipelines: Sequence[Pipeline], windows: Windows) -> list[Pipeline]:
+    """The loop's pipelines in one window, the costliest first. A loop may read several."""
+    mine = [one for one in pipelines if one.role == loop.role and one.steps]
+
+    def merit(pipeline: Pipeline) -> tuple[bool, float, bool, int]:
+        window = windows.get(pipeline.run)
+        explained = round(_explained(loop, pipeline) / MATTERS)
+        steady = bool(window and window.label != "warm-up" and not window.fills_cache)
+        return not _is_past(loop, pipeline, windows), explained, steady, pipeline.steps
+
+    best = max(mine, key=merit, default=None)
+    return sorted((one for one in mine if best and one.run == best.run), key=lambda one: -_waited_ms(one))
+
+
+def _shown(loop: JobLoop, pipeline: Pipeline) -> gains.Loss:
+    """Of each kind of waiting in the job, how much the window has too: from 0 to 1."""
+    time = loop.time
+    starts = max(time.steps / loop.steps_per_epoch, 1) if loop.steps_per_epoch else 1
+    if time.restart_s > time.start_s:
+        at_starts = pipeline.input_wait_fraction * time.seconds / time.restart_s
+    else:
+        at_starts = pipeline.startup_ms / 1000 * starts / (time.start_s or 1e-9)
+    between = pipeline.steady_wait_fraction * (time.model_s + time.wait_s) / (time.wait_s or 1e-9)
+    return gains.Loss(min(at_starts, 1), min(between, 1))
+
+
+def _explained(loop: JobLoop, pipeline: Pipeline) -> float:
+    """The share of the job that is lost in ways that the window shows."""
+    time, shown = loop.time, _shown(loop, pipeline)
+    return (shown.starts * (time.start_s + time.restart_s) + shown.steps * time.wait_s) / (loop.job_s or 1)
+
+
+def _is_past(loop: JobLoop, pipeline: Pipeline, windows: Windows) -> bool:
+    """Whether it shows a cache's first fill, and the loop has since lost much less."""
+    return fills_cache(pipeline, windows) and (
+        loop.time.lost_s <= pipeline.input_wait_fraction * loop.time.seconds / recurring.FILLING
+    )
+
+
+def _waited_ms(pipeline: Pipeline) -> float:
+    return pipeline.wait_ms * pipeline.steps
+
+
+def for_the_job(
+    pipelines: list[Pipeline], loop: JobLoop, verdict: Verdict, windows: Windows
+) -> list[Pipeline]:
+    """`pipelines` are one loop's. They share its lost time as they share the window's waiting."""
+    waited_ms = sum(map(_waited_ms, pipelines))
+    return [
+        _restated(
+            pipeline,
+            number,
+            _waited_ms(pipeline) / waited_ms if waited_ms else number == 1,
+            loop,
+            verdict,
+            windows,
+        )
+        for number, pipeline in enumerate(pipelines, 1)
+    ]
+
+
+def _restated(
+    pipeline: Pipeline, number: int, part: float, loop: JobLoop, verdict: Verdict, windows: Windows
+) -> Pipeline:
+    share = min(part * loop.time.lost_s / (loop.job_s or 1), 1)
+    if verdict == "input_bound" and part * loop.time.lost_s < MATTERS * loop.job_s:
+        verdict = "not_input_bound"
+    name, notes = loop.role + f" #{number}" * (number > 1), []
+    past = _is_past(loop, pipeline, windows)
+    explains = not past and _explained(loop, pipeline) >= A_TRACE * share
+    if past:
+        notes.append("This window was recorded while the cache filled, which happens only once.")
+    if verdict == "input_bound" and not explains:
+        notes.append(f"No window caught the waiting of {loop.role}, so the stages below do not explain it.")
+    if verdict == "not_input_bound" or (verdict == "input_bound" and not explains):
+        kept = tuple(finding for finding in pipeline.findings if not rule_named(finding.rule).about_speed)
+        plan = pipeline.plan if pipeline.plan and all(step in kept for step in pipeline.plan.steps) else None
+        pipeline = replace(pipeline, findings=kept, plan=plan, bottleneck=None, unknowns=())
+    elif verdict == "input_bound":
+        most_waited = max(pipeline.stages, key=lambda stage: stage.wait_share)
+        pipeline = replace(pipeline, bottleneck=pipeline.bottleneck or most_waited)
+        kinds = zip(gains.in_job(loop, pipeline), _shown(loop, pipeline), strict=True)
+        pipeline = gains.for_an_epoch(
+            pipeline, gains.Loss(*(part * lost * (shown >= A_TRACE) for lost, shown in kinds))
+        )
+    window = windows.get(pipeline.run)
+    return replace(
+        pipeline,
+        name=name,
+        verdict=verdict,
+        summary=_summary(verdict, name, share),
+        notes=(*notes, *pipeline.notes),
+        job_wait_fraction=round(share, 6),
+        window=window.label if window else None,
+    )
+
+
+def _summary(verdict: Verdict, name: str, share: float) -> str:
+    opening = {
+        "input_bound": "Input-bound",
+        "not_input_bound": "Not input-bound",
+        "inconclusive": "Inconclusive",
+    }
+    return f"{opening[verdict]}: {units.percent(share)} of the job is lost while {name} waits for data"

@@ -1,0 +1,131 @@
+"""Where a whole job's time went, as measured without a profiler. It holds measurements, and no verdict.
+
+Each worker of a job keeps one, at `LOGDIR/plugins/tfdata_doctor/<job>/<host>.tfdata-ledger.json`. The job's
+name is the time at which it began. All times are seconds, and moments count from the worker's start.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from tfdata_doctor import context
+from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.records import from_json, parse, to_json
+
+FOLDER = "plugins/tfdata_doctor"
+SUFFIX = ".tfdata-ledger.json"
+FORMAT_VERSION = 1
+
+Label = Literal["warm-up", "training", "epoch start", "validation", "slowdown"]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """The training loop, or the validation loop."""
+
+    source: str | None = None  # `file:line` of the loop, or of the call of `fit`
+    waits_known: bool = True  # False: it reads inside a graph, so its waiting is hidden in `model_s`
+    uses_tfdata: bool = True  # False: no window can be taken of it
+    caches: bool = False  # its pipeline has a cache, which its first pass over the data fills
+    model_step_s: float | None = None  # the model's true step, if the model runs behind the host
+    shapes: int | None = None  # how many different shapes its elements had, counted up to 4,096
+    restart_source: str | None = None  # the `iter(...)` that makes an iterator for a single step
+    sites: tuple[context.CallSite, ...] = ()  # of the PyDataset that it reads
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One loop's part of a period. Waiting counts only while the model is not running."""
+
+    steps: int = 0
+    model_s: float = 0.0
+    wait_s: float = 0.0  # for any element but an iterator's first
+    start_s: float = 0.0  # for a new iterator and its first element, at the start of a pass
+    restart_s: float = 0.0  # the same, where each step makes a new iterator
+    compile_s: float = 0.0  # what the loop's first steps took above a usual step; happens once
+    host_wait_s: float = 0.0  # all the time spent in reads, lost or not; no part of the sum
+
+    @property
+    def lost_s(self) -> float:
+        return self.wait_s + self.start_s + self.restart_s
+
+    @property
+    def seconds(self) -> float:
+        return self.model_s + self.lost_s + self.compile_s
+
+
+@dataclass(frozen=True)
+class Pause:
+    """What steps took above a usual step, by where the script was at the time."""
+
+    seconds: float
+    count: int
+    source: str | None = None  # `file:line`, the innermost line of the user's own code
+    code: str = ""  # that line's text
+    called_from: str | None = None  # the line of the user's that led there
+    callback: str | None = None  # the Keras callback that was running
+    recompiles: bool = False
+
+
+@dataclass(frozen=True)
+class Period:
+    """An epoch with its validation, or a stretch of a loop that has had only one epoch.
+
+    In a long job, neighbours are merged. The phases, the pauses and `collector_s` add up to its length.
+    """
+
+    start_s: float
+    end_s: float
+    epoch: int  # the first one in it, counted from 1
+    epochs: int  # how many began in it: 0 for any stretch but the first
+    training: Phase
+    validation: Phase | None = None
+    pauses: tuple[Pause, ...] = ()
+    collector_s: float = 0.0  # the loop stood still for us, mostly while a window was saved
+    profiled_s: float = 0.0  # the profiler was on, which slows steps; no part of the sum
+
+
+@dataclass(frozen=True)
+class Window:
+    """A profile of this job: `LOGDIR/plugins/profile/<run>/<host>.xplane.pb`."""
+
+    run: str
+    label: Label  # why it was taken; "warm-up" if the script ended before any window was full
+    start_s: float
+    end_s: float
+    training_steps: int = 0
+    validation_steps: int = 0
+    epoch_starts: int = 0
+    fills_cache: bool = False  # it began in the first pass of a loop that has a cache
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """`setup_s`, the periods and `closing_s` follow one another, and add up to `wall_s`."""
+
+    host: str
+    wall_s: float
+    finished: bool = False  # False: the job is still running, or was killed
+    setup_s: float = 0.0  # before the training loop's first step
+    closing_s: float = 0.0  # since the last step of any loop
+    training: Reader = Reader()
+    validation: Reader | None = None
+    periods: tuple[Period, ...] = ()
+    windows: tuple[Window, ...] = ()
+    last_epoch_ended: bool = False  # False: the last period is only a part of its epoch
+
+
+def dumps(ledger: Ledger) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **to_json(ledger)})
+
+
+def loads(data: bytes) -> Ledger:
+    try:
+        stored = parse(data)
+        if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
+            raise ValueError("it has no format_version")
+        if stored["format_version"] > FORMAT_VERSION:
+            raise TfdataDoctorError("a newer tfdata-doctor wrote it. Upgrade to read it.")
+        return from_json(Ledger, stored)
+    except (ValueError, RecursionError) as error:
+        raise TfdataDoctorError(f"it is damaged ({error}). Capture again.") from error

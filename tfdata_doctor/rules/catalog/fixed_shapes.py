@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tfdata_doctor import units
+from tfdata_doctor.fixes.fix import Fix, Manual
+from tfdata_doctor.model.throughput import Model
+from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
+
+NOTICEABLE = 0.1  # of the job
+FEW_SHAPES = 4  # A smaller last batch makes two, and compiling for so few is soon over.
+_PAD = """def pad(x):  # to the next multiple of 128 along axis 1
+    paddings = [[0, 0], [0, -tf.shape(x)[1] % 128]] + [[0, 0]] * (x.shape.rank - 2)
+    return tf.pad(x, paddings)
+ds = ds.map(pad)"""
+
+
+@dataclass(frozen=True)
+class _CompileLess(Fix):
+    share: float  # of the model's time that is left
+
+    def effect(self, model: Model) -> Model:
+        return model._replace(
+            model_ns=model.model_ns * self.share, model_cpu_ns=model.model_cpu_ns * self.share
+        )
+
+
+def check(case: Case) -> Iterator[Answer]:
+    job = case.job
+    if job is None or (job.reader.shapes or 0) <= FEW_SHAPES or job.recompiling_s <= NOTICEABLE * job.job_s:
+        return
+    share = min(job.recompiling_s / job.job_s, 0.99)
+    yield Advice(
+        next(iter(case.pipeline.with_role(Role.BATCH)), None),
+        f"The batches came in {job.reader.shapes:,} different shapes, and compiling the model for each new "
+        f"one took {units.percent(share)} of the job.",
+        "Pad the batches to one size, or to a few.",
+        Manual(_PAD, (_CompileLess(1 - share),)),
+        conditions=("the model ignores padding",),
+    )
+
+
+RULE = Rule(
+    id="fixed-shapes",
+    summary="Changing shapes make the model compile again",
+    when="Under `tfdata-doctor run`, the batches come in many shapes, and steps with a new shape take so "
+    "much longer that they cost a tenth of the job. Training does not wait, but the cause is in the input.",
+    why="XLA compiles a program for each shape of its input, and a `tf.function` without a signature is "
+    "traced again. `padded_batch` pads to the longest element of each batch, so nearly every batch is new.",
+    example="ds = ds.padded_batch(32)",
+    instead="ds = ds.padded_batch(32, padded_shapes=[512])",
+    catch="The model computes on the padding too, so choose sizes close to the real ones.",
+    check=check,
+    about_speed=False,
+)

@@ -1,0 +1,19 @@
+"""What the ledger of a whole job tells the rules about the loop that reads a pipeline."""
+
+from typing import NamedTuple
+
+from tfdata_doctor.ledger import Phase, Reader
+from tfdata_doctor.result import LoopName
+
+
+class JobLoop(NamedTuple):
+    """Its times are the recurring ones, measured without the profiler."""
+
+    role: LoopName
+    reader: Reader
+    time: Phase
+    job_s: float  # both loops, and the pauses
+    epochs: int  # how many the job has begun
+    steps_per_epoch: int | None  # known once an epoch has ended
+    recompiling_s: float
+    first_fill: bool = False  # the window began while the pipeline's cache filled for the first time
