@@ -1,8 +1,18 @@
+import dataclasses
 import re
 
 import pytest
 
-from tests.report.support import HOSTILE, SAMPLE_NAMES, on_hosts, result_of, sample, with_text
+from tests.report.support import (
+    HOSTILE,
+    PATCHES,
+    SAMPLE_NAMES,
+    on_hosts,
+    planned_job,
+    result_of,
+    sample,
+    with_text,
+)
 from tfdata_doctor import compare
 from tfdata_doctor.report import html
 
@@ -58,7 +68,7 @@ def test_other_hosts_unfold(shown):
     seen = shown(html.render(result_of(*on_hosts(256))))
     assert "256 hosts. host-0 is the straggler" in seen.page.inner_text(".hosts")
     assert not seen.page.locator("details .diagram").first.is_visible()
-    seen.page.locator("summary").first.click()
+    seen.page.locator("summary.line").first.click()
     assert seen.page.locator("details .diagram").first.is_visible()
     assert_sound(seen)
 
@@ -91,15 +101,37 @@ def test_text_and_marks_stand_out_in_both_themes(shown, scheme):
             assert (lighter + 0.05) / (darker + 0.05) >= least, part
 
 
-def test_the_button_copies_the_code(shown):
-    page = shown(html.render(sample("sequential_map"))).page
+def copied(page):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.get_by_role("button", name="Copy").first.click()
     page.get_by_role("button", name="Copied").wait_for()
-    assert (
-        page.evaluate("navigator.clipboard.readText()")
-        == sample("sequential_map").pipelines[0].findings[0].code
-    )
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def test_the_button_copies_the_code(shown):
+    pipeline = sample("sequential_map").pipelines[0]
+    finding = dataclasses.replace(pipeline.findings[0], patch=None)
+    page = html.render(result_of(dataclasses.replace(pipeline, findings=(finding,), plan=None)))
+    assert copied(shown(page).page) == finding.code
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_job_opens_with_its_epochs_and_its_diff_is_copied_exactly(shown, scheme):
+    seen = shown(html.render(planned_job()), scheme=scheme)
+    page = seen.page
+
+    def colours(selector, property_):
+        return page.eval_on_selector_all(selector, f"all => all.map(e => getComputedStyle(e).{property_})")
+
+    assert planned_job().job.summary in page.inner_text("h1")
+    figure = page.locator(".plot.job").bounding_box()
+    assert figure["y"] + figure["height"] < page.locator("h2").first.bounding_box()["y"] < 800
+    legend = colours(".job .legend i", "backgroundColor")
+    assert len(set(legend)) == 6
+    assert set(colours(".plot.job path:not(.grid, .axis, .window)", "fill")) == set(legend)
+    assert len(set(colours(".plan pre span", "backgroundColor"))) == 3  # same, removed and added
+    assert copied(page) == PATCHES[2]
+    assert_sound(seen)
 
 
 def test_a_notebook_and_its_report_leave_each_other_alone(shown):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from tests.report.support import HOSTILE, on_hosts, result_of, sample, with_text
+from tests.report.support import HOSTILE, on_hosts, planned_job, result_of, sample, with_text
 from tfdata_doctor import compare
 from tfdata_doctor.report import formats, markdown_text
 from tfdata_doctor.report.terminal import one_line
@@ -19,6 +19,11 @@ CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e\ud800-\udfff]")
 
 def report(text, format_):
     return formats.render(with_text(result_of(*on_hosts(3)), text), format_, verbose=True)
+
+
+def job(text, format_):
+    page = formats.render(with_text(planned_job(), text), format_, verbose=True)
+    return page.replace("\tfit(ds)", "")  # A diff keeps its tabs.
 
 
 def comparison(text, format_):
@@ -33,7 +38,7 @@ def structure(page):
     return found
 
 
-@pytest.mark.parametrize("render", [report, comparison])
+@pytest.mark.parametrize("render", [report, job, comparison])
 class TestHostileNames:
     def test_html(self, render):
         page = render(HOSTILE, "html")

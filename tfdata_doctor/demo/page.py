@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from tfdata_doctor import units
 from tfdata_doctor.demo.trials import Outcome, Run
-from tfdata_doctor.report import pages, view
+from tfdata_doctor.report import advice, pages
 from tfdata_doctor.report.figures.timeline import timeline_svg
 from tfdata_doctor.result import Pipeline
 
@@ -71,9 +71,10 @@ def _own_fixes(written: Pipeline, default: Pipeline) -> dict[str, str]:
     return done
 
 
-def _fixes(outcome: Outcome) -> list[view.Fix]:
+def _fixes(outcome: Outcome) -> list[advice.Fix]:
     """The best few, and any other that the experiment follows."""
-    fixes = view.fixes(outcome.before.pipeline)
+    alone = advice.advice_for(dataclasses.replace(outcome.before.pipeline, plan=None))
+    fixes = alone.steps + alone.others
     return [fix for fix in fixes if fix.number <= _MOST_FINDINGS or fix.rule in outcome.experiment.rules]
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.report import view, wording
+from tfdata_doctor.report import job_view, view, wording
+from tfdata_doctor.report.advice import ILLUSTRATION, Advice, Fix, advice_for
 from tfdata_doctor.report.diagram import Box, diagram
-from tfdata_doctor.report.markdown_text import code_block, name, prose, table
-from tfdata_doctor.result import Pipeline, Result
+from tfdata_doctor.report.markdown_text import code_block, diff_block, name, prose, table
+from tfdata_doctor.result import Job, Pipeline, Result
 
 MOST_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment.
 MOST_OTHERS = 30
@@ -19,7 +20,7 @@ def render(result: Result) -> str:
 def joined(blocks: Iterator[str]) -> str:
     """As many whole blocks as fit in a comment."""
     text = ""
-    for block in blocks:
+    for block in filter(None, blocks):
         if len(text) + len(block) > MOST_CHARACTERS:
             return text + "The rest is left out here. The JSON report has it all.\n"
         text += f"{block}\n\n"
@@ -29,13 +30,19 @@ def joined(blocks: Iterator[str]) -> str:
 def _blocks(result: Result) -> Iterator[str]:
     first, *others = view.entries(result)
     pipeline, hosts = first.pipeline, view.hosts(result, first.pipeline.run)
-    yield f"## {prose(pipeline.summary)}"
-    where = [pipeline.run] + [pipeline.host] * bool(hosts) + [pipeline.name] * bool(others)
-    yield " · ".join([*map(name, where), *wording.facts(pipeline)])
+    job = view.job_of(result, pipeline)
+    yield f"## {prose((job or pipeline).summary)}"
+    yield " · ".join(
+        map(name, [pipeline.run] + [pipeline.host] * bool(hosts) + [pipeline.name] * bool(others and not job))
+    )
+    if job:
+        yield from _job(job)
+        yield f"**{prose(wording.cost_to_job(pipeline))}**"
+    yield wording.facts(pipeline)
     yield from (f"> {prose(note)}" for note in pipeline.notes)
     if hosts:
         yield f"**{prose(hosts.headline)}**"
-    yield from _fixes(pipeline)
+    yield from _advice(advice_for(pipeline, job.finished if job else True))
     yield from _stages(pipeline)
     if pipeline.unknowns:
         yield "### What could not be told"
@@ -45,16 +52,36 @@ def _blocks(result: Result) -> Iterator[str]:
     yield from (f"> Warning: {prose(warning)}" for warning in result.warnings)
 
 
-def _fixes(pipeline: Pipeline) -> Iterator[str]:
-    yield "### What to change"
-    if not pipeline.findings:
-        yield wording.why_no_fix(pipeline)
-    for fix in view.fixes(pipeline):
-        title = [f"**{fix.number}. {prose(fix.rule)}**", prose(fix.promise), name(fix.source)]
-        yield " · ".join(filter(None, title))
-        yield f"{prose(fix.evidence)} {prose(f'{fix.action} {fix.detail}')}"
-        yield from [code_block(fix.code)] if fix.code else []
-        yield f"Catch: {prose(fix.catch)}"
+def _job(job: Job) -> Iterator[str]:
+    shown = job_view.view_of(job)
+    yield f"{shown.facts} {shown.once}".strip()
+    yield shown.split
+    yield from (f"> {prose(note)}" for note in [*shown.pauses, *job.notes])
+
+
+def _advice(advice: Advice) -> Iterator[str]:
+    yield from ("### What to change", prose(advice.opening))
+    for fix in advice.steps:
+        yield from _fix(fix, with_patch=not advice.patch)
+    yield from ("The changes together:", diff_block(advice.patch)) if advice.patch else ()
+    yield prose(advice.closing)
+    if advice.others:
+        yield "<details><summary>Other changes, each with its gain alone</summary>"
+        for fix in advice.others:
+            yield from _fix(fix, with_patch=True)
+        yield "</details>"
+
+
+def _fix(fix: Fix, with_patch: bool) -> Iterator[str]:
+    yield " · ".join(
+        filter(None, [f"**{fix.number}. {prose(fix.rule)}**", prose(fix.promise), name(fix.source)])
+    )
+    yield f"{prose(fix.evidence)} {prose(f'{fix.action} {fix.detail}')}"
+    if fix.patch and with_patch:
+        yield diff_block(fix.patch)
+    elif fix.illustration:
+        yield from (f"*{ILLUSTRATION}*", code_block(fix.illustration))
+    yield f"Catch: {prose(fix.catch)}"
 
 
 def _stages(pipeline: Pipeline) -> Iterator[str]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from tfdata_doctor.report import wording
-from tfdata_doctor.report.terminal import one_line, printable, shortened
+from tfdata_doctor.report import diffs, wording
+from tfdata_doctor.report.terminal import code_line, one_line, printable, shortened
 
 LONGEST_NAME, LONGEST_PROSE, LONGEST_CODE = 120, 800, 2000
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]")
@@ -29,9 +29,16 @@ def name(text: str) -> str:
 
 
 def code_block(code: str) -> str:
-    code = shortened(printable(code), LONGEST_CODE)
+    return _fenced(shortened(printable(code), LONGEST_CODE), "python")
+
+
+def diff_block(patch: str) -> str:
+    return _fenced("\n".join(code_line(line.text) for line in diffs.lines(patch)), "diff")
+
+
+def _fenced(code: str, language: str) -> str:
     fence = _more_ticks_than(code, 3)
-    return f"{fence}python\n{code}\n{fence}"
+    return f"{fence}{language}\n{code}\n{fence}"
 
 
 def _more_ticks_than(text: str, fewest: int) -> str:

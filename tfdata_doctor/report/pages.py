@@ -11,8 +11,8 @@ from markupsafe import Markup
 
 from tfdata_doctor import units
 from tfdata_doctor._version import __version__
-from tfdata_doctor.report import view, wording
-from tfdata_doctor.report.terminal import printable, shortened
+from tfdata_doctor.report import advice, diffs, view, wording
+from tfdata_doctor.report.terminal import code_line, printable, shortened
 
 LONGEST_TEXT = 2000
 
@@ -61,6 +61,11 @@ def _prose(text: str) -> Markup:
     )
 
 
+def _diff(patch: str) -> Markup:
+    line = Markup('<span class="{}">{}\n</span>')
+    return Markup().join(line.format(kind, code_line(text)) for kind, text, _ in diffs.lines(patch))
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -71,13 +76,20 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"units": units, "view": view, "wording": wording, "version": __version__}
+    environment.globals |= {
+        "units": units,
+        "view": view,
+        "ILLUSTRATION": advice.ILLUSTRATION,
+        "wording": wording,
+        "version": __version__,
+    }
     environment.filters |= {
         "ms": units.milliseconds,
         "percent": units.percent,
         "times": units.times,
         "plural": units.plural,
         "prose": _prose,
+        "diff": _diff,
         "short": lambda text, most=120: shortened(text, most),
         "width": lambda share: f"{min(max(share, 0), 1):.1%}",
     }

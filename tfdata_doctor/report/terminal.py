@@ -23,3 +23,8 @@ def one_line(text: str) -> str:
 
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def code_line(text: str) -> str:
+    """Tabs are kept, so that a diff that is copied still applies."""
+    return "\t".join(map(one_line, shortened(text, 1000).split("\t")))

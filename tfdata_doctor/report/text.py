@@ -1,20 +1,19 @@
 """The terminal report: is it the input, where, what to change, and what that gains."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
 from rich.text import Text
 
-from tfdata_doctor import units
-from tfdata_doctor.report import view, wording
+from tfdata_doctor.report import job_view, view, wording
+from tfdata_doctor.report.advice import ILLUSTRATION, Advice, Fix, advice_for
 from tfdata_doctor.report.terminal import one_line
-from tfdata_doctor.report.text_layout import code_block, paragraph, styled_for
+from tfdata_doctor.report.text_layout import UNBROKEN, code_block, diff_block, paragraph, styled_for
 from tfdata_doctor.report.text_tree import stage_table
-from tfdata_doctor.result import HostGroup, Pipeline, Result
+from tfdata_doctor.result import HostGroup, Job, Pipeline, Result
 
-FINDINGS_IN_FULL = 3
+HARDWARE_RULE = "cpu-saturated"
 MOST_GROUPS = 5
 _VERDICT_STYLES = {"input_bound": "bold red", "not_input_bound": "bold green", "inconclusive": "bold yellow"}
 
@@ -42,20 +41,45 @@ class _Page(NamedTuple):
             yield from self._run(result, groups)
 
     def _run(self, result: Result, groups: list[HostGroup]) -> Iterator[Text]:
+        job = view.job_of(result, result.pipelines[groups[0].pipelines[0]])
+        yield from self._job(job) if job else ()
         hosts = view.hosts(result, groups[0].run, len(groups) if self.verbose else MOST_GROUPS)
-        many_hosts = hosts is not None
+        yield from [Text()] if job and hosts else []
         yield from self._hosts(hosts) if hosts else ()
         shown = [
             result.pipelines[n] for group in (groups if self.verbose else groups[:1]) for n in group.pipelines
         ]
         for number, pipeline in enumerate(shown):
-            title = [f"Host {pipeline.host}"] * many_hosts + [f"Pipeline: {pipeline.name}"] * (len(shown) > 1)
-            yield from [Text()] if number or many_hosts else []
+            healthy = job is not None and pipeline.verdict == "not_input_bound" and not pipeline.findings
+            if healthy and number and not self.verbose:
+                continue  # The job's own line has said how little it waits.
+            title = [f"Host {pipeline.host}"] * bool(hosts)
+            title += [f"Pipeline: {pipeline.name}"] * (len(shown) > 1 and not (job and pipeline.role))
+            yield from [Text()] if number or hosts or job else []
             yield from paragraph(" · ".join(title), self.width, style="underline")
-            if number and not self.verbose and (many_hosts or not pipeline.findings):
-                yield from paragraph(pipeline.summary, self.width, style=_VERDICT_STYLES[pipeline.verdict])
+            advice = advice_for(pipeline, job.finished if job else True)
+            if healthy and not self.verbose:
+                yield from paragraph(advice.opening, self.width)
+            elif number and not self.verbose and (hosts or not (pipeline.findings or pipeline.role)):
+                yield from self._verdict(pipeline)
             else:
-                yield from self._pipeline(pipeline, 1 if many_hosts else FINDINGS_IN_FULL)
+                yield from self._pipeline(pipeline, job)
+                yield from self._advice(pipeline, advice, 1 if hosts and not self.verbose else None)
+
+    def _verdict(self, subject: Job | Pipeline) -> Iterator[Text]:
+        return paragraph(subject.summary, self.width, style=_VERDICT_STYLES[subject.verdict])
+
+    def _job(self, job: Job) -> Iterator[Text]:
+        shown = job_view.view_of(job)
+        yield from self._verdict(job)
+        yield from paragraph(shown.facts, self.width)
+        yield Text()
+        split = shown.split.replace(" ", UNBROKEN).replace(f"·{UNBROKEN}", "· ")
+        yield from paragraph(split, self.width, "  ")
+        yield from paragraph(shown.once, self.width, "  ", "dim")
+        for number, note in enumerate([*shown.pauses, *job.notes]):
+            yield from [] if number else [Text()]
+            yield from paragraph(note, self.width, style="yellow")
 
     def _hosts(self, hosts: view.Hosts) -> Iterator[Text]:
         yield from paragraph(hosts.headline, self.width, style="bold")
@@ -64,37 +88,57 @@ class _Page(NamedTuple):
         if hosts.unlisted:
             yield Text(f"{hosts.unlisted:>5}  with other diagnoses (--verbose shows them)", "dim")
 
-    def _pipeline(self, pipeline: Pipeline, in_full: int) -> Iterator[Text]:
-        yield from paragraph(pipeline.summary, self.width, style=_VERDICT_STYLES[pipeline.verdict])
-        yield from paragraph(" · ".join(wording.facts(pipeline)), self.width)
+    def _pipeline(self, pipeline: Pipeline, job: Job | None) -> Iterator[Text]:
+        if job and pipeline.role:
+            yield from paragraph(wording.cost_to_job(pipeline), self.width, style="bold")
+        else:
+            yield from self._verdict(pipeline)
+        yield from paragraph(wording.facts(pipeline), self.width)
         for note in pipeline.notes:
             yield from paragraph(note, self.width, style="yellow")
         yield Text()
         yield from stage_table(pipeline, self.width, self.verbose)
-        for fix in view.fixes(pipeline):
-            full = self.verbose or fix.number <= in_full
-            yield from [Text()] if full or fix.number == in_full + 1 else []
-            yield from self._fix(fix, full)
-        yield Text()
-        yield from self._footer(pipeline)
 
-    def _fix(self, fix: view.Fix, full: bool) -> Iterator[Text]:
-        indent = " " * len(first := f"{fix.number}. ")
-        yield from paragraph(
-            " · ".join(filter(None, [fix.rule, fix.promise])), self.width, indent, "bold", first
-        )
-        if full:
-            where = fix.source and f"{fix.source}: "
-            yield from paragraph(f"{where}{fix.evidence} {fix.action} {fix.detail}", self.width, indent)
-            yield from code_block(fix.code, indent + "    ")
-            yield from paragraph(f"Catch: {fix.catch}", self.width, indent, "dim")
+    def _advice(self, pipeline: Pipeline, advice: Advice, in_full: int | None) -> Iterator[Text]:
+        steps = advice.steps[:in_full]
+        others = advice.steps[len(steps) :] + advice.others
+        combined = advice.patch if steps == advice.steps else ""
+        if not self.verbose:  # More cores are no news while a change to the code would help.
+            others = [fix for fix in others if fix.rule != HARDWARE_RULE or fix.number == 1]
+        blocks = [
+            paragraph(advice.opening, self.width, style="bold" if steps and pipeline.plan else ""),
+            *(self._fix(fix, with_patch=not combined) for fix in steps),
+            [Text("The changes together:", "bold"), *diff_block(combined, "   ")] if combined else [],
+            self._others(others, bool(pipeline.plan and steps and steps == advice.steps)),
+            self._footer(pipeline, advice),
+        ]
+        for block in map(list, blocks):
+            yield from [Text(), *block] if block else []
 
-    def _footer(self, pipeline: Pipeline) -> Iterator[Text]:
-        if not pipeline.findings:
-            yield from paragraph(wording.why_no_fix(pipeline), self.width)
+    def _others(self, fixes: list[Fix], after_plan: bool) -> Iterator[Text]:
+        yield from [Text("Other changes, each with its gain alone:")] if fixes and after_plan else []
+        for number, fix in enumerate(fixes):
+            yield from [Text()] if self.verbose and number else []
+            yield from self._fix(fix, with_patch=True) if self.verbose else self._title(fix, "")
+
+    def _title(self, fix: Fix, style: str) -> Iterator[Text]:
+        first, title = f"{fix.number}. ", " · ".join(filter(None, [fix.rule, fix.promise]))
+        return paragraph(title, self.width, " " * len(first), style, first)
+
+    def _fix(self, fix: Fix, with_patch: bool) -> Iterator[Text]:
+        indent, where = " " * len(f"{fix.number}. "), fix.source and f"{fix.source}: "
+        yield from self._title(fix, "bold")
+        yield from paragraph(f"{where}{fix.evidence} {fix.action} {fix.detail}", self.width, indent)
+        if fix.patch and with_patch:
+            yield from diff_block(fix.patch, indent + "  ")
+        elif fix.illustration:
+            yield from paragraph(ILLUSTRATION, self.width, indent, "italic")
+            yield from code_block(fix.illustration, indent + "    ")
+        yield from paragraph(f"Catch: {fix.catch}", self.width, indent, "dim")
+
+    def _footer(self, pipeline: Pipeline, advice: Advice) -> Iterator[Text]:
+        yield from paragraph(advice.closing, self.width)
         for rules, why in wording.undecided_rules(pipeline):
             yield from paragraph(f"Cannot tell ({rules}): {why}", self.width, "  ", "dim", "")
-        counts = f"{pipeline.fast_calls:,} of {units.plural(pipeline.calls, 'call')} returned within 50 µs."
-        if pipeline.verdict == "input_bound" and (pipeline.cores_needed or 0) > 1:
-            counts += f" Keeping the model fed takes about {math.ceil(pipeline.cores_needed or 0)} cores."
-        yield from paragraph(counts, self.width, style="dim")
+        if self.verbose and pipeline.profiled:
+            yield from paragraph(wording.fast_calls(pipeline), self.width, style="dim")

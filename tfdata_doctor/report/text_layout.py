@@ -1,6 +1,7 @@
 """Lay text out for a terminal, a pipe or a file."""
 
 import io
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
@@ -8,9 +9,13 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
+from tfdata_doctor.report import diffs
 from tfdata_doctor.report.terminal import one_line, printable
 
 PIPE_WIDTH, LEAST_WIDTH, MOST_WIDTH = 80, 40, 100
+UNBROKEN = "\xa0"  # a space at which no line ends
+_WITH_UNIT = re.compile(r"(\d) (?=(?:[mµ]?s|min|h|[kMGT]?B)\b)")
+_DIFF_STYLES = {"head": "dim", "removed": "red", "added": "green"}
 _PLAIN = str.maketrans("└├│─█▏▎▍▌▋▊▉×–µ·←↑…", "`||-#...####x-u-<^~")
 
 
@@ -35,16 +40,20 @@ def paragraph(
     text: str, width: int, indent: str = "", style: str = "", first: str | None = None
 ) -> Iterator[Text]:
     lines = textwrap.wrap(
-        one_line(text),
+        _WITH_UNIT.sub(r"\1" + UNBROKEN, one_line(text)),
         width,
         initial_indent=indent if first is None else first,
         subsequent_indent=indent,
         break_on_hyphens=False,
         break_long_words=False,
     )
-    return (Text(line, style) for line in lines)
+    return (Text(line.replace(UNBROKEN, " "), style) for line in lines)
 
 
 def code_block(code: str, indent: str) -> Iterator[Text]:
     """Never wrapped, so that it can be pasted."""
     return (Text(indent + line, "cyan") for line in printable(code).split("\n"))
+
+
+def diff_block(patch: str, indent: str) -> Iterator[Text]:
+    return (Text(indent + one_line(line.text), _DIFF_STYLES[line.kind]) for line in diffs.changes(patch))

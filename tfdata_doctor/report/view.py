@@ -5,10 +5,8 @@ from typing import NamedTuple
 from tfdata_doctor import units
 from tfdata_doctor.report import wording
 from tfdata_doctor.report.outline import Row, distinct_labels, outline
-from tfdata_doctor.result import Finding, Op, Pipeline, Result, Timeline
-from tfdata_doctor.thresholds import SMALLEST_GAIN
+from tfdata_doctor.result import Job, Op, Pipeline, Result, Timeline
 
-MOST_FIXES = 20
 MOST_OPS = 8
 MOST_HOST_GROUPS = 12
 
@@ -24,26 +22,6 @@ class Hosts(NamedTuple):
     headline: str
     groups: list[tuple[int, str, str]]  # how many hosts, their diagnosis, and their names
     unlisted: int
-
-
-class Fix(NamedTuple):
-    """A finding, in the words that every format uses."""
-
-    number: int
-    rule: str
-    stage: str
-    source: str
-    gain: str  # `about 1.8× faster (1.6–2.0)`, if there is one
-    proviso: str  # what the gain depends on
-    evidence: str
-    action: str  # the advice's first sentence
-    detail: str
-    code: str
-    catch: str
-
-    @property
-    def promise(self) -> str:
-        return ", ".join(filter(None, [self.gain, self.proviso]))
 
 
 class Cells(NamedTuple):
@@ -87,31 +65,6 @@ def hosts(result: Result, run: str, most_groups: int = MOST_HOST_GROUPS) -> Host
     )
 
 
-def fixes(pipeline: Pipeline) -> list[Fix]:
-    labels = distinct_labels(outline(pipeline))
-    return [_fix(n, finding, pipeline, labels) for n, finding in enumerate(pipeline.findings[:MOST_FIXES], 1)]
-
-
-def _fix(number: int, finding: Finding, pipeline: Pipeline, labels: dict[int, str]) -> Fix:
-    speedup, stage = finding.predicted_speedup, finding.stage
-    hidden = speedup is not None and speedup < SMALLEST_GAIN
-    provisos = [f"no gain until {finding.next_limit} is faster too" * hidden, finding.condition]
-    action, stop, detail = finding.advice.partition(". ")
-    return Fix(
-        number,
-        finding.rule,
-        stage="" if stage is None else labels[stage],
-        source="" if stage is None else pipeline.stages[stage].source or "",
-        gain="" if speedup is None or hidden else wording.gain(speedup, finding.speedup_range),
-        proviso=", ".join(filter(None, provisos)),
-        evidence=finding.evidence,
-        action=action + stop.strip(),
-        detail=detail,
-        code=finding.code,
-        catch=finding.catch + (f" Next limit: {finding.next_limit}." if finding.next_limit else ""),
-    )
-
-
 def cells(pipeline: Pipeline, row: Row) -> Cells:
     stage, own_ms = row.stage, row.own_ms_per_step
     sequential = stage.parallelism is None or (stage.calls_in_code == ("batch",) and not stage.asynchronous)
@@ -133,3 +86,7 @@ def costliest_ops(pipeline: Pipeline) -> list[tuple[Op, str]]:
     labels = distinct_labels(rows)
     found = [(op, labels[row.stage.id]) for row in rows for op in row.stage.ops if op.ms_per_step >= 0.001]
     return sorted(found, key=lambda pair: -pair[0].ms_per_step)[:MOST_OPS]
+
+
+def job_of(result: Result, pipeline: Pipeline) -> Job | None:
+    return result.job if result.job and result.job.run == pipeline.run else None

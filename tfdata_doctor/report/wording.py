@@ -6,29 +6,44 @@ from tfdata_doctor import units
 from tfdata_doctor.result import HostGroup, Pipeline, Stage
 
 MOST_HOST_NAMES = 3
+_WINDOWS = {
+    "warm-up": ", while the job was still warming up",
+    "epoch start": ", around the start of an epoch",
+    "slowdown": ", after the job had slowed down",
+}
 # A command or a setting, as our own messages quote one.
 COMMAND = re.compile(
     r"`((?:tfdata-doctor |pip install |git lfs |profile_batch=|options\.|tf\.)[\w .,:=()-]+)`"
 )
 
 
-def facts(pipeline: Pipeline) -> list[str]:
-    """The few numbers that go under the verdict."""
+def facts(pipeline: Pipeline) -> str:
+    """What its figures rest on."""
     if not pipeline.steps:
-        return []
-    found = [f"{units.plural(pipeline.steps, 'step')} of {units.milliseconds(pipeline.step_ms)}"]
-    found[0] += once_drained(pipeline)
-    if pipeline.cores:
-        found.append(units.plural(pipeline.cores, "core"))
+        return ""
+    steps = f"{units.plural(pipeline.steps, 'step')} of {units.milliseconds(pipeline.step_ms)}"
+    if not pipeline.profiled:
+        return f"The profiler saw none of this loop, which ran {steps}."
+    steps += f" on {units.plural(pipeline.cores, 'core')}" if pipeline.cores else ""
+    if pipeline.job_wait_fraction is not None:
+        return f"The profiler saw {steps}{_WINDOWS.get(pipeline.window or '', '')}.{once_drained(pipeline)}"
+    found = f"The capture holds {steps}.{once_drained(pipeline)}"
     if pipeline.verdict == "input_bound" and pipeline.ceiling_speedup:
-        found.append(f"{units.times(pipeline.ceiling_speedup)} faster if input were free")
+        found += f" If input cost nothing, training would be {units.times(pipeline.ceiling_speedup)} faster."
     return found
+
+
+def cost_to_job(pipeline: Pipeline) -> str:
+    share = units.percent(pipeline.job_wait_fraction or 0)
+    return sentence(f"{pipeline.name} waits for data for {share} of the job")
 
 
 def once_drained(pipeline: Pipeline) -> str:
     """Buffers fill while the profiler starts, which flatters the mean. Gains are for the steady step."""
-    slower = pipeline.steady_step_ms > 1.08 * pipeline.step_ms
-    return f" ({units.milliseconds(pipeline.steady_step_ms)} once steady)" if slower else ""
+    if pipeline.steady_step_ms <= 1.08 * pipeline.step_ms:
+        return ""
+    later = units.milliseconds(pipeline.steady_step_ms)
+    return f" The first steps came from full buffers; later ones take {later}."
 
 
 def gain(speedup: float, span: tuple[float, float] | None) -> str:
@@ -47,23 +62,45 @@ def hosts(group: HostGroup) -> str:
 
 
 def diagnosis_in_brief(pipeline: Pipeline) -> str:
-    waits = f"waits {units.percent(pipeline.input_wait_fraction)}"
+    waits = f"waits {units.percent(lost(pipeline))}"
     if pipeline.bottleneck:
         return f"input-bound at {pipeline.bottleneck.label}, {waits}"
     return f"not input-bound, {waits}" if pipeline.verdict == "not_input_bound" else "inconclusive"
 
 
-def why_no_fix(pipeline: Pipeline) -> str:
-    return {
-        "not_input_bound": "Nothing to change: a faster input would hardly speed this job up.",
-        "input_bound": "No rule has a change that would help.",
-        "inconclusive": "This capture is too short to advise on.",
-    }[pipeline.verdict]
+def why_no_fix(pipeline: Pipeline, finished: bool) -> str:
+    if pipeline.verdict == "input_bound":
+        if pipeline.profiled and pipeline.bottleneck:
+            return "No rule has a change that would help."
+        return "There is no advice, because no profile shows what this loop waits for."
+    if pipeline.job_wait_fraction is not None:
+        if pipeline.verdict == "inconclusive":
+            return "There is too little to advise on."
+        so_far = "" if finished else " so far"
+        return f"Nothing to change{so_far}: a faster input would hardly speed this job up."
+    if pipeline.verdict == "inconclusive":
+        return "This capture is too short to advise on."
+    seconds = units.milliseconds(pipeline.steps * pipeline.step_ms)
+    return (
+        f"Nothing to change in these {units.plural(pipeline.steps, 'step')} ({seconds}): a faster input "
+        "would hardly speed them up. They say nothing about the rest of the job, which "
+        "`tfdata-doctor run train.py` times from start to end."
+    )
+
+
+def lost(pipeline: Pipeline) -> float:
+    """The share of the job that is lost to it, or else of the capture."""
+    return pipeline.input_wait_fraction if pipeline.job_wait_fraction is None else pipeline.job_wait_fraction
 
 
 def wait_matters(pipeline: Pipeline) -> bool:
     """Shares of a wait that hardly exists would only alarm."""
-    return pipeline.input_wait_fraction >= 0.02
+    return min(lost(pipeline), pipeline.input_wait_fraction) >= 0.02
+
+
+def fast_calls(pipeline: Pipeline) -> str:
+    calls = f"{pipeline.fast_calls:,} of {units.plural(pipeline.calls, 'read')}"
+    return f"{calls} returned within 50 µs, which TensorFlow's guide calls fast."
 
 
 def sentence(phrase: str) -> str:
@@ -82,6 +119,8 @@ def unknowns(pipeline: Pipeline) -> list[tuple[str, str]]:
     """What the rules could not tell, then what the capture lacks: each as a subject and its explanation."""
     found = undecided_rules(pipeline)
     remedy = "Capture with `tfdata-doctor run train.py` to record"
+    if not pipeline.profiled:
+        return found
     if not pipeline.cpu:
         found.append(("CPU use", f"In a trace, computing and sleeping look alike. {remedy} it."))
     if not any(stage.source for stage in pipeline.stages):

@@ -31,7 +31,7 @@ def timeline_svg(
     lanes = [
         *stages,
         _Lane("waiting for data", "waiting", timeline.waiting),
-        _Lane("training", "training", timeline.training),
+        _Lane(pipeline.role or "training", "training", timeline.training),
     ]
     height = TOP_PX + len(lanes) * LANE_PX + GAP_PX
     rows = [TOP_PX + (n + 0.6) * LANE_PX + GAP_PX * (n >= len(stages)) for n in range(len(lanes))]

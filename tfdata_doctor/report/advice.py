@@ -1,0 +1,114 @@
+"""What to change, in the words that every format uses: the plan first, and the rest after it."""
+
+import math
+from typing import NamedTuple
+
+from tfdata_doctor.report import wording
+from tfdata_doctor.report.outline import distinct_labels, outline
+from tfdata_doctor.result import Finding, Pipeline, Plan
+from tfdata_doctor.thresholds import NO_GAIN
+
+MOST_FIXES = 20
+MOST_WITHOUT_A_PLAN = 3
+ILLUSTRATION = "An illustration, to adapt to your own code:"
+_COUNTS = ("One change", "Two changes", "Three changes", "Four changes", "Five changes")
+
+
+class Fix(NamedTuple):
+    number: int
+    rule: str
+    stage: str
+    source: str
+    gain: str  # `about 1.8× faster (1.6–2.0)`, if there is one
+    proviso: str  # what the gain depends on
+    evidence: str
+    action: str  # the advice's first sentence
+    detail: str
+    patch: str
+    illustration: str  # only if there is no patch
+    catch: str
+
+    @property
+    def promise(self) -> str:
+        return ", ".join(filter(None, [self.gain, self.proviso]))
+
+
+class Advice(NamedTuple):
+    opening: str
+    steps: list[Fix]
+    patch: str  # of all the steps together, if more than one has a patch
+    others: list[Fix]
+    closing: str
+
+
+def advice_for(pipeline: Pipeline, finished: bool = True) -> Advice:
+    plan, findings = pipeline.plan, list(pipeline.findings)
+    steps = list(plan.steps) if plan else findings[:MOST_WITHOUT_A_PLAN]
+    planned = {(step.rule, step.stage) for step in steps}
+    others = [finding for finding in findings if (finding.rule, finding.stage) not in planned]
+    labels = distinct_labels(outline(pipeline))
+    fixes = [
+        _fix(n, finding, pipeline, labels) for n, finding in enumerate([*steps, *others][:MOST_FIXES], 1)
+    ]
+    combined = plan.patch if plan and sum(bool(step.patch) for step in steps) > 1 else None
+    return Advice(
+        _opening(pipeline, plan) if fixes else wording.why_no_fix(pipeline, finished),
+        fixes[: len(steps)],
+        combined or "",
+        fixes[len(steps) :],
+        " ".join(filter(None, [_cores(pipeline, steps), _how_to_try(steps)])),
+    )
+
+
+def _opening(pipeline: Pipeline, plan: Plan | None) -> str:
+    if not plan or not plan.steps:
+        return "Each gain is for that change alone." if len(pipeline.findings) > 1 else ""
+    count = len(plan.steps)
+    changes = _COUNTS[count - 1] if count <= len(_COUNTS) else f"{count} changes"
+    if not plan.predicted_speedup or plan.predicted_speedup < NO_GAIN:
+        return f"{changes} should help."
+    what = "training" if pipeline.job_wait_fraction is None else "an epoch"
+    gain = wording.gain(plan.predicted_speedup, plan.speedup_range)
+    return f"{changes} should make {what} {gain}." + " Each gain comes on top of those before it." * (
+        count > 1
+    )
+
+
+def _fix(number: int, finding: Finding, pipeline: Pipeline, labels: dict[int, str]) -> Fix:
+    speedup, stage, limit = finding.predicted_speedup, finding.stage, finding.next_limit
+    hidden = speedup is not None and speedup < NO_GAIN
+    provisos = [
+        (f"no gain until {limit} is faster too" if limit else "no gain alone") * hidden,
+        finding.condition,
+    ]
+    action, stop, detail = finding.advice.partition(". ")
+    return Fix(
+        number,
+        finding.rule,
+        stage="" if stage is None else labels[stage],
+        source=finding.source or (stage is not None and pipeline.stages[stage].source) or "",
+        gain="" if speedup is None or hidden else wording.gain(speedup, finding.speedup_range),
+        proviso=", ".join(filter(None, provisos)),
+        evidence=finding.evidence,
+        action=action + stop.strip(),
+        detail=detail,
+        patch=finding.patch or "",
+        illustration="" if finding.patch else finding.code,
+        catch=finding.catch + (f" After this change, the limit is {limit}." if limit and not hidden else ""),
+    )
+
+
+def _cores(pipeline: Pipeline, steps: list[Finding]) -> str:
+    """Said only where no change to the code gets past the CPU."""
+    needed = math.ceil(pipeline.cores_needed or 0)
+    at_the_cpu = not steps or steps[-1].next_limit == "the CPU"
+    if not pipeline.bottleneck or not at_the_cpu or needed <= (pipeline.cores or math.inf):
+        return ""
+    return f"As it is written, this pipeline needs about {needed} cores to keep the model fed."
+
+
+def _how_to_try(steps: list[Finding]) -> str:
+    patched = [step for step in steps if step.patch and ".py:" in (step.source or "")]
+    allow = "".join(f" --allow {need}" for need in sorted({need for step in patched for need in step.needs}))
+    command = f"`tfdata-doctor fix{allow} YOUR_SCRIPT`"
+    return f"{command} tries the changes on your model, and keeps those that work." if patched else ""

@@ -1,0 +1,50 @@
+"""A unified diff, line by line, for display."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+MOST_LINES = 200
+_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+
+Kind = Literal["head", "removed", "added", "same"]
+_KINDS: dict[str, Kind] = {"-": "removed", "+": "added"}
+
+
+class Line(NamedTuple):
+    kind: Kind
+    text: str
+    place: str = ""  # file:line, before the change
+
+
+def lines(patch: str) -> list[Line]:
+    found = list(_parsed(patch))
+    rest = Line("head", f"{len(found) - MOST_LINES:,} more lines are in the JSON report.")
+    return found if len(found) <= MOST_LINES else [*found[:MOST_LINES], rest]
+
+
+def changes(patch: str) -> Iterator[Line]:
+    """Only the lines that change, each run of them under its file and line."""
+    before: Kind = "head"
+    for line in lines(patch):
+        if line.place and line.kind != "same":
+            yield from [Line("head", line.place)] if before in ("head", "same") else []
+            yield line._replace(text=f"{line.text[0]} {line.text[1:]}")
+        before = line.kind
+
+
+def _parsed(patch: str) -> Iterator[Line]:
+    """A hunk's lines are counted, because a removed line that begins with `--` looks like a heading."""
+    file, number, old, new = "", 0, 0, 0
+    for text in patch.replace("\r\n", "\n").removesuffix("\n").split("\n"):
+        if (old > 0 or new > 0) and not text.startswith("\\"):
+            kind = _KINDS.get(text[:1], "same")
+            yield Line(kind, text, f"{file}:{number}")
+            number += kind != "added"
+            old, new = old - (kind != "added"), new - (kind != "removed")
+            continue
+        if text.startswith("--- "):
+            file = text[4:].split("\t")[0].partition("/")[2]
+        elif hunk := _HUNK.match(text):
+            number, old, new = (int((count or "1")[:9]) for count in hunk.groups())
+        yield Line("head", text)

@@ -1,0 +1,91 @@
+"""A job's time in the words that every format uses."""
+
+from dataclasses import astuple
+from typing import NamedTuple
+
+from tfdata_doctor import units
+from tfdata_doctor.result import Job, Pause, Times
+
+WORTH_NAMING = 0.005  # of the time
+NOTABLE_PAUSE = 0.03
+MOST_PAUSES = 3
+# For each field of Times: its CSS class, and its name.
+KINDS = (
+    ("train", "model"),
+    ("wait", "waiting for data"),
+    ("start", "waiting at epoch starts"),
+    ("validate", "validation"),
+    ("validate-wait", "waiting in validation"),
+    ("pause", "pauses"),
+)
+
+
+class Part(NamedTuple):
+    kind: str
+    name: str
+    share: float
+
+
+class JobView(NamedTuple):
+    facts: str
+    parts: list[Part]  # of the recurring time
+    pauses: list[str]
+    once: str
+
+    @property
+    def split(self) -> str:
+        return " · ".join(f"{part.name} {units.percent(part.share)}" for part in self.parts)
+
+
+def view_of(job: Job) -> JobView:
+    total = job.recurring.seconds
+    notable = [pause for pause in job.pauses[:MOST_PAUSES] if pause.seconds > NOTABLE_PAUSE * total > 0]
+    return JobView(
+        _facts(job),
+        [part for part in parts(job.recurring, total) if part.share >= WORTH_NAMING],
+        [_pause(pause, total) for pause in notable],
+        _once(job),
+    )
+
+
+def parts(times: Times, whole_s: float) -> list[Part]:
+    return [
+        Part(*kind, min(seconds / (whole_s or 1), 1))
+        for kind, seconds in zip(KINDS, astuple(times), strict=True)
+    ]
+
+
+def _facts(job: Job) -> str:
+    steps = sum(period.steps for period in job.periods)
+    extent = units.plural(job.epochs, "epoch") if job.epochs > 1 or not steps else units.plural(steps, "step")
+    facts = f"It {'ran' if job.finished else 'has run'} {extent} in {units.duration(job.wall_s)}."
+    if job.verdict == "input_bound" and job.ceiling_speedup:
+        facts += f" If input cost nothing, an epoch would be {units.times(job.ceiling_speedup)} faster."
+    return facts
+
+
+def _pause(pause: Pause, total_s: float) -> str:
+    where = [
+        "to compile the model again" * pause.recompiles,
+        pause.callback and f"in the callback {pause.callback}",
+        pause.source
+        and f"at {pause.source}" + f", called from {pause.called_from}" * bool(pause.called_from),
+    ]
+    times = "once" if pause.count == 1 else f"{pause.count:,} times"
+    cost = units.percent(min(pause.seconds / total_s, 1))
+    said = f"For {cost} of the time, training paused: {' '.join(filter(None, [times, *where]))}."
+    return f"{said} The line is: {pause.code.strip()}" if pause.code else said
+
+
+def _once(job: Job) -> str:
+    once = job.once
+    whole_epoch = job.epochs > 1 and bool(job.periods) and not job.periods[0].recurs
+    named = (
+        ("set-up", once.setup_s),
+        ("compiling", once.compile_s),
+        ("the first epoch" if whole_epoch else "warming up", once.warm_up_s),
+        ("saving profiles", once.collector_s),
+        ("the end", once.closing_s),
+    )
+    shown = [f"{name} ({units.duration(seconds)})" for name, seconds in named if seconds > 0.02 * job.wall_s]
+    return f"What happens only once is not counted: {units.listed(shown)}." if shown else ""
