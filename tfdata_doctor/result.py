@@ -55,6 +55,7 @@ class Stage:
     element_bytes: int | None
     source: str | None  # file:line
     function: str | None
+    part_of: int | None = None  # inside a library's call: the one of its stages that is shown for them all
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Freeze a measured pipeline and its findings into the small result that reports are drawn from."""
 
 from tfdata_doctor import result
-from tfdata_doctor.analysis import verdict
+from tfdata_doctor.analysis import libraries, verdict
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline import timeline
@@ -24,6 +24,7 @@ def describe(
     findings, unknowns = apply_rules(Case(pipeline, forecast, job), options.ignore)
     judged = verdict.verdict_of(loop)
     stages = tuple(_stage(pipeline, stage, judged == "input_bound") for stage in pipeline.stages)
+    stages, suspect = libraries.fold(pipeline, stages)
     samples = pipeline.context.cpu
     return result.Pipeline(
         run=files.run,
@@ -45,7 +46,7 @@ def describe(
         cores=_rounded(forecast.cores),
         cores_needed=_rounded(forecast.cores_needed),
         ceiling_speedup=_rounded(forecast.ceiling),
-        bottleneck=stages[pipeline.most_waited.id] if judged == "input_bound" else None,
+        bottleneck=suspect if judged == "input_bound" else None,
         stages=stages,
         findings=findings,
         unknowns=unknowns,
@@ -70,7 +71,8 @@ def _name(pipeline: Pipeline) -> str:
     written = [stage for stage in pipeline.stages if not stage.added]
     last = next((stage for stage in written if stage.role is not Role.PREFETCH), pipeline.entry)
     where = f"{last.sites[-1].file}:{last.sites[-1].line}" if last.sites else last.dataset
-    return f"{last.label} ({where})" if where else last.label
+    label = last.library or last.label
+    return f"{label} ({where})" if where else last.label
 
 
 def _stage(pipeline: Pipeline, stage: Stage, input_bound: bool) -> result.Stage:

@@ -105,6 +105,8 @@ class Stage:
     folded: bool = False  # plumbing that reports hide
     fused: bool = False
     runs_model: bool = False  # part of a compiled training loop, above the consumer
+    library: str | None = None  # the function that the user called, if that made it for them
+    library_top: Stage | None = field(default=None, repr=False)  # the last stage that this call made
     twin_of: Stage | None = field(default=None, repr=False)  # the first stage that the same code made
 
     spans: Spans = field(default_factory=Spans.none)  # its calls; none if all fell outside the capture

@@ -19,16 +19,19 @@ class Row:
 def outline(pipeline: Pipeline, show_folded: bool = False) -> list[Row]:
     """Depth first. A folded stage's time goes to the next stage shown below it, or else above it."""
     show_folded |= all(stage.folded for stage in pipeline.stages)
-    rows = {
-        s.id: Row(s, s.wait_share, s.own_ms_per_step) for s in pipeline.stages if show_folded or not s.folded
-    }
+    rows: dict[int, Row] = {}
+    for stage in pipeline.stages:
+        if stage.part_of is not None and not show_folded:
+            rows[stage.id] = _library_row(stage, pipeline.stages[stage.part_of], rows)
+        elif show_folded or not stage.folded:
+            rows[stage.id] = Row(stage, stage.wait_share, stage.own_ms_per_step)
     shown_above: dict[int, Row | None] = {}
     first_input: dict[int | None, int] = {}
     for stage in pipeline.stages:
         first_input.setdefault(stage.parent, stage.id)
         above = None if stage.parent is None else rows.get(stage.parent) or shown_above[stage.parent]
         shown_above[stage.id] = above
-        if above and stage.id in rows:
+        if above and rows.get(stage.id, above) is not above:
             rows[stage.id].parent = above
             above.inputs.append(rows[stage.id])
     host: dict[int | None, Row | None] = dict(rows.items())
@@ -39,7 +42,17 @@ def outline(pipeline: Pipeline, show_folded: bool = False) -> list[Row]:
             target.wait_share += stage.wait_share
             target.own_ms_per_step += stage.own_ms_per_step
             target.folded_in.append(stage)
-    return list(rows.values())
+    return list(dict.fromkeys(rows.values()))
+
+
+def _library_row(stage: Stage, shown: Stage, rows: dict[int, Row]) -> Row:
+    """The stages of one library call hang together, and share a row."""
+    row = rows.get(stage.parent) if stage.parent is not None else None
+    row = row if row and row.stage is shown else Row(shown, 0.0, 0.0)
+    row.wait_share += stage.wait_share
+    row.own_ms_per_step += stage.own_ms_per_step
+    row.folded_in += [stage] * (stage is not shown)
+    return row
 
 
 def in_code_order(rows: list[Row]) -> list[Row]:

@@ -106,6 +106,7 @@ KINDS = {
     "CSV": _kind("CsvDataset", Role.FILE),
     "Sql": _kind("SqlDataset", Role.FILE),
     "SnapshotDatasetReader": _kind("load", Role.FILE),
+    "SnapshotNestedDatasetReader": _kind("shards", Role.MEMORY),
     "TensorSlice": _kind("from_tensor_slices", Role.MEMORY),
     "FromTensor": _kind("from_tensors", Role.MEMORY),
     "SparseTensorSlice": _kind("from_sparse_tensor_slices", Role.MEMORY),

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfdata_doctor.context import Context
+from tfdata_doctor.context import SAMPLE_LABEL, Context
 from tfdata_doctor.pipeline import waits
 from tfdata_doctor.pipeline.loop import Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.signals import Array, Signal, Spans
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.tfdata import costs, gil, labels, settings
+from tfdata_doctor.tfdata import costs, gil, labels, libraries, settings
 from tfdata_doctor.tfdata.consumer import Consumer, find_consumer
 from tfdata_doctor.tfdata.events import EventIndex
 from tfdata_doctor.tfdata.functions import link_functions
@@ -24,7 +24,9 @@ from tfdata_doctor.trace.table import Trace
 
 def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
     index = EventIndex(trace)
-    trees = build_trees(index)
+    trees = [
+        tree for tree in build_trees(index) if SAMPLE_LABEL not in (s.dataset for s in tree.root.chain())
+    ]
     if not trees:
         return []
     model_ops = link_functions(index, [stage for tree in trees for stage in tree.root.walk()])
@@ -56,6 +58,7 @@ def _describe(index: EventIndex, stages: list[Stage], consumer: Consumer, contex
         if stage.role is Role.CACHE:
             starts = (index.events.id[child.rows] + index.events.name[child.rows] for child in stage.inputs)
             stage.lives = max((len(np.unique(keys)) for keys in starts), default=0)
+    libraries.mark(stages, context.sites)
     labels.mark_twins(stages)
     for stage in list(consumer.entry.above()):
         labels.mark_training_loop(stage)

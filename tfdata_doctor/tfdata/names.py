@@ -11,6 +11,7 @@ _FIRST_SEGMENTS = ("Iterator::", f"{REDUCE}::", "SingleElementIterator::", "Save
 _INDEXED = re.compile(r"([^\[]*)\[(.*)\]", re.DOTALL)
 # These iterators' names are their parent's with a word glued on.
 _GLUED = re.compile(r"(MemoryCache|FileCache)Impl|(Snapshot)(?:Reader|Writer|Passthrough)(?:Impl)?")
+_NUMBERED_READER = re.compile(r"(?<=^SnapshotDatasetReader)/_\d+$")  # one for each shard that `load` reads
 
 
 def is_iterator(name: str) -> bool:
@@ -37,7 +38,7 @@ def stage_name(long_name: str) -> str:
     if len(segments) > limits.STAGE_DEPTH:
         raise problems.over_limit(f"a pipeline more than {limits.STAGE_DEPTH} stages deep")
     *path, last = segments
-    return "::".join([*map(_merged_segment, path), split_index(last)[0]])
+    return "::".join([*map(_merged_segment, path), _NUMBERED_READER.sub("", split_index(last)[0])])
 
 
 def last_segment(name: str) -> str:

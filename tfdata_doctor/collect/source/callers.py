@@ -1,6 +1,7 @@
 """Find, on a Python stack, the user's call that made a dataset."""
 
 import functools
+import itertools
 import linecache
 import os
 import re
@@ -83,7 +84,11 @@ def find_caller(stack: Iterable[Frame]) -> Caller | None:
     if "library" in owners or plumbing or compound:
         library_entry = [*compound, *outer][-1] if compound or outer else inside[-1]
         library = "tfds" if "/tensorflow_datasets/" in library_entry.file else _api_name(library_entry)
-        entry = next((frame for frame in reversed(api_frames) if _is_public(frame)), inside[0])
+        # Stop where a function is being traced: the frames beyond are those of the stage that holds it.
+        innermost = set(itertools.takewhile(lambda frame: "structured_function" not in frame.file, inside))
+        entry = next(
+            (frame for frame in reversed(api_frames) if frame in innermost and _is_public(frame)), inside[0]
+        )
         return Caller(_api_name(entry), users[0], tuple(users[1:]), library, entry, library_entry)
     return Caller(_api_name(api_frames[-1]), users[0], tuple(users[1:]), entry=api_frames[-1])
 

@@ -15,6 +15,8 @@ from tfdata_doctor.collect.source.statements import definition_line, excerpt
 from tfdata_doctor.context import CallSite, PythonUse, SourceFile
 
 SITE = "_tfdata_doctor_site"  # the attribute of a dataset that holds its site
+# TensorFlow's own libraries make these without the public method.
+_BY_CLASS = {"MapDataset": "map", "TensorSliceDataset": "from_tensor_slices", "LoadDataset": "load"}
 _numbers = itertools.count(1)
 
 
@@ -35,10 +37,13 @@ class Site:
 
     def describe(self, dataset: Any) -> None:
         from tfdata_doctor.collect.source import specs
-        from tfdata_doctor.dataset import effects, facts
+        from tfdata_doctor.dataset import effects, facts, stages
 
         self.python_tokens = frozenset()
         self.note(inputs=input_labels(dataset))
+        if self.call.library:
+            applied = stages.kind(dataset) if self.call.api == "apply" else None
+            self.note(api=applied or _BY_CLASS.get(self.call.api, self.call.api))
         with only_warn(None):  # A dataset of the user's own class may be half built.
             self.note(
                 spec=specs.text(dataset.element_spec),
