@@ -276,6 +276,7 @@ class Job:
     wall_s: float
     epochs: int  # how many it has begun
     steps: int  # of training, in the recurring time
+    epoch_s: float | None  # the recurring time of one epoch with its validation; unknown until one has ended
     input_wait_fraction: float  # the share of the recurring time that is lost to input, validation's included
     ceiling_speedup: float | None  # of an epoch, if input were free
     recurring: Times

@@ -3,10 +3,12 @@ import json
 
 import pytest
 
+from tests.jobs import epoch, ledger_of, store, window
 from tests.report.command import doctor
 from tests.report.support import SAMPLE_NAMES, copy_run, on_hosts, result_of, sample, validate
 from tests.support import SAMPLES
 from tfdata_doctor import TfdataDoctorError, compare
+from tfdata_doctor.ledger import Phase
 from tfdata_doctor.report import formats
 from tfdata_doctor.result import Series
 
@@ -166,3 +168,26 @@ def test_what_else_differs_is_pointed_out():
     assert "cores went from 2 to 8" in repr(
         compare(result_of(paced([9] * 9, cores=2)), result_of(paced([9] * 9, cores=8)))
     )
+
+
+def test_jobs_are_compared_by_their_epochs_whatever_their_windows_show(tmp_path):
+    def job(name, validation_wait_s, steps=100, **fields):
+        periods = [epoch(validation=Phase(10, 2.0, wait_s=validation_wait_s), steps=steps)] * 4
+        return store(tmp_path / name, ledger_of(*periods, **fields), window("healthy"))
+
+    slow, fast = job("slow", 8), job("fast", 0, steps=50)
+    comparison = compare(slow, fast)
+    assert (comparison.verdict, comparison.speedup) == ("faster", pytest.approx(2))
+    assert comparison.job.before.times.validation_wait_s == 8
+    validate(comparison.to_dict(), "comparison")
+    for page in (repr(comparison), comparison._repr_html_().replace("\xa0", " ")):
+        assert "an epoch went from 16 s to 8.0 s" in page
+        assert "waiting in validation" in page
+    assert "an epoch takes 100.0% longer" in doctor("compare", fast, slow, "--fail-on-regression", 10).err
+    assert doctor("compare", slow, slow, "--fail-on-regression", 0).status == 0
+
+    endless = compare(slow, job("endless", 0, stretches=True))
+    assert (endless.job.unit, endless.speedup) == ("step", pytest.approx(2))
+    bare = compare(slow, SAMPLES / "healthy")
+    assert (bare.job, bare.speedup) == (None, 1)
+    assert "whole jobs" in bare.warnings[-1]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from release import reference
 from tests.report.command import doctor
-from tests.report.support import SAMPLE_NAMES, on_hosts, result_of, sample, schema, validate
+from tests.report.support import SAMPLE_NAMES, on_hosts, planned_job, result_of, sample, schema, validate
 from tests.support import RECORDED
 from tfdata_doctor import TfdataDoctorError, compare, diagnose
 from tfdata_doctor.report import formats
@@ -41,7 +41,7 @@ def test_the_schemas_name_every_key():
             record["additionalProperties"] = False
         return whole
 
-    jsonschema.validate(sample("sequential_map").to_dict(), closed("report"))
+    jsonschema.validate(planned_job().to_dict(), closed("report"))
     jsonschema.validate(
         compare(sample("missing_prefetch"), sample("parallel_map")).to_dict(), closed("comparison")
     )
@@ -154,7 +154,7 @@ def places(value, where=()):
 @settings(max_examples=150)
 @given(st.data(), st.sampled_from([0, 0, 0, 1, 1e-12, 1e15, 10**15, 10**400, -1, None, "", [], {}]))
 def test_any_one_changed_value_is_reported_on_or_refused(tmp_path_factory, data, value):
-    report = sample("sequential_map").to_dict()
+    report = data.draw(st.sampled_from([sample("sequential_map"), planned_job()])).to_dict()
     where = data.draw(st.sampled_from(list(places(report))))
     (path := tmp_path_factory.getbasetemp() / "changed.json").write_text(
         json.dumps(changed(report, where, value))
@@ -163,4 +163,4 @@ def test_any_one_changed_value_is_reported_on_or_refused(tmp_path_factory, data,
         opened = diagnose(path)
         assert all(formats.render(opened, format_) for format_ in FORMATS)
         assert repr(compare(opened, sample("healthy")))
-        json.dumps(compare(sample("healthy"), opened).to_dict(), allow_nan=False)
+        json.dumps(compare(planned_job(), opened).to_dict(), allow_nan=False)

@@ -15,6 +15,7 @@ from tfdata_doctor.report.terminal import tell
 
 if TYPE_CHECKING:
     from tfdata_doctor.comparison import Comparison
+    from tfdata_doctor.comparison.changes import JobChange, PipelineChange
     from tfdata_doctor.result import Pipeline, Result
 
 
@@ -82,11 +83,16 @@ def regression(comparison: Comparison, limit: float | None) -> Iterator[str]:
     """Noise excuses a longer step only if it could be measured."""
     if limit is None:
         return
-    for change in comparison.pipelines:
+    several = len(comparison.pipelines) > 1
+    changes: list[tuple[str, JobChange | PipelineChange]] = [
+        (f"a step of {change.name}" if several else "a step", change) for change in comparison.pipelines
+    ]
+    if job := comparison.job:
+        changes = [("an epoch" if job.unit == "epoch" else "a step", job)]
+    for what, change in changes:
         longer = 1 / change.speedup - 1
         if longer <= limit / 100:
             continue
-        what = f"a step of {change.name}" if len(comparison.pipelines) > 1 else "a step"
         message = f"--fail-on-regression {limit:g}: {what} takes {longer:.1%} longer"
         if change.verdict == "within_noise":
             tell("warning", f"{message}, but that is within noise, so it passes. Capture more steps.")

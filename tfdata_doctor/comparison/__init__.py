@@ -11,19 +11,19 @@ from tfdata_doctor.result import Result
 
 
 class Comparison(formats.Reportable, Changes):
-    """What a change did: `.verdict` and `.speedup` for the main pipeline, and `.pipelines` in detail."""
+    """What a change did: `.verdict` and `.speedup` for the whole, and `.pipelines` in detail."""
 
     _renderers = __name__
 
     @property
     def verdict(self) -> Outcome:
         """`faster`, `slower`, `within_noise` or `too_few_steps`."""
-        return self.pipelines[0].verdict
+        return (self.job or self.pipelines[0]).verdict
 
     @property
     def speedup(self) -> float:
-        """A steady step's time before, over its time after."""
-        return self.pipelines[0].speedup
+        """The time before over the time after: of an epoch if both sides are jobs, else of a steady step."""
+        return (self.job or self.pipelines[0]).speedup
 
 
 def compare(before: Result | str | os.PathLike[str], after: Result | str | os.PathLike[str]) -> Comparison:

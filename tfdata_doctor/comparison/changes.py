@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfdata_doctor.records import to_json
-from tfdata_doctor.result import SCHEMA_VERSION, Series, Verdict
+from tfdata_doctor.result import SCHEMA_VERSION, Series, Times, Verdict
 
 Outcome = Literal["faster", "slower", "within_noise", "too_few_steps"]
 
@@ -62,6 +62,30 @@ class PipelineChange:
     notes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class JobSide:
+    """One whole job, before or after."""
+
+    run: str
+    verdict: Verdict
+    epochs: int  # how many it had begun
+    input_wait_fraction: float
+    seconds: float  # of recurring time, for one epoch or step
+    times: Times  # the parts of `seconds`
+
+
+@dataclass(frozen=True)
+class JobChange:
+    """What changed in a job's recurring time."""
+
+    verdict: Outcome
+    speedup: float  # below 1 is slower
+    speedup_range: tuple[float, float] | None  # as far as noise may have moved it
+    unit: Literal["epoch", "step"]  # a step if either job never ended an epoch
+    before: JobSide
+    after: JobSide
+
+
 @dataclass(frozen=True, repr=False)
 class Changes:
     """What changed between two results."""
@@ -70,6 +94,7 @@ class Changes:
     after: str  # the second side's path
     pipelines: tuple[PipelineChange, ...]  # the one that cost the most waiting before comes first
     warnings: tuple[str, ...]
+    job: JobChange | None = None  # if both sides have a ledger
 
     def to_dict(self) -> dict[str, Any]:
         """The comparison as JSON."""

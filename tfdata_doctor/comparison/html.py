@@ -2,10 +2,11 @@
 
 from markupsafe import Markup
 
-from tfdata_doctor.comparison.changes import Changes, PipelineChange
+from tfdata_doctor.comparison.changes import Changes
 from tfdata_doctor.comparison.view import views
 from tfdata_doctor.report import pages
 from tfdata_doctor.report.figures.steps import scale_ms, steps_svg
+from tfdata_doctor.result import Series
 
 
 def render(changes: Changes) -> str:
@@ -17,11 +18,10 @@ def for_notebook(changes: Changes) -> str:
 
 
 def _content(changes: Changes) -> Markup:
-    shown = [(view, _figures(view.change)) for view in views(changes)]
+    shown = [(view, _figures(view.series)) for view in views(changes)]
     return pages.fill("comparison.html", changes=changes, views=shown)
 
 
-def _figures(change: PipelineChange) -> dict[str, Markup]:
-    series = {"Before": change.before.series, "After": change.after.series}
-    top_ms = max(map(scale_ms, series.values()))
+def _figures(series: dict[str, Series]) -> dict[str, Markup]:
+    top_ms = max(map(scale_ms, series.values()), default=0)
     return {title: Markup(steps_svg(steps, top_ms)) for title, steps in series.items()}

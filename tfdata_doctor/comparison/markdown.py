@@ -19,10 +19,10 @@ def _blocks(changes: Changes) -> Iterator[str]:
             f" · {name(view.name)}" if view.name else ""
         )
         yield prose(view.lead)
-        yield from (f"> {prose(note)}" for note in view.change.notes)
+        yield from (f"> {prose(note)}" for note in view.notes)
         for part in (view.loop, *view.tables):
             rows = (_row(line, line.label if part is view.loop else name(line.label)) for line in part.lines)
-            yield table([part.title, *part.header], rows)
+            yield table([prose(part.title), *part.header], rows)
             yield from [part.caption] if part.caption else []
     yield from (f"> Warning: {prose(warning)}" for warning in changes.warnings)
 

@@ -128,7 +128,11 @@ def match_pipelines(before: Sequence[Pipeline], after: Sequence[Pipeline]) -> di
 def _likeness(one: Pipeline, other: Pipeline) -> float:
     mine, theirs = _traits(one), _traits(other)
     shared = (mine & theirs).total() / max((mine | theirs).total(), 1)
-    return shared + 0.25 * min(one.steps, other.steps) / max(one.steps, other.steps, 1)
+    return (
+        (one.role == other.role)
+        + shared
+        + 0.25 * min(one.steps, other.steps) / max(one.steps, other.steps, 1)
+    )
 
 
 def _traits(pipeline: Pipeline) -> Counter[str]:

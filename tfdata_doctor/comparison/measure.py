@@ -3,8 +3,16 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.comparison import steady
-from tfdata_doctor.comparison.changes import Changes, Cost, FindingChange, PipelineChange, Side, StageChange
+from tfdata_doctor.comparison import epochs, steady
+from tfdata_doctor.comparison.changes import (
+    Changes,
+    Cost,
+    FindingChange,
+    JobChange,
+    PipelineChange,
+    Side,
+    StageChange,
+)
 from tfdata_doctor.comparison.matching import Match, match_pipelines, match_stages
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report.outline import Row, distinct_labels, outline
@@ -26,8 +34,13 @@ def changes_between(before: Result, after: Result) -> Changes:
         for n, p in enumerate(new)
         if n not in matched.values()
     ]
-    pipelines = tuple(_change(old[mine], new[theirs]) for mine, theirs in matched.items())
-    return Changes(before.path, after.path, pipelines, tuple(warnings))
+    job = epochs.job_change(before.job, after.job)
+    if not job and (before.job or after.job):
+        warnings.append(
+            "Both sides must be whole jobs to compare epochs, so these are the profiled steps alone."
+        )
+    pipelines = tuple(_change(old[mine], new[theirs], job) for mine, theirs in matched.items())
+    return Changes(before.path, after.path, pipelines, tuple(warnings), job)
 
 
 def _comparable(result: Result, warnings: list[str]) -> list[Pipeline]:
@@ -45,7 +58,7 @@ def _comparable(result: Result, warnings: list[str]) -> list[Pipeline]:
     return ([pipeline for pipeline in timed if not pipeline.background] or timed)[:MOST_PIPELINES]
 
 
-def _change(before: Pipeline, after: Pipeline) -> PipelineChange:
+def _change(before: Pipeline, after: Pipeline, job: JobChange | None) -> PipelineChange:
     old, new = steady.steady_pace(before), steady.steady_pace(after)
     verdict, speedup, spread = steady.judge(old, new)
     matches = match_stages(before, after)
@@ -60,7 +73,7 @@ def _change(before: Pipeline, after: Pipeline) -> PipelineChange:
         before=old_costs.side(),
         after=new_costs.side(),
         stages=tuple(StageChange(old_costs.of(match.before), new_costs.of(match.after)) for match in matches),
-        findings=tuple(_findings(old_costs, new_costs, matches, achieved)),
+        findings=tuple(_findings(old_costs, new_costs, matches, job.speedup if job else achieved)),
         notes=tuple(_notes(before, after, matches)),
     )
 

@@ -22,9 +22,9 @@ def _lines(changes: Changes, width: int) -> Iterator[Text]:
         yield from [Text()] * 2 if number else []
         if view.name:
             yield from paragraph(f"Pipeline: {view.name}", width, style="underline")
-        yield from paragraph(view.headline, width, style=_STYLES.get(view.change.verdict, "bold"))
+        yield from paragraph(view.headline, width, style=_STYLES.get(view.verdict, "bold"))
         yield from paragraph(view.lead, width)
-        for note in view.change.notes:
+        for note in view.notes:
             yield from paragraph(note, width, style="yellow")
         for table in (view.loop, *view.tables):
             yield Text()

@@ -1,13 +1,24 @@
 """A comparison in words and tables, which every format then sets in its own way."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 from tfdata_doctor import units
-from tfdata_doctor.comparison.changes import Changes, Cost, FindingChange, PipelineChange, Side, StageChange
+from tfdata_doctor.comparison.changes import (
+    Changes,
+    Cost,
+    FindingChange,
+    JobChange,
+    Outcome,
+    PipelineChange,
+    Side,
+    StageChange,
+)
 from tfdata_doctor.comparison.measure import startup_matters
 from tfdata_doctor.comparison.steady import STEPS_TO_TELL_NOISE
+from tfdata_doctor.report.job_view import KINDS, WORTH_NAMING
 from tfdata_doctor.report.terminal import one_line, shortened
+from tfdata_doctor.result import Series
 
 MOST_STAGES = 40
 MOST_FINDINGS = 30
@@ -36,44 +47,87 @@ class Table:
 
 @dataclass(frozen=True)
 class View:
-    change: PipelineChange
+    verdict: Outcome
     name: str | None  # if there are several
     headline: str
     lead: str
+    notes: tuple[str, ...]
     loop: Table
     tables: list[Table]
+    series: dict[str, Series]  # by title
 
 
 def views(changes: Changes) -> list[View]:
+    if changes.job:
+        return [_of_job(changes.job, changes.pipelines)]
     return [
         View(
-            change,
+            change.verdict,
             change.name if len(changes.pipelines) > 1 else None,
-            _headline(change),
+            _headline(change, "a step", change.before.step_ms, change.after.step_ms),
             f"{_noise(change)} {_state(change)}",
+            change.notes,
             _loop(change),
             [table for table in (_findings(change), _stages(change)) if table.lines],
+            {"Before": change.before.series, "After": change.after.series},
         )
         for change in changes.pipelines
     ]
 
 
-def _headline(change: PipelineChange) -> str:
-    before, after = units.milliseconds(change.before.step_ms), units.milliseconds(change.after.step_ms)
+def _of_job(job: JobChange, pipelines: tuple[PipelineChange, ...]) -> View:
+    """The windows of two jobs may be of different moments, so their steps are not set against each other."""
+    unit, before, after = "an epoch" if job.unit == "epoch" else "a step", job.before, job.after
+
+    def timed(label: str, old_s: float, new_s: float) -> Line:
+        real = job.verdict in ("faster", "slower") and abs(new_s - old_s) >= 0.2 * abs(
+            after.seconds - before.seconds
+        )
+        cells = [_ms(1000 * old_s), _ms(1000 * new_s), _difference(1000 * old_s, 1000 * new_s)]
+        return Line(label, cells, tone="" if not real else "better" if new_s < old_s else "worse")
+
+    lines = [timed("in all", before.seconds, after.seconds)]
+    lines += [
+        timed(name, old, new)
+        for (_, name), old, new in zip(KINDS, astuple(before.times), astuple(after.times), strict=True)
+        if old > WORTH_NAMING * before.seconds or new > WORTH_NAMING * after.seconds
+    ]
+    lines.append(Line("epochs run", [f"{before.epochs:,}", f"{after.epochs:,}", ""]))
+    tables = [
+        replace(table, title=f"{table.title}: {_label(change.name)}" if len(pipelines) > 1 else table.title)
+        for change in pipelines
+        for table in (_findings(change), _stages(change))
+        if table.lines and "input_bound" in (change.before.verdict, change.after.verdict)
+    ]
+    was, now = (side.verdict == "input_bound" for side in (before, after))
+    state = ("still" if was else "now") if now else "no longer" if was else "not"
+    return View(
+        job.verdict,
+        None,
+        _headline(job, unit, 1000 * before.seconds, 1000 * after.seconds),
+        _noise(job) + f" The job is {state} input-bound." * (after.verdict != "inconclusive"),
+        tuple(dict.fromkeys(note for change in pipelines for note in change.notes)),
+        Table(unit.capitalize(), "Measure", ["before", "after", "change"], lines),
+        tables,
+        {},
+    )
+
+
+def _headline(change: PipelineChange | JobChange, unit: str, before_ms: float, after_ms: float) -> str:
     verdict = {
         "faster": f"{units.times(change.speedup)} faster",
         "slower": f"{units.times(1 / change.speedup)} slower",
         "within_noise": "No change beyond noise",
         "too_few_steps": "Too few steps to tell",
     }[change.verdict]
-    return f"{verdict}: a step went from {before} to {after}"
+    return (
+        f"{verdict}: {unit} went from {units.duration(before_ms / 1000)} to {units.duration(after_ms / 1000)}"
+    )
 
 
-def _noise(change: PipelineChange) -> str:
+def _noise(change: PipelineChange | JobChange) -> str:
     if change.speedup_range is None:
-        return (
-            f"Telling a change from noise takes {STEPS_TO_TELL_NOISE} steps on each side. Capture 20 or more."
-        )
+        return f"Telling a change from noise takes {STEPS_TO_TELL_NOISE} steps a side. Capture 20 or more."
     low, high = change.speedup_range
     if change.verdict == "within_noise":
         return f"It could be anything from {_longer(1 / high - 1)} to {_longer(1 / low - 1)}."

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tfdata_doctor import result, units
 from tfdata_doctor.analysis.job import recurring
+from tfdata_doctor.analysis.job.loops import loops_of
 from tfdata_doctor.analysis.verdict import INPUT_BOUND
 from tfdata_doctor.ledger import Ledger, Pause, Period
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
@@ -35,6 +36,7 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
         wall_s=_s(ledger.wall_s),
         epochs=sum(period.epochs for period in ledger.periods),
         steps=training.steps,
+        epoch_s=_epoch_s(ledger, periods),
         input_wait_fraction=round(share, 6),
         ceiling_speedup=None if doubt else ceiling(share),
         recurring=times,
@@ -65,6 +67,18 @@ def _doubt(ledger: Ledger, periods: list[Period], share: float, filling: bool) -
     if filling and share >= INPUT_BOUND and periods[0].training.model_s and not one_whole_pass:
         return "training has been waiting for a cache to fill, and later epochs will read from that cache"
     return None
+
+
+def _epoch_s(ledger: Ledger, periods: list[Period]) -> float | None:
+    loop = loops_of(ledger)["training"]
+    if loop.steps_per_epoch and loop.time.steps:
+        return _s(loop.job_s * loop.steps_per_epoch / loop.time.steps)
+    # A loop inside a graph may show its epochs, but not its steps.
+    ended = [
+        period for period in periods[: None if ledger.last_epoch_ended else -1] if recurring.seconds([period])
+    ]
+    epochs = sum(period.epochs for period in ended) if loop.epochs > 1 or ledger.last_epoch_ended else 0
+    return _s(recurring.seconds(ended) / epochs) if epochs else None
 
 
 def _s(seconds: float) -> float:
