@@ -13,6 +13,7 @@ import urllib.request
 
 import pytest
 
+from tests.jobs import JOB, epoch, ledger_of, store, window
 from tests.report.command import doctor
 from tests.report.support import copy_run
 
@@ -140,6 +141,16 @@ def test_a_profile_that_arrives_later_is_shown_as_it_is_now(tmp_path):
     assert "Not input-bound" in ask("/report", run="run").text
     trace.write_bytes(b"")
     assert "the file is empty" in ask("/report", run="run").text
+
+
+def test_a_running_job_is_one_run_whose_report_follows_its_ledger(tmp_path):
+    plugin, ask = client_of(store(tmp_path, ledger_of(epoch(), finished=False)))
+    assert plugin.is_active()
+    assert "Not input-bound so far" in ask("/report", run=JOB).text
+    job = ledger_of(epoch(), epoch(wait_s=6), finished=False)
+    store(tmp_path, job, window("healthy"), window("slow_source", "slowdown"))
+    assert ask("/runs").json["runs"] == [JOB]
+    assert "Input-bound so far" in ask("/report", run=JOB).text
 
 
 def test_a_logdir_spec_names_several_logdirs(logdir):
