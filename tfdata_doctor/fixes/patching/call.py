@@ -1,0 +1,174 @@
+"""One call of the user's that makes a dataset, and what is to become of it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from tfdata_doctor.context import CallSite
+from tfdata_doctor.fixes.patching.draft import Draft, Edit
+from tfdata_doctor.fixes.patching.source import Function, Withheld, name_of
+
+_READER = "filenames compression_type buffer_size num_parallel_reads"
+# Where an argument goes when it is passed by position, as far as any fix needs to know.
+_POSITIONS = {
+    "map": "map_func num_parallel_calls deterministic",
+    "flat_map": "map_func",
+    "filter": "predicate",
+    "batch": "batch_size drop_remainder num_parallel_calls deterministic",
+    "interleave": "map_func cycle_length block_length num_parallel_calls deterministic",
+    "shuffle": "buffer_size",
+    "skip": "count",
+    "window": "size shift stride drop_remainder",
+    "rejection_resample": "class_func",
+    "from_tensor_slices": "tensors",
+    "TFRecordDataset": _READER,
+    "TextLineDataset": _READER,
+    "FixedLengthRecordDataset": "filenames record_bytes header_bytes footer_bytes buffer_size compression_type "
+    "num_parallel_reads",
+}
+_COMMENT = re.compile(r"#[^\r\n]*")
+
+
+class Call:
+    def __init__(self, draft: Draft, site: CallSite, node: ast.Call) -> None:
+        self.draft, self.source, self.site, self.node = draft, draft.source, site, node
+        self.name = name_of(node)
+        self.before: list[Call | str] = []  # calls to chain on, such as "cache()"
+        self.after: list[Call | str] = []
+        self.removed = False
+
+    @property
+    def tf(self) -> str:
+        return self.draft.module("tensorflow", "tf", self.node)
+
+    @property
+    def autotune(self) -> str:
+        """The file's own name for it, if it has one."""
+        for line in self.source.tree.body:
+            if isinstance(line, ast.Assign) and name_of(line.value) == "AUTOTUNE":
+                name = ast.unparse(line.targets[0])
+                if line.lineno < self.node.lineno and not self.source.is_local(name, self.node):
+                    return name
+        return f"{self.tf}.data.AUTOTUNE"
+
+    @property
+    def receiver(self) -> ast.expr:
+        function = self.node.func
+        is_method = isinstance(function, ast.Attribute) and name_of(function.value) != "Dataset"
+        if not is_method or not (self.site.inputs and self.name in (self.site.api, self.site.library)):
+            raise Withheld(f"{self.site.library or self.site.api} is not called as a method of its input")
+        return function.value  # type: ignore[attr-defined,no-any-return]
+
+    def given(self, name: str) -> ast.expr | None:
+        if any(isinstance(argument, ast.Starred) for argument in self.node.args):
+            raise Withheld("its arguments are passed with *")
+        by_position = dict(zip(_POSITIONS.get(self.name, "").split(), self.node.args, strict=False))
+        return next((word.value for word in self.node.keywords if word.arg == name), by_position.get(name))
+
+    def argument(self, name: str) -> ast.expr:
+        if (given := self.given(name)) is None:
+            raise Withheld(f"its {name} is not written in the call")
+        return given
+
+    def operand(self, name: str) -> str:
+        """An argument's text, fit to stand beside an operator."""
+        node = self.argument(name)
+        plain = isinstance(node, ast.Name | ast.Constant | ast.Attribute | ast.Subscript | ast.Call)
+        return self.source.of(node) if plain else f"({self.source.of(node)})"
+
+    def function(self, name: str) -> Function:
+        if (found := self.source.function(self.argument(name))) is None:
+            raise Withheld("its function is not a lambda, or a def in the same file")
+        return found
+
+    def set(self, **values: object) -> None:
+        for name, value in values.items():
+            spread = [word.value for word in self.node.keywords if word.arg is None]
+            if given := self.given(name):
+                self.draft.replace(given, str(value))
+            elif len(spread) > 1:
+                raise Withheld("its arguments come from several dictionaries")
+            elif spread:  # The dictionary may hold this argument too.
+                start, end = self.source.span(spread[0])
+                self.draft.edits[self.node, "{"] = Edit(start, start, "{**")
+                self.draft.edits.pop((self.node, "}"), None)
+                self.draft.edits[self.node, name] = Edit(end, end, f', "{name}": {value}')
+                self.draft.edits[self.node, "}"] = Edit(end, end, "}")
+            else:
+                self._add(name, f"{name}={value}")
+
+    def _add(self, name: str, argument: str) -> None:
+        """After the last argument, and on a line of its own if that one is."""
+        source, close = self.source, self.source.span(self.node)[1] - 1
+        parts: list[ast.expr | ast.keyword] = [*self.node.args, *self.node.keywords]
+        if not parts:
+            added = any(key[0] is self.node for key in self.draft.edits if isinstance(key, tuple))
+            self.draft.edits[self.node, name] = Edit(close, close, ", " * added + argument)
+            return
+        start, end = max(map(source.span, parts))
+        end += _without_comments(source.text[end:close]).rfind(")") + 1  # It may have parentheses of its own.
+        indent, line_end = source.text[source.line_around(start)[0] : start], source.line_around(end)[1]
+        if not indent.strip() and _without_comments(source.text[end:line_end]).strip() == ",":
+            self.draft.edits[self.node, name] = Edit(line_end, line_end, f"\n{indent}{argument},")
+        else:
+            self.draft.edits[self.node, name] = Edit(end, end, f", {argument}")
+
+    def rename(self, name: str) -> None:
+        end = self.source.span(self.node.func)[1]
+        self.draft.edits[self.node.func] = Edit(end - len(self.name), end, name)
+
+    def __str__(self) -> str:
+        """From its name to its closing parenthesis, with its new arguments."""
+        start = self.source.span(self.node.func)[1] - len(self.name)
+        return self.draft.text(start, self.source.span(self.node)[1])
+
+    def chain_edits(self) -> Iterator[Edit]:
+        """Write `before`, `after` and `removed` in the style of the user's own chain."""
+        source, end = self.source, self.source.span(self.node)[1]
+        statement = source.statement(self.node)
+        variable, indent = self._variable(), source.indent(statement)
+        if not (self.before or self.removed or isinstance(self.node.func, ast.Attribute)):
+            dot, lead = end, "?"
+        else:
+            dot = source.text.rfind(".", 0, source.span(self.node.func)[1])
+            lead = source.text[source.line_around(dot)[0] : dot]
+        line_start, line_end = source.line_around(dot)[0], source.line_around(end)[1]
+        rest = source.text[end:line_end]
+        continued = source.text[:line_start].rstrip("\r\n").endswith("\\")
+        joint = "." if lead.strip() else (" \\" * continued) + f"\n{lead}."
+
+        if self.before:
+            yield Edit(dot, dot, "".join(f".{link}{joint[:-1]}" for link in self.before))
+        alone = variable and indent is not None and (not self.removed or name_of(self.receiver) == variable)
+        if self.removed and alone and isinstance(self.receiver, ast.Name) and not (self.before or self.after):
+            first = source.span(statement)[0]
+            if rest.strip() or len(source.block(statement)) == 1:
+                yield Edit(first, line_end, "pass  " * (len(source.block(statement)) == 1) + rest.strip())
+            else:
+                yield Edit(source.line_around(first)[0], line_end + len(source.newline), "")
+        elif self.removed and self.after:
+            yield Edit(dot, end, "." + joint.join(map(str, self.after)))
+        elif self.removed and joint != "." and not rest.strip() and not (continued or self.before):
+            yield Edit(line_start, line_end + len(source.newline), "")
+        elif self.removed:
+            yield Edit(dot, end, "")
+        elif self.after and alone and joint == "." and source.span(statement)[1] == end:
+            lines = (f"\n{indent}{variable} = {variable}.{link}" for link in self.after)
+            yield Edit(line_end, line_end, "".join(lines))
+        elif self.after:
+            at = line_end if joint != "." and rest.lstrip().startswith("#") else end
+            yield Edit(at, at, "".join(f"{joint}{link}" for link in self.after))
+
+    def _variable(self) -> str | None:
+        """The one name that its result is assigned to."""
+        parent = self.source.parents[self.node]
+        if isinstance(parent, ast.Assign) and len(parent.targets) == 1 and isinstance(parent.targets[0], ast.Name):
+            return parent.targets[0].id
+        return None
+
+
+def _without_comments(text: str) -> str:
+    """For text that holds no string."""
+    return _COMMENT.sub(lambda comment: " " * len(comment[0]), text)

@@ -1,0 +1,127 @@
+"""A patch in the making, and the checks that keep an edit from reaching anything else."""
+
+import ast
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tfdata_doctor.context import CallSite
+from tfdata_doctor.fixes.patching.call import Call
+from tfdata_doctor.fixes.patching.draft import Draft
+from tfdata_doctor.fixes.patching.program import Program, same_call
+from tfdata_doctor.fixes.patching.source import Withheld, assigned_in, read_in
+
+
+class Patch:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._drafts: dict[str, Draft] = {}
+        self._calls: dict[ast.Call, Call] = {}
+        self._reshaped: set[Call] = set()
+
+    def call(self, site: CallSite | None) -> Call:
+        if site is None or site.span is None:
+            raise Withheld("the call that made this stage is not known")
+        source = self.program.source(site.file)
+        for node in ast.walk(source.tree):
+            if not isinstance(node, ast.Call):
+                continue
+            if (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset) == tuple(site.span):
+                draft = self._drafts.setdefault(site.file, Draft(source))
+                return self._calls.setdefault(node, Call(draft, site, node))
+        raise Withheld("the call that made this stage is not known")
+
+    def own_call(self, site: CallSite | None) -> Call:
+        """A call whose arguments are those of the stage, because no library stands between them."""
+        call = self.call(site)
+        if call.site.library or call.name != call.site.api:
+            raise Withheld(f"the stage is made inside {call.site.library or call.name}")
+        return call
+
+    def reshape(self, sites: Sequence[CallSite]) -> list[Call]:
+        """Claim calls whose order matters to a fix. A later fix would not know where they have gone."""
+        calls = [self.call(site) for site in sites]
+        if self._reshaped.intersection(calls):
+            raise Withheld("an earlier change has moved these calls")
+        self._reshaped.update(calls)
+        return calls
+
+    def check_unshared(self, call: Call) -> None:
+        """For an edit that changes the data or its order, and so must reach only this pipeline."""
+        scope = call.source.scope(call.node)
+        places = {site.callers for site in self.program.instances(call.site)}
+        if len(places) > 1 or self.program.uses(scope) > 1:
+            raise Withheld(f"line {call.site.line} also builds another pipeline, which must not get the change")
+
+    def check_private(self, calls: Sequence[Call]) -> None:
+        """What each of these calls returns goes to the next one, and nowhere else."""
+        for call, reader in pairwise(calls):
+            sites = (one for site in self.program.instances(call.site) for one in self.program.readers(site))
+            if not all(same_call(site, reader.site) for site in sites) or not _flows_to(call, reader):
+                raise Withheld(f"the dataset of line {call.site.line} is also used elsewhere")
+        if len({id(call.source.block(call.node)) for call in calls}) > 1 or len(_scopes(calls)) > 1:
+            for call in calls:
+                self.check_unshared(call)
+                if call.source.is_conditional(call.node):
+                    raise Withheld(f"line {call.site.line} does not run in every case")
+
+    def move(self, call: Call, to: list[Call | str], beside: Call) -> None:
+        """Take `call` out, and put it in `to`, which is the `before` or `after` of `beside`."""
+        check_names([*call.node.args, *call.node.keywords], call, beside)
+        assert call.receiver  # Raises unless it is a method.
+        call.removed = True
+        to.append(call)
+
+    def diff(self) -> str:
+        diffs = (
+            draft.diff([e for call in self._calls.values() if call.draft is draft for e in call.chain_edits()])
+            for draft in self._drafts.values()
+        )
+        return "".join(diffs)
+
+
+def _scopes(calls: Sequence[Call]) -> set[ast.AST]:
+    return {call.source.scope(call.node) for call in calls}
+
+
+def _flows_to(call: Call, reader: Call) -> bool:
+    """The collector does not see a loop that reads the dataset, or a branch that did not run."""
+    source, scope = call.source, call.source.scope(call.node)
+    use: ast.AST = call.node
+    while isinstance(parent := source.parents[use], ast.Assign | ast.AnnAssign):
+        target, *others = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
+        if others or not isinstance(target, ast.Name):
+            return False
+        mentions = source.mentions(target.id, scope)
+        later = mentions[mentions.index(target) + 1 :]
+        end = next((i for i, name in enumerate(later) if isinstance(name.ctx, ast.Store)), len(later))
+        if end != 1:
+            return False
+        use = later[0]
+    if isinstance(parent, ast.Attribute):
+        return source.parents[parent] is reader.node
+    return len(_scopes([call, reader])) > 1 and isinstance(parent, ast.Return | ast.Call | ast.keyword)
+
+
+def check_names(nodes: Sequence[ast.AST], origin: Call, target: Call) -> None:
+    """Code of `origin` must mean the same beside `target`."""
+    names, source = read_in(*nodes), origin.source
+    if not names:
+        return
+    if source is not target.source:
+        raise Withheld("its names are not known in the other file")
+    first, last = sorted((source.statement(call.node) for call in (origin, target)), key=source.span)
+    if len(_scopes([origin, target])) > 1:
+        changing = {n for n in names if source.is_local(n, origin.node) or source.is_local(n, target.node)}
+        # The other function may run before the module has given them their last value.
+        top = [target.node, *source.around(target.node)][-2]
+        later = source.tree.body[source.tree.body.index(top) :]  # type: ignore[arg-type]
+        changing |= {name for line in later if not isinstance(line, ast.FunctionDef) for name in assigned_in(line)}
+    else:
+        start, end = source.span(first)[0], source.span(last)[0]
+        between = (line for line in ast.walk(source.scope(first)) if isinstance(line, ast.stmt))
+        between = (line for line in between if start <= source.span(line)[0] < end)
+        changing = {name for line in between for name in assigned_in(line)}
+        loops = (outer for call in (origin, target) for outer in source.around(call.node))
+        changing |= {name for loop in loops for part in getattr(loop, "generators", ()) for name in assigned_in(part)}
+    if moved := sorted(names & changing):
+        raise Withheld(f"{moved[0]} would mean something else on line {target.site.line}")
