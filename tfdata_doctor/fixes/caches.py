@@ -3,56 +3,51 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tfdata_doctor.fixes import snippets
 from tfdata_doctor.fixes.fix import Fix, Need
 from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 
 CACHED_READ_NS = 2_000  # per element
-SECOND_EPOCH = "there is a second epoch"
+
+
+def _read_back(work: Work, stage: Stage) -> Work:
+    read_ns = CACHED_READ_NS * max(work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0)
+    return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
 
 
 @dataclass(frozen=True)
-class _ReadBack(Fix):
+class AddCache(Fix):
+    """A cache follows `stage`, or the fixed part of its function if the rest is random."""
+
     stage: Stage
-
-    def effect(self, model: Model) -> Model:
-        elements = self.stage.cost.function_calls if self.stage.role is Role.MAP else 0
-
-        def read_back(work: Work) -> Work:
-            read_ns = CACHED_READ_NS * max(work.calls, elements)
-            return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
-
-        return model.edit(self.stage.id, read_back)
-
-
-@dataclass(frozen=True)
-class AddCache(_ReadBack):
-    """A cache follows `stage`."""
-
     size: int | None = None  # in bytes
     on_disk: bool = False
-    after_random: bool = False
+    fixed_share: float = 1.0  # of the stage's own work
     needs = frozenset[Need]({"cache"})
 
     @property
+    def is_partial(self) -> bool:
+        return self.fixed_share < 1
+
+    def effect(self, model: Model) -> Model:
+        def cached(work: Work) -> Work:
+            read = _read_back(work, self.stage)
+            if not self.is_partial:
+                return read
+            return work.own_scaled(1 - self.fixed_share)._replace(inputs=(read._replace(stage=work.inputs[0].stage),))
+
+        # What fills a shuffle below is gone too, since the shuffle now reads the cache.
+        return model.edit(self.stage.id, lambda work: cached(work) if work.inputs else _read_back(work, self.stage))
+
+    @property
     def code(self) -> str:
-        # Freezing the order of an interleave's files loses nothing that a later shuffle cannot mend.
-        ordering = [
-            stage
-            for stage in self.stage.walk()
-            if stage.role is not Role.SHUFFLE or all(up.role is not Role.INTERLEAVE for up in stage.above())
-        ]
-        later = _shuffle_and_repeat_in(ordering)
-        call = 'cache("/local/disk/cache")' if self.on_disk else "cache()"
-        call += "".join(".shuffle(size)" if name == "shuffle" else ".repeat()" for name in later)
-        pattern = "ds = ds.map(fn)" if self.stage.role is Role.MAP else "ds = ds"
-        code = snippets.followed_by(self.stage.site(), pattern, call)
-        code = f"ds = ds.map(fixed_part).{call}.map(random_part)" if self.after_random else code
-        # The shuffle inside `list_files` is no call of the user's, and does no harm where it is.
-        moved = _shuffle_and_repeat_in([stage for stage in ordering if not stage.site("list_files")])
-        return f"# Remove the earlier {' and '.join(moved)}.\n{code}" if moved else code
+        below = {api for stage in self.stage.walk() for api in stage.apis}
+        lines = ["ds = ds.map(decode)  # only work that is the same in every epoch"] * (self.stage.role is Role.MAP)
+        lines.append('ds = ds.cache("/local/disk/cache")' if self.on_disk else "ds = ds.cache()")
+        lines += ["ds = ds.shuffle(size)  # or every epoch has the first one's order"] * ("shuffle" in below)
+        lines += ["ds = ds.repeat(epochs)  # moved here from before the cache"] * ("repeat" in below)
+        return "\n".join(lines + ["ds = ds.map(augment)  # the random part"] * self.is_partial)
 
     @property
     def settings(self) -> Mapping[str, Setting]:
@@ -61,28 +56,23 @@ class AddCache(_ReadBack):
     @property
     def conditions(self) -> tuple[str, ...]:
         # Even data that fits takes memory that the job may need, so that condition always stays.
-        return SECOND_EPOCH, "the disk keeps up" if self.on_disk else "the data fits in memory"
+        return "there is a second epoch", "the disk keeps up" if self.on_disk else "the data fits in memory"
 
 
 @dataclass(frozen=True)
-class CompleteCache(_ReadBack):
+class CompleteCache(Fix):
     """The cache that `stage` is gets read to its end."""
 
-    may_be_filling: bool = False
+    stage: Stage
+    needs = frozenset[Need]({"cache"})
+
+    def effect(self, model: Model) -> Model:
+        return model.edit(self.stage.id, lambda work: _read_back(work, self.stage))
 
     @property
     def code(self) -> str:
-        comment = "  # take before the cache, repeat after it" * self.may_be_filling
-        return f"ds = ds.take(count).cache().repeat(){comment}"
+        return "ds = ds.take(count).cache().repeat(epochs)"
 
     @property
     def settings(self) -> Mapping[str, Setting]:
         return {"existing": True}
-
-    @property
-    def conditions(self) -> tuple[str, ...]:
-        return (SECOND_EPOCH,) * self.may_be_filling
-
-
-def _shuffle_and_repeat_in(stages: list[Stage]) -> list[str]:
-    return [api for api in ("shuffle", "repeat") if any(api in stage.apis for stage in stages)]

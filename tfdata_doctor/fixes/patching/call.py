@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from typing import cast
 import ast
 import re
 from collections.abc import Iterator
@@ -38,6 +39,8 @@ class Call:
         self.before: list[Call | str] = []  # calls to chain on, such as "cache()"
         self.after: list[Call | str] = []
         self.removed = False
+        self.inline = False  # `after` must stay in the call's own statement
+        self.options: str | None = None  # the name of the `tf.data.Options` that follow it
 
     @property
     def tf(self) -> str:
@@ -55,11 +58,23 @@ class Call:
 
     @property
     def receiver(self) -> ast.expr:
+        self.check_method()
+        return cast(ast.Attribute, self.node.func).value
+
+    @property
+    def is_only_a_dataset(self) -> bool:
+        """Whether its result goes to one name, of which no attribute or item is taken."""
+        if (variable := self._variable()) is None:
+            return False
+        mentions = self.source.mentions(variable, self.source.scope(self.node))
+        return not any(isinstance(self.source.parents[name], ast.Attribute | ast.Subscript) for name in mentions)
+
+    def check_method(self) -> None:
+        """Only then can calls be put before it, or can it be taken out of its chain."""
         function = self.node.func
         is_method = isinstance(function, ast.Attribute) and name_of(function.value) != "Dataset"
         if not is_method or not (self.site.inputs and self.name in (self.site.api, self.site.library)):
             raise Withheld(f"{self.site.library or self.site.api} is not called as a method of its input")
-        return function.value  # type: ignore[attr-defined,no-any-return]
 
     def given(self, name: str) -> ast.expr | None:
         if any(isinstance(argument, ast.Starred) for argument in self.node.args):
@@ -139,6 +154,8 @@ class Call:
         continued = source.text[:line_start].rstrip("\r\n").endswith("\\")
         joint = "." if lead.strip() else (" \\" * continued) + f"\n{lead}."
 
+        if self.before or self.removed:
+            self.check_method()
         if self.before:
             yield Edit(dot, dot, "".join(f".{link}{joint[:-1]}" for link in self.before))
         alone = variable and indent is not None and (not self.removed or name_of(self.receiver) == variable)
@@ -154,7 +171,7 @@ class Call:
             yield Edit(line_start, line_end + len(source.newline), "")
         elif self.removed:
             yield Edit(dot, end, "")
-        elif self.after and alone and joint == "." and source.span(statement)[1] == end:
+        elif self.after and alone and not self.inline and joint == "." and source.span(statement)[1] == end:
             lines = (f"\n{indent}{variable} = {variable}.{link}" for link in self.after)
             yield Edit(line_end, line_end, "".join(lines))
         elif self.after:

@@ -28,7 +28,7 @@ class Draft:
     def replace(self, node: ast.expr | ast.stmt, text: str) -> None:
         self.edits[node] = Edit(*self.source.span(node), text)
 
-    def insert_before(self, node: ast.AST, code: str, blank_lines: int = 0) -> None:
+    def insert_before(self, node: ast.AST, code: str, blank_lines: int = 0, key: Hashable = None) -> None:
         """Put statements before the one that holds `node`, and before the comment above it."""
         source, statement = self.source, self.source.statement(node)
         start = source.span(statement)[0]
@@ -43,7 +43,7 @@ class Draft:
                 break
             start = above
         text = textwrap.indent(code, indent) + "\n" * (1 + blank_lines)
-        self.edits[start, code] = Edit(start, start, text)
+        self.edits[key or (start, code)] = Edit(start, start, text)
 
     def define(self, node: ast.AST, name: str, code: str) -> str:
         """Add a function, called NAME in `code`, at the top level before `node`. Return its name."""

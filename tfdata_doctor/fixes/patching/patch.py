@@ -1,5 +1,6 @@
 """A patch in the making, and the checks that keep an edit from reaching anything else."""
 
+from tfdata_doctor.fixes.fix import Need
 import ast
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,6 +11,8 @@ from tfdata_doctor.fixes.patching.draft import Draft
 from tfdata_doctor.fixes.patching.program import Program, same_call
 from tfdata_doctor.fixes.patching.source import Withheld, assigned_in, read_in
 
+_BY_POSITION = ("zip", "take", "skip", "shard", "window", "enumerate", "scan", "take_while")
+
 
 class Patch:
     def __init__(self, program: Program) -> None:
@@ -17,6 +20,19 @@ class Patch:
         self._drafts: dict[str, Draft] = {}
         self._calls: dict[ast.Call, Call] = {}
         self._reshaped: set[Call] = set()
+        self.needs: set[Need] = set()
+        self.differences: list[str] = []
+
+    @property
+    def source(self) -> str:
+        """The first call that a fix asked for."""
+        site = next(iter(self._calls.values())).site
+        return f"{site.file}:{site.line}"
+
+    def differs(self, need: Need, condition: str) -> None:
+        """The data stays the same only if the condition holds, or differs as it says."""
+        self.needs.add(need)
+        self.differences.append(condition)
 
     def call(self, site: CallSite | None) -> Call:
         if site is None or site.span is None:
@@ -52,6 +68,19 @@ class Patch:
         if len(places) > 1 or self.program.uses(scope) > 1:
             raise Withheld(f"line {call.site.line} also builds another pipeline, which must not get the change")
 
+    def check_reorder(self, call: Call) -> None:
+        """Another order must not become other data, such as labels that are zipped with the wrong images."""
+        self.check_unshared(call)
+        pending = self.program.instances(call.site)
+        for _ in self.program.context.sites:
+            if not pending:
+                return
+            site = pending.pop()
+            for reader in self.program.readers(site):
+                if reader.api in _BY_POSITION and not (reader.api == "take" and site.cardinality == -1):
+                    raise Withheld(f"{reader.api} follows, and picks or pairs elements by their position")
+                pending.append(reader)
+
     def check_private(self, calls: Sequence[Call]) -> None:
         """What each of these calls returns goes to the next one, and nowhere else."""
         for call, reader in pairwise(calls):
@@ -67,9 +96,24 @@ class Patch:
     def move(self, call: Call, to: list[Call | str], beside: Call) -> None:
         """Take `call` out, and put it in `to`, which is the `before` or `after` of `beside`."""
         check_names([*call.node.args, *call.node.keywords], call, beside)
-        assert call.receiver  # Raises unless it is a method.
         call.removed = True
         to.append(call)
+
+    def append(self, site: CallSite, links: Sequence[Call | str]) -> None:
+        """Chain calls onto a dataset."""
+        call = self.call(site)
+        if not site.library or site.library in ("list_files", "rejection_resample"):
+            call.after += links
+        elif len(readers := self.program.readers(site)) == 1:
+            # A loader may return several datasets, or one with attributes such as `class_names`.
+            reader = self.call(readers[0])
+            self.check_unshared(reader)
+            reader.before += links
+        elif call.is_only_a_dataset:
+            self.check_unshared(call)
+            call.after += links
+        else:
+            raise Withheld(f"what {site.library} returns is more than a dataset")
 
     def diff(self) -> str:
         diffs = (

@@ -1,0 +1,47 @@
+"""Faults hide behind each other. Make the best fix in the model, ask the rules again, and repeat."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from tfdata_doctor.fixes.fix import Fix, Manual
+from tfdata_doctor.result import Plan
+from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.rule import Case
+from tfdata_doctor.thresholds import SMALLEST_GAIN
+
+MOST_STEPS = 4
+
+
+def make_plan(case: Case, first: list[engine.Candidate], ignore: Collection[str]) -> Plan | None:
+    """`first` is the ranked advice for the job as it is."""
+    steps: list[tuple[Case, engine.Candidate]] = []
+    now, candidates = case, first
+    while len(steps) < MOST_STEPS:
+        made = [candidate.advice.fix for _, candidate in steps]
+        if (step := next((one for one in candidates if _can_follow(case, made, one)), None)) is None:
+            break
+        steps.append((now, step))
+        now = now._replace(forecast=replace(now.forecast, made=(*now.forecast.made, step.advice.fix.effect)))
+        candidates = engine.ranked(now, ignore)[0] if (now.forecast.ceiling or 1) >= SMALLEST_GAIN else []
+    # A step that gains nothing alone is there only for a later one.
+    while steps and (last := steps[-1][1].prediction) and last.speedup < SMALLEST_GAIN:
+        steps.pop()
+    if not steps:
+        return None
+    fixes = [candidate.advice.fix for _, candidate in steps]
+    whole = case.forecast.predict(Manual("", tuple(fixes)).effect)
+    patched = case.patch_of(*fixes)
+    return Plan(
+        steps=tuple(engine.finding(before, candidate) for before, candidate in steps),
+        predicted_speedup=round(whole.speedup, 2),
+        speedup_range=(round(whole.low, 2), round(whole.high, 2)),
+        patch=patched.diff if patched else None,
+    )
+
+
+def _can_follow(case: Case, made: list[Fix], candidate: engine.Candidate) -> bool:
+    """A plan holds edits whose gain is known. With the source at hand, they must fit in one diff."""
+    fix = candidate.advice.fix
+    if not candidate.is_predicted or isinstance(fix, Manual) or not candidate.rule.about_speed or fix in made:
+        return False
+    return not case.program.is_known or case.patch_of(*made, fix) is not None
