@@ -1,5 +1,6 @@
 """Freeze a measured pipeline and its findings into the small result that reports are drawn from."""
 
+from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor import result
 from tfdata_doctor.analysis import libraries, verdict
 from tfdata_doctor.analysis.options import Options
@@ -7,8 +8,8 @@ from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline import timeline
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.engine import apply_rules
-from tfdata_doctor.rules.job import JobLoop
+from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.plan import make_plan
 from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.trace.runs import HostFiles
 
@@ -21,7 +22,8 @@ def describe(
     pipeline: Pipeline, files: HostFiles, options: Options, job: JobLoop | None = None
 ) -> result.Pipeline:
     loop, forecast = pipeline.loop, Forecast(pipeline, options.cores)
-    findings, unknowns = apply_rules(Case(pipeline, forecast, job), options.ignore)
+    case = Case(pipeline, forecast, job)
+    candidates, unknowns = engine.ranked(case, options.ignore)
     judged = verdict.verdict_of(loop)
     stages = tuple(_stage(pipeline, stage, judged == "input_bound") for stage in pipeline.stages)
     stages, suspect = libraries.fold(pipeline, stages)
@@ -48,8 +50,9 @@ def describe(
         ceiling_speedup=_rounded(forecast.ceiling),
         bottleneck=suspect if judged == "input_bound" else None,
         stages=stages,
-        findings=findings,
-        unknowns=unknowns,
+        findings=tuple(engine.finding(case, candidate) for candidate in candidates),
+        plan=make_plan(case, candidates, options.ignore),
+        unknowns=tuple(dict.fromkeys(unknowns)),
         notes=verdict.notes(pipeline, forecast),
         series=timeline.series(loop),
         timelines=timeline.timelines(pipeline, options.timeline_reach),

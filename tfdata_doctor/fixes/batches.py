@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes import snippets
 from tfdata_doctor.fixes.fix import Fix, Need
 from tfdata_doctor.model.throughput import Model, Work
-from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 
 CALL_OVERHEAD_NS = 25_000  # of one function call, whatever it does
 BATCHING_NS = 900  # per element, to pull it and copy it into a batch
 USUAL_BATCH = 256
+_ANY_ELEMENTS = (Role.MAP, Role.SHUFFLE, Role.REPEAT, Role.PREFETCH, Role.SKIP, Role.SHARD, Role.WRAPPER)
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,13 @@ class Vectorize(Fix):
 
     @property
     def batch(self) -> Stage | None:
-        return next((up for up in (self.stage, *self.stage.above()) if up.count("batch_size")), None)
+        """The user's own, if the map can move to after it. Otherwise it gets a batch and an unbatch."""
+        for stage in (self.stage, *self.stage.above()):
+            if "batch" in stage.apis:
+                return stage
+            if stage.role not in _ANY_ELEMENTS and stage.api != "take":
+                break
+        return None
 
     @property
     def size(self) -> int:
@@ -49,7 +57,11 @@ class Vectorize(Fix):
     @property
     def code(self) -> str:
         call = snippets.call_text(self.stage.site("map"), "map(fn)")
-        return f"ds = ds.batch({self.size}).{call}" + ("" if self.batch else ".unbatch()")
+        if not self.batch:
+            return f"ds = ds.batch({self.size}).{call}.unbatch()"
+        dropping = ", drop_remainder=True" * bool(self.batch.parameters.get("drop_remainder"))
+        batch = snippets.call_text(self.batch.site("batch"), f"batch({self.size}{dropping})")
+        return f"ds = ds.{batch}.{call}  # The batch stays where it is, and the map moves."
 
     @property
     def settings(self) -> Mapping[str, Setting]:
@@ -89,3 +101,50 @@ class DropUnbatch(Fix):
     @property
     def settings(self) -> Mapping[str, Setting]:
         return {"remove_unbatch": True}
+
+
+@dataclass(frozen=True)
+class MaskBatches(Fix):
+    """The filter `stage` tests a batch at a time."""
+
+    stage: Stage
+    needs = frozenset[Need]({"vectorize"})
+    size = USUAL_BATCH
+
+    def effect(self, model: Model) -> Model:
+        cost = self.stage.cost
+        # Every row is batched, and those that are kept are split off again.
+        own_ns = BATCHING_NS * (cost.function_calls + cost.calls) + 3 * cost.own_ns / self.size
+        return model.edit(
+            self.stage.id, lambda work: work.own_scaled(min(own_ns / max(work.own_ns, 1.0), 1.0))
+        )
+
+    @property
+    def code(self) -> str:
+        return f"ds = ds.batch({self.size}).map(lambda x: tf.boolean_mask(x, keep(x))).unbatch()"
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"batch_size": self.size}
+
+
+@dataclass(frozen=True)
+class FixShapes(Fix):
+    """Batches are padded to few sizes, so that the model is compiled for few."""
+
+    site: CallSite | None  # the padded_batch
+    compiling: float  # the share of the model's time that goes
+    needs = frozenset[Need]({"vectorize"})
+
+    def effect(self, model: Model) -> Model:
+        left = 1 - self.compiling
+        return model._replace(model_ns=model.model_ns * left, model_cpu_ns=model.model_cpu_ns * left)
+
+    @property
+    def code(self) -> str:
+        return (
+            "def pad(x):  # to the next multiple of 128 along axis 1\n"
+            "    paddings = [[0, 0], [0, -tf.shape(x)[1] % 128]] + [[0, 0]] * (x.shape.rank - 2)\n"
+            "    return tf.pad(x, paddings)\n"
+            "ds = ds.map(pad)"
+        )

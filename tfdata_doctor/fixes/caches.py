@@ -35,15 +35,21 @@ class AddCache(Fix):
             read = _read_back(work, self.stage)
             if not self.is_partial:
                 return read
-            return work.own_scaled(1 - self.fixed_share)._replace(inputs=(read._replace(stage=work.inputs[0].stage),))
+            return work.own_scaled(1 - self.fixed_share)._replace(
+                inputs=(read._replace(stage=work.inputs[0].stage),)
+            )
 
         # What fills a shuffle below is gone too, since the shuffle now reads the cache.
-        return model.edit(self.stage.id, lambda work: cached(work) if work.inputs else _read_back(work, self.stage))
+        return model.edit(
+            self.stage.id, lambda work: cached(work) if work.inputs else _read_back(work, self.stage)
+        )
 
     @property
     def code(self) -> str:
         below = {api for stage in self.stage.walk() for api in stage.apis}
-        lines = ["ds = ds.map(decode)  # only work that is the same in every epoch"] * (self.stage.role is Role.MAP)
+        lines = ["ds = ds.map(decode)  # only work that is the same in every epoch"] * (
+            self.stage.role is Role.MAP
+        )
         lines.append('ds = ds.cache("/local/disk/cache")' if self.on_disk else "ds = ds.cache()")
         lines += ["ds = ds.shuffle(size)  # or every epoch has the first one's order"] * ("shuffle" in below)
         lines += ["ds = ds.repeat(epochs)  # moved here from before the cache"] * ("repeat" in below)

@@ -1,10 +1,12 @@
 """Fixes that put a stage before the maps that it follows, or shorten the start of an epoch."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes import snippets
-from tfdata_doctor.fixes.fix import Fix
+from tfdata_doctor.fixes.fix import Fix, Need
 from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
@@ -22,8 +24,23 @@ class MoveBefore(Fix):
         return snippets.call_text(self.maps[0].site("map"), "map(fn)")
 
     @property
+    def batches(self) -> list[Stage]:
+        """Those that it passes too. It then counts elements, where it counted batches."""
+        chain = self.stage.chain()
+        return [stage for stage in chain[1 : chain.index(self.maps[-1]) + 1] if stage.count("batch_size")]
+
+    @property
     def code(self) -> str:
-        return f"ds = ds.{own_call(self.stage)}.{self.mapping}"
+        if not self.batches:
+            return f"ds = ds.{own_call(self.stage)}.{self.mapping}"
+        size = math.prod(stage.count("batch_size") or 1 for stage in self.batches)
+        dropping = ", drop_remainder=True" * bool(self.batches[0].parameters.get("drop_remainder"))
+        count = self.stage.count("buffer_size") or "count"
+        return f"ds = ds.{self.stage.api}({count} * {size}).{self.mapping}.batch({size}{dropping})"
+
+    @property
+    def needs(self) -> frozenset[Need]:
+        return frozenset(["reorder"] if self.batches and self.stage.role is Role.SHUFFLE else [])
 
 
 @dataclass(frozen=True)
@@ -73,20 +90,12 @@ class StallFirst(MoveBefore):
     def effect(self, model: Model) -> Model:
         return model.with_stall_spared(self.stage.id, [stage.id for stage in self.maps], self.per_step)
 
-    @property
-    def code(self) -> str:
-        if self.stage.role is Role.SKIP:
-            return super().code
-        size = self.stage.count("buffer_size")
-        batch = next(filter(None, (below.count("batch_size") for below in self.stage.chain())), None)
-        code = f"ds = ds.shuffle({size * (batch or 1) if size else 'size'}).{self.mapping}"
-        return f"{code}.batch({batch})" if batch else code
-
 
 @dataclass(frozen=True)
 class ShrinkShuffle(Fix):
     stage: Stage
     times: int
+    needs = frozenset[Need]({"reorder"})
 
     def effect(self, model: Model) -> Model:
         return model.with_stall_scaled(self.stage.id, 1 / self.times)
@@ -110,19 +119,23 @@ class ShrinkShuffle(Fix):
 
 @dataclass(frozen=True)
 class KeepIterator(Fix):
-    """One iterator serves every epoch."""
+    """One iterator serves every epoch, or every step if `site` makes one for each."""
 
     steps_per_epoch: int | None
     remaining: float  # the share of start-up that the first epoch has
+    site: CallSite | None = None
 
     def effect(self, model: Model) -> Model:
         return model.with_stall_scaled(None, self.remaining)._replace(fixed_ns=0.0)
 
     @property
     def code(self) -> str:
+        if self.site:
+            return "batches = iter(ds.repeat())\nfor step in range(steps):\n    batch = next(batches)"
         return (
+            f"steps = {self.steps_per_epoch or 'len(ds)'}  # the batches in one epoch\n"
             "ds = ds.repeat().prefetch(tf.data.AUTOTUNE)\n"
-            f"model.fit(ds, epochs=epochs, steps_per_epoch={self.steps_per_epoch or 'steps'})"
+            "model.fit(ds, epochs=epochs, steps_per_epoch=steps)"
         )
 
     @property

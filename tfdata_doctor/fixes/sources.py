@@ -98,7 +98,9 @@ class SliceWindows(Fix):
 
     def effect(self, model: Model) -> Model:
         each_ns = CALL_OVERHEAD_NS * (1 + self.maps) + GATHER_NS * parts_of(self.source)
-        return model.edit(self.joining.id, lambda work: _inline(work, min(each_ns * work.calls, model.cpu_ns(work))))
+        return model.edit(
+            self.joining.id, lambda work: _inline(work, min(each_ns * work.calls, model.cpu_ns(work)))
+        )
 
     @property
     def code(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes import snippets
 from tfdata_doctor.fixes.fix import Fix, Need
 from tfdata_doctor.fixes.snippets import AUTOTUNE
@@ -60,6 +61,41 @@ class Parallelize(Fix):
     @property
     def settings(self) -> Mapping[str, Setting]:
         return {"num_parallel_calls": self.calls, **_pool_setting(self.thread_pool)}
+
+
+@dataclass(frozen=True)
+class ParallelizeFilter(Fix):
+    stage: Stage
+    width: int
+
+    def effect(self, model: Model) -> Model:
+        return model.edit(self.stage.id, lambda work: work.in_parallel(self.width))
+
+    @property
+    def code(self) -> str:
+        return snippets.with_option("experimental_optimization.filter_parallelization", True)
+
+
+@dataclass(frozen=True)
+class AddWorkers(Fix):
+    """Keras loads several batches of a PyDataset at once."""
+
+    stage: Stage
+    site: CallSite  # where it is constructed
+    workers: int
+    computing: float  # the share of its time that threads cannot overlap
+    needs = frozenset[Need]({"python-threads"})
+
+    def effect(self, model: Model) -> Model:
+        return model.edit(self.stage.id, lambda work: work.own_scaled(max(1 / self.workers, self.computing)))
+
+    @property
+    def code(self) -> str:
+        return f"dataset.workers = {self.workers}\ndataset.max_queue_size = {2 * self.workers}"
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"workers": self.workers}
 
 
 @dataclass(frozen=True)
@@ -147,7 +183,7 @@ class RunCopies(Fix):
         call = snippets.call_text(self.stage.site(), f"{self.stage.api}(...)")
         return (
             "def copy(index):\n"
-            f"    part = source.shard({self.copies}, index)  # best on the list of files\n"
+            f"    part = source.shard({self.copies}, index)  # before any shuffle, or copies overlap\n"
             f"    return part.{call}  # with the stages before it\n"
             f"ds = tf.data.Dataset.range({self.copies}).interleave(\n"
             f"    copy, cycle_length={self.copies}, num_parallel_calls={self.copies})"
@@ -160,6 +196,8 @@ class RunCopies(Fix):
 
 @dataclass(frozen=True)
 class OneThreadPerOp(Fix):
+    root: Stage
+
     @property
     def code(self) -> str:
         return snippets.with_option("threading.max_intra_op_parallelism", 1)

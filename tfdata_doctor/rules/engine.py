@@ -3,6 +3,9 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tfdata_doctor.fixes.fix import Manual
+from tfdata_doctor.fixes.patching.edits import Patched, patched
+from tfdata_doctor.fixes.patching.source import Withheld
 from tfdata_doctor.model.forecast import Prediction
 from tfdata_doctor.model.throughput import Limit, Resource
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
@@ -29,6 +32,12 @@ class Candidate(NamedTuple):
     rule: Rule
     advice: Advice
     prediction: Prediction | None
+    patch: Patched | None = None
+    withheld: str | None = None  # why there is no patch, though the source is known
+
+    @property
+    def is_predicted(self) -> bool:
+        return self.prediction is not None and not (self.prediction.needs_cores or self.advice.upper_bound)
 
     @property
     def saving(self) -> float:
@@ -38,11 +47,6 @@ class Candidate(NamedTuple):
         # The low end of the range weighs a little, so that of two near-equal gains the surer comes first.
         saving: float = 1 - 1 / (self.prediction.speedup**0.85 * self.prediction.low**0.15)
         return saving / 2 if self.advice.upper_bound else saving
-
-
-def apply_rules(case: Case, ignore: Collection[str]) -> tuple[tuple[Finding, ...], tuple[Unknown, ...]]:
-    candidates, unknowns = ranked(case, ignore)
-    return tuple(_finding(case, candidate) for candidate in candidates), tuple(dict.fromkeys(unknowns))
 
 
 def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], list[Unknown]]:
@@ -63,11 +67,11 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
                 unknowns.append(Unknown(rule.id, answer.reason, answer.remedy))
             else:
                 fix = answer.fix
-                prediction = case.forecast.predict(fix.effect, answer.spread) if fix.modelled else None
+                prediction = case.forecast.predict(fix.effect) if fix.modelled else None
                 found.append(Candidate(rule, _with_all_conditions(answer), prediction))
-        candidates += sorted(
-            (one for one in found if _helps(case, one)), key=lambda candidate: -candidate.saving
-        )[:MOST_PER_RULE]
+        found = sorted((one for one in found if _helps(case, one)), key=lambda candidate: -candidate.saving)
+        found = [one for one in (_with_patch(case, one) for one in found) if not _is_out_of_reach(one)]
+        candidates += sorted(found, key=lambda candidate: candidate.patch is None)[:MOST_PER_RULE]
     best = max((candidate.saving for candidate in candidates), default=0.0)
     return sorted(candidates, key=lambda candidate: _rank(candidate, best)), unknowns
 
@@ -88,6 +92,21 @@ def _helps(case: Case, candidate: Candidate) -> bool:
     return case.pipeline.stages[limit.stage or 0].wait_share >= MAIN_SUSPECT
 
 
+def _with_patch(case: Case, candidate: Candidate) -> Candidate:
+    if not case.program.is_known or isinstance(candidate.advice.fix, Manual):
+        return candidate
+    try:
+        return candidate._replace(patch=patched(case.program, [candidate.advice.fix]))
+    except Withheld as reason:
+        return candidate._replace(withheld=str(reason))
+
+
+def _is_out_of_reach(candidate: Candidate) -> bool:
+    """A stage inside a library's call changes only through that call's arguments, or after it."""
+    site = candidate.advice.stage and candidate.advice.stage.site()
+    return bool(site and site.library and candidate.withheld) and "cache" not in candidate.advice.fix.needs
+
+
 def _with_all_conditions(advice: Advice) -> Advice:
     """Stages before a cache stop running once it is full."""
     cached = advice.stage is not None and any(up.role is Role.CACHE for up in advice.stage.above())
@@ -96,34 +115,40 @@ def _with_all_conditions(advice: Advice) -> Advice:
     )
 
 
-def _rank(candidate: Candidate, best_saving: float) -> tuple[bool, bool, bool, int, float]:
+def _rank(candidate: Candidate, best_saving: float) -> tuple[bool | float, ...]:
     advice = candidate.advice
     minor = candidate.saving < MINOR * best_saving
     return (
         not candidate.rule.about_speed,
         minor,
         advice.last_resort,
+        candidate.patch is None,
         len(advice.conditions),
         -candidate.saving,
     )
 
 
-def _finding(case: Case, candidate: Candidate) -> Finding:
-    advice, prediction = candidate.advice, candidate.prediction
-    if prediction and (prediction.needs_cores or advice.upper_bound):
-        prediction = None
+def finding(case: Case, candidate: Candidate) -> Finding:
+    advice, patch = candidate.advice, candidate.patch
+    prediction = candidate.prediction if candidate.is_predicted else None
+    conditions = (*advice.conditions, *(patch.differences if patch else ()))
+    site = advice.stage and advice.stage.site()
     return Finding(
         rule=candidate.rule.id,
         stage=advice.stage.id if advice.stage else None,
         evidence=advice.evidence,
-        advice=advice.advice,
+        advice=advice.advice
+        + (f" There is no patch, because {candidate.withheld}." if candidate.withheld else ""),
         code=advice.fix.code,
         catch=advice.catch or candidate.rule.catch,
-        condition=f"if {' and '.join(advice.conditions)}" if advice.conditions else None,
+        condition=f"if {' and '.join(conditions)}" if conditions else None,
         predicted_speedup=round(prediction.speedup, 2) if prediction else None,
         speedup_range=(round(prediction.low, 2), round(prediction.high, 2)) if prediction else None,
         next_limit=_describe(case, prediction.next_limit, advice) if prediction else None,
         settings=dict(advice.fix.settings),
+        source=patch.source if patch else f"{site.file}:{site.line}" if site else None,
+        patch=patch.diff if patch else None,
+        needs=tuple(sorted(advice.fix.needs | (patch.needs if patch else frozenset()))),
     )
 
 

@@ -3,11 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tfdata_doctor import units
 from tfdata_doctor.fixes.fix import Fix
-from tfdata_doctor.model.forecast import USUAL_SPREAD, Forecast
+from tfdata_doctor.fixes.patching.edits import Patched, patched
+from tfdata_doctor.fixes.patching.program import Program
+from tfdata_doctor.fixes.patching.source import Withheld
+from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.job import JobLoop
@@ -25,7 +30,6 @@ class Advice(NamedTuple):
     fix: Fix
     conditions: tuple[str, ...] = ()  # besides the fix's own; each completes "if …"
     catch: str | None = None  # instead of the rule's usual one
-    spread: float = USUAL_SPREAD
     upper_bound: bool = False  # the fix's effect is the most that it could gain, so it only ranks the advice
     last_resort: bool = False  # needs more hardware
 
@@ -38,10 +42,34 @@ class CannotTell(NamedTuple):
 Answer = Advice | CannotTell
 
 
-class Case(NamedTuple):
+@dataclass(frozen=True)
+class Case:
     pipeline: Pipeline
     forecast: Forecast
     job: JobLoop | None = None  # unknown in a bare profile
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.pipeline.context)
+
+    def patch_of(self, *fixes: Fix) -> Patched | None:
+        try:
+            return patched(self.program, fixes)
+        except Withheld:
+            return None
+
+    @property
+    def most_waited(self) -> Stage:
+        """Once the first steps of a plan are made, only the model can say which stage that is."""
+        slowest = self.forecast.base.supply().stage if self.forecast.made else None
+        if slowest is None and self.forecast.made:
+            slowest = max(self.forecast.base.work.walk(), key=lambda work: work.own_ns).stage
+        return self.pipeline.most_waited if slowest is None else self.pipeline.stages[slowest]
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        job = getattr(self, "job", None)
+        return job.steps_per_epoch if job else None
 
     def suspects(self, *roles: Role) -> list[Stage]:
         """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""
@@ -51,7 +79,9 @@ class Case(NamedTuple):
         shares = {
             max(twins, key=lambda s: s.wait_ns): sum(s.wait_share for s in twins) for twins in alike.values()
         }
-        nearly_a_step = 0.7 * self.pipeline.loop.step_ns
+        nearly_a_step = 0.7 * (
+            self.forecast.base.step_ns() if self.forecast.made else self.pipeline.loop.step_ns
+        )
         found = (
             s
             for s, share in shares.items()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import cast
 import ast
 import re
 from collections.abc import Iterator
+from typing import cast
 
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes.patching.draft import Draft, Edit
@@ -26,8 +26,8 @@ _POSITIONS = {
     "from_tensor_slices": "tensors",
     "TFRecordDataset": _READER,
     "TextLineDataset": _READER,
-    "FixedLengthRecordDataset": "filenames record_bytes header_bytes footer_bytes buffer_size compression_type "
-    "num_parallel_reads",
+    "FixedLengthRecordDataset": "filenames record_bytes header_bytes footer_bytes buffer_size "
+    "compression_type num_parallel_reads",
 }
 _COMMENT = re.compile(r"#[^\r\n]*")
 
@@ -67,7 +67,9 @@ class Call:
         if (variable := self._variable()) is None:
             return False
         mentions = self.source.mentions(variable, self.source.scope(self.node))
-        return not any(isinstance(self.source.parents[name], ast.Attribute | ast.Subscript) for name in mentions)
+        return not any(
+            isinstance(self.source.parents[name], ast.Attribute | ast.Subscript) for name in mentions
+        )
 
     def check_method(self) -> None:
         """Only then can calls be put before it, or can it be taken out of its chain."""
@@ -181,7 +183,11 @@ class Call:
     def _variable(self) -> str | None:
         """The one name that its result is assigned to."""
         parent = self.source.parents[self.node]
-        if isinstance(parent, ast.Assign) and len(parent.targets) == 1 and isinstance(parent.targets[0], ast.Name):
+        if (
+            isinstance(parent, ast.Assign)
+            and len(parent.targets) == 1
+            and isinstance(parent.targets[0], ast.Name)
+        ):
             return parent.targets[0].id
         return None
 

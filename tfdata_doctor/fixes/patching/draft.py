@@ -38,7 +38,9 @@ class Draft:
         if decorators := getattr(statement, "decorator_list", None):
             start = source.span(decorators[0])[0]
         start = source.line_around(start)[0]
-        while start > 1 and source.text[(above := source.line_around(start - 1)[0]) : start].lstrip()[:1] == "#":
+        while (
+            start > 1 and source.text[(above := source.line_around(start - 1)[0]) : start].lstrip()[:1] == "#"
+        ):
             if above <= 1:  # The file's first lines may say how to run it or to decode it.
                 break
             start = above
@@ -54,7 +56,9 @@ class Draft:
 
     @property
     def indent_unit(self) -> str:
-        bodies = (n.body[0] for n in self.source.tree.body if isinstance(n, ast.FunctionDef | ast.If | ast.For))
+        bodies = (
+            n.body[0] for n in self.source.tree.body if isinstance(n, ast.FunctionDef | ast.If | ast.For)
+        )
         return next(filter(None, map(self.source.indent, bodies)), "    ")
 
     def new_name(self, wanted: str) -> str:
@@ -71,7 +75,11 @@ class Draft:
             for alias in statement.names if isinstance(statement, ast.Import) else ():
                 called = alias.asname or alias.name
                 is_it = alias.name in (name, f"{name}.compat.v2") and called.isidentifier()
-                if is_it and statement.lineno < getattr(node, "lineno", 0) and not source.is_local(called, node):
+                if (
+                    is_it
+                    and statement.lineno < getattr(node, "lineno", 0)
+                    and not source.is_local(called, node)
+                ):
                     return called
         if (name, "import") not in self.edits:
             called = self.new_name(usual) if usual in assigned_in(source.tree) else usual
@@ -88,7 +96,8 @@ class Draft:
     def text(self, start: int, end: int, more: Iterable[Edit] = ()) -> str:
         """That part of the file with its edits made. One that lies inside another is part of that."""
         inside = (edit for edit in (*self.edits.values(), *more) if start <= edit.start and edit.end <= end)
-        parts, done = [], start
+        parts: list[str] = []
+        done = start
         for edit in sorted(inside, key=lambda edit: (edit.start, edit.end > edit.start, -edit.end)):
             if edit.start >= done:
                 parts += self.source.text[done : edit.start], re.sub(r"\r?\n", self.source.newline, edit.text)
@@ -106,7 +115,9 @@ class Draft:
             raise Withheld("the edit does not fit the way that its line is written") from None
         end = "\t" * (" " in path)  # `patch` would end the name at a space.
         lines = difflib.unified_diff(_lines(old), _lines(new), f"a/{path}{end}", f"b/{path}{end}")
-        return "".join(line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines)
+        return "".join(
+            line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines
+        )
 
 
 def _lines(text: str) -> list[str]:

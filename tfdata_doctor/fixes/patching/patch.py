@@ -1,17 +1,19 @@
 """A patch in the making, and the checks that keep an edit from reaching anything else."""
 
-from tfdata_doctor.fixes.fix import Need
 import ast
 from collections.abc import Sequence
 from itertools import pairwise
 
 from tfdata_doctor.context import CallSite
+from tfdata_doctor.fixes.fix import Need
 from tfdata_doctor.fixes.patching.call import Call
 from tfdata_doctor.fixes.patching.draft import Draft
 from tfdata_doctor.fixes.patching.program import Program, same_call
 from tfdata_doctor.fixes.patching.source import Withheld, assigned_in, read_in
 
 _BY_POSITION = ("zip", "take", "skip", "shard", "window", "enumerate", "scan", "take_while")
+CHAINED = ("list_files", "rejection_resample", "bucket_by_sequence_length", "load")  # return just a dataset
+_METHODS = ("map", "filter", "batch", "shuffle", "repeat", "prefetch", "cache", *_BY_POSITION)
 
 
 class Patch:
@@ -58,6 +60,11 @@ class Patch:
         calls = [self.call(site) for site in sites]
         if self._reshaped.intersection(calls):
             raise Withheld("an earlier change has moved these calls")
+        for call in calls:
+            if call.site.api in _METHODS and not call.site.library:
+                neighbours = [*self.program.inputs(call.site), self.program.result(call.site)]
+                if any(one is not call.site and same_call(one, call.site) for one in neighbours):
+                    raise Withheld(f"line {call.site.line} adds several stages in a loop")
         self._reshaped.update(calls)
         return calls
 
@@ -66,7 +73,9 @@ class Patch:
         scope = call.source.scope(call.node)
         places = {site.callers for site in self.program.instances(call.site)}
         if len(places) > 1 or self.program.uses(scope) > 1:
-            raise Withheld(f"line {call.site.line} also builds another pipeline, which must not get the change")
+            raise Withheld(
+                f"line {call.site.line} also builds another pipeline, which must not get the change"
+            )
 
     def check_reorder(self, call: Call) -> None:
         """Another order must not become other data, such as labels that are zipped with the wrong images."""
@@ -102,7 +111,7 @@ class Patch:
     def append(self, site: CallSite, links: Sequence[Call | str]) -> None:
         """Chain calls onto a dataset."""
         call = self.call(site)
-        if not site.library or site.library in ("list_files", "rejection_resample"):
+        if not site.library or site.library in CHAINED:
             call.after += links
         elif len(readers := self.program.readers(site)) == 1:
             # A loader may return several datasets, or one with attributes such as `class_names`.
@@ -117,7 +126,9 @@ class Patch:
 
     def diff(self) -> str:
         diffs = (
-            draft.diff([e for call in self._calls.values() if call.draft is draft for e in call.chain_edits()])
+            draft.diff(
+                [e for call in self._calls.values() if call.draft is draft for e in call.chain_edits()]
+            )
             for draft in self._drafts.values()
         )
         return "".join(diffs)
@@ -159,13 +170,17 @@ def check_names(nodes: Sequence[ast.AST], origin: Call, target: Call) -> None:
         # The other function may run before the module has given them their last value.
         top = [target.node, *source.around(target.node)][-2]
         later = source.tree.body[source.tree.body.index(top) :]  # type: ignore[arg-type]
-        changing |= {name for line in later if not isinstance(line, ast.FunctionDef) for name in assigned_in(line)}
+        changing |= {
+            name for line in later if not isinstance(line, ast.FunctionDef) for name in assigned_in(line)
+        }
     else:
         start, end = source.span(first)[0], source.span(last)[0]
         between = (line for line in ast.walk(source.scope(first)) if isinstance(line, ast.stmt))
         between = (line for line in between if start <= source.span(line)[0] < end)
         changing = {name for line in between for name in assigned_in(line)}
         loops = (outer for call in (origin, target) for outer in source.around(call.node))
-        changing |= {name for loop in loops for part in getattr(loop, "generators", ()) for name in assigned_in(part)}
+        changing |= {
+            name for loop in loops for part in getattr(loop, "generators", ()) for name in assigned_in(part)
+        }
     if moved := sorted(names & changing):
         raise Withheld(f"{moved[0]} would mean something else on line {target.site.line}")

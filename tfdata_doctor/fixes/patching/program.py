@@ -32,7 +32,7 @@ class Program:
     def source(self, path: str) -> Source:
         if path not in self._sources:
             recorded = next((file for file in self.context.files if file.path == path), None)
-            self._sources[path] = recorded and self._open(recorded)
+            self._sources[path] = self._open(recorded) if recorded else None
         if (source := self._sources[path]) is None:
             raise Withheld(f"{path} is not here, or has changed since the capture")
         return source
@@ -44,7 +44,11 @@ class Program:
             return None  # `patch` refuses such a name.
         # A logdir is often read on another machine, in a checkout of the same code.
         for path in (Path(self.context.folder or "", recorded.path), Path(recorded.path)):
-            if os.path.isfile(path) and os.access(path, os.R_OK) and path.stat().st_size <= LARGEST_FILE_BYTES:
+            if (
+                os.path.isfile(path)
+                and os.access(path, os.R_OK)
+                and path.stat().st_size <= LARGEST_FILE_BYTES
+            ):
                 data = path.read_bytes()
                 if hashlib.sha256(data).hexdigest() == recorded.sha256:
                     return _parsed(recorded.path, data)
@@ -76,8 +80,7 @@ class Program:
     def result(self, site: CallSite) -> CallSite:
         """The dataset that the user's call returned, since one call can make several."""
         for _ in self.context.sites:
-            later = [reader for reader in self._readers[site.label] if same_call(reader, site)]
-            if not later or not (site.library or later[-1].api != site.api or not site.inputs):
+            if not (later := [reader for reader in self._readers[site.label] if same_call(reader, site)]):
                 break
             site = later[-1]
         return site
@@ -107,7 +110,9 @@ class Program:
         count = 0
         for file in self.context.files:
             nodes = ast.walk(self.source(file.path).tree)
-            count += sum(isinstance(n, ast.Name | ast.Attribute) and name_of(n) == function.name for n in nodes)
+            count += sum(
+                isinstance(n, ast.Name | ast.Attribute) and name_of(n) == function.name for n in nodes
+            )
         return count
 
 

@@ -50,7 +50,10 @@ class Source:
     def indent(self, statement: ast.stmt) -> str | None:
         """None unless the statement has its lines to itself."""
         start, end = self.span(statement)
-        before, after = self.text[self.line_around(start)[0] : start], self.text[end : self.line_around(end)[1]]
+        before, after = (
+            self.text[self.line_around(start)[0] : start],
+            self.text[end : self.line_around(end)[1]],
+        )
         return None if before.strip() or after.strip()[:1] not in ("", "#") else before
 
     def around(self, node: ast.AST) -> Iterator[ast.AST]:

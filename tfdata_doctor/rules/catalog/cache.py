@@ -65,7 +65,9 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
     path = [costly, *costly.above()]
     # Outside any dataset that is made for each file, and outside a library's call.
     start = max((place + 1 for place, stage in enumerate(path[:-1]) if stage.inner), default=0)
-    while start + 1 < len(path) and (library := _library(path[start])) and library == _library(path[start + 1]):
+    while (
+        start + 1 < len(path) and (library := _library(path[start])) and library == _library(path[start + 1])
+    ):
         start += 1
     places = [path[start]]
     for stage in path[start + 1 :]:

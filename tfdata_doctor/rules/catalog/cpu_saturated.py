@@ -9,7 +9,7 @@ from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTe
 
 MOST_GROWTH = 8
 _SERVICE = """ds = ds.apply(tf.data.experimental.service.distribute(
-    "parallel_epochs", "grpc://dispatcher:5050"))"""
+    "distributed_epoch", "grpc://dispatcher:5050"))"""
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -32,7 +32,6 @@ def check(case: Case) -> Iterator[Answer]:
         Manual(_SERVICE, (MoreCores(case.pipeline, cores),), {"cores": cores}),
         conditions=(f"it has {cores} cores", "its maps use them"),
         last_resort=True,
-        spread=0.35,
     )
 
 
@@ -45,7 +44,7 @@ RULE = Rule(
     "machines.",
     example="ds = ds.map(decode, num_parallel_calls=64)  # on 4 cores",
     instead="ds = ds.map(decode, num_parallel_calls=tf.data.AUTOTUNE)\n"
-    'ds = ds.apply(tf.data.experimental.service.distribute("parallel_epochs", address))',
+    'ds = ds.apply(tf.data.experimental.service.distribute("distributed_epoch", address))',
     catch="It costs hardware. The tf.data service also needs a dispatcher and workers, and cannot run "
     "Python functions.",
     check=check,

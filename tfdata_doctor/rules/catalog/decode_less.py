@@ -19,7 +19,8 @@ def check(case: Case) -> Iterator[Answer]:
         fix = DecodeCrop(stage, kept)
         yield Advice(
             stage,
-            f"Decoding takes {units.percent(share)} of this map, {units.nanoseconds(decode_ns)} for each image, "
+            f"Decoding takes {units.percent(share)} of this map, {units.nanoseconds(decode_ns)} for each "
+            f"image, "
             f"and only {pixels:,} of its pixels are kept.",
             "Decode only the crop."
             if case.patch_of(fix)
@@ -27,7 +28,9 @@ def check(case: Case) -> Iterator[Answer]:
             "Or take several crops from each decoded image.",
             fix,
             # Without the function's source, a crop cannot be told from a resize, which gains less.
-            conditions=() if case.patch_of(fix) else ("slightly other pixels are acceptable", "the rest is not needed"),
+            conditions=()
+            if case.patch_of(fix)
+            else ("slightly other pixels are acceptable", "the rest is not needed"),
             upper_bound=not case.patch_of(fix),
         )
 
@@ -42,7 +45,8 @@ def _pixels_kept(stage: Stage) -> int | None:
 RULE = Rule(
     id="decode-less",
     summary="A whole image is decoded to keep a small part",
-    when="Most of a map's time is in `decode_jpeg`, and its result has far fewer pixels than that time decodes.",
+    when="Most of a map's time is in `decode_jpeg`, and its result has far fewer pixels than that time "
+    "decodes.",
     why="The decoder can skip most of the work outside a crop, and can shrink an image while it decodes it.",
     example="image = tf.image.crop_to_bounding_box(tf.io.decode_jpeg(data), 8, 8, 32, 32)",
     instead="image = tf.io.decode_and_crop_jpeg(data, [8, 8, 32, 32])",

@@ -23,12 +23,14 @@ def check(case: Case) -> Iterator[Answer]:
             continue
         if stage.role is Role.FILTER and _sampler(stage):
             per_class.append((stage, kept))
+            if stage.twin_of is None and _maps_before(stage):
+                yield _drop_first(stage, kept)
         elif stage.wait_share_below >= SUSPECT_SHARE:
             yield _drop_first(stage, kept)
     if per_class:
         yield _split_by_class(per_class)
     for stage in pipeline.with_role(Role.SKIP):
-        if stage.burst_wait_ns and (maps := _maps_before(stage)):
+        if stage.burst_wait_ns and (maps := _maps_before(stage, Role.BATCH)):
             yield _skip_first(pipeline, stage, maps)
 
 
@@ -46,11 +48,11 @@ def _sampler(stage: Stage) -> Stage | None:
     return next((up for up in stage.above() if up.api == "sample_from_datasets"), None)
 
 
-def _maps_before(stage: Stage) -> list[Stage]:
+def _maps_before(stage: Stage, *also_past: Role) -> list[Stage]:
     """The costly maps that the dropping could move ahead of."""
     maps = []
     for below in stage.chain()[1:]:
-        if below.role not in _MOVES_PAST:
+        if below.role not in _MOVES_PAST + also_past or ("batch" in below.apis and not also_past):
             break
         maps += [below] if below.role is Role.MAP else []
     return maps if sum(m.wait_share for m in maps) >= 0.4 * stage.wait_share_below else []
@@ -65,14 +67,16 @@ def _drop_first(stage: Stage, kept: float) -> Advice:
             f"{evidence}, so {wasted} of mapping per step goes to elements that are thrown away.",
             "Drop them before the map.",
             DropFirst(stage, tuple(maps), kept),
-            spread=0.35,
         )
     evidence += f", so the stages before it make {units.number(1 / kept)} elements for each one that is used."
     never_read = (Lighten(stage, kept, with_inputs=True),)
     if stage.role is Role.SHARD:
         code = (
-            f"files = files.shard({stage.count('num_shards')}, index)  # before they are read\n"
-            "# Under tf.distribute, set instead:\n"
+            f"files = tf.data.Dataset.from_tensor_slices(sorted(files)).shard({stage.count('num_shards')}, "
+            f"index)\n"
+            "ds = tf.data.TFRecordDataset(files)  # Shuffle the files only after the shard.\n"
+            "# Under tf.distribute, which shards by itself, set only this:\n"
+            "options = tf.data.Options()\n"
             "options.experimental_distribute.auto_shard_policy = (\n"
             "    tf.data.experimental.AutoShardPolicy.FILE)"
         )
@@ -90,7 +94,6 @@ def _drop_first(stage: Stage, kept: float) -> Advice:
         "Drop them once, and train from what is left.",
         Manual(code, never_read),
         ("the data can be rewritten",),
-        spread=0.5,
     )
 
 
@@ -107,7 +110,6 @@ def _split_by_class(filters: list[tuple[Stage, float]]) -> Advice:
             tuple({s.twin_of or s: Lighten(s, kept, with_inputs=True) for s, _ in filters}.values()),
         ),
         conditions=("the data can be split by class",),
-        spread=0.5,
     )
 
 

@@ -22,7 +22,12 @@ def check(case: Case) -> Iterator[Answer]:
         reader = next((up for up in above if up.role not in _KEEPS_ROWS and up.api != "take"), None)
         if reader and reader.apis == ("batch",) and reader.wait_share_below >= MAIN_SUSPECT:
             advice = "Batch the row numbers, and then gather each array once."
-            yield Advice(source, f"{evidence}, and batch copies them together again.", advice, GatherRows(source, reader))
+            yield Advice(
+                source,
+                f"{evidence}, and batch copies them together again.",
+                advice,
+                GatherRows(source, reader),
+            )
         elif (fix := _windows(source, above)) and fix.joining.wait_share_below >= MAIN_SUSPECT:
             advice = "Cut each window out of the arrays."
             yield Advice(source, f"{evidence}, from which window and batch put slices together.", advice, fix)
@@ -38,9 +43,11 @@ def _windows(source: Stage, above: list[Stage]) -> SliceWindows | None:
 RULE = Rule(
     id="gather-rows",
     summary="Arrays are sliced one row at a time",
-    when="`from_tensor_slices` makes hundreds of small tensors for each step, from many rows or a dictionary of "
+    when="`from_tensor_slices` makes hundreds of small tensors for each step, from many rows or a dictionary "
+    "of "
     "many columns, and a `batch` or a `window` puts them together again.",
-    why="Each row of each array becomes a tensor of its own, which is then copied into the batch. Row numbers are "
+    why="Each row of each array becomes a tensor of its own, which is then copied into the batch. Row "
+    "numbers are "
     "one tensor for each row, and `tf.gather` copies a whole batch of an array at once.",
     example="ds = tf.data.Dataset.from_tensor_slices(rows).shuffle(1000).batch(256)",
     instead="ds = tf.data.Dataset.range(len(rows)).shuffle(1000).batch(256)\n"

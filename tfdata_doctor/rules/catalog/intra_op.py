@@ -24,7 +24,7 @@ def check(case: Case) -> Iterator[Answer]:
             f"{evidence} Each op may also split its work over {threads or 'all'} threads, which then "
             "compete.",
             "Let each op use one thread, which is today's default.",
-            OneThreadPerOp(),
+            OneThreadPerOp(pipeline.entry),
         )
 
 

@@ -21,15 +21,26 @@ def check(case: Case) -> Iterator[Answer]:
         return
     repeated_ns = float(loop.stall[restarts].sum())
     remaining = 1 - repeated_ns / max(loop.startup_ns, 1.0)
-    # The last call of an epoch only finds its end.
-    length = int(restarts[-1] - restarts[-2]) - 1 if len(restarts) > 1 else None
+    each = units.nanoseconds((repeated_ns + loop.remaking_ns) / len(restarts))
+    if site := next((site for site in case.pipeline.context.sites if site.api == "iter"), None):
+        yield Advice(
+            None,
+            f"`next(iter(…))` makes a new iterator at every step, and each takes {each} to start.",
+            "Make the iterator once, before the loop.",
+            KeepIterator(None, remaining, site),
+            catch="Each step then gets the next batch. Until now it got a first one, of the same few "
+            "elements.",
+        )
+        return
+    # A trace cannot count an epoch: a `for` loop makes one call to find its end, and Keras does not.
+    last = next((stage.sites[-1] for stage in case.pipeline.entry.chain() if stage.sites), None)
+    length = last.cardinality if last and (last.cardinality or 0) > 0 else case.steps_per_epoch
     yield Advice(
         None,
-        f"The iterator was made anew {units.plural(len(restarts), 'time')}, and each start cost "
-        f"{units.nanoseconds((repeated_ns + loop.remaking_ns) / len(restarts))} with empty buffers.",
+        f"The iterator was made anew {units.plural(len(restarts), 'time')}, and each start cost {each} with "
+        "empty buffers.",
         "Repeat the dataset before the final prefetch, and keep one iterator for all epochs.",
         KeepIterator(length, remaining),
-        spread=0.35,
     )
 
 

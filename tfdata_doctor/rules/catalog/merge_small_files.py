@@ -45,7 +45,6 @@ def check(case: Case) -> Iterator[Answer]:
             "Merge them into fewer, larger files.",
             _merged(source, share, f"{reader_call(source)}(small_files)"),
             conditions=(CAN_REWRITE,),
-            spread=0.5,
         )
     for stage in case.suspects(Role.MAP):
         share = stage.storage_share
@@ -57,7 +56,6 @@ def check(case: Case) -> Iterator[Answer]:
                 "Pack the files into TFRecord shards once, and read those.",
                 _merged(stage, share * OPENING_SHARE_OF_FIRST_CALL, "paths.map(tf.io.read_file)"),
                 conditions=(CAN_REWRITE,),
-                spread=0.6,
             )
 
 

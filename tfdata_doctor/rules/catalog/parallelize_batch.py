@@ -32,7 +32,6 @@ def _advice(case: Case, stage: Stage) -> Advice:
         Parallelize(stage, width, autotune=case.pipeline.autotunes and not stage.autotuned),
         conditions=("memory bandwidth is not the limit",) if memory_bound else (),
         upper_bound=memory_bound,
-        spread=0.5,
     )
 
 

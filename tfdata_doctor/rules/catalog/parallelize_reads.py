@@ -43,7 +43,6 @@ def _advice(case: Case, source: Stage, loop: Stage, widths: range) -> Advice:
         f"Read {width} {noun}s at once.",
         reading(width),
         catch=f"It needs at least {width} {noun}s, and storage that serves them together as fast as singly.",
-        spread=0.35,
     )
 
 

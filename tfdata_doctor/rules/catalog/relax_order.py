@@ -17,9 +17,7 @@ def check(case: Case) -> Iterator[Answer]:
             continue
         work = case.forecast.base.find(stage.id)
         if work and work.slack >= HELD_UP and (evidence := _evidence(stage)):
-            yield Advice(
-                stage, evidence, "Let whichever element is ready go first.", Unorder(stage), spread=0.3
-            )
+            yield Advice(stage, evidence, "Let whichever element is ready go first.", Unorder(stage))
 
 
 def _evidence(stage: Stage) -> str | None:

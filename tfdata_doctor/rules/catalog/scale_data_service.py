@@ -30,7 +30,6 @@ def _advice(case: Case, stage: Stage) -> Advice:
         "workers.",
         Manual(_WORKER, (Lighten(stage, workers / wanted),), {"workers": wanted}),
         conditions=(f"there are {wanted} workers",),
-        spread=0.35,
     )
 
 

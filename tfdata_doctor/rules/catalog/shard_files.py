@@ -24,7 +24,6 @@ def _advice(case: Case, source: Stage, loop: Stage) -> Advice:
         f"Split it into at least {width} files, once, and read them together. If there already are "
         "several, only the last line is needed.",
         Manual(_code(reader_call(source), width), (ReadAtOnce(loop, source, width),), settings),
-        spread=0.35,
     )
 
 

@@ -29,8 +29,10 @@ def check(case: Case) -> Iterator[Answer]:
 RULE = Rule(
     id="uncompress-records",
     summary="Compressed records are inflated in every epoch",
-    when="A `TFRecordDataset` with a `compression_type` holds the wait. Only the collector records that setting.",
-    why="Inflating takes a whole core for each 100 to 300 MB a second, which is far less than a local disk gives. "
+    when="A `TFRecordDataset` with a `compression_type` holds the wait. Only the collector records that "
+    "setting.",
+    why="Inflating takes a whole core for each 100 to 300 MB a second, which is far less than a local disk "
+    "gives. "
     "More readers help only until the cores are full.",
     example='ds = tf.data.TFRecordDataset(files, compression_type="GZIP")',
     instead='ds = tf.data.TFRecordDataset([f"{path}.plain" for path in files])',

@@ -18,10 +18,15 @@ def check(case: Case) -> Iterator[Answer]:
             continue
         if stage.function_call_ns < SHORT_TEST_NS:
             is_small = 0 < (stage.element_bytes or 0) <= LARGEST_ROW_BYTES
-            if stage.cost.function_calls >= FEWEST_TESTS and is_small and not (site and site.on_batches == "differs"):
+            if (
+                stage.cost.function_calls >= FEWEST_TESTS
+                and is_small
+                and not (site and site.on_batches == "differs")
+            ):
                 yield Advice(
                     stage,
-                    f"This filter makes {units.number(stage.cost.function_calls)} tests for each step, of only "
+                    f"This filter makes {units.number(stage.cost.function_calls)} tests for each step, of "
+                    f"only "
                     f"{each} each. Calling the test costs more than running it.",
                     "Test a whole batch at once, and drop rows with a mask.",
                     MaskBatches(stage),
@@ -42,7 +47,8 @@ RULE = Rule(
     summary="A filter tests one element at a time",
     when="A `filter` holds the wait. A cheap test on small rows can run on batches. A costly one can run in "
     "parallel, if the collector found it stateless.",
-    why="Each call of a test costs tens of microseconds before its first op, and `filter` makes one call at a "
+    why="Each call of a test costs tens of microseconds before its first op, and `filter` makes one call at "
+    "a "
     "time unless `options.experimental_optimization.filter_parallelization` is set.",
     example="ds = ds.filter(lambda x: x % 3 == 0)",
     instead="ds = ds.batch(256).map(lambda x: tf.boolean_mask(x, x % 3 == 0)).unbatch()",

@@ -13,7 +13,10 @@ FEWEST_PER_BATCH = 4
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.suspects(Role.MAP):
         short = SHORT_PYTHON_CALL_NS if stage.python_share > 0.3 else SHORT_CALL_NS
-        if 0 < stage.function_call_ns < short and stage.cost.function_calls >= FEWEST_PER_BATCH:
+        tried = (site := stage.site("map")) and site.on_batches
+        # Layers are long runs of small ops, each of which costs the same for a batch.
+        is_short = stage.function_call_ns < short or tried in ("same", "same_shapes", "with_parse_example")
+        if is_short and tried != "differs" and stage.cost.function_calls >= FEWEST_PER_BATCH:
             yield from _batch_first(stage)
     for unbatch in case.pipeline.with_role(Role.UNBATCH):
         yield from _needless_unbatch(unbatch)
@@ -29,7 +32,6 @@ def _batch_first(stage: Stage) -> Iterator[Advice]:
             "running it.",
             f"Batch first, so that one call handles {fix.size} elements.",
             fix,
-            spread=0.6,
         )
 
 
@@ -53,7 +55,6 @@ def _needless_unbatch(unbatch: Stage) -> Iterator[Advice]:
             "Batch once, at the final size, and keep the batches." if rebatch else "Map the elements singly.",
             fix,
             catch="The function sees elements of another shape.",
-            spread=0.4,
         )
 
 

@@ -7,6 +7,7 @@ from tfdata_doctor.fixes.patching.patch import Patch
 from tfdata_doctor.fixes.patching.source import Withheld
 from tfdata_doctor.pipeline.stage import Role, Stage
 
+USUAL_QUEUE = 10  # Keras loads no more batches than this ahead.
 # What a library calls the setting of a stage inside it.
 _READERS = {"make_csv_dataset": "num_parallel_reads", "make_batched_features_dataset": "reader_num_threads"}
 _SHUFFLES = dict.fromkeys(_READERS, "shuffle_buffer_size")
@@ -66,6 +67,8 @@ def add_workers(fix: threads.AddWorkers, patch: Patch) -> None:
         raise Withheld("its __init__ does not pass `workers` on to PyDataset's")
     patch.differs("python-threads", "its __getitem__ is safe to call from several threads")
     call.set(workers=fix.workers)
+    if fix.workers > USUAL_QUEUE:
+        call.set(max_queue_size=fix.workers)
 
 
 def shrink_shuffle(fix: moves.ShrinkShuffle, patch: Patch) -> None:

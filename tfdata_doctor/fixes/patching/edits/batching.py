@@ -39,16 +39,20 @@ def NAME(generator, *signature, args=None, **keywords):
 # By the first character of the element's description: how to copy a row, and how to stack a batch.
 _ROWS = {
     "(": ("tuple(map({np}.array, row))", "tuple(map({np}.stack, zip(*batch)))"),
-    "{": ("{{key: {np}.array(row[key]) for key in spec}}", "{{key: {np}.stack([row[key] for row in batch]) for key in spec}}"),
+    "{": (
+        "{{key: {np}.array(row[key]) for key in spec}}",
+        "{{key: {np}.stack([row[key] for row in batch]) for key in spec}}",
+    ),
     "": ("{np}.array(row)", "{np}.stack(batch)"),
-}  # fmt: skip
+}
 _PADDING = '''
 def NAME(*parts):
     """Pad each length that varies up to a power of two, so that the model sees few shapes."""
 
     def padded(part):
         lengths = {tf}.shape(part)
-        rounded = 2 ** {tf}.cast({tf}.math.ceil({tf}.math.log({tf}.cast(lengths, {tf}.float64) - 0.5) / {log2}), {tf}.int32)
+        powers = {tf}.math.ceil({tf}.math.log({tf}.cast(lengths, {tf}.float64) - 0.5) / {log2})
+        rounded = {tf}.cast(2**powers, {tf}.int32)
         varies = [int(axis > 0 and length is None) for axis, length in enumerate(part.shape)]
         extra = ({tf}.maximum(rounded, lengths) - lengths) * varies
         return {tf}.ensure_shape({tf}.pad(part, {tf}.stack([0 * extra, extra], 1)), part.shape)
@@ -61,7 +65,7 @@ def NAME(*parts):
 def vectorize(fix: batches.Vectorize, patch: Patch) -> None:
     """The map moves after the user's batch. The batch never moves, so shuffles and windows see rows."""
     mapping = patch.own_call(fix.stage.site("map"))
-    path = _path_to_batch(patch, mapping.site, fix.batch and fix.batch.site("batch"))
+    path = _path_to_batch(patch, mapping.site, fix.batch.site("batch") if fix.batch else None)
     calls = patch.reshape(path or [mapping.site])
     for call in calls:
         if call.site.api == "map":
@@ -105,7 +109,9 @@ def prepare_for_batches(patch: Patch, call: Call) -> None:
     if call.site.on_batches == "with_parse_example":
         # `parse_example` takes a single record too, so other users of the function are not affected.
         nodes = ast.walk(call.function("map_func"))
-        if not (parsers := [n for n in nodes if isinstance(n, ast.Attribute) and n.attr == "parse_single_example"]):
+        if not (
+            parsers := [n for n in nodes if isinstance(n, ast.Attribute) and n.attr == "parse_single_example"]
+        ):
             raise Withheld("its function does not call parse_single_example itself")
         for parser in parsers:
             end = call.source.span(parser)[1]
@@ -114,9 +120,14 @@ def prepare_for_batches(patch: Patch, call: Call) -> None:
 
 def drop_unbatch(fix: batches.DropUnbatch, patch: Patch) -> None:
     """The later batch takes the place of the earlier."""
-    first, last = patch.own_call(fix.batch.site("batch")), patch.own_call(fix.rebatch and fix.rebatch.site("batch"))
+    first, last = (
+        patch.own_call(fix.batch.site("batch")),
+        patch.own_call(fix.rebatch.site("batch") if fix.rebatch else None),
+    )
     calls = patch.reshape(patch.program.path(first.site, last.site))
-    if [call.site.api for call in calls] != ["batch", "map", "unbatch", "batch"] or first.site.arguments.get("drop_remainder"):
+    if [call.site.api for call in calls] != ["batch", "map", "unbatch", "batch"] or first.site.arguments.get(
+        "drop_remainder"
+    ):
         raise Withheld("the stages between the two batches depend on their size")
     patch.check_private(calls)
     patch.differs("vectorize", "its function treats each row of a batch on its own")
@@ -129,7 +140,11 @@ def mask_batches(fix: batches.MaskBatches, patch: Patch) -> None:
     prepare_for_batches(patch, call)
     masking = call.draft.define(call.node, "masking", _MASKING.format(tf=call.tf))
     call.removed = True
-    call.after += f"batch({fix.size})", f"map({masking}({call.source.of(call.argument('predicate'))}))", "unbatch()"
+    call.after += (
+        f"batch({fix.size})",
+        f"map({masking}({call.source.of(call.argument('predicate'))}))",
+        "unbatch()",
+    )
 
 
 def yield_batches(fix: sources.YieldBatches, patch: Patch) -> None:
@@ -141,7 +156,9 @@ def yield_batches(fix: sources.YieldBatches, patch: Patch) -> None:
     readers = patch.program.readers(site)
     if [(one.api, one.arguments.get("batch_size")) for one in readers] != [("batch", fix.size)]:
         patch.differs("python-threads", f"the generator may run {fix.size} rows ahead of the loop")
-    numpy, itertools = (call.draft.module(name, usual, call.node) for name, usual in (("numpy", "np"), ("itertools",) * 2))
+    numpy, itertools = (
+        call.draft.module(name, usual, call.node) for name, usual in (("numpy", "np"), ("itertools",) * 2)
+    )
     copy, stack = (code.format(np=numpy) for code in _ROWS.get(site.spec[0], _ROWS[""]))
     code = _GENERATING.format(tf=call.tf, size=fix.size, itertools=itertools, copy=copy, stack=stack)
     call.draft.replace(call.node.func, call.draft.define(call.node, "from_generator_in_batches", code))

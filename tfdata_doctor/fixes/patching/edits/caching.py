@@ -40,10 +40,13 @@ def add_cache(fix: caches.AddCache, patch: Patch) -> None:
     if fix.on_disk:
         raise Withheld("only you know a disk that has room")
     program = patch.program
-    site = program.result(patch.call(fix.stage.site("map") or (*fix.stage.sites, None)[-2:][0]).site)
+    site = program.result(patch.call(fix.stage.site("map") or fix.stage.site()).site)
     call, layout = patch.call(site), _layout(program, site, fix.is_partial)
     if len(program.readers(site)) > 1:
         raise Withheld("several datasets read it, and each would fill the cache")
+    callers = [instance.callers for instance in program.instances(site)]
+    if not site.library and len(set(callers)) < len(callers) and call.source.is_conditional(call.node):
+        raise Withheld("the dataset is built again and again, and each would have its own cache")
     if not site.library:
         _check_same_for_all(patch, call, layout)
     calls = patch.reshape(layout.run)
@@ -67,7 +70,9 @@ def _layout(program: Program, site: CallSite, is_partial: bool) -> _Layout:
     moved = [one for one in run[1:] if one.api in _MUST_FOLLOW and (one.api != "shuffle" or _reshuffles(one))]
     run = run[run.index(moved[0]) :] if moved else [site]
     staying = [one for one in program.upstream(site) if one not in moved]
-    if any((one.random and one.api != "shuffle") or _VARIES & set(one.effects) for one in staying[is_partial:]):
+    if any(
+        (one.random and one.api != "shuffle") or _VARIES & set(one.effects) for one in staying[is_partial:]
+    ):
         raise Withheld("a stage before it gives other elements in each epoch")
     shuffle = next((one for one in staying if _reshuffles(one)), None)
     after_shuffle = staying[: staying.index(shuffle)] if shuffle else []
@@ -80,19 +85,25 @@ def _layout(program: Program, site: CallSite, is_partial: bool) -> _Layout:
         raise Withheld("it comes after an endless repeat")
     if not repeat and any(one.cardinality == ENDLESS for one in staying if not one.inputs):
         raise Withheld("its source never ends")
-    return _Layout(run, moved, shuffle, next((one for one in after_shuffle if one.api == "batch"), None), repeat)
+    return _Layout(
+        run, moved, shuffle, next((one for one in after_shuffle if one.api == "batch"), None), repeat
+    )
 
 
 def _reshuffles(site: CallSite) -> bool:
     if site.api == "list_files":
-        return site.arguments.get("shuffle") is not False and "buffer_size" in site.arguments
+        return site.arguments.get("shuffle") is not False
     return site.api == "shuffle" and site.arguments.get("reshuffle_each_iteration") is not False
 
 
 def _check_same_for_all(patch: Patch, call: Call, layout: _Layout) -> None:
     """A helper may cache for each of its callers, if that changes no caller's data."""
     instances = patch.program.instances(call.site)
-    if layout.frozen_shuffle or call.site.random or patch.program.uses(call.source.scope(call.node)) > len(instances):
+    if (
+        layout.frozen_shuffle
+        or call.site.random
+        or patch.program.uses(call.source.scope(call.node)) > len(instances)
+    ):
         patch.check_unshared(call)
     for instance in instances:
         other = _layout(patch.program, instance, bool(call.site.random))
@@ -131,7 +142,9 @@ def complete_cache(fix: caches.CompleteCache, patch: Patch) -> None:
     """The `take` that stops short comes before the cache."""
     cache = patch.own_call(fix.stage.site("cache"))
     takes = (up.site("take") for up in fix.stage.above())
-    calls = patch.reshape(patch.program.path(cache.site, patch.own_call(next(filter(None, takes), None)).site))
+    calls = patch.reshape(
+        patch.program.path(cache.site, patch.own_call(next(filter(None, takes), None)).site)
+    )
     if not {call.site.api for call in calls[1:-1]} <= {"map", "prefetch"}:
         raise Withheld("a stage between the cache and the take changes which elements it takes")
     upstream = patch.program.upstream(cache.site)

@@ -33,10 +33,15 @@ def decode_crop(fix: sources.DecodeCrop, patch: Patch) -> None:
     patch.differs("vectorize", "every image is a JPEG, and pixels at the crop's edge may differ slightly")
     options = [*(f"channels={source.of(one)}" for one in decode.args[1:]), *map(source.of, decode.keywords)]
     if name_of(crop) == "random_crop":
-        name = draft.define(function, "decode_random_crop", _RANDOM_CROP.format(tf=draft.module("tensorflow", "tf", function)))
+        name = draft.define(
+            function, "decode_random_crop", _RANDOM_CROP.format(tf=draft.module("tensorflow", "tf", function))
+        )
         part = source.of(given[0])
     else:
-        name, part = f"{draft.module('tensorflow', 'tf', function)}.io.decode_and_crop_jpeg", f"[{', '.join(map(source.of, given))}]"
+        name, part = (
+            f"{draft.module('tensorflow', 'tf', function)}.io.decode_and_crop_jpeg",
+            f"[{', '.join(map(source.of, given))}]",
+        )
     data = source.of(decode.args[0])
     if statement:  # The variable now holds the bytes until the crop.
         draft.replace(decode, data)
@@ -53,7 +58,9 @@ def _decoding(source: Source, function: Function, crop: ast.Call) -> tuple[ast.C
         place = mentions.index(image)
         is_last_use = all(isinstance(name.ctx, ast.Store) for name in mentions[place + 1 : place + 2])
         statement = source.statement(mentions[place - 1])
-        is_assigned = place > 0 and isinstance(statement, ast.Assign) and statement.targets == [mentions[place - 1]]
+        is_assigned = (
+            place > 0 and isinstance(statement, ast.Assign) and statement.targets == [mentions[place - 1]]
+        )
         if is_last_use and is_assigned and block[block.index(source.statement(crop)) - 1] is statement:
             image = statement.value  # type: ignore[attr-defined]
     if not isinstance(image, ast.Call) or name_of(image) != "decode_jpeg":

@@ -21,8 +21,12 @@ def keep_iterator(fix: moves.KeepIterator, patch: Patch) -> None:
     loops = list(itertools.takewhile(lambda loop: not read_in(dataset) & assigned_in(loop), loops))
     if not loops or not isinstance(dataset, ast.Name | ast.Attribute):
         raise Withheld("its dataset is not made before a loop in the same function")
-    endless = all(site.cardinality == ENDLESS for site in patch.program.inputs(call.site)) and call.site.inputs
+    endless = (
+        all(site.cardinality == ENDLESS for site in patch.program.inputs(call.site)) and call.site.inputs
+    )
     name = call.draft.new_name("batches")
     patch.differs("reorder", "each step may take the next batch, where it now takes a first one")
-    call.draft.insert_before(loops[-1], f"{name} = iter({source.of(dataset)}{'' if endless else '.repeat()'})")
+    call.draft.insert_before(
+        loops[-1], f"{name} = iter({source.of(dataset)}{'' if endless else '.repeat()'})"
+    )
     call.draft.replace(call.node, name)

@@ -66,7 +66,11 @@ def _move_before_batches(patch: Patch, calls: list[Call]) -> None:
     """It counted batches, and now counts elements."""
     first, *between, last = calls
     batches = [call for call in between if call.site.api == "batch"]
-    if last.site.api not in _COUNTS or not {call.site.api for call in between} <= {"map", "batch", "prefetch"}:
+    if last.site.api not in _COUNTS or not {call.site.api for call in between} <= {
+        "map",
+        "batch",
+        "prefetch",
+    }:
         raise Withheld(f"{last.name} cannot be moved before a batch")
     name = _COUNTS[last.site.api]
     if not isinstance(count := last.site.arguments.get(name), int) or count < 0:
@@ -91,7 +95,9 @@ def drop_first(fix: moves.DropFirst, patch: Patch) -> None:
     check_names([*mapping.node.args, *mapping.node.keywords], mapping, dropping)
     mapping.removed = True
     if fix.stage.role is Role.WINDOW:
-        if not specs.is_single(mapping.site.spec) or not specs.is_single(patch.program.before(mapping.site).spec):
+        if not specs.is_single(mapping.site.spec) or not specs.is_single(
+            patch.program.before(mapping.site).spec
+        ):
             raise Withheld("its windows have several parts")
         name = _unused("window", mapping)
         dropping.after.append(f"map(lambda {name}: {name}.{mapping})")
@@ -99,7 +105,9 @@ def drop_first(fix: moves.DropFirst, patch: Patch) -> None:
         _test_before(mapping, dropping, "class_func")
         kind, element = _unused("kind", mapping), _unused("element", mapping)
         spread = "*" * patch.program.before(mapping.site).spec.startswith("(")
-        mapping.set(map_func=f"lambda {kind}, {element}: ({kind}, {mapping.operand('map_func')}({spread}{element}))")
+        mapping.set(
+            map_func=f"lambda {kind}, {element}: ({kind}, {mapping.operand('map_func')}({spread}{element}))"
+        )
         dropping.after.append(mapping)
     else:
         _test_before(mapping, dropping, "predicate")

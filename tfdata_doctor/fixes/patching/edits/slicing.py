@@ -12,7 +12,10 @@ from tfdata_doctor.fixes.patching.source import Withheld, name_of, parameters
 
 
 def gather_rows(fix: sources.GatherRows, patch: Patch) -> None:
-    first, batch = patch.own_call(fix.source.site("from_tensor_slices")), patch.own_call(fix.batch.site("batch"))
+    first, batch = (
+        patch.own_call(fix.source.site("from_tensor_slices")),
+        patch.own_call(fix.batch.site("batch")),
+    )
     calls = patch.reshape(patch.program.path(first.site, batch.site))
     if not {call.site.api for call in calls[1:-1]} <= COMMUTE_WITH_MAPS:
         raise Withheld("a stage before the batch looks at the rows")
@@ -23,16 +26,27 @@ def gather_rows(fix: sources.GatherRows, patch: Patch) -> None:
 
 
 def slice_windows(fix: sources.SliceWindows, patch: Patch) -> None:
-    first, last = patch.own_call(fix.source.site("from_tensor_slices")), patch.own_call(fix.joining.site("flat_map"))
+    first, last = (
+        patch.own_call(fix.source.site("from_tensor_slices")),
+        patch.own_call(fix.joining.site("flat_map")),
+    )
     calls = patch.reshape(patch.program.path(first.site, last.site))
     window = calls[-2]
     if window.site.api != "window" or any(call.site.api != "map" for call in calls[1:-2]):
         raise Withheld("a stage before the window is no map")
     settings = window.site.arguments
-    if not settings.get("drop_remainder") or settings.get("stride", 1) != 1 or not _only_batches(last, window):
+    if (
+        not settings.get("drop_remainder")
+        or settings.get("stride", 1) != 1
+        or not _only_batches(last, window)
+    ):
         raise Withheld("its windows are not whole runs of rows, each made one batch")
     size = window.operand("size")
-    shift = window.operand("shift") if window.given("shift") and settings.get("shift") != settings.get("size") else size
+    shift = (
+        window.operand("shift")
+        if window.given("shift") and settings.get("shift") != settings.get("size")
+        else size
+    )
     for call in (first, last):
         check_names([window.argument("size"), *filter(None, [window.given("shift")])], window, call)
     table, length = _name_the_table(patch, calls)
@@ -46,9 +60,15 @@ def _only_batches(joining: Call, window: Call) -> bool:
     """Whether its function is `lambda window: window.batch(size)`."""
     function = joining.function("map_func")
     body = function.body if isinstance(function, ast.Lambda) else getattr(function.body[-1], "value", None)
-    if not isinstance(body, ast.Call) or not body.args or (isinstance(function.body, list) and function.body[1:]):
+    if (
+        not isinstance(body, ast.Call)
+        or not body.args
+        or (isinstance(function.body, list) and function.body[1:])
+    ):
         return False
-    on_window = name_of(body) == "batch" and [ast.unparse(body.func)] == [f"{p}.batch" for p in parameters(function)]
+    on_window = name_of(body) == "batch" and [ast.unparse(body.func)] == [
+        f"{p}.batch" for p in parameters(function)
+    ]
     return on_window and ast.unparse(body.args[0]) == ast.unparse(window.argument("size"))
 
 
@@ -57,15 +77,23 @@ def _name_the_table(patch: Patch, calls: list[Call]) -> tuple[str, str]:
     first, last = calls[0], calls[-1]
     patch.check_private(calls)
     scope = first.source.scope(first.node)
-    if not first.site.fixed_shape or scope is not last.source.scope(last.node) or first.source.is_conditional(first.node):
+    if (
+        not first.site.fixed_shape
+        or scope is not last.source.scope(last.node)
+        or first.source.is_conditional(first.node)
+    ):
         raise Withheld("its arrays are not dense, or are sliced far from where they are batched")
     if isinstance(scope, ast.Lambda):
         raise Withheld("its arrays are sliced inside a lambda")
     patch.needs.add("vectorize")
     table, tf, arrays = first.draft.new_name("arrays"), first.tf, first.source.of(first.argument("tensors"))
     # This turns lists and series into tensors just as `from_tensor_slices` does.
-    first.draft.insert_before(first.node, f"{table} = {tf}.data.Dataset.from_tensors({arrays}).get_single_element()")
-    return table, f"len({table})" if specs.is_single(first.site.spec) else f"len({tf}.nest.flatten({table})[0])"
+    first.draft.insert_before(
+        first.node, f"{table} = {tf}.data.Dataset.from_tensors({arrays}).get_single_element()"
+    )
+    return table, f"len({table})" if specs.is_single(
+        first.site.spec
+    ) else f"len({tf}.nest.flatten({table})[0])"
 
 
 def _cut_after(patch: Patch, calls: list[Call], index: str, cut: str, table: str) -> None:

@@ -30,7 +30,9 @@ def split_at_random(patch: Patch, call: Call) -> str:
     made = {name: line for line in fixed for name in assigned_in(line)}
     passed = [name for name in dict.fromkeys([*made, *parameters(function)]) if name in read_in(*random)]
     defaults = {argument.arg for argument in ast.walk(function.args) if isinstance(argument, ast.arg)}
-    constants = (name for name in passed if name in made and not read_in(*ast.iter_child_nodes(made[name])) - {name})
+    constants = (
+        name for name in passed if name in made and not read_in(*ast.iter_child_nodes(made[name])) - {name}
+    )
     if (defaults - set(passed)) & read_in(*random) or any(constants):
         raise Withheld("its random part uses values that are no tensors")
     outer, inner = source.indent(function), source.indent(random[0])
