@@ -1,3 +1,4 @@
+import math
 from collections.abc import Iterator
 
 from tfdata_doctor import units
@@ -8,13 +9,15 @@ from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 MOSTLY = 0.6
 SLOWEST_PIXEL_NS = 10  # to decode. The image has at least as many pixels as its time says at this pace.
 SMALL_PART = 0.25
+LARGE_IMAGE_NS = 2_000_000  # Below this, opening the image is much of the time.
 
 
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.suspects(Role.MAP):
         share, pixels = stage.op_share("DecodeJpeg"), _pixels_kept(stage)
         decode_ns = share * stage.function_call_ns
-        if share < MOSTLY or not pixels or (kept := pixels * SLOWEST_PIXEL_NS / decode_ns) > SMALL_PART:
+        kept = (pixels or math.inf) * SLOWEST_PIXEL_NS / max(decode_ns, 1.0)
+        if share < MOSTLY or decode_ns < LARGE_IMAGE_NS or kept > SMALL_PART:
             continue
         fix = DecodeCrop(stage, kept)
         yield Advice(
