@@ -71,13 +71,12 @@ FAULTS = {
     "batch_of_images": ("batch(32)", "parallelize-batch", 1, "Copying elements", STORAGE_RULES | {"cache"}),
     "batch_of_strings": ("batch(32)", "parallelize-batch", 1, "Copying elements", {"cache"}),
     "decoding_every_epoch": ("map", "cache", 1, "28 kB per element", {"parallelize-map"}),
-    "cache_still_filling": ("map", "cache", 1, "still filling", set()),
     "cache_never_completes": ("map", "cache", 1, "never completes: it started over", {"parallelize-map"}),
     "scalar_arithmetic": (
         "map + batch(128)",
         "vectorize-map",
         1,
-        "128 calls per step",
+        "128 calls for each step",
         {"parallelize-map", "cache"},
     ),
     "batch_map_unbatch": ("batch(1024)", "vectorize-map", 1, "batching again", {"add-prefetch"}),
@@ -198,12 +197,23 @@ def test_waiting_calls_get_a_larger_thread_pool():
 
 def test_random_ops_are_never_put_before_a_cache():
     for run in (RECORDED / "random_augmentation", SAMPLES / "parallel_map"):
-        assert finding(diagnose(run).pipelines[0], "cache").code.endswith(".map(random_part)")
+        cache = finding(diagnose(run).pipelines[0], "cache")
+        assert cache.code.index("cache()") < cache.code.index("map(augment)")
+        # The size of the map's result says nothing about the size before its random part.
+        assert "bytes" not in cache.settings
+        assert "size of the cache is not known" in cache.evidence
 
 
-def test_an_endless_repeat_moves_to_after_the_cache():
+def test_a_repeat_moves_to_after_the_cache():
     code = finding(diagnose(RECORDED / "taking_turns").pipelines[0], "cache").code
-    assert code == "# Remove the earlier repeat.\nds = ds.map(fn).cache().repeat()"
+    assert code.index("cache()") < code.index("repeat(epochs)")
+
+
+def test_a_cache_that_fills_for_the_first_time_is_no_fault():
+    pipeline = diagnose(RECORDED / "cache_still_filling").pipelines[0]
+    assert "cache" not in [found.rule for found in pipeline.findings]
+    assert all("the cache is not yet full" in found.condition for found in pipeline.findings)
+    assert any("still filling" in unknown.reason for unknown in pipeline.unknowns)
 
 
 def test_what_if_there_were_more_cores():

@@ -24,7 +24,8 @@ def findings(**changes):
 )
 def test_a_cache_that_does_not_fit_goes_to_disk(elements, call, size):
     sites = tuple(
-        replace(site, cardinality=elements if site.api == "map" else None) for site in RECORDED.sites
+        replace(site, cardinality=elements if site.api == "map" else None, random=False)
+        for site in RECORDED.sites
     )
     cache = findings(sites=sites, memory_available_bytes=8 * 10**9)["cache"]
     assert call in cache.code

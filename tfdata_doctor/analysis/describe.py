@@ -1,6 +1,5 @@
 """Freeze a measured pipeline and its findings into the small result that reports are drawn from."""
 
-from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor import result
 from tfdata_doctor.analysis import libraries, verdict
 from tfdata_doctor.analysis.options import Options
@@ -9,6 +8,7 @@ from tfdata_doctor.pipeline import timeline
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.plan import make_plan
 from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.trace.runs import HostFiles

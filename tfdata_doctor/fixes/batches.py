@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tfdata_doctor import ops
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes import snippets
 from tfdata_doctor.fixes.fix import Fix, Need
@@ -13,6 +14,7 @@ from tfdata_doctor.result import Setting
 CALL_OVERHEAD_NS = 25_000  # of one function call, whatever it does
 BATCHING_NS = 900  # per element, to pull it and copy it into a batch
 USUAL_BATCH = 256
+OP_OVERHEAD_NS = 15_000  # of one op, whatever the size of its tensors
 _ANY_ELEMENTS = (Role.MAP, Role.SHUFFLE, Role.REPEAT, Role.PREFETCH, Role.SKIP, Role.SHARD, Role.WRAPPER)
 
 
@@ -43,13 +45,23 @@ class Vectorize(Fix):
         stage = self.stage
         return max(stage.op_share(*stage.function.ops) - 0.8 * stage.python_share, 0) * stage.cost.function_ns
 
+    @property
+    def left_in_ops_ns(self) -> float:
+        """What is not overhead grows with the batch."""
+        stage, overhead_ns = self.stage, OP_OVERHEAD_NS * self.stage.cost.function_calls
+        times = (
+            stage.op_share(op) * stage.cost.function_ns for op in stage.function.ops if op not in ops.PYTHON
+        )
+        in_python_ns = 0.1 * stage.python_share * stage.cost.function_ns
+        return in_python_ns + sum(max(ns - overhead_ns, 0.1 * ns) for ns in times)
+
     def effect(self, model: Model) -> Model:
         fused_ns = BATCHING_NS * self.stage.cost.function_calls if self.batch in (self.stage, None) else 0.0
 
         def vectorized(work: Work) -> Work:
-            ns = min(self.in_ops_ns / 2 + work.own_ns / self.size + fused_ns, work.own_ns)
-            return Work(
-                work.stage, own_ns=ns, cpu_ns=ns, calls=work.calls, inner=work.inner, inputs=work.inputs
+            ns = min(self.left_in_ops_ns + work.own_ns / self.size + fused_ns, work.own_ns)
+            return work.own_scaled(ns / max(work.own_ns, 1.0))._replace(
+                dispatch_ns=min(fused_ns, ns), slack=1.0
             )
 
         return model.edit(self.stage.id, vectorized)

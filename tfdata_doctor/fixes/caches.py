@@ -9,10 +9,13 @@ from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 
 CACHED_READ_NS = 2_000  # per element
+DEALING_NS = 1_000  # per tensor
 
 
-def _read_back(work: Work, stage: Stage) -> Work:
-    read_ns = CACHED_READ_NS * max(work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0)
+def _read_back(work: Work, stage: Stage, more_ns: float = 0.0) -> Work:
+    read_ns = more_ns + CACHED_READ_NS * max(
+        work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0
+    )
     return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
 
 
@@ -30,19 +33,25 @@ class AddCache(Fix):
     def is_partial(self) -> bool:
         return self.fixed_share < 1
 
+    @property
+    def dealing_ns(self) -> float:
+        """Shuffled rows that were cached in batches are split off, shuffled and batched again."""
+        batches = [below for below in self.stage.walk() if below.role is Role.BATCH]
+        if not batches or all(below.role is not Role.SHUFFLE for below in batches[0].walk()):
+            return 0.0
+        parts = len(str(self.stage.parameters.get("types", "")).split())
+        return DEALING_NS * parts * self.stage.cost.calls * (batches[0].count("batch_size") or 1)
+
     def effect(self, model: Model) -> Model:
         def cached(work: Work) -> Work:
-            read = _read_back(work, self.stage)
-            if not self.is_partial:
+            read = _read_back(work, self.stage, self.dealing_ns)
+            if not self.is_partial or not work.inputs:
                 return read
             return work.own_scaled(1 - self.fixed_share)._replace(
                 inputs=(read._replace(stage=work.inputs[0].stage),)
             )
 
-        # What fills a shuffle below is gone too, since the shuffle now reads the cache.
-        return model.edit(
-            self.stage.id, lambda work: cached(work) if work.inputs else _read_back(work, self.stage)
-        )
+        return model.edit(self.stage.id, cached)
 
     @property
     def code(self) -> str:

@@ -103,8 +103,8 @@ def _with_patch(case: Case, candidate: Candidate) -> Candidate:
 
 def _is_out_of_reach(candidate: Candidate) -> bool:
     """A stage inside a library's call changes only through that call's arguments, or after it."""
-    site = candidate.advice.stage and candidate.advice.stage.site()
-    return bool(site and site.library and candidate.withheld) and "cache" not in candidate.advice.fix.needs
+    stage = candidate.advice.stage
+    return bool(stage and stage.library and candidate.withheld) and "cache" not in candidate.advice.fix.needs
 
 
 def _with_all_conditions(advice: Advice) -> Advice:
@@ -132,7 +132,7 @@ def finding(case: Case, candidate: Candidate) -> Finding:
     advice, patch = candidate.advice, candidate.patch
     prediction = candidate.prediction if candidate.is_predicted else None
     conditions = (*advice.conditions, *(patch.differences if patch else ()))
-    site = advice.stage and advice.stage.site()
+    site = advice.stage and (advice.stage.library_top or advice.stage).site()
     return Finding(
         rule=candidate.rule.id,
         stage=advice.stage.id if advice.stage else None,

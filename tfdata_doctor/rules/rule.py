@@ -68,8 +68,7 @@ class Case:
 
     @property
     def steps_per_epoch(self) -> int | None:
-        job = getattr(self, "job", None)
-        return job.steps_per_epoch if job else None
+        return self.job.steps_per_epoch if self.job else None
 
     def suspects(self, *roles: Role) -> list[Stage]:
         """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""

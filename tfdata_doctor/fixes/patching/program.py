@@ -79,6 +79,9 @@ class Program:
 
     def result(self, site: CallSite) -> CallSite:
         """The dataset that the user's call returned, since one call can make several."""
+        if not site.inputs and not self._readers[site.label]:  # It is made inside the call's own function.
+            following = self.context.sites[self.context.sites.index(site) + 1 :]
+            site = next((one for one in following if same_call(one, site) and one.inputs), site)
         for _ in self.context.sites:
             if not (later := [reader for reader in self._readers[site.label] if same_call(reader, site)]):
                 break

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from tfdata_doctor import ops, units
 from tfdata_doctor.fixes.caches import AddCache, CompleteCache
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 WORTH_CACHING_NS = 60_000  # per element. Parsing text is worth it at any size.
 USABLE_MEMORY = 0.7
@@ -65,10 +65,7 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
     path = [costly, *costly.above()]
     # Outside any dataset that is made for each file, and outside a library's call.
     start = max((place + 1 for place, stage in enumerate(path[:-1]) if stage.inner), default=0)
-    while (
-        start + 1 < len(path) and (library := _library(path[start])) and library == _library(path[start + 1])
-    ):
-        start += 1
+    start = path.index(path[start].library_top or path[start])
     places = [path[start]]
     for stage in path[start + 1 :]:
         if _fixed_share(case, places[-1]) < 1:
@@ -80,12 +77,11 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
         elif stage.role in (Role.MAP, Role.FILTER):
             if _fixed_share(case, stage) < LEAST_FIXED_SHARE:
                 break
-            places += [stage] * (stage.wait_share >= SUSPECT_SHARE or stage in case.suspects())
+            is_no_larger = 0 < (stage.element_bytes or 0) <= (places[-1].element_bytes or 0)
+            places += [stage] * (
+                stage in case.suspects() or (is_no_larger and _fixed_share(case, stage) == 1)
+            )
     return [place for place in reversed(places) if _fixed_share(case, place)]
-
-
-def _library(stage: Stage) -> str | None:
-    return next((site.library for site in stage.sites), None)
 
 
 def _can_end(point: Stage) -> bool:
@@ -111,7 +107,7 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
     else:
         evidence += " The size of the cache is not known: it holds every element as it is at that point."
 
-    advice = f"{'Move the cache to' if misplaced else 'Add a cache'} after {_library(point) or point.label}"
+    advice = f"{'Move the cache to' if misplaced else 'Add a cache'} after {point.library or point.label}"
     advice += ", in a file on a fast local disk, since it does not fit in memory." if fix.on_disk else "."
     if fix.is_partial:
         advice += " Its function draws random numbers, so split it and keep that part after the cache."
@@ -176,8 +172,8 @@ def _is_cut_short(cache: Stage) -> bool:
 RULE = Rule(
     id="cache",
     summary="Costly work repeats each epoch",
-    when="A map or a source holds the wait and no cache follows it; or one does, but is still filling or "
-    "never completes.",
+    when="A map or a source holds the wait and no cache follows it; or one does, but never completes. Only "
+    "work that is the same in every epoch counts.",
     why="A cache does the work before it once. Put it after the map that takes time, before any that only "
     "enlarges the data, and never after random ops. It is kept only if the first pass reads it to its end.",
     example="ds = ds.cache().map(decode).map(augment)",

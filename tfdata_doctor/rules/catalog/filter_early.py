@@ -21,7 +21,7 @@ def check(case: Case) -> Iterator[Answer]:
             yield CannotTell(f"{stage.label} saw too few elements to show how many it keeps.", CAPTURE_LONGER)
         if kept is None or kept > WASTEFUL:
             continue
-        if stage.role is Role.FILTER and _sampler(stage):
+        if stage.role is Role.FILTER and not stage.library and _sampler(stage):
             per_class.append((stage, kept))
             if stage.twin_of is None and _maps_before(stage):
                 yield _drop_first(stage, kept)
@@ -50,6 +50,9 @@ def _sampler(stage: Stage) -> Stage | None:
 
 def _maps_before(stage: Stage, *also_past: Role) -> list[Stage]:
     """The costly maps that the dropping could move ahead of."""
+    if stage.library:  # `rejection_resample` filters what the user's own map has made.
+        fed = (below for below in stage.walk() if not below.library and below.parent and below.parent.library)
+        return [below for below in fed if below.role is Role.MAP and below.wait_share >= SUSPECT_SHARE][:1]
     maps = []
     for below in stage.chain()[1:]:
         if below.role not in _MOVES_PAST + also_past or ("batch" in below.apis and not also_past):
@@ -59,7 +62,7 @@ def _maps_before(stage: Stage, *also_past: Role) -> list[Stage]:
 
 
 def _drop_first(stage: Stage, kept: float) -> Advice:
-    evidence = f"{stage.label} keeps {units.percent(kept)} of its input"
+    evidence = f"{stage.library or stage.label} keeps {units.percent(kept)} of its input"
     if maps := _maps_before(stage):
         wasted = units.nanoseconds(sum(m.cost.own_ns for m in maps) * (1 - kept))
         return Advice(

@@ -1,28 +1,12 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.fix import Fix, Manual
-from tfdata_doctor.model.throughput import Model
+from tfdata_doctor.fixes.batches import FixShapes
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 NOTICEABLE = 0.1  # of the job
 FEW_SHAPES = 4  # A smaller last batch makes two, and compiling for so few is soon over.
-_PAD = """def pad(x):  # to the next multiple of 128 along axis 1
-    paddings = [[0, 0], [0, -tf.shape(x)[1] % 128]] + [[0, 0]] * (x.shape.rank - 2)
-    return tf.pad(x, paddings)
-ds = ds.map(pad)"""
-
-
-@dataclass(frozen=True)
-class _CompileLess(Fix):
-    share: float  # of the model's time that is left
-
-    def effect(self, model: Model) -> Model:
-        return model._replace(
-            model_ns=model.model_ns * self.share, model_cpu_ns=model.model_cpu_ns * self.share
-        )
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -30,12 +14,13 @@ def check(case: Case) -> Iterator[Answer]:
     if job is None or (job.reader.shapes or 0) <= FEW_SHAPES or job.recompiling_s <= NOTICEABLE * job.job_s:
         return
     share = min(job.recompiling_s / job.job_s, 0.99)
+    stage = next(iter(case.pipeline.with_role(Role.BATCH)), None)
     yield Advice(
-        next(iter(case.pipeline.with_role(Role.BATCH)), None),
+        stage,
         f"The batches came in {job.reader.shapes:,} different shapes, and compiling the model for each new "
         f"one took {units.percent(share)} of the job.",
         "Pad the batches to one size, or to a few.",
-        Manual(_PAD, (_CompileLess(1 - share),)),
+        FixShapes(stage.site() if stage else None, share),
         conditions=("the model ignores padding",),
     )
 

@@ -2,7 +2,7 @@ import math
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.fix import Lighten, Manual
+from tfdata_doctor.fixes.threads import AddWorkers
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
@@ -13,7 +13,8 @@ HEADROOM = 1.5
 def check(case: Case) -> Iterator[Answer]:
     sites = case.job.reader.sites if case.job else ()
     stage = next(iter(case.suspects(Role.GENERATOR)), None)
-    if not stage or not any(site.api == "PyDataset" for site in sites):
+    made = next((site for site in sites if site.api == "PyDataset"), None)
+    if not stage or not made:
         return
     needed = math.ceil(HEADROOM * stage.cost.own_ns / max(case.pipeline.loop.model_ns, 1))
     workers = min(max(needed, 2), MOST_WORKERS)
@@ -24,11 +25,7 @@ def check(case: Case) -> Iterator[Answer]:
         f"Training waits for this PyDataset's `__getitem__`, which does {case.cost_of(stage)}"
         + (f", {units.percent(computing)} of it on the CPU." if use else "."),
         f"Let Keras load {workers} batches at once.",
-        Manual(
-            f"dataset.workers = {workers}\ndataset.max_queue_size = {2 * workers}",
-            (Lighten(stage, max(1 / workers, computing)),),
-            {"workers": workers},
-        ),
+        AddWorkers(stage, made, workers, computing),
         conditions=("`__getitem__` is safe to call from several threads",)
         + ("it mostly waits, as for a disk",) * (use is None),
     )

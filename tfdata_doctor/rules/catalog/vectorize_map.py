@@ -12,27 +12,33 @@ FEWEST_PER_BATCH = 4
 
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.suspects(Role.MAP):
+        fix, site = Vectorize(stage), stage.site("map")
+        if min(fix.size, stage.cost.function_calls) < FEWEST_PER_BATCH or (
+            site and site.on_batches == "differs"
+        ):
+            continue
         short = SHORT_PYTHON_CALL_NS if stage.python_share > 0.3 else SHORT_CALL_NS
-        tried = (site := stage.site("map")) and site.on_batches
-        # Layers are long runs of small ops, each of which costs the same for a batch.
-        is_short = stage.function_call_ns < short or tried in ("same", "same_shapes", "with_parse_example")
-        if is_short and tried != "differs" and stage.cost.function_calls >= FEWEST_PER_BATCH:
-            yield from _batch_first(stage)
+        # Layers are long runs of small ops. Only a trial shows that such a function takes a batch.
+        if site and site.on_batches:
+            is_mostly_overhead = fix.left_in_ops_ns <= 0.5 * stage.cost.own_ns
+        else:
+            is_mostly_overhead = (
+                0 < stage.function_call_ns < short and fix.in_ops_ns <= 0.5 * stage.cost.own_ns
+            )
+        if is_mostly_overhead:
+            yield Advice(
+                stage,
+                f"This map makes {units.number(stage.cost.function_calls)} calls for each step, of only "
+                f"{units.nanoseconds(stage.function_call_ns)} each. Calling the function and its ops costs "
+                f"more than their work does.",
+                f"Batch first, so that one call handles {fix.size} elements.",
+                fix,
+                catch="It was tried on a batch, and gave the same results."
+                if site and site.on_batches in ("same", "with_parse_example")
+                else None,
+            )
     for unbatch in case.pipeline.with_role(Role.UNBATCH):
         yield from _needless_unbatch(unbatch)
-
-
-def _batch_first(stage: Stage) -> Iterator[Advice]:
-    fix = Vectorize(stage)
-    if fix.size >= FEWEST_PER_BATCH and fix.in_ops_ns <= 0.5 * stage.cost.own_ns:
-        yield Advice(
-            stage,
-            f"This map makes {units.number(stage.cost.function_calls)} calls per step, of only "
-            f"{units.nanoseconds(stage.function_call_ns)} each: calling the function costs more than "
-            "running it.",
-            f"Batch first, so that one call handles {fix.size} elements.",
-            fix,
-        )
 
 
 def _needless_unbatch(unbatch: Stage) -> Iterator[Advice]:

@@ -65,7 +65,6 @@ def add_workers(fix: threads.AddWorkers, patch: Patch) -> None:
     call = patch.call(fix.site)
     if not call.site.arguments.get("takes_workers"):
         raise Withheld("its __init__ does not pass `workers` on to PyDataset's")
-    patch.differs("python-threads", "its __getitem__ is safe to call from several threads")
     call.set(workers=fix.workers)
     if fix.workers > USUAL_QUEUE:
         call.set(max_queue_size=fix.workers)

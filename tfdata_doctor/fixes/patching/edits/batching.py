@@ -168,6 +168,5 @@ def fix_shapes(fix: batches.FixShapes, patch: Patch) -> None:
     (call,) = patch.reshape([patch.own_call(fix.site).site])
     if name_of(call.node) != "padded_batch" or "string" in call.site.spec or call.given("padding_values"):
         raise Withheld("its batches are not padded with zeros")
-    patch.differs("vectorize", "the model gives the same results with more padding")
     code = _PADDING.format(tf=call.tf, log2=round(math.log(2), 9))
     call.after.append(f"map({call.draft.define(call.node, 'pad_to_few_shapes', code)})")
