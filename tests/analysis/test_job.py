@@ -201,7 +201,7 @@ def test_a_job_is_one_run_however_it_is_named(tmp_path):
 def test_the_job_is_that_of_the_worker_that_loses_most(tmp_path):
     store(tmp_path, ledger_of(epoch(), epoch()), window("healthy"), host="a")
     found = diagnose(store(tmp_path, ledger_of(*[epoch(wait_s=6)] * 2), window("slow_source"), host="b"))
-    assert (found.job.host, found.job.verdict) == ("b", "input_bound")
+    assert (found.job.host, found.job.verdict, found.host_groups[0].straggler) == ("b", "input_bound", "b")
     assert [(one.host, one.verdict) for one in found.pipelines] == [
         ("b", "input_bound"),
         ("a", "not_input_bound"),
@@ -245,6 +245,7 @@ def test_a_damaged_window_costs_only_the_stages(tmp_path):
         (1, "healthy", "--fail-on-input-bound", 1),
         (1, "healthy", "--max-wait=15", 1),  # Each loop alone loses 10%.
         (1, "healthy", "--max-wait=25", 0),
+        (0.3, "healthy", "--max-wait=5", 1),
     ],
 )
 def test_the_gates_judge_the_job_and_not_the_window(tmp_path, wait_s, trace, gate, status):

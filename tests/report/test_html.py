@@ -99,11 +99,19 @@ def in_runs(count, result):
     return result_of(*(dataclasses.replace(result.pipelines[0], run=str(run)) for run in range(count)))
 
 
+def huge_diffs():
+    pipeline = sample("sequential_map").pipelines[0]
+    patch = "@@ -1,0 +1,99999 @@\n" + "+\n" * 99_999
+    findings = tuple(dataclasses.replace(pipeline.findings[0], rule=str(n), patch=patch) for n in range(30))
+    return result_of(dataclasses.replace(pipeline, findings=findings, plan=None))
+
+
 HUGE = {
     "256 hosts": lambda: result_of(*on_hosts(256)),
     "2000 runs": lambda: in_runs(2000, sample("slow_source")),
     "a chain of 5000 stages": lambda: result_of(with_stages(5000, lambda n: n - 1)),
     "5000 branches": lambda: result_of(with_stages(5000, lambda n: 0)),
+    "huge diffs": huge_diffs,
     "huge names in many busy runs": lambda: in_runs(
         9, with_text(result_of(with_stages(70, half)), '"' * 2100)
     ),
@@ -121,6 +129,7 @@ def test_the_size_is_bounded(name):
 
 def test_what_is_left_out_is_said():
     assert "the 4,940 cheapest stages, with 99% of the wait" in html.render(HUGE["5000 branches"]())
+    assert "This diff is cut short" in html.render(huge_diffs())
     assert "1799 more are not listed" in html.render(HUGE["2000 runs"]())
 
 

@@ -58,6 +58,9 @@ def _straggler(main_pipelines: list[Pipeline]) -> str | None:
     waiting for the straggler's gradients. So compare the waits for input, not the steps."""
     if len(main_pipelines) < 2:
         return None
+    if all(one.job_wait_fraction is not None for one in main_pipelines):
+        *rest, worst = sorted((one.job_wait_fraction or 0, one.host) for one in main_pipelines)
+        return worst[1] if worst[0] - rest[len(rest) // 2][0] > STRAGGLING else None
     *others, slowest = sorted(main_pipelines, key=lambda pipeline: pipeline.wait_ms)
     behind = slowest.wait_ms - others[len(others) // 2].wait_ms
     return slowest.host if behind > STRAGGLING * slowest.step_ms else None

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-MOST_LINES = 200
+MOST_CHARACTERS = 6000
+_CUT_SHORT = "This diff is cut short. The JSON report has all of it."
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 Kind = Literal["head", "removed", "added", "same"]
@@ -18,16 +19,19 @@ class Line(NamedTuple):
 
 
 def lines(patch: str) -> list[Line]:
-    found = list(_parsed(patch))
-    rest = Line("head", f"{len(found) - MOST_LINES:,} more lines are in the JSON report.")
-    return found if len(found) <= MOST_LINES else [*found[:MOST_LINES], rest]
+    if len(patch) <= MOST_CHARACTERS:
+        return list(_parsed(patch))
+    start = patch[:MOST_CHARACTERS].rpartition("\n")[0]
+    return [*_parsed(start), Line("head", _CUT_SHORT)]
 
 
 def changes(patch: str) -> Iterator[Line]:
     """Only the lines that change, each run of them under its file and line."""
     before: Kind = "head"
     for line in lines(patch):
-        if line.place and line.kind != "same":
+        if line.text == _CUT_SHORT:
+            yield line
+        elif line.place and line.kind != "same":
             yield from [Line("head", line.place)] if before in ("head", "same") else []
             yield line._replace(text=f"{line.text[0]} {line.text[1:]}")
         before = line.kind

@@ -22,8 +22,7 @@ def diagnose_job(
     removable = 0.0
     for loop in loops.loops_of(ledger).values():
         chosen = windows.best_window(loop, seen, by_run)
-        if not chosen and loop.role == "validation" and loop.time.lost_s < windows.MATTERS * loop.job_s:
-            removable += loop.time.lost_s / (loop.job_s or 1)
+        if not chosen and loop.role == "validation" and not loop.time.seconds:
             continue
         chosen = chosen or [unprofiled.pipeline_of(loop, HostFiles(run, ledger.host, (), None), options)]
         removable += sum(gains.in_job(loop, chosen[0]))

@@ -128,7 +128,7 @@ def _restated(
     pipeline: Pipeline, number: int, part: float, loop: JobLoop, verdict: Verdict, windows: Windows
 ) -> Pipeline:
     share = min(part * loop.time.lost_s / (loop.job_s or 1), 1)
-    if verdict == "input_bound" and part * loop.time.lost_s < MATTERS * loop.job_s:
+    if verdict == "input_bound" and (part if number > 1 else 1) * loop.time.lost_s < MATTERS * loop.job_s:
         verdict = "not_input_bound"
     name, notes = loop.role + f" #{number}" * (number > 1), []
     past = _is_past(loop, pipeline, windows)
