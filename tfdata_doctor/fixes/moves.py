@@ -1,5 +1,6 @@
 """Fixes that put a stage before the maps that it follows, or shorten the start of an epoch."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,8 +27,10 @@ class MoveBefore(Fix):
     @property
     def batches(self) -> list[Stage]:
         """Those that it passes too. It then counts elements, where it counted batches."""
-        chain = self.stage.chain()
-        return [stage for stage in chain[1 : chain.index(self.maps[-1]) + 1] if stage.count("batch_size")]
+        passed = itertools.takewhile(
+            lambda stage: stage is not self.stage, (self.maps[-1], *self.maps[-1].above())
+        )
+        return [stage for stage in passed if stage.count("batch_size")]
 
     @property
     def code(self) -> str:
