@@ -48,5 +48,13 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    importlib.import_module(f"{__name__}.notebook").load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    importlib.import_module(f"{__name__}.notebook").unload(shell)
+
+
 def __dir__() -> list[str]:
     return list(__all__)

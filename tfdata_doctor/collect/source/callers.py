@@ -100,8 +100,12 @@ def split_at_user(stack: Iterable[Frame]) -> tuple[list[Frame], list[Frame]]:
     for frame in stack:
         if owner_of(frame.file) == "user":
             users.append(frame)
-        elif not users and not _only_passes_on(frame):
+        elif _only_passes_on(frame):
+            continue
+        elif not users:
             inside.append(frame)
+        elif owner_of(frame.file) == "doctor":  # We run the script or the cell, and the rest is our caller's.
+            break
     return inside, users
 
 

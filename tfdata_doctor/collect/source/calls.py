@@ -20,6 +20,11 @@ from tfdata_doctor.result import Setting
 _SITES_PER_CALL = 256
 _SITES_BEFORE_SHARING = 8
 _SHARED_FOR_S = 1.0
+_CELL = "_tfdata_doctor_cell"
+
+
+class _Cell:
+    """One run of a notebook's cell. Its datasets hold it, and its calls are forgotten with them."""
 
 
 class _Call:
@@ -29,6 +34,7 @@ class _Call:
         self._codes = [frame.f_code for frame in frames]  # Their ids are our key, and must not be reused.
         self._first = weakref.ref(subject) if subject is not None else lambda: None
         self._newest_at = 0.0
+        self.cell = weakref.ref(_cell)
         self.place = place
         self.sites: deque[Site] = deque(maxlen=_SITES_PER_CALL)
 
@@ -46,18 +52,28 @@ class _Call:
 
 _lock = threading.RLock()
 _calls: dict[tuple[object, ...], _Call] = {}
-_by_object: dict[int, Site] = {}
+_cell = _Cell()  # A script is a single one.
+_by_object: dict[int, tuple[Site, _Cell]] = {}
 _on_batches: dict[tuple[object, ...], str | None] = {}
+
+
+def begin_cell() -> None:
+    """Without this, a cell that was run twice would look like two pipelines that share their code."""
+    global _cell
+    _cell = _Cell()
 
 
 def named_sites() -> list[Site]:
     with _lock:
+        for key in [key for key, call in _calls.items() if call.cell() is None]:
+            del _calls[key]
         return [site for call in _calls.values() for site in call.sites]
 
 
 def site_of_new(dataset: Any) -> Site | None:
     """The site of the dataset that is being built."""
     call = _current_call("", dataset, _place_of_new)
+    vars(dataset)[_CELL] = _cell
     name = getattr(dataset, "_name", None)
     if call.place is None:
         return None
@@ -102,12 +118,12 @@ def note_call(api: str, *datasets: Any, arguments: dict[str, Setting] | None = N
 
 def remember(site: Site, made: Any) -> None:
     """`made` is an object of the user's. It gets no attribute, since they may pickle it."""
-    _by_object[id(made)] = _current_call(site.call.api, None, lambda: None).add(site)
+    _by_object[id(made)] = _current_call(site.call.api, None, lambda: None).add(site), _cell
     weakref.finalize(made, _by_object.pop, id(made), None)
 
 
 def remembered(made: Any) -> Site | None:
-    return _by_object.get(id(made))
+    return _by_object[id(made)][0] if id(made) in _by_object else None
 
 
 def place_of_call(api: str, users: list[Frame]) -> Site | None:
@@ -127,11 +143,12 @@ def _current_call(kind: str, subject: Any, find_place: Callable[[], Site | None]
         frames.append(frames[-1].f_back)
     # Hashing the code objects themselves would take far longer.
     key = (kind, *[id(frame.f_code) for frame in frames], *[frame.f_lasti for frame in frames])
-    if key not in _calls:
+    call = _calls.get(key)
+    if call is None or call.cell() is not _cell:
         call = _Call(frames, find_place(), subject)
         with _lock:
-            _calls.setdefault(key, call)
-    return _calls[key]
+            _calls[key] = call
+    return call
 
 
 def _place_of_new() -> Site | None:

@@ -1,0 +1,79 @@
+"""`%load_ext tfdata_doctor` gives every dataset its cell and line. `%%tfdata_doctor` is `run` for a cell."""
+
+import ast
+import sys
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, magics_class
+from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+from IPython.display import display
+
+from tfdata_doctor.collect.failures import only_warn
+from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.source import calls, naming
+from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
+from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.diagnosis import diagnose
+from tfdata_doctor.errors import TfdataDoctorError
+
+
+def load(shell: Any) -> None:
+    naming.start()
+    shell.events.register("pre_run_cell", _begin_cell)
+    shell.register_magics(DoctorMagics)
+
+
+def unload(shell: Any) -> None:
+    shell.events.unregister("pre_run_cell", _begin_cell)
+    naming.stop()
+
+
+def _begin_cell(info: Any) -> None:
+    calls.begin_cell()
+
+
+@magics_class
+class DoctorMagics(Magics):
+    @magic_arguments()
+    @argument("--logdir", default="tfdata-profile", help="Where to save the profile.")
+    @argument("--warmup", type=int, help="Steps to skip first.")
+    @argument("--steps", type=int, help="Length of the window in steps.")
+    @argument("--duration", type=float, help="Length of the window in seconds.")
+    @cell_magic
+    def tfdata_doctor(self, line: str, cell: str) -> Any:
+        """Run this cell, and diagnose the input pipeline of the training in it."""
+        __tracebackhide__ = True
+        given = parse_argstring(self.tfdata_doctor, line)
+        statements = _compiled(self.shell, line, cell)
+        try:
+            earlier = recover_sites(live_datasets()) if "tensorflow" in sys.modules else []
+            plan = Plan(given.warmup, given.steps, given.duration)
+            job = Job(given.logdir.strip("\"'"), plan, recovered=earlier, speak=False)
+        except TfdataDoctorError as error:
+            raise UsageError(str(error)) from None
+        job.start()
+        try:
+            value = None
+            for statement in statements:
+                value = eval(statement, self.shell.user_global_ns, self.shell.user_ns)
+            return value
+        finally:  # An interrupted training is diagnosed too.
+            job.stop()
+            if job.path:
+                with only_warn("The profile has no diagnosis"):
+                    display(diagnose(job.path))
+
+
+def _compiled(shell: Any, line: str, cell: str) -> list[Any]:
+    """As IPython would: each statement by itself, in this cell's name, and the last one giving its value."""
+    blank_lines = cell[: len(cell) - len(cell.lstrip())].count("\n")
+    text = f"# %%tfdata_doctor {line}".rstrip() + "\n" * (1 + blank_lines) + shell.transform_cell(cell)
+    file = shell.compile.cache(text, len(shell.history_manager.input_hist_raw) - 1)
+    body = shell.transform_ast(shell.compile.ast_parse(text, file)).body
+    last = (
+        [shell.compile(ast.Expression(body.pop().value), file, "eval")]
+        if body and isinstance(body[-1], ast.Expr)
+        else []
+    )
+    return [shell.compile(ast.Module([statement], []), file, "exec") for statement in body] + last
