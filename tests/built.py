@@ -49,6 +49,14 @@ class Built:
         self.event(worker, "ExecutorState::Process", start, end, id=step)
         self.event(worker, f"node:{op}", start, end)
 
+    def on_device(self, name, start, end, device="GPU:0", line="Stream #7(Compute)"):
+        ids = {"pid": _id(device), "tid": _id(line)}
+        self.events += [
+            {"ph": "M", "name": "process_name", "args": {"name": f"/device:{device}"}, **ids},
+            {"ph": "M", "name": "thread_name", "args": {"name": line}, **ids},
+            {"ph": "X", "name": name, "ts": start * 1000, "dur": (end - start) * 1000, **ids},
+        ]
+
     def bytes(self):
         return json.dumps({"traceEvents": self.events}).encode()
 

@@ -72,6 +72,9 @@ class Context:
     cpu: tuple[CpuSample, ...] = ()
     sites: tuple[CallSite, ...] = ()
     host_cpus: int | None = None  # those in the affinity mask; `host_cores` of a sample counts over them
+    model_step_s: float | None = None  # timed by waiting for the device, if the model runs behind the host
+    unprofiled_step_s: float | None = None  # the mean step just after the window, its wait included
+    op_determinism: bool = False
     folder: str | None = None  # where the script was started; relative paths are from here
     files: tuple[SourceFile, ...] = ()
     validation_s: tuple[tuple[float, float], ...] = ()  # when validation ran, on the clock of `cpu`

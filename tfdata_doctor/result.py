@@ -116,6 +116,8 @@ class Timeline:
     waiting: tuple[tuple[float, float], ...]
     training: tuple[tuple[float, float], ...]
     lanes: tuple[Lane, ...]
+    device: tuple[tuple[float, float], ...] = ()  # an accelerator was busy
+    copies: tuple[tuple[float, float], ...] = ()  # a copy to an accelerator ran while it did nothing else
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,7 @@ class Pipeline:
     steps: int
     step_ms: float  # mean over the captured loop, start-up included
     wait_ms: float  # per step, start-up included
-    input_wait_fraction: float  # of the captured loop, start-up included
+    input_wait_fraction: float  # of the captured loop, start-up included: waiting while the model did not run
     startup_ms: float  # the part of all waiting that is start-up
     steady_step_ms: float  # without start-up
     steady_wait_fraction: float  # without start-up
@@ -172,7 +174,11 @@ class Pipeline:
     job_wait_fraction: float | None = None  # the share of the job's recurring time that is lost to it
     window: str | None = None  # why the job's window that these figures are from was taken
     profiled: bool = True  # False: there is no window of this loop, and its figures are the ledger's
-    contention_ms: float = 0.0  # per step: what the model loses by sharing its cores with the input
+    host_wait_fraction: float | None = None  # all waiting for data, whether the model ran meanwhile or not
+    input_wait_range: tuple[float, float] | None = None  # of the lost share, if the model may run unseen
+    device_busy_fraction: float | None = None  # of the loop, as the accelerators' mean; copies to them apart
+    device_copy_fraction: float | None = None  # of the loop: copies to an idle accelerator
+    contention_ms: float = 0.0  # per step: the most that the model loses to the input's use of its cores
 
     @property
     def graph(self) -> networkx.DiGraph:

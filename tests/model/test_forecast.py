@@ -4,7 +4,7 @@ import pytest
 
 from tests.described import MS, mapped, pipeline, prefetched, source
 from tfdata_doctor.fixes.threads import AddPrefetch, Parallelize
-from tfdata_doctor.model.calibrate import calibrated
+from tfdata_doctor.model.calibrate import fit
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Resource
 from tfdata_doctor.rules.engine import ranked
@@ -19,13 +19,13 @@ def slow_map(cores=8, traced_ms=40):
 @pytest.mark.parametrize("traced_ms", [32, 40, 50])
 def test_the_fit_makes_the_costs_add_up_to_the_step_that_was_seen(traced_ms):
     stage, described = slow_map(traced_ms=traced_ms)
-    model = calibrated(described, 8)
+    model = fit(described, 8).model
     assert (model.step_ns(), model.model_ns) == pytest.approx((40 * MS, 10 * MS), rel=0.01)
     assert model.limit().stage == stage.id
 
 
 def test_input_that_keeps_up_is_not_stretched_to_fill_the_step():
-    model = calibrated(pipeline(prefetched(mapped(source(), 2)), step_ms=40, wait_ms=0), 8)
+    model = fit(pipeline(prefetched(mapped(source(), 2)), step_ms=40, wait_ms=0), 8).model
     assert model.supply().ns == pytest.approx(2 * MS, rel=0.01)
     assert model.limit().resource is Resource.MODEL
 

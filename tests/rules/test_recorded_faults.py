@@ -142,7 +142,8 @@ def test_the_stage_and_the_advice(fault):
 
 
 def test_every_rule_has_a_recorded_fault():
-    assert {rule for _, rule, *_ in FAULTS.values()} == {rule.id for rule in all_rules()}
+    on_an_accelerator = {"device-copies"}  # in tests/pipeline/test_lost_time.py
+    assert {rule for _, rule, *_ in FAULTS.values()} | on_an_accelerator == {rule.id for rule in all_rules()}
 
 
 @pytest.mark.parametrize("run", EVERY_RUN, ids=lambda run: run.name)
@@ -222,7 +223,10 @@ def test_what_if_there_were_more_cores():
     )
     assert (here.cores, larger.cores) == (2, 64)
     assert here.findings[0].predicted_speedup < 2
-    assert larger.findings[0].predicted_speedup == pytest.approx(larger.ceiling_speedup, rel=0.02)
+    assert larger.findings[0].next_limit == "the model"
+    assert larger.findings[0].predicted_speedup == pytest.approx(
+        here.step_ms / (here.step_ms - here.wait_ms), rel=0.02
+    )
 
 
 def test_without_a_core_count_the_gain_is_not_guessed():

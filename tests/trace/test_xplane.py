@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support import EVERY_RUN, sample
 from tfdata_doctor.trace import table
+from tfdata_doctor.trace.devices import Activity
 from tfdata_doctor.trace.xplane import reader, wire
 from tfdata_doctor.trace.xplane.reader import XplaneReader
 
@@ -135,12 +136,63 @@ class CountingFile(io.BytesIO):
         return data
 
 
-def test_a_device_plane_is_not_read():
-    def field(number, payload):
-        return varint(number << 3 | 2) + varint(len(payload)) + payload
+def field(number, payload):
+    return varint(number << 3 | 2) + varint(len(payload)) + payload
 
+
+def number(field_number, value):
+    return varint(field_number << 3) + varint(value)
+
+
+def plane(name, lines):
+    """`lines` maps a line's name to its events, each a name with its start and length in ns."""
+    ids = {event[0]: key for key, event in enumerate(event for line in lines.values() for event in line)}
+    message = field(2, name.encode())
+    for key, (title, events) in enumerate(lines.items()):
+        encoded = (number(1, ids[n]) + number(2, at * 1000) + number(3, ns * 1000) for n, at, ns in events)
+        header = number(1, key + 1) + field(2, title.encode()) + number(3, 1000)
+        message += field(3, header + b"".join(field(4, event) for event in encoded))
+    for event, key in ids.items():
+        message += field(4, number(1, key) + field(2, field(2, event.encode())))
+    return field(1, message)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "expected"),
+    [
+        (
+            "/device:GPU:0",
+            {
+                "Stream #1(Compute)": [("gemm", 10, 5), ("MemcpyH2D", 20, 2), ("ncclAll", 30, 1)],
+                "Steps": [("1", 0, 99)],
+            },
+            [(Activity.WORK, 5, 10), (Activity.COPY_IN, 15, 17), (Activity.COLLECTIVE, 25, 26)],
+        ),
+        (
+            "/device:TPU:0",
+            {"XLA Modules": [("jit", 5, 9)], "XLA Ops": [("dot", 6, 2)]},
+            [(Activity.WORK, 0, 9)],
+        ),
+        (
+            "/device:TPU:0",
+            {"XLA Modules": [("jit", 5, 9)], "XLA Ops": [("infeed.1", 5, 7), ("dot", 12, 2)]},
+            [(Activity.INFEED, 0, 7), (Activity.WORK, 7, 9)],
+        ),
+        ("/device:GPU:0", {}, []),
+    ],
+)
+def test_device_planes_give_their_work_on_the_hosts_clock(name, lines, expected):
+    data = plane(name, lines) + plane("/host:CPU", {"python": [("step", 5, 50)]})
+    trace = XplaneReader(io.BytesIO(data)).read()
+    assert [list(zip(*device, strict=True)) for device in trace.devices] == [expected]
+    assert trace.recorded == 1
+
+
+@pytest.mark.parametrize(("name", "line"), [("GPU:0", "Steps"), ("TPU:0 SparseCore 0", "XLA Ops")])
+def test_what_holds_no_work_is_not_read(name, line):
     host = sample("healthy").read_bytes()
-    device = field(1, field(2, b"/device:GPU:0") + field(3, b"\xff" * 20_000_000))
+    events = field(3, field(2, line.encode()) + field(4, b"\xff" * 20_000_000))
+    device = field(1, field(2, f"/device:{name}".encode()) + events)
     plain, with_device = CountingFile(host), CountingFile(device + host)
     assert XplaneReader(with_device).read().recorded == XplaneReader(plain).read().recorded
     assert with_device.count - plain.count < 1000

@@ -58,6 +58,11 @@ def describe(
         timelines=timeline.timelines(pipeline, options.timeline_reach),
         role=job.role if job else None,
         cpu=samples[:: len(samples) // MOST_CPU_SAMPLES + 1],
+        host_wait_fraction=round(loop.host_wait_fraction, 6),
+        input_wait_range=(0.0, round(loop.wait_fraction, 6)) if verdict.is_upper_bound(pipeline) else None,
+        device_busy_fraction=_rounded(pipeline.device_busy_share, 4),
+        device_copy_fraction=_rounded(pipeline.device_copy_share, 4),
+        contention_ms=_ms(forecast.fit.contention.most_ns),
     )
 
 
@@ -65,8 +70,8 @@ def _ms(ns: float) -> float:
     return round(float(ns) / 1e6, 6)
 
 
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(float(value), 2)
+def _rounded(value: float | None, digits: int = 2) -> float | None:
+    return None if value is None else round(float(value), digits)
 
 
 def _name(pipeline: Pipeline) -> str:

@@ -1,6 +1,9 @@
 """Step 1 of the method: is the input fast enough, and how sure is that?"""
 
+from collections.abc import Iterator
+
 from tfdata_doctor import units
+from tfdata_doctor.model import sharing
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS, Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
@@ -11,6 +14,7 @@ from tfdata_doctor.thresholds import FIRM_STEPS
 INPUT_BOUND = 0.10
 NOTABLE_SHARE = 0.1  # of the wait
 LITTLE_HEADROOM = 0.85
+NOTABLE_FACTOR = 1.25  # between two times
 CAPTURE_MORE = "Capture 20 steps or more: `tfdata-doctor run train.py`, or `profile_batch=(10, 30)` in Keras."
 
 
@@ -25,6 +29,10 @@ def is_weak(loop: Loop) -> bool:
     return loop.steps < FIRM_STEPS
 
 
+def is_upper_bound(pipeline: Pipeline) -> bool:
+    return pipeline.runs_ahead != "no" and verdict_of(pipeline.loop) == "input_bound"
+
+
 def summary(pipeline: Pipeline) -> str:
     loop, verdict = pipeline.loop, verdict_of(pipeline.loop)
     share = units.percent(loop.wait_fraction)
@@ -36,6 +44,8 @@ def summary(pipeline: Pipeline) -> str:
             "to judge"
         )
     waiter = "its reader" if pipeline.in_background else "training"
+    if pipeline.runs_ahead == "likely" and verdict == "input_bound":
+        share = f"up to {share}"
     if verdict == "not_input_bound":
         return f"Not input-bound: {waiter} waits for data {share} of the time"
     if loop.steps >= FEWEST_STEPS and loop.steady_wait_fraction < INPUT_BOUND:
@@ -55,6 +65,7 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
         found.append(
             f"Weak evidence: the capture holds only {units.plural(loop.steps, 'step')}. {CAPTURE_MORE}"
         )
+    found += _about_the_model(pipeline, forecast)
     found += [
         f"The stages before {stage.label} left no events, so their time shows as its own. Up to TensorFlow "
         "2.15 that happens to an epoch that ends before the capture does. Capture within one epoch."
@@ -70,6 +81,7 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
             )
     if (
         verdict_of(loop) == "not_input_bound"
+        and loop.host_wait_fraction < INPUT_BOUND
         and forecast.recorded.supply().ns > LITTLE_HEADROOM * loop.step_ns
     ):
         found.append(
@@ -89,6 +101,11 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
             f"Other processes kept {units.number(use[1] - use[0])} of this host's cores busy during the "
             "capture."
         )
+        if sharing.crowded_cores(pipeline):
+            found[-1] += (
+                " Waiting for a core looks like slow input, and gains that need more cores are left out."
+            )
+    found += _about_the_measurement(pipeline, forecast)
     if forecast.given_cores and pipeline.cores and forecast.given_cores != pipeline.cores:
         gain = forecast.recorded.step_ns() / forecast.base.step_ns()
         found.append(
@@ -96,3 +113,56 @@ def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
             f"is should run {units.times(gain)} as fast. The gains below come on top of that."
         )
     return tuple(found)
+
+
+def _about_the_model(pipeline: Pipeline, forecast: Forecast) -> Iterator[str]:
+    loop, model = pipeline.loop, forecast.recorded
+    if forecast.runs_dry:
+        supply = model.supply()
+        busiest = max(model.work.walk(), key=lambda work: work.own_ns).stage
+        stage = pipeline.stages[busiest if supply.stage is None else supply.stage]
+        yield (
+            f"A buffer served this capture, and it will run dry: behind it, {stage.label} needs about "
+            f"{units.nanoseconds(supply.ns)} for the data of a step that takes "
+            f"{units.nanoseconds(loop.step_ns)}. The advice rests on this weak evidence."
+        )
+    if (busy := pipeline.device_busy_share) is not None:
+        count, copies = len(pipeline.devices), pipeline.device_copy_share or 0
+        subject = "The accelerator was" if count == 1 else f"On average, the {count} accelerators were"
+        copying = f" Copies from the host took another {units.percent(copies)}." * (copies >= 0.01)
+        yield f"{subject} busy {units.percent(busy)} of the time.{copying}"
+    if loop.host_wait_fraction - loop.wait_fraction >= INPUT_BOUND / 2:
+        yield (
+            f"The host waits for data {units.percent(loop.host_wait_fraction)} of the time, but the model "
+            "keeps running meanwhile. Only the waiting during which it stands still is counted."
+        )
+    if is_upper_bound(pipeline):
+        cause = (
+            "The model may keep running while the host waits, and the trace does not show its work."
+            if pipeline.runs_ahead == "likely"
+            else "The trace shows no model. One that runs in the background, as in JAX, hides waiting."
+        )
+        yield (
+            f"{cause} The time that is lost lies between 0% and {units.percent(loop.wait_fraction)}, so the "
+            "gains are upper bounds. `tfdata-doctor run train.py` settles it by timing the model."
+        )
+    if (lost_ns := forecast.fit.contention.likely_ns) > NOTABLE_SHARE * 2 * loop.step_ns:
+        yield (
+            f"The model trains on the same cores as the input, which costs it about "
+            f"{units.nanoseconds(lost_ns)} a step on top of any waiting."
+        )
+
+
+def _about_the_measurement(pipeline: Pipeline, forecast: Forecast) -> Iterator[str]:
+    step_ns, unprofiled_s = pipeline.loop.steady_step_ns, pipeline.context.unprofiled_step_s
+    if unprofiled_s and 0 < NOTABLE_FACTOR * unprofiled_s * 1e9 < step_ns:
+        yield (
+            f"A step took {units.nanoseconds(step_ns)} with the profiler on, and "
+            f"{units.nanoseconds(unprofiled_s * 1e9)} just after it. The stages' times include the "
+            "profiler's cost, which is taken off before gains are predicted."
+        )
+    if forecast.fit.misfit > NOTABLE_FACTOR and verdict_of(pipeline.loop) == "input_bound":
+        yield (
+            f"The stages' times explain the step only to within {units.times(forecast.fit.misfit)}, so the "
+            "ranges of the gains are that much wider."
+        )

@@ -65,6 +65,10 @@ class Manual(Fix):
         return reduce(lambda changed, fix: fix.effect(changed), self.like, model)
 
     @property
+    def modelled(self) -> bool:
+        return bool(self.like)
+
+    @property
     def code(self) -> str:
         return self.text
 

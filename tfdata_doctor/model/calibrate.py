@@ -1,9 +1,11 @@
 """Build the throughput model of a measured pipeline, and fit it to the step time that was seen."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from tfdata_doctor.model import sharing
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.pipeline import Pipeline
@@ -17,30 +19,63 @@ WAITING_FLOOR = 0.05  # Below this share, the loop's pace says nothing about the
 ORDER_SAMPLE = 2000
 
 
-def calibrated(pipeline: Pipeline, cores: float) -> Model:
-    """The job as it runs with the profiler off."""
+MOST_EVENT_COST = 20  # times those: a larger gap to the unprofiled pace has another cause
+CLEARLY_SLOWER = 1.5  # times the step, for a supply that is measured over one or two steps
+FEWEST_CALLS = 4
+
+
+class Fit(NamedTuple):
+    model: Model  # the job as it runs with the profiler off
+    profiled: Model
+    misfit: float  # the factor, 1 or more, by which `profiled` still misses the step that was measured
+    contention: sharing.Contention
+    runs_dry: bool  # A buffer served a short capture, but the stages behind it cannot keep up.
+
+
+def fit(pipeline: Pipeline, cores: float) -> Fit:
     loop = pipeline.loop
-    model = Model(_work(pipeline, pipeline.entry), loop.model_ns, 0.0, cores, pipeline.thread_pool or cores)
-    model = model._replace(model_cpu_ns=min(pipeline.model_cpu_ns, loop.model_ns * cores))
+    model = Model(
+        _work(pipeline, pipeline.entry),
+        loop.model_ns,
+        min(pipeline.model_cpu_ns, loop.model_ns * cores),
+        cores,
+        pipeline.thread_pool or cores,
+        twins={s.id: s.twin_of.id for s in pipeline.stages if s.twin_of},
+        behind_ns=loop.per_step(loop.covered_ns),
+    )
+    model = sharing.with_recorded_cpu(model, pipeline)
+    contention = sharing.contention(model, pipeline)
+    if _runs_dry(model, pipeline):
+        return Fit(_without_profiler(model, pipeline), model, 1.0, contention, True)
     model = _without_time_slicing(model, pipeline)
     step_ns = loop.model_ns + loop.unstalled_wait_ns
-    stalls = _stalls(pipeline)
+    stalls, misfit = _stalls(pipeline), 1.0
     if (slowest_ns := model.limit().ns) > step_ns and loop.stall.sum() > 0.1 * loop.time.sum():
         # The steps between stalls are quicker than the input, because a stall fills buffers for them.
         drained = min((slowest_ns - step_ns) / max(slowest_ns - loop.model_ns, 1.0), 1.0)
         stalls[0] = stalls[0]._replace(drained=drained)
     elif loop.steps:
         model = _fitted(model, step_ns, pipeline)
+        ratio = max(model.limit().ns, 1.0) / max(step_ns, 1.0)
+        misfit = max(ratio, 1 / ratio)
     if loop.steps < FEWEST_STEPS:  # A lone wait that the costs do not explain is a start of some kind.
         stalls.append(Stall(None, max(step_ns - model.limit().ns, 0.0), 0.0))
     measured = tuple(stall._replace(supply_ns=model.supply(model.find(stall.stage)).ns) for stall in stalls)
-    work = model.work.mapped(lambda work: _without_profiler(work, pipeline.stages[work.stage]))
-    return model._replace(
-        work=work,
-        stalls=measured,
-        twins={s.id: s.twin_of.id for s in pipeline.stages if s.twin_of},
-        fixed_ns=loop.per_step(loop.remaking_ns),
+    profiled = model._replace(stalls=measured, fixed_ns=loop.per_step(loop.remaking_ns))
+    model = _without_profiler(profiled, pipeline)
+    model = model._replace(
+        contention=contention.likely_ns / max(model.model_ns, 1.0), contending_ns=model.cpu_ns()
     )
+    return Fit(model, profiled, misfit, contention, False)
+
+
+def _runs_dry(model: Model, pipeline: Pipeline) -> bool:
+    loop = pipeline.loop
+    if not 0 < loop.steps < FEWEST_STEPS or loop.wait_fraction > WAITING_FLOOR:
+        return False
+    costliest = max(pipeline.entry.walk(), key=lambda stage: stage.cost.own_ns)
+    seen = max(costliest.calls, len(costliest.function.calls)) >= FEWEST_CALLS
+    return seen and model.supply().ns > CLEARLY_SLOWER * loop.step_ns
 
 
 def _stalls(pipeline: Pipeline) -> list[Stall]:
@@ -102,7 +137,7 @@ def _work(pipeline: Pipeline, stage: Stage) -> Work:
         mode,
         own_ns,
         dispatch_ns=cost.dispatch_ns,
-        pool_ns=cost.function_ns,
+        pool_ns=0.0 if stage.unbounded else cost.function_ns,
         gil_ns=min(own_ns * stage.python_share, pipeline.loop.step_ns) if stage.holds_gil else 0.0,
         cpu_ns=own_ns - idle_ns,
         unknown_ns=unknown_ns,
@@ -121,7 +156,7 @@ def _idle(stage: Stage, own_ns: float) -> tuple[float, float]:
         return own_ns, 0.0
     if stage.role is Role.FILE or stage.on_disk:
         slow_ns = max(own_ns - RECORD_CPU_NS * stage.cost.calls, 0.0)
-        return slow_ns, slow_ns
+        return (0.0, 0.0) if stage.reading and stage.reading.compressed else (slow_ns, slow_ns)
     function_ns = own_ns if stage.role is Role.GENERATOR else stage.cost.function_ns
     python_ns, storage_ns = function_ns * stage.python_share, function_ns * stage.storage_share
     if use := stage.python_use:
@@ -145,7 +180,7 @@ def _without_time_slicing(model: Model, pipeline: Pipeline) -> Model:
     step_ns = pipeline.loop.step_ns
     available = step_ns * model.cores * CPU_EFFICIENCY - model.model_cpu_ns
     factor = available / max(model.cpu_ns(), 1.0)
-    if pipeline.cores is None or not 0 < factor < 1:
+    if pipeline.fewest_cores is None or not 0 < factor < 1:
         return model
 
     def deflated(work: Work) -> Work:
@@ -183,8 +218,18 @@ def _solve(variant: Callable[[float], Model], step_ns: float, low: float, high: 
     return variant((low + high) / 2)
 
 
-def _without_profiler(work: Work, stage: Stage) -> Work:
-    # An event's name and stats are built before its clock starts, so its parent pays for them.
-    input_calls = sum(child.calls for child in work.inputs)
-    overhead = ITERATOR_EVENT_NS * input_calls + OTHER_EVENT_NS * stage.cost.function_events
-    return work.own_scaled(max(1 - overhead / max(work.own_ns, 1.0), 0.3))
+def _without_profiler(model: Model, pipeline: Pipeline) -> Model:
+    """Where the collector timed the loop without the profiler, that says what an event costs here."""
+
+    def lighter(dearness: float, least: float) -> Model:
+        def unburdened(work: Work) -> Work:
+            # An event's name and stats are built before its clock starts, so its parent pays for them.
+            overhead = ITERATOR_EVENT_NS * sum(child.calls for child in work.inputs)
+            overhead += OTHER_EVENT_NS * pipeline.stages[work.stage].cost.function_events
+            return work.own_scaled(max(1 - dearness * overhead / max(work.own_ns, 1.0), least))
+
+        return model._replace(work=model.work.mapped(unburdened))
+
+    if not (unprofiled_s := pipeline.context.unprofiled_step_s):
+        return lighter(1, 0.3)
+    return _solve(lambda x: lighter(MOST_EVENT_COST * (1 - x), 0.1), unprofiled_s * 1e9, 0, 1)

@@ -6,17 +6,23 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple
 
-from tfdata_doctor.model.calibrate import calibrated
+import numpy as np
+
+from tfdata_doctor.model import sharing
+from tfdata_doctor.model.calibrate import Fit, fit
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Limit, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.thresholds import FIRM_STEPS
 
 Change = Callable[[Model], Model]
 
 ASSUMED_CORES = 8  # only to rank findings when the trace has no core count
 FEWEST_CORES = 2
-USUAL_SPREAD = 0.2  # of the time saved
-NOISE = 0.05  # between two runs of one job
+# The two constants of a range. docs/method.md says how they were measured.
+NOISE = 0.08  # between two runs of one job
+EXTRAPOLATION = 0.16  # The error of a gain's logarithm, as a share of it.
+FOUR_IN_FIVE = 1.28  # standard errors on either side
 NEARLY = 0.96
 
 
@@ -25,7 +31,7 @@ class Prediction(NamedTuple):
     low: float
     high: float
     next_limit: Limit
-    needs_cores: bool  # The answer depends on a core count that is not known.
+    needs_cores: bool  # The answer depends on a core count that is not known, or on cores that are not free.
 
 
 @dataclass(frozen=True)
@@ -39,40 +45,96 @@ class Forecast:
         return self.given_cores or self.pipeline.cores
 
     @cached_property
-    def recorded(self) -> Model:
-        """The job on the machine where it was profiled."""
+    def fit(self) -> Fit:
         # AUTOTUNE stops at the core count, so its choice is the best guess at one that is not known.
         tuned = (stage.parallelism or 1 for stage in self.pipeline.with_role(Role.MAP) if stage.autotuned)
         guess = widest if (widest := max(tuned, default=1)) > 1 else ASSUMED_CORES
-        return calibrated(self.pipeline, self.pipeline.cores or self.given_cores or guess)
+        return fit(
+            self.pipeline, self.pipeline.cores or self.given_cores or self.pipeline.fewest_cores or guess
+        )
+
+    @property
+    def recorded(self) -> Model:
+        """The job on the machine where it was profiled."""
+        return self.fit.model
+
+    @property
+    def runs_dry(self) -> bool:
+        return self.fit.runs_dry
 
     @cached_property
     def base(self) -> Model:
         """The job on the machine that is asked about."""
-        model = on_cores(self.recorded, self.pipeline, self.given_cores or self.recorded.cores)
+        return self._as_asked(self.recorded)
+
+    def _as_asked(self, model: Model) -> Model:
+        model = on_cores(model, self.pipeline, self.given_cores or model.cores)
         return reduce(lambda changed, change: change(changed), self.made, model)
 
     def speedup(self, change: Change) -> float:
         return self.base.step_ns() / change(self.base).step_ns()
 
-    def predict(self, change: Change, spread: float = USUAL_SPREAD) -> Prediction:
-        speedup = self.speedup(change)
-        computing = self.base._replace(
-            work=self.base.work.mapped(lambda w: w._replace(cpu_ns=w.cpu_ns + w.unknown_ns))
+    def predict(self, change: Change) -> Prediction:
+        """The range spans every reading of the capture that the evidence leaves open, and the noise."""
+        changed = change(self.base)
+        speedup = self.base.step_ns() / changed.step_ns()
+        gains = [speedup, *(model.step_ns() / change(model).step_ns() for model in self._other_readings)]
+        error = math.hypot(self._measuring_error, EXTRAPOLATION * math.log(speedup))
+        margin = math.exp(min(error, 3.0)) * self.fit.misfit
+        low = min(gains) / margin
+        high = min(max(gains) * margin, (self.ceiling or math.inf) * (1 + NOISE))
+        low = 1.0 if self.pipeline.runs_ahead == "likely" else max(low, 1 - NOISE)
+        unsure = self._needs_cores(change, speedup) or self._needs_free_cores(changed)
+        return Prediction(speedup, min(low, speedup), max(high, speedup), changed.limit(), unsure)
+
+    @cached_property
+    def _other_readings(self) -> list[Model]:
+        model, readings = self.recorded, []
+        if (
+            self.fit.profiled.step_ns() > model.step_ns() / NEARLY
+            and not self.pipeline.context.unprofiled_step_s
+        ):
+            readings.append(self.fit.profiled)  # The profiler's cost is another machine's.
+        if any(work.unknown_ns for work in model.work.walk()):
+            computing = model._replace(
+                work=model.work.mapped(lambda w: w._replace(cpu_ns=w.cpu_ns + w.unknown_ns))
+            )
+            if computing.step_ns() <= 1.1 * model.step_ns():  # Otherwise the cores could not have done it.
+                readings.append(computing)
+        if most_ns := self.fit.contention.most_ns:
+            readings.append(model._replace(contention=most_ns / model.model_ns))
+        return [self._as_asked(reading) for reading in readings]
+
+    @cached_property
+    def _measuring_error(self) -> float:
+        """Of the mean step, as a share of it. Steps are taken in blocks, since buffers tie neighbours."""
+        loop = self.pipeline.loop
+        if loop.steps < FIRM_STEPS:
+            return NOISE * math.sqrt(FIRM_STEPS / max(loop.steps, 1))
+        blocks = [block.mean() for block in np.array_split(loop.time - loop.stall, FIRM_STEPS // 2)]
+        standard_error = float(np.std(blocks, ddof=1)) / math.sqrt(len(blocks)) / max(loop.step_ns, 1.0)
+        return math.hypot(NOISE, FOUR_IN_FIVE * standard_error)
+
+    def _needs_free_cores(self, changed: Model) -> bool:
+        free, in_use = sharing.crowded_cores(self.pipeline), self.pipeline.cpu_in_use
+        if not free or not in_use or self.given_cores:
+            return False
+        using = min(in_use[0], self.recorded.cpu_ns() / self.recorded.step_ns())
+        wanted = (
+            using
+            * changed.cpu_ns()
+            / max(self.recorded.cpu_ns(), 1.0)
+            * self.recorded.step_ns()
+            / changed.step_ns()
         )
-        if computing.step_ns() <= 1.1 * self.base.step_ns():  # Otherwise the cores could not have done it.
-            worst = min(speedup, computing.step_ns() / change(computing).step_ns())
-        else:
-            worst = speedup
-        spread *= 2 if self.pipeline.loop.steps < 10 else 1
-        high = max(min(1 + (speedup - 1) * (1 + spread), self.ceiling or math.inf), speedup * (1 + NOISE))
-        low = min(1 + (worst - 1) / (1 + 1.5 * spread), max(speedup * (1 - 2 * NOISE), 1.0), speedup)
-        return Prediction(speedup, low, high, change(self.base).limit(), self._needs_cores(change, speedup))
+        return wanted > 1.25 * max(free, using)
 
     def _needs_cores(self, change: Change, speedup: float) -> bool:
         if self.cores:
             return False
-        in_use = max(math.ceil(self.base.cpu_ns() / self.base.step_ns()), FEWEST_CORES)
+        in_use = self.pipeline.fewest_cores or max(
+            math.ceil(self.base.cpu_ns() / self.base.step_ns()), FEWEST_CORES
+        )
         small = self.base._replace(cores=in_use, thread_pool=self.pipeline.thread_pool or in_use)
         return change(small).step_ns() > 1.1 * self.base.step_ns() / speedup
 
@@ -91,9 +153,14 @@ class Forecast:
 
     @property
     def ceiling(self) -> float | None:
-        """The speed-up if input were free."""
-        model_ns = self.base.model_ns
-        return max(self.base.step_ns() / model_ns, 1.0) if model_ns > 0 and self.pipeline.loop.steps else None
+        """The speed-up if input were free. Each doubt is settled toward the higher figure."""
+        loop, least_ns = self.pipeline.loop, self.base.model_ns - self.fit.contention.most_ns
+        if least_ns <= 0 or not loop.steps:
+            return None
+        slowest_ns = self.recorded.step_ns()
+        if loop.holds_gil or not self.pipeline.context.unprofiled_step_s:
+            slowest_ns = max(slowest_ns, loop.step_ns if loop.holds_gil else self.fit.profiled.step_ns())
+        return max(self.base.step_ns() * slowest_ns / self.recorded.step_ns() / least_ns, 1.0)
 
     @property
     def cores_needed(self) -> float | None:

@@ -137,6 +137,9 @@ class Model(NamedTuple):
     stalls: tuple[Stall, ...] = ()
     fixed_ns: float = 0.0  # making an iterator for each epoch
     twins: Mapping[int, int] = {}  # stages that one edit changes together
+    behind_ns: float = 0.0  # the part of `model_ns` that runs behind the host, which meanwhile reads on
+    contention: float = 0.0  # the share of the model's time that it loses to the input's computing,
+    contending_ns: float = 0.0  # when that computing is this much
 
     def find(self, stage: int | None) -> Work | None:
         """The outermost work that stands for this stage."""
@@ -184,13 +187,18 @@ class Model(NamedTuple):
         )
         return _slowest(*shared, slowest)._replace(exposed=slowest.exposed)
 
+    def _model_pace(self, cpu_ns: float) -> float:
+        """Less computing in the input leaves the cores to the model."""
+        return 1 - self.contention * max(1 - cpu_ns / max(self.contending_ns, 1.0), 0.0)
+
     def limit(self) -> Limit:
         """What sets the pace in the steady state."""
-        supply = self.supply()
-        waited = max(_flow(self.work).inline_ns, supply.ns * supply.exposed)
+        supply, cpu_ns = self.supply(), self.cpu_ns()
+        pace = self._model_pace(cpu_ns)
+        waited = max(max(_flow(self.work).inline_ns, supply.ns * supply.exposed) - self.behind_ns, 0.0)
         turns = Resource.TAKING_TURNS if waited > 0.1 * self.model_ns else Resource.MODEL
-        all_cpu = Limit((self.cpu_ns() + self.model_cpu_ns) / (self.cores * CPU_EFFICIENCY), Resource.CPU)
-        slowest = _slowest(all_cpu, supply, Limit(self.model_ns + waited, turns))
+        all_cpu = Limit((cpu_ns + self.model_cpu_ns * pace) / (self.cores * CPU_EFFICIENCY), Resource.CPU)
+        slowest = _slowest(all_cpu, supply, Limit(self.model_ns * pace + waited, turns))
         # Taking turns with a model that is far quicker than the input changes little.
         return (
             supply._replace(ns=slowest.ns)

@@ -17,11 +17,12 @@ class Loop(NamedTuple):
     fast_calls: int
     spans: Spans
     time: Array  # of each step: its span, less any time that another pipeline's loop took
-    wait: Array
+    wait: Array  # for data, while the model was not running
     stall: Array  # the part of `wait` that is start-up, or a buffer filling
     fresh: Array  # whether the step is the first on a new iterator
     remaking_ns: float  # spent between epochs in making the next iterator
     holds_gil: bool = False
+    covered_ns: float = 0.0  # in all: more waiting, which cost nothing because the model was running
 
     @property
     def steps(self) -> int:
@@ -30,6 +31,10 @@ class Loop(NamedTuple):
     @property
     def wait_fraction(self) -> float:
         return _share(self.wait.sum(), self.time.sum())
+
+    @property
+    def host_wait_fraction(self) -> float:
+        return _share(self.wait.sum() + self.covered_ns, self.time.sum())
 
     @property
     def restarts(self) -> Array:

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from tfdata_doctor.context import Context
 from tfdata_doctor.pipeline.loop import Loop
+from tfdata_doctor.pipeline.overlap import Device
 from tfdata_doctor.pipeline.signals import Signal, Spans
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
+
+COMPUTES = 0.3  # A model whose ops fill this share of its step trains on the host's cores.
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,10 @@ class Pipeline:
     model_cpu_ns: float = 0.0  # per step
     context: Context = field(default_factory=Context)
     in_background: bool = False  # read by the framework itself, as on a tf.data service worker
+    devices: tuple[Device, ...] = ()  # the accelerators whose work was recorded
+    has_accelerator: bool = False  # recorded or not
+    # Whether work of the model's that left no trace may cover the waiting.
+    runs_ahead: Literal["no", "perhaps", "likely"] = "no"
 
     def __post_init__(self) -> None:
         for number, stage in enumerate(self.stages):
@@ -61,7 +69,29 @@ class Pipeline:
     def cores(self) -> float | None:
         if self.context.cores and self.context.cores > 0:
             return self.context.cores
-        return self._count_option("cpu_budget", "threadpool_size")
+        # Both are the core count unless the user set one: a lower budget and a larger pool look alike.
+        budget, pool = self._count_option("cpu_budget"), self._count_option("threadpool_size")
+        return None if budget and pool and budget < pool else budget or pool
+
+    @property
+    def fewest_cores(self) -> float | None:
+        return self.cores or self._count_option("cpu_budget")
+
+    @property
+    def device_busy_share(self) -> float | None:
+        return self._mean_share([device.busy for device in self.devices])
+
+    @property
+    def device_copy_share(self) -> float | None:
+        """Of the loop: copies to a device ran while it did nothing else."""
+        return self._mean_share([device.copying_alone for device in self.devices])
+
+    def _mean_share(self, by_device: list[Spans]) -> float | None:
+        steps = self.loop.spans
+        if not by_device or (whole_ns := float(steps.durations.sum())) <= 0:
+            return None
+        inside = sum(spans.within(steps.start[0], steps.end[-1]).durations.sum() for spans in by_device)
+        return min(float(inside) / whole_ns / len(by_device), 1.0)
 
     @property
     def autotunes(self) -> bool:

@@ -40,6 +40,11 @@ class Spans:
     def touching(self, start: float, end: float) -> Spans:
         return self[(self.end > start) & (self.start < end)]
 
+    def within(self, start: int, end: int) -> Spans:
+        """Cut off at these times."""
+        touching = self.touching(start, end)
+        return Spans(touching.start.clip(start), touching.end.clip(None, end))
+
     def merged(self, gap: float = 0) -> Spans:
         """The union, in order. Spans no further apart than `gap` become one."""
         if not len(self):
@@ -48,6 +53,14 @@ class Spans:
         reach = np.maximum.accumulate(ordered.end)
         apart = ordered.start[1:] - reach[:-1] > gap
         return Spans(ordered.start[np.append(True, apart)], reach[np.append(apart, True)])
+
+    def without(self, other: Spans) -> Spans:
+        """The parts that `other` does not cover."""
+        if not len(self) or not len(other):
+            return self
+        return combine(
+            lambda mine, theirs: 1.0 * ((mine > 0) & (theirs == 0)), self.running(), other.running()
+        ).nonzero()
 
     def running(self) -> Signal:
         """How many spans are open at each time."""

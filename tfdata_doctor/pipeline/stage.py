@@ -71,6 +71,7 @@ class Reading(NamedTuple):
     opening_measured: bool  # False: the share is that of each file's first call, which also reads
     several_files: bool  # False: nothing shows that there is a second one
     all_files: int | None  # known when the capture went round them all
+    compressed: bool = False  # by the names of its files, which are on a local disk
 
 
 @dataclass(eq=False)
@@ -159,6 +160,11 @@ class Stage:
     @property
     def autotuned(self) -> bool:
         return self.parameters.get("autotune") is True
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether its calls run on threads of their own rather than on the pool."""
+        return self.parameters.get("use_unbounded_threadpool") is True
 
     @property
     def per_file(self) -> bool:

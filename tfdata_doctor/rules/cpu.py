@@ -2,9 +2,8 @@
 
 from tfdata_doctor import units
 from tfdata_doctor.model.calibrate import measured_cpu_ns
+from tfdata_doctor.model.sharing import FULL
 from tfdata_doctor.rules.rule import Case
-
-FULL = 0.85
 
 
 def saturation(case: Case) -> str | None:

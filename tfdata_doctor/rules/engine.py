@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
 
 
 def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], list[Unknown]]:
-    waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT
+    waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT or case.forecast.runs_dry
     candidates, unknowns = [], []
     for rule in all_rules():
         if rule.id in ignore:

@@ -1,29 +1,30 @@
 """Link the calls of user functions, and the ops inside them, to the stages that made them."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from tfdata_doctor.ops import PYTHON
 from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.pipeline.stage import Function, Role, Stage
-from tfdata_doctor.tfdata.events import NONE, EventIndex, Is, grouped, op_type
+from tfdata_doctor.tfdata.events import NONE, EventIndex, Is, contains, grouped, op_type
 from tfdata_doctor.trace.table import Array
 
-# Ops outside the pipeline that wait rather than compute.
-_IDLE_OPS = (
-    "Iterator",
-    "MultiDeviceIterator",
-    "ReduceDataset",
-    "RemoteCall",
-    "_Recv",
-    "Collective",
-    *PYTHON,
-)
+# Ops outside the pipeline that only wait for others.
+_IDLE_OPS = ("Iterator", "MultiDeviceIterator", "ReduceDataset", "RemoteCall", "_Recv", "Collective", "While")
 
 
-def link_functions(index: EventIndex, stages: list[Stage]) -> Spans:
-    """Give each stage its function's calls. Return the computing that belongs to no stage."""
+class OutsideOps(NamedTuple):
+    """The ops that belong to no stage, and so to the model."""
+
+    rows: Array
+    graph_run: Array  # the id of each one's run; 0 for an eager op
+    computing: Spans  # those that are not Python, which may be waiting
+
+
+def link_functions(index: EventIndex, stages: list[Stage]) -> OutsideOps:
+    """Give each stage its function's calls."""
     runs = index.rows(Is.FUNCTION_CALL)
     owner = _owners(index, stages, runs)
     executors, ops, executor_of_op = _executor_work(index)
@@ -52,7 +53,9 @@ def link_functions(index: EventIndex, stages: list[Stage]) -> Spans:
                 int(events[mine].sum()) + len(mine) + len(own_ops),
             )
     unowned = ops_by_owner.get(NONE, ops[:0])
-    return index.spans(np.setdiff1d(unowned, _of_types(index, unowned, _IDLE_OPS)))
+    rows = unowned[~contains(_of_types(index, unowned, _IDLE_OPS), unowned)]
+    graph_run = np.append(index.events.id[executors], 0)[executor_of_op[np.searchsorted(ops, rows)]]
+    return OutsideOps(rows, graph_run, index.spans(rows[~contains(_of_types(index, rows, PYTHON), rows)]))
 
 
 def _owners(index: EventIndex, stages: list[Stage], runs: Array) -> Array:

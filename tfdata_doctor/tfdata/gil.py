@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfdata_doctor.pipeline.signals import Spans, combine
+from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
 
 # A free GIL is taken back in microseconds, or in a few hundred while several threads wake up.
@@ -31,9 +31,5 @@ def holds_gil(returns: Spans, python: Spans) -> bool | None:
 
 
 def stalls(returns: Spans, python: Spans, already_counted: Spans) -> Spans:
-    return combine(
-        lambda returning, running, counted: 1.0 * ((returning > 0) & (running > 0) & (counted == 0)),
-        returns.running(),
-        python.running(),
-        already_counted.running(),
-    ).nonzero()
+    outside = returns.without(python)
+    return returns.merged().without(outside + already_counted)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tfdata_doctor.pipeline.loop import Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.signals import Array, Signal, Spans
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.tfdata import costs, gil, labels, libraries, settings
+from tfdata_doctor.tfdata import costs, gil, labels, libraries, model_work, settings
 from tfdata_doctor.tfdata.consumer import Consumer, find_consumer
 from tfdata_doctor.tfdata.events import EventIndex
 from tfdata_doctor.tfdata.functions import link_functions
@@ -29,18 +30,29 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
     ]
     if not trees:
         return []
-    model_ops = link_functions(index, [stage for tree in trees for stage in tree.root.walk()])
+    outside = link_functions(index, [stage for tree in trees for stage in tree.root.walk()])
     returns_to_python = functools.cache(lambda: gil.returns_to_python(index))
     consumers = [find_consumer(index, tree) for tree in trees]
-    pipelines = []
+    devices, pipelines = model_work.working_devices(trace), []
     for tree, consumer in zip(trees, consumers, strict=True):
         stages = list(tree.root.walk())
         _describe(index, stages, consumer, context)
         others = (other.calls for other in consumers if other is not consumer and not other.in_background)
         other_calls = np.sort(sum(others, Spans.none()).start)
-        loop, waiting = _share_out_waits(index, consumer, other_calls, returns_to_python)
-        model_cpu_ns = _model_cpu_ns(model_ops, loop.spans, stages)
-        pipelines.append(Pipeline(tree.root, loop, waiting, model_cpu_ns, context, consumer.in_background))
+        at_work = model_work.model_at_work(index, consumer, outside, devices, context)
+        loop, waiting = _share_out_waits(index, consumer, other_calls, returns_to_python, at_work)
+        model_cpu_ns = _model_cpu_ns(outside.computing, loop.spans, stages)
+        pipeline = Pipeline(
+            tree.root,
+            loop,
+            waiting,
+            model_cpu_ns,
+            context,
+            consumer.in_background,
+            devices,
+            bool(trace.devices),
+        )
+        pipelines.append(replace(pipeline, runs_ahead=model_work.runs_ahead(trace, pipeline)))
     return pipelines
 
 
@@ -68,11 +80,15 @@ def _describe(index: EventIndex, stages: list[Stage], consumer: Consumer, contex
 
 
 def _share_out_waits(
-    index: EventIndex, consumer: Consumer, other_calls: Array, returns_to_python: Callable[[], Spans]
+    index: EventIndex,
+    consumer: Consumer,
+    other_calls: Array,
+    returns_to_python: Callable[[], Spans],
+    model_at_work: Spans,
 ) -> tuple[Loop, Signal]:
     stages = list(consumer.entry.walk())
     steps, blocked = step_spans(index, consumer), consumer.calls.merged()
-    in_bursts = waits.attribute(consumer.entry, blocked.running(), consumer.epochs)
+    in_bursts = waits.attribute(consumer.entry, blocked.without(model_at_work).running(), consumer.epochs)
     for stage in stages:
         stage.holds_gil = stage.python_use.holds_gil if stage.python_use else None
         if stage.holds_gil is None and len(stage.function.python):
@@ -80,9 +96,10 @@ def _share_out_waits(
         if stage.holds_gil and len(steps):
             stalls = gil.stalls(returns_to_python(), stage.function.python, blocked)
             stalls = stalls[(stalls.start >= steps.start[0]) & (stalls.end <= steps.end[-1])]
-            stage.wait_ns += float(stalls.durations.sum())
+            stage.wait_ns += float(stalls.without(model_at_work).durations.sum())
             blocked += stalls
-    waiting = Waiting(blocked.running(), in_bursts, any(stage.holds_gil for stage in stages))
+    lost = blocked.without(model_at_work)
+    waiting = Waiting(lost.running(), blocked.running(), in_bursts, any(stage.holds_gil for stage in stages))
     loop = measure_loop(index, consumer, steps, waiting, other_calls)
     waits.blame_for_queueing(stages, loop.step_ns)
     waited = sum(stage.wait_ns for stage in stages)

@@ -1,10 +1,14 @@
 """How a source goes through its files."""
 
+import re
+
 import numpy as np
 
 from tfdata_doctor.pipeline.stage import Reading, Stage
 from tfdata_doctor.tfdata import names
 from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
+
+_LOCAL_AND_COMPRESSED = re.compile(r"(?!\w+://).*\.(gz|gzip|zlib)(-\d+-of-\d+)?", re.I)
 
 
 def measure_reading(index: EventIndex, source: Stage) -> Reading:
@@ -32,6 +36,7 @@ def measure_reading(index: EventIndex, source: Stage) -> Reading:
         bool(len(open_events)),
         len(filenames) > 1 or (later_file and (len(filenames) != 1 or opens < 2)) or slot_reused,
         max(len(positions), len(filenames)) if went_round else None,
+        any(_LOCAL_AND_COMPRESSED.fullmatch(str(name)) for name in filenames),
     )
 
 

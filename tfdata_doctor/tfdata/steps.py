@@ -35,7 +35,8 @@ def step_spans(index: EventIndex, consumer: Consumer) -> Spans:
 class Waiting(NamedTuple):
     """When the consumer waited."""
 
-    always: Signal
+    always: Signal  # while the model was not running
+    on_host: Signal  # whether it was or not
     for_buffers: Signal  # while a shuffle filled or a skip read past elements
     for_gil: bool
 
@@ -45,6 +46,7 @@ def measure_loop(
 ) -> Loop:
     wait = waiting.always.integrals(spans)
     gap = spans.durations - wait
+    covered_ns = max(float(waiting.on_host.integrals(spans).sum() - wait.sum()), 0.0)
     firsts = np.arange(0, len(consumer.calls), consumer.calls_per_step)
     fresh = np.logical_or.reduceat(consumer.fresh, firsts) if len(firsts) else consumer.fresh
     stall = np.minimum(waiting.for_buffers.integrals(spans), wait)
@@ -64,5 +66,14 @@ def measure_loop(
         fresh[0] |= stall[0] > 0
     fast_calls = int((consumer.calls.durations <= FAST_CALL_NS).sum())
     return Loop(
-        len(consumer.calls), fast_calls, spans, wait + gap, wait, stall, fresh, remaking, waiting.for_gil
+        len(consumer.calls),
+        fast_calls,
+        spans,
+        wait + gap,
+        wait,
+        stall,
+        fresh,
+        remaking,
+        waiting.for_gil,
+        covered_ns,
     )

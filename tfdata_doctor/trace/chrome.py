@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, Raw
 
-from tfdata_doctor.trace import limits, problems, table
+from tfdata_doctor.trace import devices, limits, problems, table
 from tfdata_doctor.trace.table import NO_TEXT, Array, Events, Stats, Trace, TraceBuilder
 from tfdata_doctor.trace.xplane import wire
 
@@ -55,7 +55,8 @@ class ChromeReader:
         self._entries = _entries(pieces)
         self._builder = TraceBuilder()
         self._threads = table.Texts()
-        self._devices: set[str] = set()
+        self._devices: dict[str, str] = {}  # names by pid
+        self._titles: dict[str, str] = {}  # of the threads
         self._unreadable = 0
 
     def read(self) -> Trace:
@@ -85,7 +86,9 @@ class ChromeReader:
                     if event.ph == "B":
                         begun[event.pid, event.tid].append(entry)
                     elif event.name == "process_name" and event.args and "/device:" in str(event.args.name):
-                        self._devices.add(str(event.pid))
+                        self._devices[str(event.pid)] = str(event.args.name)
+                    elif event.name == "thread_name" and event.args:
+                        self._titles[f"{event.pid} {event.tid}"] = str(event.args.name)
                     if event.ph != "E" or not begun[event.pid, event.tid]:
                         continue
                     self._entries[place] = _joined(begun[event.pid, event.tid].pop(), entry)
@@ -121,6 +124,7 @@ class ChromeReader:
         noise = np.array([table.is_noise(name) for name in self._builder.names.values])
         on_device = np.array([key.rpartition(" ")[0] in self._devices for key in self._threads.values])
         kept = np.flatnonzero(~noise[name] & ~on_device[thread])
+        self._add_devices(thread, *columns[:3])
         seen = np.zeros(len(name), np.int64)
         seen[kept] = table.ranks(name[kept], dataset[kept])[0] + 1
         sampled = (seen <= table.SAMPLES_PER_NAME) | (seen % table.SAMPLES_PER_NAME == 0)
@@ -129,6 +133,19 @@ class ChromeReader:
             chosen = np.flatnonzero(sampled[rows])
             stats = self._stats(chosen.tolist(), place[rows[chosen]].tolist())
             self._builder.add(key, Events(*(column[rows] for column in columns)), stats)
+
+    def _add_devices(self, thread: Array, name: Array, start: Array, end: Array) -> None:
+        activity = np.array([devices.activity_of(name) for name in self._builder.names.values], np.int8)
+        for process, plane in self._devices.items():
+            if devices.is_device(plane):
+                wanted = [
+                    key.rpartition(" ")[0] == process and devices.holds_work(plane, self._titles.get(key, ""))
+                    for key in self._threads.values
+                ]
+                rows = np.flatnonzero(np.array(wanted)[thread])
+                self._builder.devices[plane] = [
+                    devices.DeviceEvents(activity[name[rows]], start[rows], end[rows])
+                ]
 
     def _stats(self, rows: list[int], places: list[int]) -> Stats:
         code, found = self._builder.texts.code, []

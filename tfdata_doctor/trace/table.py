@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tfdata_doctor.trace import limits, problems
+from tfdata_doctor.trace.devices import DeviceEvents
 
 Array = npt.NDArray[Any]
 
@@ -69,6 +70,7 @@ class Trace(NamedTuple):
     recorded: int  # events in the file, noise included
     host_tracer_level: int | None
     warnings: tuple[str, ...]
+    devices: tuple[DeviceEvents, ...] = ()  # one for each accelerator, even if it has no events
 
 
 @dataclass
@@ -78,6 +80,7 @@ class TraceBuilder:
     recorded: int = 0
     host_tracer_level: int | None = None
     warnings: list[str] = field(default_factory=list)
+    devices: dict[str, list[DeviceEvents]] = field(default_factory=dict)
     _pieces: dict[object, list[tuple[Events, Stats]]] = field(default_factory=dict)
 
     def add(self, thread: object, events: Events, stats: Stats) -> None:
@@ -101,10 +104,9 @@ class TraceBuilder:
         if used < total:
             self.warnings.append(f"{total - used:,} events with impossible times were left out.")
         table = Events(*(column[:used] for column in _columns(table)))
-        if used:
-            origin = table.start.min()
-            table.start -= origin
-            table.end -= origin
+        origin = int(table.start.min()) if used else 0
+        table.start -= origin
+        table.end -= origin
         return Trace(
             table,
             thread[:used],
@@ -114,10 +116,19 @@ class TraceBuilder:
             self.recorded,
             self.host_tracer_level,
             tuple(self.warnings),
+            tuple(_device(self.devices.pop(name), origin) for name in list(self.devices)),
         )
 
 
 _EVENT_TYPES = (np.int32, np.int64, np.int64, np.int64, np.int64, np.int32)
+
+
+def _device(pieces: list[DeviceEvents], origin: int) -> DeviceEvents:
+    nothing = DeviceEvents(np.empty(0, np.int8), np.empty(0, np.int64), np.empty(0, np.int64))
+    activity, start, end = map(np.concatenate, zip(nothing, *pieces, strict=True))
+    start, end = start - origin, end - origin
+    possible = (start < end) & (start > -limits.CAPTURE_NS) & (end < limits.CAPTURE_NS)
+    return DeviceEvents(activity[possible], start[possible], end[possible])
 
 
 def ranks(name: Array, dataset: Array) -> tuple[Array, Array]:

@@ -1,11 +1,13 @@
 """Decode the XEvent messages of one piece of an XLine into columns."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from tfdata_doctor.trace import table
+from tfdata_doctor.trace.devices import DeviceEvents
 from tfdata_doctor.trace.table import NO_TEXT, Array, Events, Stats, Texts
 from tfdata_doctor.trace.xplane import wire
 from tfdata_doctor.trace.xplane.wire import BYTES, FIXED64, VARINT, Buffer, Field, tag
@@ -124,9 +126,7 @@ def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, St
             found.append((fields.message, fields.start, fields.value))
             continue
         found.append((fields.message[is_stat], fields.start[is_stat], fields.value[is_stat]))
-        for column, wanted in ((offset_ps, EVENT_OFFSET), (duration_ps, EVENT_DURATION)):
-            match = fields.tag == wanted
-            column[fields.message[match]] = fields.value[match]
+        _take_times(fields, offset_ps, duration_ps)
     events = Events(
         name[kept],
         offset_ps // 1000,
@@ -137,6 +137,23 @@ def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, St
     )
     row, start, length = map(np.concatenate, zip(*found, strict=True))
     return events, _decode_stats(buffer, events, (row, start, start + length), metadata)
+
+
+def decode_times(buffer: Buffer, split: Split, activity: Lookup) -> DeviceEvents:
+    """For a device's events, whose stats are never read. The times are written ahead of those."""
+    metadata_id, rest = buffer.leading_ids(split.start, split.end)
+    offset_ps, duration_ps = np.zeros((2, len(rest)), np.int64)
+    for fields in islice(buffer.fields(rest, split.end), 2):
+        _take_times(fields, offset_ps, duration_ps)
+    return DeviceEvents(
+        activity(metadata_id).astype(np.int8), offset_ps // 1000, (offset_ps + duration_ps) // 1000
+    )
+
+
+def _take_times(fields: wire.Fields, offset_ps: Array, duration_ps: Array) -> None:
+    for column, wanted in ((offset_ps, EVENT_OFFSET), (duration_ps, EVENT_DURATION)):
+        match = fields.tag == wanted
+        column[fields.message[match]] = fields.value[match]
 
 
 def _decode_stats(

@@ -1,21 +1,22 @@
 """Read `*.xplane.pb`: walk the file's planes and lines, a piece at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import BinaryIO
 
-from tfdata_doctor.trace import limits, problems, table
+from tfdata_doctor.trace import devices, limits, problems, table
 from tfdata_doctor.trace.table import Trace, TraceBuilder
 from tfdata_doctor.trace.xplane import wire
-from tfdata_doctor.trace.xplane.events import Lookup, Metadata, decode, split_line
+from tfdata_doctor.trace.xplane.events import Lookup, Metadata, Split, decode, decode_times, split_line
 from tfdata_doctor.trace.xplane.tables import parse_tables
 from tfdata_doctor.trace.xplane.wire import BYTES, VARINT, Field, tag
 
 SPACE_PLANE = tag(1, BYTES)
 PLANE_ID, PLANE_NAME, PLANE_LINE = tag(1, VARINT), tag(2, BYTES), tag(3, BYTES)
-LINE_ID, LINE_TIMESTAMP = tag(1, VARINT), tag(3, VARINT)
-HOST_PLANES = (b"/host:CPU", b"Host Threads")
-ENVIRONMENT_PLANE = b"Task Environment"
+LINE_ID, LINE_NAME, LINE_TIMESTAMP = tag(1, VARINT), tag(2, BYTES), tag(3, VARINT)
+HOST_PLANES = ("/host:CPU", "Host Threads")
+ENVIRONMENT_PLANE = "Task Environment"
 PIECE_BYTES = 1 << 20  # The arrays made from a piece of this size stay in the CPU's cache.
 
 
@@ -43,15 +44,15 @@ class XplaneReader:
         return self._builder.finish()
 
     def _read_plane(self, plane: Field) -> None:
-        name, lines, tables_start = b"", [], plane.start
+        name, lines, tables_start = "", [], plane.start
         for count, found in enumerate(wire.fields_in_file(self.file, plane.start, plane.end)):
             if found.end > plane.end:
                 raise problems.damaged("a line runs past its plane")
             if count > limits.THREADS:
                 raise problems.over_limit(f"more than {limits.THREADS:,} threads")
             if found.tag == PLANE_NAME:
-                name = wire.read_range(self.file, found.start, min(found.end, found.start + 100))
-                if not name.startswith((*HOST_PLANES, ENVIRONMENT_PLANE)):
+                name = self._text(found)
+                if not name.startswith((*HOST_PLANES, ENVIRONMENT_PLANE)) and not devices.is_device(name):
                     self.advance(plane.value)
                     return
             elif found.tag == PLANE_LINE:
@@ -62,10 +63,38 @@ class XplaneReader:
         tables = parse_tables(wire.read_range(self.file, tables_start, plane.end))
         if name == ENVIRONMENT_PLANE:
             self._builder.host_tracer_level = tables.host_tracer_level()
+        elif devices.is_device(name):
+            self._read_device(name, lines, tables.event_names)
         elif name:
             metadata = self._metadata(tables.event_names, tables.stat_names)
             for line in lines:
                 self._read_line(line, metadata)
+
+    def _text(self, found: Field) -> str:
+        return wire.read_range(self.file, found.start, min(found.end, found.start + 100)).decode(
+            "utf-8", "replace"
+        )
+
+    def _read_device(self, plane: str, lines: list[Field], names: dict[int, str]) -> None:
+        activities = {key: devices.activity_of(name) for key, name in names.items()}
+        titles = [self._line_name(line) for line in lines]
+        # A TPU's programs cover the same time as its ops in far fewer events, but hide a wait for input.
+        whole_programs = devices.TPU_PROGRAMS in titles and devices.Activity.INFEED not in activities.values()
+        tpu_line = devices.TPU_PROGRAMS if whole_programs else devices.TPU_OPS
+        lookup, found = Lookup(activities.items()), self._builder.devices.setdefault(plane, [])
+        for line, title in zip(lines, titles, strict=True):
+            if not devices.holds_work(plane, title, tpu_line):
+                self.advance(line.value)
+                continue
+            header = {LINE_TIMESTAMP: 0}
+            for piece in [decode_times(*part, lookup) for part in self._pieces(line, header)]:
+                piece.start[:] += header[LINE_TIMESTAMP]
+                piece.end[:] += header[LINE_TIMESTAMP]
+                found.append(piece)
+
+    def _line_name(self, line: Field) -> str:
+        leading = islice(wire.fields_in_file(self.file, line.start, line.end), 2)
+        return next((self._text(found) for found in leading if found.tag == LINE_NAME), "")
 
     def _metadata(self, events: dict[int, str], stats: dict[int, str]) -> Metadata:
         names, texts = self._builder.names, self._builder.texts
@@ -80,6 +109,16 @@ class XplaneReader:
 
     def _read_line(self, line: Field, metadata: Metadata) -> None:
         header, pieces = {LINE_ID: 0, LINE_TIMESTAMP: 0}, []
+        for buffer, split in self._pieces(line, header):
+            pieces.append(decode(buffer, split, metadata))
+            self._builder.recorded += len(split.start)
+        for events, stats in pieces:
+            events.start += header[LINE_TIMESTAMP]
+            events.end += header[LINE_TIMESTAMP]
+            self._builder.add(header[LINE_ID], events, stats)
+
+    def _pieces(self, line: Field, header: dict[int, int]) -> Iterator[tuple[wire.Buffer, Split]]:
+        """The line's events. Its own fields go into `header`."""
         at, size = line.start, PIECE_BYTES
         while at < line.end:
             buffer = wire.Buffer(wire.read_range(self.file, at, min(at + size, line.end)))
@@ -94,11 +133,6 @@ class XplaneReader:
                 continue
             header.update((other.tag, wire.signed(other.value)) for other in split.others)
             if len(split.start):
-                pieces.append(decode(buffer, split, metadata))
-            self._builder.recorded += len(split.start)
+                yield buffer, split
             self.advance(split.consumed)
             at, size = at + split.consumed, PIECE_BYTES
-        for events, stats in pieces:
-            events.start += header[LINE_TIMESTAMP]
-            events.end += header[LINE_TIMESTAMP]
-            self._builder.add(header[LINE_ID], events, stats)

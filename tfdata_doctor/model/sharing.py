@@ -1,0 +1,87 @@
+"""The cores are shared: between the input and the model, and with other processes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfdata_doctor.model.throughput import Mode, Model, Work
+from tfdata_doctor.pipeline.loop import FEWEST_STEPS
+from tfdata_doctor.pipeline.pipeline import COMPUTES, Pipeline
+
+FULL = 0.85  # of the cores
+CLEARLY_COMPUTING = 0.3  # of a stage's time, by CPU use that nothing else can explain
+SWITCH_INTERVAL_NS = 5e6  # for which Python lets a thread keep the GIL
+FAIR_SHARE = 0.5  # of a core: what a job can count on from a full host
+
+
+class Contention(NamedTuple):
+    """How much of the model's step is owed to the input's computing."""
+
+    likely_ns: float = 0.0
+    most_ns: float = 0.0
+
+
+def contention(model: Model, pipeline: Pipeline) -> Contention:
+    """`model` holds the times as they were measured, so its computing per step counts running threads."""
+    loop = pipeline.loop
+    if loop.steps < FEWEST_STEPS or model.model_ns <= 0:
+        return Contention()
+    gaps = loop.time - loop.wait
+    if loop.holds_gil:  # Even the quickest step may have waited for the GIL once.
+        least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
+        return Contention(0.0, max(model.model_ns - float(least_ns), 0.0))
+    threads = min(_background_cpu_ns(model.work) / loop.step_ns, 2 * model.cores)
+    wanted = threads + (model.cores if _trains_on_host(model, pipeline) else 1)
+    in_use = pipeline.cpu_in_use
+    if pipeline.devices or wanted < FULL * model.cores or (in_use and in_use[0] < model.cores / 2):
+        return Contention()
+    # Threads take equal turns. A model that only sleeps or dispatches is merely late in waking up.
+    slowdown = wanted / model.cores if _trains_on_host(model, pipeline) else 1.0
+    quick_ns = float(np.clip(np.percentile(gaps, 10), model.model_ns / 2, model.model_ns))
+    least_ns = model.model_ns - (model.model_ns - quick_ns) * min(threads, 1.0)
+    return Contention(model.model_ns * (1 - 1 / slowdown), model.model_ns - least_ns / slowdown)
+
+
+def _background_cpu_ns(work: Work) -> float:
+    if work.mode is Mode.INLINE:
+        return sum(map(_background_cpu_ns, work.inputs))
+    return sum(part.cpu_ns for part in work.walk())
+
+
+def _trains_on_host(model: Model, pipeline: Pipeline) -> bool:
+    if pipeline.has_accelerator:
+        return False
+    beyond_input_ns = (pipeline.cpu_in_use or (0, 0))[0] * pipeline.loop.step_ns - sum(
+        work.cpu_ns + work.unknown_ns for work in model.work.walk()
+    )
+    return model.model_cpu_ns > COMPUTES * model.model_ns or beyond_input_ns > FULL * model.model_ns
+
+
+def with_recorded_cpu(model: Model, pipeline: Pipeline) -> Model:
+    """Time that was only guessed to be waiting is computing, as far as the process used CPU for it."""
+    unknown_ns = sum(work.unknown_ns for work in model.work.walk())
+    if not (in_use := pipeline.cpu_in_use) or not unknown_ns:
+        return model
+    spare_ns = max(in_use[0] * pipeline.loop.step_ns - model.cpu_ns() - model.model_cpu_ns, 0.0)
+    models_ns = model.model_ns * (model.cores if _trains_on_host(model, pipeline) else 1) - model.model_cpu_ns
+    most, least = (float(np.clip(ns / unknown_ns, 0, 1)) for ns in (spare_ns, spare_ns - max(models_ns, 0)))
+    share = most if least >= CLEARLY_COMPUTING else least
+    most = 1.0 if crowded_cores(pipeline) else most  # Waiting for a core uses no CPU either.
+
+    def resolved(work: Work) -> Work:
+        return work._replace(
+            cpu_ns=work.cpu_ns + share * work.unknown_ns, unknown_ns=(most - share) * work.unknown_ns
+        )
+
+    return model._replace(work=model.work.mapped(resolved))
+
+
+def crowded_cores(pipeline: Pipeline) -> float | None:
+    """The cores that the job can get, if other processes fill the host."""
+    in_use, host_cpus = pipeline.cpu_in_use, pipeline.context.host_cpus
+    if not in_use or not host_cpus:
+        return None
+    process, host = in_use
+    if host < FULL * host_cpus or host - process < host_cpus / 4:
+        return None
+    return max(host_cpus - (host - process), FAIR_SHARE)
