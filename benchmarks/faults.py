@@ -305,3 +305,45 @@ def one_service_worker(fix):
     return ds.apply(
         tf.data.experimental.service.distribute("parallel_epochs", settings.service_address[0])
     ).prefetch(2)
+
+
+@trial("yield-batches", steps=10, warmup=4)
+def a_generator_of_rows(fix):
+    rows = np.ones((4096, 8), np.float32)
+    if fix is None:
+        ds = Dataset.from_generator(lambda: iter(rows), output_signature=tf.TensorSpec([8]))
+    else:
+        parts = np.split(rows, len(rows) // fix["batch_size"])
+        ds = Dataset.from_generator(lambda: iter(parts), output_signature=tf.TensorSpec([None, 8])).unbatch()
+    return ds.batch(32).repeat().prefetch(2)
+
+
+@trial("gather-rows", steps=10, warmup=4)
+def a_dict_of_columns(fix):
+    columns = {str(number): tf.ones(4096) for number in range(100)}
+    if fix is None:
+        return Dataset.from_tensor_slices(columns).repeat().batch(64).prefetch(2)
+    numbers = Dataset.range(4096).repeat().batch(64)
+    return numbers.map(lambda rows: {key: tf.gather(part, rows) for key, part in columns.items()}).prefetch(2)
+
+
+@trial("vectorize-filter", steps=10, warmup=4, step_s=0.001)
+def a_test_for_each_number(fix):
+    ds = Dataset.range(10**9)
+    if fix is None:
+        return ds.filter(lambda x: x % 2 == 0).batch(64).prefetch(2)
+    kept = ds.batch(fix["batch_size"]).map(lambda x: tf.boolean_mask(x, x % 2 == 0))
+    return kept.unbatch().batch(64).prefetch(2)
+
+
+@trial("decode-less", steps=10, warmup=4)
+def a_crop_of_a_large_image(fix):
+    pixels = tf.image.resize(tf.random.uniform((150, 150, 3), maxval=255, seed=1), (1200, 1200))
+    ds = Dataset.from_tensors(tf.io.encode_jpeg(tf.cast(pixels, tf.uint8))).repeat()
+
+    def crop(data):
+        if fix is None:
+            return tf.image.crop_to_bounding_box(tf.io.decode_jpeg(data, channels=3), 550, 550, 96, 96)
+        return tf.io.decode_and_crop_jpeg(data, [550, 550, 96, 96], channels=3)
+
+    return ds.map(crop, AUTOTUNE).batch(4).prefetch(2)

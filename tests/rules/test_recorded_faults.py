@@ -116,6 +116,10 @@ FAULTS = {
     "short_epochs": ("TFRecordDataset", "iterator-restart", 1, "made anew 4 times", {"add-prefetch"}),
     "one_core": ("map + batch(16)", "cpu-saturated", 2, "about 2 cores", {"parallelize-map", "intra-op"}),
     "ops_split_further": ("map + batch(16)", "intra-op", 3, "over 8 threads", {"parallelize-map"}),
+    "a_generator_of_rows": ("from_generator", "yield-batches", 1, "32 rows for each step", {"vectorize-map"}),
+    "a_dict_of_columns": ("batch(64)", "gather-rows", 1, "6,400 small tensors", {"cache"}),
+    "a_test_for_each_number": ("filter", "vectorize-filter", 1, "128 tests for each step", {"cache"}),
+    "a_crop_of_a_large_image": ("map + batch(4)", "decode-less", 2, "only 9,216 of its pixels", set()),
     "one_service_worker": (
         "tf.data service",
         "scale-data-service",

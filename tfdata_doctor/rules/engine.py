@@ -84,9 +84,8 @@ def _helps(case: Case, candidate: Candidate) -> bool:
         return False
     # Of two stages that are equally slow on separate threads, neither gains alone, yet both must widen.
     base, limit = case.forecast.base, prediction.next_limit
-    widens = sum(work.width for work in change(base).work.walk()) > sum(
-        work.width for work in base.work.walk()
-    )
+    before, after = base.find(stage.id), change(base).find(stage.id)
+    widens = before and after and after.width > before.width
     if not widens or limit.resource is not Resource.STAGE or limit.stage in (None, stage.id):
         return False
     return case.pipeline.stages[limit.stage or 0].wait_share >= MAIN_SUSPECT

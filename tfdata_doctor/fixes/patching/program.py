@@ -30,18 +30,21 @@ class Program:
         return bool(self.context.files)
 
     def source(self, path: str) -> Source:
+        if _is_outside(path):
+            raise Withheld(f"{path} is outside the folder where the script was started")
+        if (source := self._source(path)) is None:
+            raise Withheld(f"{path} is not here, or has changed since the capture")
+        return source
+
+    def _source(self, path: str) -> Source | None:
         if path not in self._sources:
             recorded = next((file for file in self.context.files if file.path == path), None)
             self._sources[path] = self._open(recorded) if recorded else None
-        if (source := self._sources[path]) is None:
-            raise Withheld(f"{path} is not here, or has changed since the capture")
-        return source
+        return self._sources[path]
 
     def _open(self, recorded: SourceFile) -> Source | None:
         if recorded.text is not None:
             return _parsed(recorded.path, recorded.text.encode(errors="replace"))
-        if os.path.isabs(recorded.path) or ".." in Path(recorded.path).parts:
-            return None  # `patch` refuses such a name.
         # A logdir is often read on another machine, in a checkout of the same code.
         for path in (Path(self.context.folder or "", recorded.path), Path(recorded.path)):
             if (
@@ -110,17 +113,20 @@ class Program:
         """How often the known files name a function. The collector saw only the calls that had run."""
         if not isinstance(function, ast.FunctionDef):
             return 1
-        count = 0
-        for file in self.context.files:
-            nodes = ast.walk(self.source(file.path).tree)
-            count += sum(
-                isinstance(n, ast.Name | ast.Attribute) and name_of(n) == function.name for n in nodes
-            )
-        return count
+        sources = filter(None, (self._source(file.path) for file in self.context.files))
+        nodes = (node for source in sources for node in ast.walk(source.tree))
+        return sum(
+            isinstance(node, ast.Name | ast.Attribute) and name_of(node) == function.name for node in nodes
+        )
 
 
 def same_call(one: CallSite, other: CallSite) -> bool:
     return one is other or (one.span is not None and (one.file, one.span) == (other.file, other.span))
+
+
+def _is_outside(path: str) -> bool:
+    """`patch` refuses such a name."""
+    return os.path.isabs(path) or ".." in Path(path).parts
 
 
 def _parsed(path: str, data: bytes) -> Source | None:
