@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdata_doctor.dataset import stages
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.tuning import rebuild, rewrites
 
 Dataset = tf.data.Dataset
@@ -73,7 +74,7 @@ def with_every_default_change(dataset, paste=False):
     root, made = stages.unwrap(dataset), 0
     for key in [stages.key(stage) for stage in stages.walk(root, stages.is_sealed)]:
         stage = next(stage for stage in stages.walk(root) if stages.key(stage) == key)
-        with contextlib.suppress(stages.Refused):
+        with contextlib.suppress(Refused):
             rewrite = makers[stages.kind(stage)](root, stage) if stages.kind(stage) in makers else None
             if rewrite and not rewrite.needs:
                 can_paste = paste and "(..." not in rewrite.code
@@ -83,7 +84,7 @@ def with_every_default_change(dataset, paste=False):
                     else rewrite.apply()
                 )
                 made += 1
-    with contextlib.suppress(stages.Refused):
+    with contextlib.suppress(Refused):
         last = rewrites.with_threads(root, 6, rewrites.final_prefetch(root))
         if not last.needs:
             root = pasted(last.code, root.take(1), {"ds": root}) if paste else last.apply()

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.tuning.support import Dataset, elements, find, values, waits
 from tfdata_doctor.dataset import stages
-from tfdata_doctor.dataset.stages import Refused
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.tuning import caching, copying, trials, vectorizing
 
 pytestmark = pytest.mark.tensorflow

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tests.tuning.support import Dataset, as_written, find, values, waits, with_every_default_change
-from tfdata_doctor.dataset.stages import Refused
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.tuning import rebuild, rewrites, safety, trials
 
 pytestmark = pytest.mark.tensorflow

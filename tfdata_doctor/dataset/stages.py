@@ -56,10 +56,6 @@ _keys: weakref.WeakKeyDictionary[Dataset, int] = weakref.WeakKeyDictionary()
 _next_key = itertools.count()
 
 
-class Refused(Exception):
-    """A change is unsafe or impossible. The message says why, as a clause."""
-
-
 class Copies(tf.data.Dataset):
     """Several pipelines, each run on its own thread, taking turns to give an element."""
 

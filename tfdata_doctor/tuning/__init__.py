@@ -30,6 +30,7 @@ def tune(
 
 
 def run(checked: request.Request, report: Callable[[float, str], None]) -> Tuning:
-    from tfdata_doctor.tuning.search import Search
+    from tfdata_doctor.tuning.live import LiveDataset
+    from tfdata_doctor.tuning.search import Budget
 
-    return Search(checked, report).run()
+    return LiveDataset(checked, Budget(checked.time_budget, report)).tuned()

@@ -2,9 +2,10 @@
 
 from tfdata_doctor.dataset import effects, stages
 from tfdata_doctor.dataset.effects import Effect
-from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.dataset.stages import Dataset
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.tuning import names, rebuild, safety
-from tfdata_doctor.tuning.rewrites import Rewrite
+from tfdata_doctor.tuning.search import Rewrite
 
 # Copies of these, each over a shard, give the same elements between them.
 _PER_ELEMENT = {

@@ -6,7 +6,8 @@ from typing import NoReturn
 
 from tfdata_doctor import machine
 from tfdata_doctor.dataset import stages
-from tfdata_doctor.dataset.stages import AUTOTUNE, Dataset, Refused
+from tfdata_doctor.dataset.stages import AUTOTUNE, Dataset
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.fixes.batches import Vectorize
 from tfdata_doctor.fixes.caches import AddCache
 from tfdata_doctor.fixes.threads import AddPrefetch, Parallelize, ReadAtOnce, RunCopies, Unorder
@@ -16,19 +17,11 @@ from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import engine
 from tfdata_doctor.rules.rule import Advice, Case
 from tfdata_doctor.tuning import caching, copying, names, rewrites, trials, vectorizing
-from tfdata_doctor.tuning.rewrites import Rewrite
+from tfdata_doctor.tuning.search import Proposal, Rewrite
 
 _OPENS_INPUTS = ("interleave", "flat_map")
 # A trial copy has smaller shuffle buffers, so these findings need not hold for the dataset itself.
 _ABOUT_BUFFERS = ("shuffle-fill", "reduce-memory")
-
-
-@dataclass(frozen=True)
-class Proposal:
-    rule: str
-    predicted_speedup: float | None
-    rewrite: Rewrite | None  # None: it cannot be applied, for `reason`
-    reason: str = ""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from tensorflow.python.data.util import nest, structure
 
 from tfdata_doctor.dataset import stages
 from tfdata_doctor.dataset.stages import Dataset
+from tfdata_doctor.errors import Refused
 
 ParallelBatch = batch_op._ParallelBatchDataset
 ParallelInterleave = interleave_op._ParallelInterleaveDataset
@@ -177,7 +178,7 @@ def _call_api(stage: Dataset, inputs: list[Dataset]) -> Dataset:
             return with_options(first, stage.options())
         case "zip":
             return type(stage)(nest.pack_sequence_as(stage._datasets, inputs), name)
-    raise stages.Refused(f"a {type(stage).__name__} cannot be built again")
+    raise Refused(f"a {type(stage).__name__} cannot be built again")
 
 
 def with_options(dataset: Dataset, options: Any) -> Dataset:

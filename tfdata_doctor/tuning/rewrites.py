@@ -2,26 +2,17 @@
 
 import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from tfdata_doctor.dataset import stages
-from tfdata_doctor.dataset.stages import AUTOTUNE, ENDLESS, Dataset, Refused
+from tfdata_doctor.dataset.stages import AUTOTUNE, ENDLESS, Dataset
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.fixes import snippets
 from tfdata_doctor.tuning import names, rebuild, safety
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    summary: str
-    code: str
-    needs: frozenset[str]  # what `allow` must name
-    apply: Callable[[], Dataset]  # returns the new root; may run the user's code, and may raise Refused
-    most_gain: float = math.inf
-    edits: int | None = None  # the key of the stage whose call the code replaces
+from tfdata_doctor.tuning.search import Rewrite
 
 
 def final_prefetch(root: Dataset) -> Rewrite:

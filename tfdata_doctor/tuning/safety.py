@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from tfdata_doctor.dataset import effects, stages
 from tfdata_doctor.dataset.effects import Effect
-from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.dataset.stages import Dataset
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.tuning import names, python_state
 
 _CALL_ORDER_MATTERS = (Effect.SEEDED, Effect.UPDATES_VARIABLE, Effect.OTHER, Effect.HIDDEN)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tfdata_doctor.dataset.stages import Dataset
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.thresholds import SMALLEST_GAIN
 
@@ -20,7 +19,7 @@ _MIN_STEPS = 4
 _T = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78}
 
 
-def epochs(dataset: Dataset) -> Iterator[Any]:
+def epochs(dataset: Any) -> Iterator[Any]:
     """The elements of one epoch after another, each with a new iterator as in a training loop."""
     while True:
         empty = True
@@ -33,7 +32,7 @@ def epochs(dataset: Dataset) -> Iterator[Any]:
             )
 
 
-def seconds_per_step(dataset: Dataset, step_time: float) -> float:
+def seconds_per_step(dataset: Any, step_time: float) -> float:
     elements: Any = epochs(dataset)
 
     def run(seconds: float, min_steps: int) -> float:
@@ -68,8 +67,10 @@ def speedup(found: Sequence[float]) -> float:
     return statistics.geometric_mean(found)
 
 
-def wins(found: Sequence[float]) -> bool:
+def wins(found: Sequence[float], clear_gain: float = math.inf) -> bool:
     """Whether the speed-ups show a gain that is worth having and is not noise."""
+    if min(found) >= clear_gain:
+        return True
     if len(found) < 2 or speedup(found) < SMALLEST_GAIN:
         return False
     if len(found) == 2 and min(found) < 1.25:

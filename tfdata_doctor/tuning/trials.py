@@ -11,7 +11,8 @@ from tensorflow.python.data.ops import dataset_ops
 
 from tfdata_doctor.dataset import effects, stages
 from tfdata_doctor.dataset.effects import Effect
-from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.dataset.stages import Dataset
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.tuning import names, rebuild, sampling
 
 # A shuffle costs the same per element whatever its size, but a large one takes long to fill.

@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from tfdata_doctor.dataset import effects, stages
 from tfdata_doctor.dataset.effects import Effect
-from tfdata_doctor.dataset.stages import Dataset, Refused
+from tfdata_doctor.dataset.stages import Dataset
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.tuning import names, rebuild, safety, sampling
-from tfdata_doctor.tuning.rewrites import Rewrite
+from tfdata_doctor.tuning.search import Rewrite
 from tfdata_doctor.tuning.trials import Trials
 
 _ONCE_PER_CALL = (Effect.RANDOM, Effect.SEEDED, Effect.UPDATES_VARIABLE, Effect.OTHER, Effect.HIDDEN)
