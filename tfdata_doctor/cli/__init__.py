@@ -10,7 +10,7 @@ from tfdata_doctor._version import __version__
 from tfdata_doctor.cli import streams
 from tfdata_doctor.errors import TfdataDoctorError
 
-COMMANDS = ("analyze", "run", "capture", "compare", "tune", "explain", "demo")
+COMMANDS = ("analyze", "run", "fix", "capture", "compare", "tune", "explain", "demo")
 EXIT_GATE_TRIPPED = 1
 EXIT_UNUSABLE = 2
 

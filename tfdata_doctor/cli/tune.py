@@ -3,12 +3,32 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 
 import click
 
+from tfdata_doctor.cli.output import Command
 from tfdata_doctor.tuning.request import PERMISSIONS, TIME_BUDGET_S
 
 _NOT_NEGATIVE = click.FloatRange(min=0)
+
+allow_option = click.option(
+    "--allow",
+    type=click.Choice([*PERMISSIONS, "all"]),
+    multiple=True,
+    callback=lambda _, __, words: frozenset(PERMISSIONS if "all" in words else words),
+    help="Also try this kind of change, which may alter the elements or their order. Can be repeated.",
+)
+
+
+def time_budget_option(default: float) -> Callable[[Command], Command]:
+    return click.option(
+        "--time-budget",
+        type=_NOT_NEGATIVE,
+        default=default,
+        metavar="SECONDS",
+        help=f"About how long to spend at most.  [default: {default:g}]",
+    )
 
 
 @click.command("tune", short_help="Apply the fixes to a dataset, and keep those that work.")
@@ -20,19 +40,8 @@ _NOT_NEGATIVE = click.FloatRange(min=0)
     metavar="SECONDS",
     help="How long the model spends on each element.  [default: 0]",
 )
-@click.option(
-    "--allow",
-    type=click.Choice([*PERMISSIONS, "all"]),
-    multiple=True,
-    help="Also try this kind of change, which may alter the elements or their order. Can be repeated.",
-)
-@click.option(
-    "--time-budget",
-    type=_NOT_NEGATIVE,
-    default=TIME_BUDGET_S,
-    metavar="SECONDS",
-    help=f"About how long to spend at most.  [default: {TIME_BUDGET_S:g}]",
-)
+@allow_option
+@time_budget_option(TIME_BUDGET_S)
 @click.option(
     "--memory-budget",
     type=_NOT_NEGATIVE,
@@ -40,7 +49,7 @@ _NOT_NEGATIVE = click.FloatRange(min=0)
     help="The most that a cache may take.  [default: a quarter of the available memory]",
 )
 def command(
-    target: str, step_time: float, allow: tuple[str, ...], time_budget: float, memory_budget: float | None
+    target: str, step_time: float, allow: frozenset[str], time_budget: float, memory_budget: float | None
 ) -> None:
     """Try the fixes on a dataset, measure each, and print the code of those that work.
 
@@ -60,7 +69,7 @@ def command(
         checked = request.checked(
             targets.load(target),
             step_time,
-            PERMISSIONS if "all" in allow else allow,
+            allow,
             time_budget,
             None if memory_budget is None else memory_budget * 1e6,
         )
