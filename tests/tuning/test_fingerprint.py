@@ -28,7 +28,7 @@ def sample(data, *, random=False, seconds=60):
 
 
 def compare(before, after, *, may_reorder=False, repeatable=True):
-    return fingerprint.compare(before, after, may_reorder=may_reorder, is_repeatable=lambda: repeatable)
+    return fingerprint.compare(before, after, ["cache"] * may_reorder, lambda: repeatable)
 
 
 def shuffled(seed):

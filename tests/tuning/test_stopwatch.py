@@ -59,6 +59,11 @@ def test_a_look_at_the_data_and_a_count_of_it_are_not_the_training_loop():
     assert job.read("train", 10**4, 0.01, length=ENDLESS).pace.source == "train"
 
 
+def test_a_loop_that_only_hands_its_elements_on_is_timed_if_there_is_no_other():
+    assert Job().read("train", 10**5, 0.01, length=ENDLESS, work_s=1e-5).now == pytest.approx(18, abs=0.1)
+    assert Job().read("train", 50, 0.01, work_s=1e-5).pace.step_s == pytest.approx(0.01)
+
+
 def test_an_iterator_for_each_step_makes_no_epochs():
     job = Job()
     for _ in range(1000):

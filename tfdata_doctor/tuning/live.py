@@ -77,7 +77,9 @@ class LiveDataset:
             # So short an epoch is served from the buffers that filled while the profiler started.
             pipeline = self._profile(trial.repeat(), steps)
         proposer = Proposer(version, pipeline, self._trials, self._fill_s, self._request.memory_budget)
-        return [self._checking(proposal, version) for proposal in proposer.proposals()] or (
+        # A cache hides the stages before it from later profiles, though the first epoch still runs them.
+        found = sorted(proposer.proposals(), key=lambda proposal: proposal.rule == "cache")
+        return [self._checking(proposal, version) for proposal in found] or (
             f"There is nothing {'more ' * (version is not self._original)}to try."
             f" The loop waits for data {percent(pipeline.loop.wait_fraction)} of the time."
         )

@@ -97,8 +97,6 @@ class Search:
         if isinstance(proposals, str):
             self._untried = [proposals]
             return False
-        # A cache hides the stages before it from later profiles, though the first epoch still runs them.
-        proposals.sort(key=lambda proposal: proposal.rule == "cache")
         self._untried = [note for note in map(self._why_not, proposals) if note]
         for proposal in proposals:
             rewrite = proposal.rewrite

@@ -6,7 +6,7 @@ import itertools
 import re
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,10 +105,13 @@ def _weights(number: int, count: int) -> Array:
 
 
 def compare(
-    before: Sample, after: Sample, *, may_reorder: bool, is_repeatable: Callable[[], bool]
+    before: Sample, after: Sample, needs: Collection[str], is_repeatable: Callable[[], bool]
 ) -> Established:
     """Raises Refused if the data differs. `is_repeatable` says whether two runs of `before` agree."""
     _check_outline(before, after)
+    if "cache" in needs and len(before.second_pass) and len(after.second_pass):
+        _check_not_frozen(before, after)
+    may_reorder = "reorder" in needs or "cache" in needs  # A cache may move a shuffle.
     if before.starts_like(after.rows):
         return Established.ORDER
     if before.complete and after.complete:
@@ -154,12 +157,10 @@ def _check_outline(before: Sample, after: Sample) -> None:
     is_fixed = len(set(before.shapes)) <= 2 < len(before.shapes)  # A last batch may be short.
     if usual != now and (is_fixed or re.sub(r"\d+(?=[],])", "", usual) != re.sub(r"\d+(?=[],])", "", now)):
         raise Refused(f"a batch changes from {usual} to {now}")
-    if len(before.second_pass) and len(after.second_pass):
-        if after.starts_like(after.second_pass) and not before.starts_like(before.second_pass):
-            raise Refused("every epoch would be the same with it")
-        if (
-            before.random
-            and after.holds(after.second_pass).all()
-            and not before.holds(before.second_pass).any()
-        ):
-            raise Refused("the random draws of the first epoch would be used in every epoch")
+
+
+def _check_not_frozen(before: Sample, after: Sample) -> None:
+    if after.starts_like(after.second_pass) and not before.starts_like(before.second_pass):
+        raise Refused("every epoch would be the same with it")
+    if before.random and after.holds(after.second_pass).all() and not before.holds(before.second_pass).any():
+        raise Refused("the random draws of the first epoch would be used in every epoch")

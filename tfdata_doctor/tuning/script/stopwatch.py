@@ -50,6 +50,10 @@ class TimedLoop:
     working_steps: int = 0
 
     @property
+    def seconds(self) -> float:
+        return self.steps[-1] - self.steps[0] if self.steps else 0.0
+
+    @property
     def works(self) -> bool:
         return 2 * self.working_steps >= len(self.steps) > 1
 
@@ -82,8 +86,9 @@ class Stopwatch:
 
     @property
     def training(self) -> TimedLoop | None:
-        working = [loop for loop in self._loops.values() if loop.works]
-        return self._fit or max(working, key=lambda loop: loop.steps[-1] - loop.steps[0], default=None)
+        """A loop that does little with its elements may be one whose model runs in the background."""
+        loops = [one for one in self._loops.values() if one.works or one.seconds > self._wanted.longest_s / 2]
+        return self._fit or max(loops, key=lambda loop: (loop.works, loop.seconds), default=None)
 
     def has_enough(self) -> bool:
         loop, wanted, now = self.training, self._wanted, self._clock()
@@ -127,7 +132,7 @@ class Stopwatch:
         return loop.passes[1:] or [time for time in next(validations, []) if time > loop.steps[0]]
 
     def pace(self, *, script_ended: bool) -> Pace | None:
-        loop = self.training
+        loop = self.training or max(self._loops.values(), key=lambda loop: loop.seconds, default=None)
         if loop is None or len(loop.steps) < 3:
             return None
         steps, ends = loop.steps, self._ends(loop)

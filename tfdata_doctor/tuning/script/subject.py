@@ -12,7 +12,6 @@ from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.result import Finding, Pipeline
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.thresholds import SMALLEST_GAIN
-from tfdata_doctor.tuning import timing
 from tfdata_doctor.tuning.script import fingerprint, stopwatch, trial
 from tfdata_doctor.tuning.script.fingerprint import Established, Sample
 from tfdata_doctor.tuning.script.result import FixResult, KeptPatch
@@ -25,7 +24,7 @@ from tfdata_doctor.units import times
 LEAST_S = {"diagnose": 6.0, "time": 4.0, "ceiling": 2.5, "check": 2.0}
 _TRIAL_SHARE = 1 / 8  # of the time budget: the most that a trial spends in the loop
 _HANGS_AFTER = 3  # times the longest trial so far, on top of that
-_TRIALS_IN_AN_ATTEMPT = 3
+_MOST_ROUNDS = 3
 
 
 @dataclass(eq=False)
@@ -49,7 +48,7 @@ class WholeScript:
         self._script, self._budget = script, budget
         self._original = Version(Sources())
         self._seen = trial.Outcome()  # the first diagnosis
-        self._trial_s = 0.0  # the longest so far
+        self._took_s: dict[trial.Purpose, float] = {}  # the longest trial so far
         self._ceiling: Pace | None = None
         self._has_fed = False
         self._remarks: list[str] = []
@@ -89,8 +88,8 @@ class WholeScript:
     def proposals(self, version: Version) -> list[Proposal] | str:
         if version is self._original:
             seen = self._first_diagnosis()
-        elif (left := self._room_above(version)) < SMALLEST_GAIN:
-            return f"The job is now at its ceiling: free input would gain {times(max(left, 1))} more."
+        elif self._room_above(version) < SMALLEST_GAIN:
+            return "The job now runs about as fast as its model can, so there is nothing more to try."
         else:
             self._budget.report("Diagnosing the patched script")
             seen = self._run(version, "diagnose")
@@ -102,11 +101,12 @@ class WholeScript:
         if after.finding and "cache" in after.finding.needs and not first.epochs:
             after.awaited_step_s = first.step_s / max(after.finding.predicted_speedup or 2, 1.3) ** 0.5
         yield stopwatch.speedup(first, self._pace(after))
-        for _ in range(timing.MAX_ROUNDS - 1):
+        for _ in range(_MOST_ROUNDS - 1):
             yield stopwatch.speedup(self._pace(before, afresh=True), self._pace(after, afresh=True))
 
     def has_time(self, *, to_try: bool) -> bool:
-        return (_TRIALS_IN_AN_ATTEMPT if to_try else 2) * self._trial_s < self._budget.left
+        timing_s = self._took_s.get("time", self._took_s.get("diagnose", 0.0))
+        return timing_s + self._took_s.get("check" if to_try else "time", timing_s) < self._budget.left
 
     def _first_diagnosis(self) -> trial.Outcome:
         self._budget.report("Diagnosing the script")
@@ -153,13 +153,11 @@ class WholeScript:
         def again() -> list[Sample]:
             return self._run(version, "check").samples
 
+        def is_repeatable(sample: Sample) -> bool:
+            return any(sample.starts_like(one.rows) for one in again())
+
         patched.established = min(
-            fingerprint.compare(
-                old,
-                new,
-                may_reorder=not {"reorder", "cache"}.isdisjoint(finding.needs),  # A cache may move a shuffle.
-                is_repeatable=lambda: any(old.starts_like(one.rows) for one in again()),  # noqa: B023
-            )
+            fingerprint.compare(old, new, finding.needs, functools.partial(is_repeatable, old))
             for old, new in zip(before, after, strict=True)
         )
         return patched
@@ -207,11 +205,11 @@ class WholeScript:
         order = trial.Order(
             self._script, purpose, version.sources.patched, wanted, seen.loops if seen else {}
         )
-        hangs_s = longest_s + _HANGS_AFTER * self._trial_s if seen else math.inf
+        hangs_s = longest_s + _HANGS_AFTER * max(self._took_s.values()) if seen else math.inf
         start, limit = time.perf_counter(), min(hangs_s, self._budget.left)
         if (outcome := trial.run(order, limit)) is None:
             raise _OutOfTime if limit < hangs_s else Refused(f"the script hung with it, for {limit:.0f} s")
-        self._trial_s = max(self._trial_s, time.perf_counter() - start)
+        self._took_s[purpose] = max(self._took_s.get(purpose, 0), time.perf_counter() - start)
         return outcome
 
 
