@@ -320,7 +320,7 @@ def a_generator_of_rows(fix):
 
 @trial("gather-rows", steps=10, warmup=4)
 def a_dict_of_columns(fix):
-    columns = {str(number): tf.ones(4096) for number in range(100)}
+    columns = {str(number): tf.ones(4096) for number in range(300)}
     if fix is None:
         return Dataset.from_tensor_slices(columns).repeat().batch(64).prefetch(2)
     numbers = Dataset.range(4096).repeat().batch(64)

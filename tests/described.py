@@ -32,7 +32,7 @@ def prefetched(below):
     return Stage(Role.PREFETCH, ("prefetch",), [below], asynchronous=True, parameters={"autotune": True})
 
 
-def pipeline(root, step_ms, wait_ms, cores=8):
+def pipeline(root, step_ms, wait_ms, cores=8, context=None):
     time, wait = np.full(STEPS, float(step_ms * MS)), np.full(STEPS, float(wait_ms * MS))
     loop = Loop(STEPS, 0, every_step(step_ms), time, wait, np.zeros(STEPS), np.zeros(STEPS, bool), 0.0)
-    return Pipeline(root, loop, context=Context(cores=cores))
+    return Pipeline(root, loop, context=context or Context(cores=cores))

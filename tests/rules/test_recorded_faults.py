@@ -117,7 +117,7 @@ FAULTS = {
     "one_core": ("map + batch(16)", "cpu-saturated", 2, "about 2 cores", {"parallelize-map", "intra-op"}),
     "ops_split_further": ("map + batch(16)", "intra-op", 3, "over 8 threads", {"parallelize-map"}),
     "a_generator_of_rows": ("from_generator", "yield-batches", 1, "32 rows for each step", {"vectorize-map"}),
-    "a_dict_of_columns": ("batch(64)", "gather-rows", 1, "6,400 small tensors", {"cache"}),
+    "a_dict_of_columns": ("batch(64)", "gather-rows", 1, "19,200 small tensors", {"cache"}),
     "a_test_for_each_number": ("filter", "vectorize-filter", 1, "128 tests for each step", {"cache"}),
     "a_crop_of_a_large_image": ("map + batch(4)", "decode-less", 2, "only 9,216 of its pixels", set()),
     "one_service_worker": (
@@ -146,8 +146,9 @@ def test_the_stage_and_the_advice(fault):
 
 
 def test_every_rule_has_a_recorded_fault():
-    on_an_accelerator = {"device-copies"}  # in tests/pipeline/test_lost_time.py
-    assert {rule for _, rule, *_ in FAULTS.values()} | on_an_accelerator == {rule.id for rule in all_rules()}
+    # These need an accelerator, a ledger or the collector's record, and are tested with built ones.
+    built = {"device-copies", "fixed-shapes", "parallelize-pydataset", "uncompress-records"}
+    assert {rule for _, rule, *_ in FAULTS.values()} | built == {rule.id for rule in all_rules()}
 
 
 @pytest.mark.parametrize("run", EVERY_RUN, ids=lambda run: run.name)

@@ -84,8 +84,8 @@ def _helps(case: Case, candidate: Candidate) -> bool:
         return False
     # Of two stages that are equally slow on separate threads, neither gains alone, yet both must widen.
     base, limit = case.forecast.base, prediction.next_limit
-    before, after = base.find(stage.id), change(base).find(stage.id)
-    widens = before and after and after.width > before.width
+    widths = {work.stage: work.width for work in base.work.walk()}
+    widens = any(work.width > widths.get(work.stage, 1) for work in change(base).work.walk())
     if not widens or limit.resource is not Resource.STAGE or limit.stage in (None, stage.id):
         return False
     return case.pipeline.stages[limit.stage or 0].wait_share >= MAIN_SUSPECT
@@ -131,7 +131,7 @@ def finding(case: Case, candidate: Candidate) -> Finding:
     advice, patch = candidate.advice, candidate.patch
     prediction = candidate.prediction if candidate.is_predicted else None
     conditions = (*advice.conditions, *(patch.differences if patch else ()))
-    site = advice.stage and (advice.stage.library_top or advice.stage).site()
+    site = advice.site or (advice.stage and (advice.stage.library_top or advice.stage).site())
     return Finding(
         rule=candidate.rule.id,
         stage=advice.stage.id if advice.stage else None,

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfdata_doctor import units
+from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes.fix import Fix
 from tfdata_doctor.fixes.patching.edits import Patched, patched
 from tfdata_doctor.fixes.patching.program import Program
@@ -32,6 +33,7 @@ class Advice(NamedTuple):
     catch: str | None = None  # instead of the rule's usual one
     upper_bound: bool = False  # the fix's effect is the most that it could gain, so it only ranks the advice
     last_resort: bool = False  # needs more hardware
+    site: CallSite | None = None  # the line to change, if it is not the stage's
 
 
 class CannotTell(NamedTuple):

@@ -12,7 +12,8 @@ from tfdata_doctor.fixes.patching.program import Program, same_call
 from tfdata_doctor.fixes.patching.source import Withheld, assigned_in, read_in
 
 _BY_POSITION = ("zip", "take", "skip", "shard", "window", "enumerate", "scan", "take_while")
-CHAINED = ("list_files", "rejection_resample", "bucket_by_sequence_length", "load")  # return just a dataset
+_CHAINED = ("list_files", "rejection_resample", "bucket_by_sequence_length", "load")  # return just a dataset
+_LOADERS = ("_from_directory", "_from_array", "_dataset", "tfds")
 _METHODS = ("map", "filter", "batch", "shuffle", "repeat", "prefetch", "cache", *_BY_POSITION)
 
 
@@ -111,14 +112,14 @@ class Patch:
     def append(self, site: CallSite, links: Sequence[Call | str]) -> None:
         """Chain calls onto a dataset."""
         call = self.call(site)
-        if not site.library or site.library in CHAINED:
+        if not site.library or site.library in _CHAINED:
             call.after += links
-        elif len(readers := self.program.readers(site)) == 1:
+        elif len(readers := self.program.readers(site)) == 1 and not readers[0].library:
             # A loader may return several datasets, or one with attributes such as `class_names`.
             reader = self.call(readers[0])
             self.check_unshared(reader)
             reader.before += links
-        elif call.is_only_a_dataset:
+        elif site.library.endswith(_LOADERS) and call.is_only_a_dataset:
             self.check_unshared(call)
             call.after += links
         else:

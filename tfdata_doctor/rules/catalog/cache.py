@@ -33,7 +33,8 @@ def check(case: Case) -> Iterator[Answer]:
 def _is_worth_caching(case: Case, stage: Stage) -> bool:
     element_ns = stage.cost.own_ns / max(stage.cost.function_calls or stage.cost.calls, 1e-9)
     parses_text = stage.api == "CsvDataset" or "DecodeCSV" in stage.function.ops
-    is_costly = stage.role in _COSTLY and (element_ns > WORTH_CACHING_NS or parses_text)
+    is_dataset = stage.library not in ("fit", "PyDataset")  # Keras wraps other data in a pipeline.
+    is_costly = is_dataset and stage.role in _COSTLY and (element_ns > WORTH_CACHING_NS or parses_text)
     return is_costly and _fixed_share(case, stage) >= LEAST_FIXED_SHARE
 
 

@@ -10,6 +10,9 @@ from tfdata_doctor.rules.rule import CAPTURE_LONGER, SUSPECT_SHARE, Advice, Answ
 WASTEFUL = 0.75  # keeps at most this share
 FEWEST_SEEN = 8
 _MOVES_PAST = (Role.MAP, Role.REPEAT, Role.PREFETCH, Role.SHUFFLE, Role.WRAPPER)
+_BY_FILE = """options = tf.data.Options()
+options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.FILE
+ds = ds.with_options(options)"""
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -25,6 +28,8 @@ def check(case: Case) -> Iterator[Answer]:
             per_class.append((stage, kept))
             if stage.twin_of is None and _maps_before(stage):
                 yield _drop_first(stage, kept)
+        elif stage.wait_share_below >= SUSPECT_SHARE and _is_auto_shard(stage):
+            yield _shard_by_file(pipeline, stage, kept)
         elif stage.wait_share_below >= SUSPECT_SHARE:
             yield _drop_first(stage, kept)
     if per_class:
@@ -78,10 +83,6 @@ def _drop_first(stage: Stage, kept: float) -> Advice:
             f"files = tf.data.Dataset.from_tensor_slices(sorted(files)).shard({stage.count('num_shards')}, "
             f"index)\n"
             "ds = tf.data.TFRecordDataset(files)  # Shuffle the files only after the shard.\n"
-            "# Under tf.distribute, which shards by itself, set only this:\n"
-            "options = tf.data.Options()\n"
-            "options.experimental_distribute.auto_shard_policy = (\n"
-            "    tf.data.experimental.AutoShardPolicy.FILE)"
         )
         return Advice(
             stage,
@@ -97,6 +98,24 @@ def _drop_first(stage: Stage, kept: float) -> Advice:
         "Drop them once, and train from what is left.",
         Manual(code, never_read),
         ("the data can be rewritten",),
+    )
+
+
+def _is_auto_shard(stage: Stage) -> bool:
+    """tf.distribute adds a shard that is no call of the user's."""
+    distributed = any(up.role is Role.DEVICE_LINK or up.api == "rebatch" for up in stage.above())
+    return stage.role is Role.SHARD and distributed and not stage.site("shard")
+
+
+def _shard_by_file(pipeline: Pipeline, stage: Stage, kept: float) -> Advice:
+    return Advice(
+        stage,
+        f"tf.distribute shards this pipeline by data: each worker makes every element, and keeps "
+        f"{units.percent(kept)} of them.",
+        "Let it shard the files. Add no `shard` of your own, or each worker gets a share of its share.",
+        Manual(_BY_FILE, (Lighten(stage, kept, with_inputs=True),)),
+        ("there is a file for each worker", "every worker lists the files in the same order"),
+        site=next((site for site in pipeline.context.sites if site.api == "auto_shard_policy"), None),
     )
 
 

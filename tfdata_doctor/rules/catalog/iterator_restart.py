@@ -28,6 +28,7 @@ def check(case: Case) -> Iterator[Answer]:
             f"`next(iter(…))` makes a new iterator at every step, and each takes {each} to start.",
             "Make the iterator once, before the loop.",
             KeepIterator(None, remaining, site),
+            site=site,
             catch="Each step then gets the next batch. Until now it got a first one, of the same few "
             "elements.",
         )

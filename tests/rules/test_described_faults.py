@@ -1,0 +1,70 @@
+"""Rules and plans on described pipelines, where the collector's facts can be chosen."""
+
+import pytest
+
+from tests.described import MS, mapped, pipeline, prefetched, source
+from tfdata_doctor.context import CallSite, Context
+from tfdata_doctor.model.forecast import Forecast
+from tfdata_doctor.pipeline.stage import Cost, Role, Stage
+from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.plan import make_plan
+from tfdata_doctor.rules.rule import Case
+
+
+def site(api, line=1, **facts):
+    return (CallSite(api, api, "train.py", line, **facts),)
+
+
+def diagnosed(root, step_ms, wait_ms, ignore=(), **facts):
+    described = pipeline(root, step_ms, wait_ms, **facts)
+    case = Case(described, Forecast(described))
+    candidates, _ = engine.ranked(case, ignore)
+    findings = {one.rule.id: engine.finding(case, one) for one in reversed(candidates)}
+    return findings, make_plan(case, candidates, ignore)
+
+
+def reader(**arguments):
+    fields = {"cost": Cost(own_ns=40 * MS), "wait_share": 1.0, "wait_ns": MS, "label": "TFRecordDataset"}
+    return Stage(
+        Role.FILE, ("TFRecordDataset",), sites=site("TFRecordDataset", arguments=arguments), **fields
+    )
+
+
+def test_a_plan_goes_on_to_the_fault_that_the_first_one_hid():
+    first = prefetched(mapped(source(), 30, wait_share=0.0))
+    findings, plan = diagnosed(prefetched(mapped(first, 40)), 40, 30, ignore=("cache",))
+    assert findings["parallelize-map"].predicted_speedup == pytest.approx(40 / 30, rel=0.02)
+    assert [(step.rule, step.stage) for step in plan.steps] == [
+        ("parallelize-map", 1),
+        ("parallelize-map", 3),
+    ]
+    assert [step.predicted_speedup for step in plan.steps] == pytest.approx([40 / 30, 3], rel=0.02)
+    assert plan.predicted_speedup == pytest.approx(4, rel=0.02)
+
+
+def test_a_pipeline_that_keeps_up_has_no_plan():
+    assert diagnosed(prefetched(mapped(source(), 2)), 40, 0) == ({}, None)
+
+
+@pytest.mark.parametrize(("compression", "advised"), [("GZIP", True), ("", False)])
+def test_compressed_records_are_stored_plain(compression, advised):
+    findings, _ = diagnosed(prefetched(reader(compression_type=compression)), 40, 30)
+    assert ("uncompress-records" in findings) == advised
+
+
+def test_only_work_that_is_the_same_in_every_epoch_is_cached():
+    layers = mapped(source(), 40, sites=site("map", random=True))
+    assert "cache" not in diagnosed(prefetched(layers), 40, 30)[0]
+    loader = mapped(source(), 10, wait_share=0.25, sites=site("map", 2, random=False))
+    layers = mapped(loader, 30, wait_share=0.75, sites=site("map", 3, random=True))
+    cache = diagnosed(prefetched(layers), 40, 30)[0]["cache"]
+    assert (cache.source, cache.predicted_speedup) == ("train.py:2", pytest.approx(40 / 30, rel=0.02))
+
+
+def test_a_shard_that_tf_distribute_added_is_changed_by_its_policy():
+    shard = Stage(Role.SHARD, ("shard",), [reader()], parameters={"num_shards": 4}, label="shard(4)")
+    context = Context(cores=8, sites=site("auto_shard_policy", 7))
+    found = diagnosed(prefetched(Stage(Role.OTHER, ("rebatch",), [shard])), 40, 30, context=context)[0]
+    assert found["filter-early"].source == "train.py:7"
+    assert "AutoShardPolicy.FILE" in found["filter-early"].code
+    assert ".shard(" not in found["filter-early"].code
