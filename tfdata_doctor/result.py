@@ -230,7 +230,7 @@ class Once:
     warm_up_s: (
         float  # the first epoch if later ones replace it; else the first start and a cache's first fill
     )
-    collector_s: float  # the loop stood still while a window was saved
+    collector_s: float  # what the profiler added to the steps, and the time to save its windows
     closing_s: float  # after the last step, a final test, and the start of an epoch that was not finished
 
 

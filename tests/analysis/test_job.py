@@ -84,6 +84,13 @@ def test_no_second_is_counted_twice(periods, stretches, ended, caches):
     assert job.once.closing_s >= 1 - 1e-5
 
 
+@pytest.mark.parametrize(("later_wait_s", "cost_s"), [(2, 4), (20, 1)])
+def test_what_the_profiler_added_is_the_collectors_time(tmp_path, later_wait_s, cost_s):
+    profiled = dataclasses.replace(epoch(7, wait_s=5), profiled_s=8)
+    job = diagnose(store(tmp_path, ledger_of(epoch(), profiled, epoch(wait_s=later_wait_s)))).job
+    assert (job.once.collector_s, job.recurring.seconds) == (cost_s, 18 + later_wait_s - cost_s)
+
+
 def test_a_week_of_epochs_is_merged_without_losing_time():
     job = job_of(*[epoch(wait_s=2)] * 3000)
     assert len(job.periods) <= 122

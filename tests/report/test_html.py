@@ -84,6 +84,19 @@ def test_a_timeline_has_a_lane_for_each_stage_and_draws_the_waits_where_they_wer
     assert ys == pytest.approx([float(lanes[-2].attrib["y"])] * len(ys), abs=0.2)
 
 
+def test_an_accelerator_has_its_share_and_its_lanes_only_where_the_trace_has_one():
+    pipeline = sample("missing_prefetch").pipelines[0]
+    assert "ccelerator" not in html.render(result_of(pipeline))
+    whole = pipeline.timelines[0].duration_ms
+    timeline = dataclasses.replace(
+        pipeline.timelines[0], device=((0, whole / 2),), copies=((whole / 2, whole / 4),)
+    )
+    svg = timeline_svg(pipeline, timeline)
+    assert [x for x, _ in points(svg, "span device") + points(svg, "span copying")] == [0, 500, 500, 750]
+    page = html.render(result_of(dataclasses.replace(pipeline, device_busy_fraction=0.5)))
+    assert "<dt>Accelerator busy</dt><dd>50%" in page
+
+
 def test_one_slow_start_does_not_flatten_the_other_steps():
     svg = steps_svg(Series(1, (900.0, *[4.0] * 29), (899.0, *[3.0] * 29)))
     (_, bottom), (_, top) = points(svg, "wait")[4:6]

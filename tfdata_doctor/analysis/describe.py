@@ -53,7 +53,7 @@ def describe(
         findings=tuple(engine.finding(case, candidate) for candidate in candidates),
         plan=make_plan(case, candidates, options.ignore),
         unknowns=tuple(dict.fromkeys(unknowns)),
-        notes=verdict.notes(pipeline, forecast),
+        notes=verdict.notes(pipeline, forecast, job is not None),
         series=timeline.series(loop),
         timelines=timeline.timelines(pipeline, options.timeline_reach),
         role=job.role if job else None,

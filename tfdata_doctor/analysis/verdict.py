@@ -54,14 +54,14 @@ def summary(pipeline: Pipeline) -> str:
     return f"Input-bound: {waiter} waits for data {share} of the time"
 
 
-def notes(pipeline: Pipeline, forecast: Forecast) -> tuple[str, ...]:
+def notes(pipeline: Pipeline, forecast: Forecast, in_job: bool = False) -> tuple[str, ...]:
     loop, found = pipeline.loop, []
     if not loop.calls:
         found.append(
             "Either nothing read this pipeline, or one call lasted longer than the capture. Capture for "
             "longer."
         )
-    elif is_weak(loop):
+    elif is_weak(loop) and not in_job:  # A job's verdict is its ledger's.
         found.append(
             f"Weak evidence: the capture holds only {units.plural(loop.steps, 'step')}. {CAPTURE_MORE}"
         )

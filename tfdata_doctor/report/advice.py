@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from tfdata_doctor.report import wording
+from tfdata_doctor.report.job_view import what_gains
 from tfdata_doctor.report.outline import distinct_labels, outline
-from tfdata_doctor.result import Finding, Pipeline, Plan
+from tfdata_doctor.result import Finding, Job, Pipeline, Plan
 from tfdata_doctor.thresholds import NO_GAIN
 
 MOST_FIXES = 20
@@ -41,7 +42,7 @@ class Advice(NamedTuple):
     closing: str
 
 
-def advice_for(pipeline: Pipeline, finished: bool = True) -> Advice:
+def advice_for(pipeline: Pipeline, job: Job | None = None) -> Advice:
     plan, findings = pipeline.plan, list(pipeline.findings)
     steps = list(plan.steps) if plan else findings[:MOST_WITHOUT_A_PLAN]
     planned = {(step.rule, step.stage) for step in steps}
@@ -52,7 +53,7 @@ def advice_for(pipeline: Pipeline, finished: bool = True) -> Advice:
     ]
     combined = plan.patch if plan and sum(bool(step.patch) for step in steps) > 1 else None
     return Advice(
-        _opening(pipeline, plan) if fixes else wording.why_no_fix(pipeline, finished),
+        _opening(pipeline, plan, job) if fixes else wording.why_no_fix(pipeline, not job or job.finished),
         fixes[: len(steps)],
         combined or "",
         fixes[len(steps) :],
@@ -60,17 +61,17 @@ def advice_for(pipeline: Pipeline, finished: bool = True) -> Advice:
     )
 
 
-def _opening(pipeline: Pipeline, plan: Plan | None) -> str:
+def _opening(pipeline: Pipeline, plan: Plan | None, job: Job | None) -> str:
     if not plan or not plan.steps:
         return "Each gain is for that change alone." if len(pipeline.findings) > 1 else ""
     count = len(plan.steps)
     changes = _COUNTS[count - 1] if count <= len(_COUNTS) else f"{count} changes"
     if not plan.predicted_speedup or plan.predicted_speedup < NO_GAIN:
         return f"{changes} should help."
-    what = "training" if pipeline.job_wait_fraction is None else "an epoch"
     gain = wording.gain(plan.predicted_speedup, plan.speedup_range)
-    return f"{changes} should make {what} {gain}." + " Each gain comes on top of those before it." * (
-        count > 1
+    return (
+        f"{changes} should make {what_gains(job)} {gain}."
+        + " Each gain comes on top of those before it." * (count > 1)
     )
 
 
@@ -99,10 +100,9 @@ def _fix(number: int, finding: Finding, pipeline: Pipeline, labels: dict[int, st
 
 
 def _cores(pipeline: Pipeline, steps: list[Finding]) -> str:
-    """Said only where no change to the code gets past the CPU."""
+    """Said only where no change to the code would help."""
     needed = math.ceil(pipeline.cores_needed or 0)
-    at_the_cpu = not steps or steps[-1].next_limit == "the CPU"
-    if not pipeline.bottleneck or not at_the_cpu or needed <= (pipeline.cores or math.inf):
+    if not pipeline.bottleneck or steps or needed <= (pipeline.cores or math.inf):
         return ""
     return f"As it is written, this pipeline needs about {needed} cores to keep the model fed."
 
@@ -111,4 +111,4 @@ def _how_to_try(steps: list[Finding]) -> str:
     patched = [step for step in steps if step.patch and ".py:" in (step.source or "")]
     allow = "".join(f" --allow {need}" for need in sorted({need for step in patched for need in step.needs}))
     command = f"`tfdata-doctor fix{allow} YOUR_SCRIPT`"
-    return f"{command} tries the changes on your model, and keeps those that work." if patched else ""
+    return f"{command} measures this on your own model, and keeps what works." if patched else ""

@@ -1,6 +1,8 @@
 """A unified diff, line by line, for display."""
 
+import itertools
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -26,15 +28,17 @@ def lines(patch: str) -> list[Line]:
 
 
 def changes(patch: str) -> Iterator[Line]:
-    """Only the lines that change, each run of them under its file and line."""
-    before: Kind = "head"
-    for line in lines(patch):
-        if line.text == _CUT_SHORT:
-            yield line
-        elif line.place and line.kind != "same":
-            yield from [Line("head", line.place)] if before in ("head", "same") else []
-            yield line._replace(text=f"{line.text[0]} {line.text[1:]}")
-        before = line.kind
+    """Only the lines that change: each run of them under its file and line, without their common indent."""
+    for changed, group in itertools.groupby(lines(patch), lambda line: line.kind in _KINDS.values()):
+        run = list(group)
+        if changed:
+            yield Line("head", run[0].place)
+            texts = textwrap.dedent("\n".join(line.text[1:] for line in run)).split("\n")
+            yield from (
+                Line(line.kind, f"{line.text[0]} {text}") for line, text in zip(run, texts, strict=True)
+            )
+        elif run[-1].text == _CUT_SHORT:
+            yield run[-1]
 
 
 def _parsed(patch: str) -> Iterator[Line]:

@@ -59,7 +59,7 @@ def _sections(pipeline: Pipeline, job: Job | None) -> Markup:
         "pipeline.html",
         pipeline=pipeline,
         labels=distinct_labels(outline(pipeline)),
-        advice=advice_for(pipeline, job.finished if job else True),
+        advice=advice_for(pipeline, job),
         in_job=bool(job and pipeline.role),
         diagram=diagram(pipeline),
         timelines=[(shown, Markup(timeline_svg(pipeline, shown))) for shown in view.timelines(pipeline)],

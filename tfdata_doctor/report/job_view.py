@@ -4,11 +4,13 @@ from dataclasses import astuple
 from typing import NamedTuple
 
 from tfdata_doctor import units
+from tfdata_doctor.report.terminal import shortened
 from tfdata_doctor.result import Job, Pause, Times
 
 WORTH_NAMING = 0.005  # of the time
 NOTABLE_PAUSE = 0.03
 MOST_PAUSES = 3
+LONGEST_CODE = 60
 # For each field of Times: its CSS class, and its name.
 KINDS = (
     ("train", "model"),
@@ -55,12 +57,17 @@ def parts(times: Times, whole_s: float) -> list[Part]:
     ]
 
 
+def what_gains(job: Job | None) -> str:
+    return "an epoch" if job and job.epoch_s else "training"
+
+
 def _facts(job: Job) -> str:
     steps = sum(period.steps for period in job.periods)
     extent = units.plural(job.epochs, "epoch") if job.epochs > 1 or not steps else units.plural(steps, "step")
     facts = f"It {'ran' if job.finished else 'has run'} {extent} in {units.duration(job.wall_s)}."
     if job.verdict == "input_bound" and job.ceiling_speedup:
-        facts += f" If input cost nothing, an epoch would be {units.times(job.ceiling_speedup)} faster."
+        gain = units.times(job.ceiling_speedup)
+        facts += f" If input cost nothing, {what_gains(job)} would be up to {gain} faster."
     return facts
 
 
@@ -74,7 +81,7 @@ def _pause(pause: Pause, total_s: float) -> str:
     times = "once" if pause.count == 1 else f"{pause.count:,} times"
     cost = units.percent(min(pause.seconds / total_s, 1))
     said = f"For {cost} of the time, training paused: {' '.join(filter(None, [times, *where]))}."
-    return f"{said} The line is: {pause.code.strip()}" if pause.code else said
+    return f"{said} The line is: {shortened(pause.code.strip(), LONGEST_CODE)}" if pause.code else said
 
 
 def _once(job: Job) -> str:
@@ -84,7 +91,7 @@ def _once(job: Job) -> str:
         ("set-up", once.setup_s),
         ("compiling", once.compile_s),
         ("the first epoch" if whole_epoch else "warming up", once.warm_up_s),
-        ("saving profiles", once.collector_s),
+        ("profiling", once.collector_s),
         ("the end", once.closing_s),
     )
     shown = [f"{name} ({units.duration(seconds)})" for name, seconds in named if seconds > 0.02 * job.wall_s]

@@ -42,7 +42,7 @@ def _blocks(result: Result) -> Iterator[str]:
     yield from (f"> {prose(note)}" for note in pipeline.notes)
     if hosts:
         yield f"**{prose(hosts.headline)}**"
-    yield from _advice(advice_for(pipeline, job.finished if job else True))
+    yield from _advice(advice_for(pipeline, job))
     yield from _stages(pipeline)
     if pipeline.unknowns:
         yield "### What could not be told"

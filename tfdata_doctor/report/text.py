@@ -57,7 +57,7 @@ class _Page(NamedTuple):
             title += [f"Pipeline: {pipeline.name}"] * (len(shown) > 1 and not (job and pipeline.role))
             yield from [Text()] if number or hosts or job else []
             yield from paragraph(" · ".join(title), self.width, style="underline")
-            advice = advice_for(pipeline, job.finished if job else True)
+            advice = advice_for(pipeline, job)
             if healthy and not self.verbose:
                 yield from paragraph(advice.opening, self.width)
             elif number and not self.verbose and (hosts or not (pipeline.findings or pipeline.role)):

@@ -29,7 +29,9 @@ def facts(pipeline: Pipeline) -> str:
         return f"The profiler saw {steps}{_WINDOWS.get(pipeline.window or '', '')}.{once_drained(pipeline)}"
     found = f"The capture holds {steps}.{once_drained(pipeline)}"
     if pipeline.verdict == "input_bound" and pipeline.ceiling_speedup:
-        found += f" If input cost nothing, training would be {units.times(pipeline.ceiling_speedup)} faster."
+        found += (
+            f" If input cost nothing, training would be up to {units.times(pipeline.ceiling_speedup)} faster."
+        )
     return found
 
 
@@ -62,7 +64,7 @@ def hosts(group: HostGroup) -> str:
 
 
 def diagnosis_in_brief(pipeline: Pipeline) -> str:
-    waits = f"waits {units.percent(lost(pipeline))}"
+    waits = f"waits {units.percent(lost(pipeline))} of the time"
     if pipeline.bottleneck:
         return f"input-bound at {pipeline.bottleneck.label}, {waits}"
     return f"not input-bound, {waits}" if pipeline.verdict == "not_input_bound" else "inconclusive"

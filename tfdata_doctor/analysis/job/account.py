@@ -147,14 +147,10 @@ def _periods(measured: Sequence[Period], counted: Sequence[Period]) -> Iterator[
 
 def _notes(ledger: Ledger, periods: list[Period], share: float) -> Iterator[str]:
     epochs = sum(period.epochs for period in ledger.periods)
-    if not ledger.finished or (epochs < 2 and not ledger.last_epoch_ended):
+    if not ledger.finished:
         unseen = ["the start of a second epoch"] * (epochs < 2) + ["any validation"] * (not ledger.validation)
-        state = (
-            "The script ended within its first epoch"
-            if ledger.finished
-            else "The job is still running, or was killed"
-        )
-        yield f"{state}, so this has not seen {units.listed([*unseen, 'how later steps go'], 'or')}."
+        listed = units.listed([*unseen, "how later steps go"], "or")
+        yield f"The job is still running, or was stopped, so this has not seen {listed}."
     first = sum(period.epoch == 1 for period in periods)
     measured = _times(ledger.periods[:first])
     once_s = measured.lost_s - _times(periods[:first]).lost_s

@@ -3,6 +3,7 @@
 import os
 
 from tfdata_doctor import ledger
+from tfdata_doctor.analysis.job.profiling import without_profiling
 from tfdata_doctor.analysis.saved import LARGEST
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import is_url
@@ -29,7 +30,7 @@ def ledgers_of(run: Run, warnings: list[str]) -> dict[str, ledger.Ledger]:
     found = {}
     for path in run.ledgers:
         try:
-            found[storage.split(path)[1][: -len(ledger.SUFFIX)]] = _read(path)
+            found[storage.split(path)[1][: -len(ledger.SUFFIX)]] = without_profiling(_read(path))
         except TfdataDoctorError as error:
             warnings.append(f"The job as a whole is left out, because {path} is unusable: {error}")
     return found

@@ -28,10 +28,15 @@ def timeline_svg(
     """Give two timelines the same `duration_ms` to draw them to one scale."""
     end = duration_ms or timeline.duration_ms or 1.0
     stages = _stage_lanes(pipeline, timeline)
+    on_device = (
+        _Lane("copy to accelerator", "copying", timeline.copies),
+        _Lane("accelerator busy", "device", timeline.device),
+    )
     lanes = [
         *stages,
         _Lane("waiting for data", "waiting", timeline.waiting),
         _Lane(pipeline.role or "training", "training", timeline.training),
+        *(lane for lane in on_device if lane.spans),
     ]
     height = TOP_PX + len(lanes) * LANE_PX + GAP_PX
     rows = [TOP_PX + (n + 0.6) * LANE_PX + GAP_PX * (n >= len(stages)) for n in range(len(lanes))]

@@ -1,0 +1,45 @@
+"""Take the profiler's cost out of a ledger."""
+
+from dataclasses import replace
+
+from tfdata_doctor.ledger import Ledger, Period, Phase
+from tfdata_doctor.thresholds import FIRM_STEPS
+
+NOTABLE = 0.1  # of a period
+
+
+def without_profiling(ledger: Ledger) -> Ledger:
+    """What a profiled period's steps took above those of the next unprofiled one is the collector's time."""
+    periods, later = [], None
+    for period in reversed(ledger.periods):
+        if period.profiled_s <= NOTABLE * (period.end_s - period.start_s):
+            later = period if period.training.steps >= FIRM_STEPS else later
+        elif later and (period.epoch > 1 or (later.epoch == 1 and not ledger.training.caches)):
+            period = _at_the_pace_of(later, period)  # Any other difference may be warm-up.
+        periods.append(period)
+    return replace(ledger, periods=tuple(reversed(periods)))
+
+
+def _at_the_pace_of(later: Period, period: Period) -> Period:
+    training = _no_slower(
+        period.training, later.training, period.epochs / later.epochs if later.epochs else 0
+    )
+    cost_s = period.training.seconds - training.seconds
+    validation = period.validation
+    if validation and later.validation and later.validation.steps:
+        validation = _no_slower(validation, later.validation, validation.steps / later.validation.steps)
+        cost_s += (period.validation or validation).seconds - validation.seconds
+    if cost_s > period.profiled_s:
+        return period
+    return replace(period, training=training, validation=validation, collector_s=period.collector_s + cost_s)
+
+
+def _no_slower(phase: Phase, usual: Phase, starts: float) -> Phase:
+    steps = phase.steps / usual.steps
+    return replace(
+        phase,
+        model_s=min(phase.model_s, usual.model_s * steps),
+        wait_s=min(phase.wait_s, usual.wait_s * steps),
+        restart_s=min(phase.restart_s, usual.restart_s * steps),
+        start_s=min(phase.start_s, usual.start_s * starts) if starts else phase.start_s,
+    )
