@@ -50,3 +50,15 @@ def test_rules_that_saw_too_little_say_so():
     built.call(0, 50, "Root::Filter", "Root::Filter::Prefetch", cpu_budget=8)
     built.stage(1, "Root::Filter::Prefetch::Map::Range", 10, 12)
     assert {"filter-early", "parallelize-map"} <= {unknown.rule for unknown in built.pipeline().unknowns}
+
+
+def test_a_shuffle_costs_by_the_elements_that_it_pulled():
+    built = Built()
+    built.call(0, 200, "Root::Shuffle", cpu_budget=8)
+    for start in range(0, 200, 2):
+        built.stage(0, "Root::Shuffle::Range", start, start + 1)
+    for start in range(210, 260, 10):
+        built.call(start, start + 2, "Root::Shuffle", cpu_budget=8)
+        built.stage(0, "Root::Shuffle::Range", start, start + 1)
+    (shuffle,) = (stage for stage in built.pipeline().stages if stage.kind == "Shuffle")
+    assert shuffle.own_ms_per_step == pytest.approx(1)

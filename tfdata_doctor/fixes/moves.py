@@ -45,6 +45,10 @@ class MoveBefore(Fix):
     def needs(self) -> frozenset[Need]:
         return frozenset(["reorder"] if self.batches and self.stage.role is Role.SHUFFLE else [])
 
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return ("single elements may be shuffled, where whole batches were",) * bool(self.needs)
+
 
 @dataclass(frozen=True)
 class BufferFirst(MoveBefore):
@@ -129,7 +133,10 @@ class KeepIterator(Fix):
     site: CallSite | None = None
 
     def effect(self, model: Model) -> Model:
-        return model.with_stall_scaled(None, self.remaining)._replace(fixed_ns=0.0)
+        # A shuffle still refills in each epoch, but no longer at each step.
+        for stage in [stall.stage for stall in model.stalls] if self.site else [None]:
+            model = model.with_stall_scaled(stage, 0.0 if self.site else self.remaining)
+        return model._replace(fixed_ns=0.0)
 
     @property
     def code(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tfdata_doctor import units
 from tfdata_doctor.fixes.fix import Manual
 from tfdata_doctor.fixes.patching.edits import Patched, patched
 from tfdata_doctor.fixes.patching.source import Withheld
@@ -140,7 +141,7 @@ def finding(case: Case, candidate: Candidate) -> Finding:
         + (f" There is no patch, because {candidate.withheld}." if candidate.withheld else ""),
         code=advice.fix.code,
         catch=advice.catch or candidate.rule.catch,
-        condition=f"if {' and '.join(conditions)}" if conditions else None,
+        condition=f"if {units.listed(list(conditions))}" if conditions else None,
         predicted_speedup=round(prediction.speedup, 2) if prediction else None,
         speedup_range=(round(prediction.low, 2), round(prediction.high, 2)) if prediction else None,
         next_limit=_describe(case, prediction.next_limit, advice) if prediction else None,

@@ -72,6 +72,13 @@ class Case:
     def steps_per_epoch(self) -> int | None:
         return self.job.steps_per_epoch if self.job else None
 
+    @property
+    def new_iterator_each_step(self) -> CallSite | None:
+        """The `iter(…)` that makes it."""
+        loop = self.pipeline.loop
+        sites = (site for site in self.pipeline.context.sites if site.api == "iter")
+        return next(sites, None) if 2 * len(loop.restarts) >= loop.steps else None
+
     def suspects(self, *roles: Role) -> list[Stage]:
         """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""
         alike = defaultdict(list)

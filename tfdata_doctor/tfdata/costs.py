@@ -93,7 +93,9 @@ def _cost(index: EventIndex, stage: Stage, counted: Array, calls: dict[Stage, fl
         own_ns = function_ns + dispatch_ns
     else:
         own = own_times(index, stage)[0][counted]
-        own_ns = calls[stage] * float(own.mean()) if len(own) else function_ns
+        # A call that fills a shuffle does the work of many.
+        pulled = sum(child.calls for child in stage.inputs) if stage.role is Role.SHUFFLE else 0
+        own_ns = calls[stage] * float(own.sum()) / max(len(own), pulled) if len(own) else function_ns
     per_call = function_calls / max(made, 1)
     queued_ns = 0.0
     if not stage.asynchronous:

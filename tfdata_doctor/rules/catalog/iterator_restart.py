@@ -22,7 +22,7 @@ def check(case: Case) -> Iterator[Answer]:
     repeated_ns = float(loop.stall[restarts].sum())
     remaining = 1 - repeated_ns / max(loop.startup_ns, 1.0)
     each = units.nanoseconds((repeated_ns + loop.remaking_ns) / len(restarts))
-    if site := next((site for site in case.pipeline.context.sites if site.api == "iter"), None):
+    if site := case.new_iterator_each_step:
         yield Advice(
             None,
             f"`next(iter(…))` makes a new iterator at every step, and each takes {each} to start.",

@@ -9,6 +9,8 @@ SMALLER = 10
 
 
 def check(case: Case) -> Iterator[Answer]:
+    if case.new_iterator_each_step:  # That is why it fills, and `iterator-restart` says so.
+        return
     for stage in case.pipeline.with_role(Role.SHUFFLE):
         pulled = sum(child.calls for child in stage.inputs)
         if stage.burst_wait_ns:

@@ -18,7 +18,6 @@ from tfdata_doctor.tuning.script.result import FixResult, KeptPatch
 from tfdata_doctor.tuning.script.sources import Sources
 from tfdata_doctor.tuning.script.stopwatch import Pace, Wanted
 from tfdata_doctor.tuning.search import Budget, Proposal, Rewrite, Search
-from tfdata_doctor.units import times
 
 # The least seconds of the loop that a trial watches, by its purpose.
 LEAST_S = {"diagnose": 6.0, "time": 4.0, "ceiling": 2.5, "check": 2.0}

@@ -8,6 +8,7 @@ from tfdata_doctor.fixes.patching.source import Withheld
 from tfdata_doctor.pipeline.stage import Role, Stage
 
 USUAL_QUEUE = 10  # Keras loads no more batches than this ahead.
+_THREAD_SAFE = "its Python code can run early and on other threads, so it reuses no array"
 # What a library calls the setting of a stage inside it.
 _READERS = {"make_csv_dataset": "num_parallel_reads", "make_batched_features_dataset": "reader_num_threads"}
 _SHUFFLES = dict.fromkeys(_READERS, "shuffle_buffer_size")
@@ -84,7 +85,7 @@ def _note_threads(patch: Patch, call: Call, stage: Stage) -> None:
     if site.arguments.get("synchronous"):
         raise Withheld("it is written with synchronous=True")
     if "python" in site.effects and (stage.parallelism or 1) == 1:
-        patch.differs("python-threads", "its Python code is safe to call from several threads")
+        patch.differs("python-threads", _THREAD_SAFE)
     if {"updates_variable", "updates_resource"} & set(site.effects) and not site.random:
         raise Withheld("its function updates state, so calls in another order would give other values")
     if {"seeded", "updates_variable"} & set(site.effects):
@@ -96,7 +97,7 @@ def _note_threads(patch: Patch, call: Call, stage: Stage) -> None:
 def _note_reading_ahead(patch: Patch, last: CallSite) -> None:
     effects = {effect for site in patch.program.upstream(last) for effect in site.effects}
     if "python" in effects:
-        patch.differs("python-threads", "its Python code may run ahead of the loop, and reuses no array")
+        patch.differs("python-threads", _THREAD_SAFE)
     if "reads_variable" in effects and not any(site.random for site in patch.program.upstream(last)):
         patch.differs("python-threads", "the variable that it reads may be a few steps old")
 

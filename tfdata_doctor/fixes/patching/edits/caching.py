@@ -123,7 +123,7 @@ def _cache_and_shuffle(patch: Patch, call: Call, site: CallSite, layout: _Layout
         if layout.repeat:
             raise Withheld("its batches run on from one epoch into the next")
         return ["cache()"]
-    patch.differs("reorder", "the shuffled order may be another than now")
+    patch.differs("reorder", "a different shuffled order is acceptable")
     length = next((s.cardinality for s in (site, *layout.run) if (s.cardinality or 0) > 0), None)
     if not layout.batch:
         is_mixed_later = length is None and any(one.api == "shuffle" for one in layout.moved)

@@ -79,7 +79,7 @@ def _move_before_batches(patch: Patch, calls: list[Call]) -> None:
         check_names([batch.argument("batch_size")], batch, first)
     if last.site.api == "shuffle":
         patch.check_unshared(last)
-        patch.differs("reorder", "single elements may be shuffled, where whole batches were")
+        patch.needs.add("reorder")
     last.set(**{name: " * ".join([last.operand(name), *(batch.operand("batch_size") for batch in batches)])})
     patch.move(last, first.before, first)
 
