@@ -106,12 +106,17 @@ class Loops:
 
     def _call(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A `tf.function` reads the iterator or dataset that it is given in its graph, as one step."""
-        loop = None
-        for given in (*args, *kwargs.values()):
-            if isinstance(given, self._datasets) and (loop := self._begin_pass(given)):
-                self._listener.loop_data(given, loop.number)
-            loop = loop or getattr(given, "__dict__", {}).get(_LOOP)
-        result = original(function, *args, **kwargs)
+        loops = []
+
+        def noted(given: Any) -> Any:
+            if isinstance(given, self._datasets) and (begun := self._begin_pass(given)):
+                loops.append(begun)
+                return self._listener.loop_data(given, begun.number)
+            loops.append(getattr(given, "__dict__", {}).get(_LOOP))
+            return given
+
+        result = original(function, *map(noted, args), **{name: noted(one) for name, one in kwargs.items()})
+        loop = next(filter(None, loops), None)
         if loop:
             self._stopwatch.step(loop)
             self._listener.stepped()

@@ -54,11 +54,11 @@ class FixResult:
     def headline(self) -> str:
         if not self.changes:
             return "No change was made."
-        unit = "An epoch after the first" if self.timed == "epochs" else "A step"
+        unit = "the later epochs" if self.timed == "epochs" else "the steps"
         ceiling = self.ceiling_speedup
         return (
-            f"{unit} of the loop at {self.loop} is {times(self.speedup)} faster, "
-            f"with {plural(len(self.changes), 'change')}."
+            f"Training is {times(self.speedup)} faster with {plural(len(self.changes), 'change')}, "
+            f"measured on {unit} of the loop at {self.loop}."
         ) + (f" Input that cost nothing would give {times(ceiling)}." if ceiling else "")
 
     def to_dict(self) -> dict[str, Any]:

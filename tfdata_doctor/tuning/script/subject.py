@@ -137,7 +137,7 @@ class WholeScript:
             code = "\n".join(line for line in finding.patch.splitlines() if line.startswith(("+", "-")))
             apply = functools.partial(self._patched, version, finding)
             rewrite = Rewrite(f"apply {finding.rule}{where}", code, frozenset(finding.needs), apply)
-        reason = f"there is no patch for it, so make the change{where} by hand. {finding.advice}"
+        reason = f"the change{where} must be made by hand. {finding.advice}"
         return Proposal(finding.rule, finding.predicted_speedup, rewrite, reason)
 
     def _patched(self, version: Version, finding: Finding) -> Version:
