@@ -24,7 +24,15 @@ def main(path: str, attach_to: str) -> None:
         diagnosis = diagnose(path)
     except TfdataDoctorError as error:
         sys.exit(str(error))
+    main_pipeline, job = diagnosis.pipelines[0], diagnosis.job
+    verdict = (job or main_pipeline).verdict
+    cause = main_pipeline.bottleneck.source if main_pipeline.bottleneck else None
     answer = {
+        "gist": (
+            verdict,
+            cause if verdict == "input_bound" else None,
+            [found.rule for found in main_pipeline.findings[:1]],
+        ),
         "text": text.render(diagnosis, stream=sys.stdout),
         "warnings": diagnosis.warnings,
         "attached": attach_report(diagnosis, attach_to) if attach_to else None,

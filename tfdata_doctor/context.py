@@ -52,6 +52,7 @@ class CallSite:
     components: int = 0
     # What its function gives for a batch: "same", "same_shapes", "with_parse_example" or "differs".
     on_batches: str | None = None
+    buffered_bytes: int | None = None  # the most that its buffer was seen to hold
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Context:
     folder: str | None = None  # where the script was started; relative paths are from here
     files: tuple[SourceFile, ...] = ()
     validation_s: tuple[tuple[float, float], ...] = ()  # when validation ran, on the clock of `cpu`
+    open_wait_s: float | None = None  # of a read that the window's end cut off, and that so has no event
 
 
 def dumps(context: Context) -> str:

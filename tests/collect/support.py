@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tfdata_doctor import context
+from tfdata_doctor import context, ledger
 
 SCRIPTS = Path(__file__).parent / "scripts"
 TRAIN = SCRIPTS / "train.py"
@@ -54,6 +54,11 @@ def profiles(logdir):
 def stored_context(logdir):
     (file,) = Path(logdir).glob(f"plugins/profile/*/*{context.SUFFIX}")
     return context.loads(file.read_bytes())
+
+
+def stored_ledger(logdir):
+    (file,) = Path(logdir).glob(f"{ledger.FOLDER}/*/*{ledger.SUFFIX}")
+    return ledger.loads(file.read_bytes())
 
 
 def quoted_call(site):

@@ -6,8 +6,8 @@ import pytest
 
 from tests.collect.support import profiles
 from tfdata_doctor import diagnose_dataset
-from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window import plan as sizing
 from tfdata_doctor.collect.window.plan import Plan
 
@@ -121,7 +121,7 @@ def test_a_dataset_read_by_a_generator_is_not_a_loop(run):
 
     steps = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Controller, "step", lambda _, loop: steps.append(loop))
+        patch.setattr(Watcher, "step", lambda _, loop, **__: steps.append(loop))
         run(script)
     assert len(steps) == 16  # The last one finds the end.
 

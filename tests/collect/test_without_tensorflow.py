@@ -5,7 +5,9 @@ import pytest
 
 from tests.collect.support import TIMEOUT_S
 
-HIDE_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; import tfdata_doctor, tfdata_doctor.cli; "
+HIDE_TENSORFLOW = (
+    "import sys; sys.modules.update(tensorflow=None, keras=None); import tfdata_doctor, tfdata_doctor.cli; "
+)
 REMEDY = "pip install 'tfdata-doctor[collect]'"
 
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import shlex
+import signal
 import subprocess
 import sys
 from typing import NamedTuple
@@ -14,9 +15,11 @@ from tfdata_doctor.errors import TfdataDoctorError
 _CHILD = (
     "import sys; sys.path[:] = sys.argv[3:]; from tfdata_doctor import answer; answer.main(*sys.argv[1:3])"
 )
+_ERROR_LINES = 3
 
 
 class Answer(NamedTuple):
+    gist: object  # what must differ for an answer to be news
     text: str
     warnings: tuple[str, ...]
     attached: tuple[str, str] | None
@@ -24,7 +27,11 @@ class Answer(NamedTuple):
 
 
 class Answers:
-    def __init__(self) -> None:
+    def __init__(self, logdir: str) -> None:
+        self.last: Answer | None = None
+        self._logdir = logdir
+        self._child: subprocess.Popen[bytes] | None = None
+        self._cancelled = False
         # Taken now, because the script may change each of them.
         self._output = sys.stdout
         self._search_path = [os.path.abspath(folder) for folder in sys.path]
@@ -37,30 +44,51 @@ class Answers:
                 self._environment = {"COLUMNS": str(columns), "FORCE_COLOR": "1", **self._environment}
                 self._on_terminal = True
 
-    def ask(self, path: str, attach_to: str | None) -> Answer:
-        command = [sys.executable, "-c", _CHILD, path, attach_to or "", *self._search_path]
-        # In a session of its own, since Ctrl-C is meant for the script.
-        done = subprocess.run(
-            command, env=self._environment, input=b"", capture_output=True, start_new_session=True
-        )
-        if done.returncode or not done.stdout:
-            lines = done.stderr.decode(errors="replace").splitlines()
-            raise TfdataDoctorError(
-                lines[-1] if lines else f"its process ended with status {done.returncode}."
-            )
-        return Answer(**pickle.loads(done.stdout))
-
     def announce(self, message: str) -> None:
         if self._on_terminal:
             write(self._output, "\n")  # Leave a progress bar's line.
-        say("note", message)
+        say("note", f"{message} To see the diagnosis at any time: {analyze_command(self._logdir)}")
 
-    def show(self, answer: Answer) -> None:
+    def give(self, path: str, attach_to: str | None, *, final: bool) -> None:
+        """Speak the first time, when the answer has changed, and at the end."""
+        answer = self._ask(path, attach_to, final)
+        if answer is None:
+            return
+        before, self.last = self.last, answer
+        if before and not final and before.gist == answer.gist:
+            return
+        if before:
+            self.announce("The job has ended, and this is all of it." if final else "The answer has changed.")
         for warning in answer.warnings:
             say("warning", warning)
         write(self._output, "\n" * self._on_terminal + answer.text)
         if answer.attached:
             say(*answer.attached)
+
+    def cancel(self) -> None:
+        """The job is over, so only the final answer is wanted."""
+        self._cancelled = True
+        if child := self._child:
+            child.send_signal(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
+
+    def _ask(self, path: str, attach_to: str | None, final: bool) -> Answer | None:
+        command = [sys.executable, "-c", _CHILD, path, attach_to or "", *self._search_path]
+        pipe = subprocess.PIPE
+        # In a session of its own, since Ctrl-C is meant for the script.
+        with subprocess.Popen(
+            command, env=self._environment, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        ) as child:
+            self._child = None if final else child
+            output, errors = child.communicate()
+        self._child = None
+        if self._cancelled and not final:
+            return None
+        if child.returncode or not output:
+            lines = errors.decode(errors="replace").splitlines()
+            raise TfdataDoctorError(
+                "\n".join(lines[-_ERROR_LINES:]) or f"its process ended with status {child.returncode}."
+            )
+        return Answer(**pickle.loads(output))
 
 
 def analyze_command(folder: str) -> str:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.recording import ProfilerBusyError, Recording, Take
-from tfdata_doctor.collect.window.policy import Action, Kept, WindowPolicy
+from tfdata_doctor.collect.window.policy import ANY_LOOP, Action, Kept, WindowPolicy
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
 
@@ -18,9 +18,24 @@ class Keeper(Protocol):
         """The take that was stored last is final."""
 
 
+class Observer(Protocol):
+    def opened(self, now: float) -> None: ...
+
+    def closed(self, take: Take, kept: Kept | None) -> Take | None:
+        """Return the take that is to be stored, if any."""
+
+    def tick(self) -> None: ...
+
+
 class Controller:
     def __init__(
-        self, policy: WindowPolicy, keeper: Keeper, warn: Callable[[Exception], None], *, yields: bool = True
+        self,
+        policy: WindowPolicy,
+        keeper: Keeper,
+        warn: Callable[[Exception], None],
+        observer: Observer | None = None,
+        *,
+        yields: bool = True,
     ) -> None:
         """`warn` is told of the first failure, and of the first time that another profiler is in the way."""
         self.policy = policy
@@ -28,19 +43,22 @@ class Controller:
         self.blocked: ProfilerBusyError | None = None
         self._keeper = keeper
         self._warn = warn
+        self._observer = observer
         self._yields = yields
         self._recording: Recording | None = None
         self._closed = False
-        self._storage = Background("storage", self._fail)  # A slow disk must not hold a step up.
-        self._profiler = Background("profiler", self._fail, tick=self._act)
+        self.storage = Background("storage", self._fail)  # A slow disk must not hold a step up.
+        self._profiler = Background("profiler", self._fail, tick=self._tick)
 
-    def step(self, loop: WatchedLoop) -> None:
-        """A step of `loop` is about to begin."""
-        now = time.perf_counter()
-        if not self._closed and self.policy.is_due(loop, now):
-            self._profiler.call(lambda: self._act(loop))
+    def step(self, loop: WatchedLoop | None, *, counts: bool = True) -> bool:
+        """The script is between two steps, of `loop` if one is given. Return whether it had to wait."""
+        now, known = time.perf_counter(), loop or ANY_LOOP
+        if due := not self._closed and self.policy.is_due(known, now):
+            self._profiler.call(lambda: self._act(known))
             now = time.perf_counter()
-        self.policy.count_step(loop, now)
+        if counts:
+            self.policy.count_step(known, now)
+        return due
 
     def leave(self, loop: WatchedLoop) -> None:
         """A timed loop is known to have ended."""
@@ -52,7 +70,12 @@ class Controller:
         self._closed = True
         self._profiler.submit(self._stop)
         self._profiler.close()
-        self._storage.close()
+        self.storage.close()
+
+    def _tick(self) -> None:
+        self._act()
+        if self._observer:
+            self._observer.tick()
 
     def _act(self, loop: WatchedLoop | None = None) -> None:
         if self.failure:
@@ -66,7 +89,7 @@ class Controller:
                 case Action.STOP:
                     self._stop()
                 case Action.SETTLE:
-                    self._storage.submit(self._keeper.settle)
+                    self.storage.submit(self._keeper.settle)
                 case _:
                     return
 
@@ -80,6 +103,8 @@ class Controller:
             self.blocked = error
         else:
             self.policy.started(self._recording.start)
+            if self._observer:
+                self._observer.opened(self._recording.start)
 
     def _give_way(self) -> None:
         self._stop()
@@ -91,8 +116,10 @@ class Controller:
             recording.abandon()
         elif recording:
             take = recording.stop()
-            if kept := self.policy.stopped(time.perf_counter(), take):
-                self._storage.submit(lambda: self._keeper.keep(take, kept))
+            kept = self.policy.stopped(time.perf_counter(), take)
+            noted = self._observer.closed(take, kept) if self._observer else take
+            if kept and noted:
+                self.storage.submit(lambda: self._keeper.keep(noted, kept))
 
     def _fail(self, error: Exception) -> None:
         first, self.failure, self._closed = self.failure is None, self.failure or error, True

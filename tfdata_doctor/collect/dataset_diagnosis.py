@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.failures import explain, require_tensorflow
-from tfdata_doctor.collect.hooks import overlook
+from tfdata_doctor.collect.hooks.tfdata import overlook
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import interrupt_background_recording
 from tfdata_doctor.collect.source.recovery import recover_sites

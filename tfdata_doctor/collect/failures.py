@@ -17,6 +17,12 @@ def has_tensorflow() -> bool:
     return sys.modules.get("tensorflow") is not None or importlib.util.find_spec("tensorflow") is not None
 
 
+def require_keras_or_tensorflow() -> None:
+    """Keras's `fit` on another backend gets a ledger, though no profile."""
+    if sys.modules.get("keras") is None and importlib.util.find_spec("keras") is None:
+        require_tensorflow()
+
+
 def require_tensorflow() -> None:
     if not has_tensorflow():
         raise TfdataDoctorError(
@@ -39,13 +45,13 @@ def only_warn(consequence: str | None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if _raised_by_signal_handler(error):
+        if raised_by_signal_handler(error):
             raise
         if consequence:
             warn(consequence, error)
 
 
-def _raised_by_signal_handler(error: Exception) -> bool:
+def raised_by_signal_handler(error: Exception) -> bool:
     """A handler is known by being registered, or by being given the frame that it interrupted."""
     handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]

@@ -1,21 +1,38 @@
 """Watch whatever trains in this process between `start` and `stop`."""
 
 import os
+import sys
+import threading
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from tfdata_doctor import units
-from tfdata_doctor.collect.answers import Answer, Answers, analyze_command
+from tfdata_doctor.collect.answers import Answers
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.failures import warn
-from tfdata_doctor.collect.hooks import Hooks
+from tfdata_doctor.collect.hooks.keras import KerasHooks
+from tfdata_doctor.collect.hooks.tfdata import TfdataHooks
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.output import say
+from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.recording import ProfilerBusyError, Take
+from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.sites import Site
 from tfdata_doctor.collect.store import Store
+from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.collect.window.policy import Kept, WindowPolicy
+from tfdata_doctor.collect.window_notes import WindowNotes
+from tfdata_doctor.thresholds import FIRM_STEPS
+
+_LEDGER_INTERVALS_S = (1.0, 30.0)  # Between these, a tenth of the job's age.
+_CHECK_INTERVALS_S = (30.0, 1800.0)  # Between these, the job's age: has the answer changed?
+_FIRST_ANSWER_S = 3.0  # of training, for a job that can have no window
+# Diagnosing takes a core, which would show in a window or in the pace that is being timed.
+_LONGEST_DELAY_S = 6.0
 
 
 class Job:
@@ -29,69 +46,143 @@ class Job:
         recovered: Sequence[Site] = (),
         attach: bool = True,
         speak: bool = True,
-        when_answered: Callable[[], None] = lambda: None,
+        log_wait: bool = False,
+        when_answered: Callable[[], None] | None = None,
     ) -> None:
-        self.answer: Answer | None = None
+        """With `when_answered`, the first answer is the last."""
+        self.path: str | None = None  # what to give `diagnose`, once there is something
         self._store = Store(Logdir(logdir), recovered)
+        self.answers = Answers(self._store.logdir.path)
         self._attach, self._speak, self._when_answered = attach, speak, when_answered
-        self._untold: str | None = None  # how much the profile holds, until it is reported
-        self._answers = Answers()
-        self._speaker = Background("answers", lambda error: warn("The profile has no diagnosis", error))
-        self._controller = Controller(WindowPolicy(plan or Plan()), self, _warn_of_profiler)
-        self._hooks = Hooks(self._controller)
+        self._untold: str | None = None  # how much the first window holds, until that is announced
+        self._answer_due: float | None = None
+        self._ledger_due = 0.0
+        self._ledger_written = threading.Event()
+        self._ledger_written.set()
         self._process = os.getpid()
-
-    @property
-    def path(self) -> str | None:
-        """What to give `diagnose`. None while nothing is stored."""
-        return self._store.folder
+        self._stopping = False
+        self._patches = Patches()
+        self._watcher = watcher = Watcher()
+        self._keras = KerasHooks(watcher, self._patches, log_wait=log_wait)
+        self._notes = WindowNotes(watcher, self._amend)
+        self._controller = Controller(WindowPolicy(plan or Plan()), self, _warn_of_profiler, self._notes)
+        watcher.controller = self._controller
+        self._speaker = Background("answers", lambda error: warn("There is no diagnosis", error), self._tick)
 
     def start(self) -> None:
-        self._hooks.install()
+        naming.start()
+        when_imported, keras = self._patches.when_imported, self._keras
+        when_imported("tensorflow", TfdataHooks(self._watcher, keras, self._patches).install)
+        when_imported("keras.src.trainers.epoch_iterator", keras.install_iterator)
+        for package in ("keras", "tf_keras"):
+            when_imported(f"{package}.src.callbacks", keras.install_callbacks)
 
     def stop(self) -> None:
-        if os.getpid() != self._process:  # A forked child also comes this way.
+        if os.getpid() != self._process or self._stopping:  # A forked child also comes this way.
             return
-        self._hooks.uninstall()
-        self._controller.close()
-        self.settle()
+        now, self._stopping = time.perf_counter(), True
+        self._patches.undo()
+        naming.stop()
+        self.answers.cancel()
+        self._speaker.submit(lambda: self._finish(now))
         self._speaker.submit(self._store.logdir.close)
         self._speaker.close()
-        if self.path is None:
-            say("warning", f"Nothing was profiled: {self._why_nothing()}")
 
     def keep(self, take: Take, kept: Kept) -> None:
         self._store.keep(take, kept)
-        self._untold = f"{units.plural(kept.steps, 'step')} ({units.milliseconds(1000 * take.seconds)})"
-        if not kept.complete:
-            self._untold += ", perhaps of warm-up: the loop ended before the window did"
+        self._write_ledger()
+        if len(self._store.windows) == 1:
+            self._untold = f"{units.plural(kept.steps, 'step')} ({units.milliseconds(1000 * take.seconds)})"
+            self._untold += (
+                "" if kept.complete else ", perhaps of warm-up: the loop ended before the window did"
+            )
 
     def settle(self) -> None:
-        extent, self._untold = self._untold, None
-        if extent and (folder := self.path):
-            self._store.settle()
-            if self._speak:
-                self._speaker.submit(lambda: self._report(extent, folder))
+        self._store.settle()
+        self._speaker.submit(self._announce)
+        self._answer_due = min(time.perf_counter(), self._answer_due or float("inf"))
 
-    def _report(self, extent: str, folder: str) -> None:
-        self._answers.announce(f"Profiled {extent}. To see this again: {analyze_command(folder)}")
+    def _amend(self, facts: dict[str, Any]) -> None:
+        self._controller.storage.submit(lambda: self._store.amend(facts))
+
+    def _announce(self) -> None:
+        extent, self._untold = self._untold, None
+        if extent and self._speak:
+            self.answers.announce(f"Profiled {extent}.")
+
+    def _tick(self) -> None:
+        now, account = time.perf_counter(), self._watcher.account
+        if self._stopping or (training := account.training) is None:
+            return
+        age_s = now - account.origin
+        if now >= self._ledger_due and self._ledger_written.is_set():
+            self._ledger_due = now + _between(_LEDGER_INTERVALS_S, age_s / 10)
+            self._ledger_written = self._controller.storage.submit(self._write_ledger)
+        if self._answer_due is None:
+            seen_enough = account.steady_s >= _FIRST_ANSWER_S and account.steady_steps >= FIRM_STEPS
+            self._answer_due = now if seen_enough and not training.loop.reader.uses_tfdata else None
+        elif self._speak and not (self._when_answered and self.answers.last):
+            busy = self._notes.is_timing or self._controller.policy.in_window
+            if now >= self._answer_due + busy * _LONGEST_DELAY_S:
+                self._answer_due = now + _between(_CHECK_INTERVALS_S, age_s)
+                self._controller.storage.call(self._write_ledger)
+                self._answer(final=False)
+
+    def _write_ledger(self, finished_at: float | None = None) -> None:
+        watcher, logdir = self._watcher, self._store.logdir
+        if watcher.account.training is None or watcher.failed:
+            return
+        with watcher.lock:
+            draft = watcher.account.draft(finished_at or time.perf_counter())
+        ledger = draft.ledger(logdir.host, finished=finished_at is not None)
+        windows = list(self._store.windows.values())
+        # One that ended before training began shows a preview, or a loop that prepares the data.
+        windows = [window for window in windows if window.end_s > ledger.setup_s] or windows
+        logdir.add_ledger(replace(ledger, windows=tuple(windows)))
+        self.path = logdir.job_folder
+
+    def _finish(self, now: float) -> None:
+        self._notes.finish_timing()
+        self._controller.close()
         try:
-            self.answer = self._answers.ask(folder, folder if self._attach else None)
-            self._answers.show(self.answer)
+            self._write_ledger(now)
         finally:
-            self._when_answered()
+            training = self._watcher.account.training
+            if not self._store.windows and (training is None or training.loop.reader.uses_tfdata):
+                say("warning", f"Nothing was profiled: {self._why_nothing()}")
+        self._announce()
+        has_news = training and (self._store.windows or training.steps >= FIRM_STEPS)
+        if self._speak and has_news and not (self._when_answered and self.answers.last):
+            self._answer(final=True)
+
+    def _answer(self, *, final: bool) -> None:
+        logdir = self._store.logdir
+        beside = next(map(logdir.run_folder, self._store.windows), logdir.job_folder)
+        try:
+            self.answers.give(
+                self.path or self._store.folder or beside, beside if self._attach else None, final=final
+            )
+        finally:
+            if self._when_answered and not self._stopping:
+                self._when_answered()
 
     def _why_nothing(self) -> str:
         if self._controller.failure:
             return "the profile could not be recorded or saved, for the reason in the warning above."
         if self._controller.blocked:
             return "another profiler was running all the time. Point `tfdata-doctor analyze` at its logdir."
-        if not self._hooks.saw_tensorflow:
-            return "the script never imported TensorFlow. If it starts other processes, run their script."
+        if self._watcher.account.training:
+            return "a loop over a dataset was traced, but it read nothing while the script ran."
         return (
-            "no loop over a tf.data dataset was recorded. "
-            "If there is one, put `with tfdata_doctor.profile(logdir):` around a few of its steps."
+            "this process ran no loop that tfdata-doctor knows. It knows loops over a tf.data dataset, and "
+            "Keras's fit with any kind of data."
+            + " If the script starts other processes, run their script instead."
+            * ("tensorflow" not in sys.modules)
         )
+
+
+def _between(limits: tuple[float, float], seconds: float) -> float:
+    return min(max(seconds, limits[0]), limits[1])
 
 
 def _warn_of_profiler(error: Exception) -> None:

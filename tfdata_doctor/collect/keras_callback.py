@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import importlib.util
 import os
 import pickle
+import sys
 from typing import TYPE_CHECKING, Any
 
-from tfdata_doctor.collect.failures import has_tensorflow, only_warn, require_tensorflow
+from tfdata_doctor.collect.failures import has_tensorflow, only_warn, require_keras_or_tensorflow
 from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
 from tfdata_doctor.errors import TfdataDoctorError
@@ -20,45 +22,49 @@ if has_tensorflow():
     import tensorflow as tf
 
     _Callback = tf.keras.callbacks.Callback
+elif sys.modules.get("keras") or importlib.util.find_spec("keras"):
+    import keras
+
+    _Callback = keras.callbacks.Callback
 
 
 class KerasCallback(_Callback):
-    """Skips warm-up, profiles a window of steps into `logdir`, and prints the diagnosis.
+    """Accounts for all of a fit's time, profiles windows of it into `logdir`, and prints the diagnosis.
 
+    With `log_wait`, each epoch's logs get `input_wait_s` and `input_wait_fraction`.
     If profiling fails, a warning says why and training goes on.
     """
 
-    def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        require_tensorflow()
+    def __init__(self, logdir: str | os.PathLike[str], *, log_wait: bool = False) -> None:
+        require_keras_or_tensorflow()
         super().__init__()
         self._logdir = os.fspath(logdir)
         self._job: Job | None = None
-        self._running = False
+        self._log_wait = log_wait
         self._supports_tf_logs = True  # Or tf-keras would wait for each step's metrics.
 
     @property
     def diagnosis(self) -> Diagnosis:
         """The diagnosis of the last `fit`. Raises TfdataDoctorError if there is none."""
-        if self._job is None or self._job.answer is None:
+        if self._job is None or self._job.answers.last is None:
             raise TfdataDoctorError(
                 "There is no diagnosis. Run fit with this callback, and read its warnings."
             )
-        diagnosis: Diagnosis = pickle.loads(self._job.answer.pickled)
+        diagnosis: Diagnosis = pickle.loads(self._job.answers.last.pickled)
         return diagnosis
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.on_train_end()
         self._job = None
         with only_warn("This fit is not profiled"):
-            self._job = Job(self._logdir, recovered=recover_sites(live_datasets()))
+            recovered = recover_sites(live_datasets()) if has_tensorflow() else ()
+            self._job = Job(self._logdir, recovered=recovered, log_wait=self._log_wait)
             self._job.start()
-            self._running = True
-            atexit.register(self.on_train_end)  # Keras calls no hook when `fit` fails.
+            atexit.register(self._job.stop)  # Keras calls no hook when `fit` fails.
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self._job and self._running:
-            self._running = False
-            atexit.unregister(self.on_train_end)
+        if self._job:
+            atexit.unregister(self._job.stop)
             self._job.stop()
 
     # tf-keras asks these of every callback, also of one that derives from Keras 3's class.

@@ -5,17 +5,19 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfdata_doctor import machine
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.python_use import PythonMeter
+from tfdata_doctor.collect.sizes import Size
 from tfdata_doctor.collect.source.files import FOLDER
 from tfdata_doctor.collect.source.sites import Site, call_sites, source_files
-from tfdata_doctor.context import Context
+from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.ledger import Window
 
 _CPU_INTERVAL_S = 0.1
 _CPU_SAMPLES_BEFORE_THINNING = 100
@@ -42,6 +44,9 @@ class Take:
     seconds: float
     cpu: machine.CpuMeter
     python: PythonMeter
+    window: Window | None = None
+    facts: dict[str, Any] = field(default_factory=dict)  # further fields of the context
+    sizes: dict[str, Size] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -62,6 +67,7 @@ class Take:
 
     def context(self, sites: Sequence[Site]) -> Context:
         import tensorflow as tf
+        from tensorflow.python.framework.config import is_op_determinism_enabled
 
         memory = machine.memory()
         return Context(
@@ -71,10 +77,18 @@ class Take:
             memory_total_bytes=memory.total_bytes,
             memory_available_bytes=memory.available_bytes,
             cpu=tuple(self.cpu.samples),
-            sites=call_sites(sites, self.python.use_of),
+            sites=tuple(map(self._with_size, call_sites(sites, self.python.use_of))),
             folder=FOLDER,
             files=source_files(sites),
+            op_determinism=is_op_determinism_enabled(),
+            **self.facts,
         )
+
+    def _with_size(self, site: CallSite) -> CallSite:
+        if (size := self.sizes.get(site.label)) is None:
+            return site
+        element_bytes = site.element_bytes or size.element_bytes or None
+        return replace(site, element_bytes=element_bytes, buffered_bytes=size.buffered_bytes or None)
 
 
 class Recording:

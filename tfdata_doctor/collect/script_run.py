@@ -6,7 +6,7 @@ import sys
 import threading
 
 from tfdata_doctor.collect import stopping
-from tfdata_doctor.collect.failures import require_tensorflow
+from tfdata_doctor.collect.failures import require_keras_or_tensorflow
 from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.collect.window.plan import Plan
@@ -15,8 +15,8 @@ from tfdata_doctor.collect.window.plan import Plan
 def run_script(script: Script, logdir: str, plan: Plan, *, stop: bool, attach: bool) -> object:
     """Return the script's exit status."""
     script.check()
-    require_tensorflow()
-    job = Job(logdir, plan, attach=attach, when_answered=stopping.stop_script if stop else lambda: None)
+    require_keras_or_tensorflow()
+    job = Job(logdir, plan, attach=attach, when_answered=stopping.stop_script if stop else None)
     job.start()
     process = os.getpid()
 

@@ -1,25 +1,47 @@
 """Hold a job's profiles in its logdir. A better take replaces the last one, until that is settled."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import Take
 from tfdata_doctor.collect.source import naming
 from tfdata_doctor.collect.source.sites import Site
 from tfdata_doctor.collect.window.policy import Kept
+from tfdata_doctor.context import Context
+from tfdata_doctor.ledger import Window
 
 
 class Store:
     def __init__(self, logdir: Logdir, recovered: Sequence[Site] = ()) -> None:
         self.logdir = logdir
         self.folder: str | None = None  # of the last profile
+        self.windows: dict[str, Window] = {}
         self._recovered = recovered
-        self._settled = 0
+        self._settled: set[str] = set()
+        self._last: tuple[str, Context] | None = None
 
     def keep(self, take: Take, kept: Kept) -> None:
-        run = self.logdir.job + (f"_{self._settled + 1}" if self._settled else "")
-        self.logdir.add(run, take.xplane, take.context([*self._recovered, *naming.named_sites()]))
-        self.folder = self.logdir.run_folder(run)
+        run = self._free_run(take.window.label if take.window else "")
+        facts = take.context([*self._recovered, *naming.named_sites()])
+        self.logdir.add(run, take.xplane, facts)
+        self.folder, self._last = self.logdir.run_folder(run), (run, facts)
+        if take.window:
+            self.windows = {**self.windows, run: replace(take.window, run=run)}
 
     def settle(self) -> None:
-        self._settled += 1
+        if self._last:
+            self._settled.add(self._last[0])
+
+    def amend(self, facts: dict[str, Any]) -> None:
+        if self._last:
+            self.logdir.add_context(self._last[0], replace(self._last[1], **facts))
+
+    def _free_run(self, label: str) -> str:
+        """TensorBoard shows this name, and a job's workers must come to the same one."""
+        if self._last and self._last[0] not in self._settled:
+            return self._last[0]
+        named = f"{self.logdir.job}_{'training' if label == 'warm-up' else label.replace(' ', '_')}"
+        runs = [self.logdir.job, named, *(f"{named}_{number + 2}" for number in range(len(self._settled)))]
+        return next(run for run in runs if run not in self._settled)

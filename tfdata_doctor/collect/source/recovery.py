@@ -17,7 +17,7 @@ from tfdata_doctor.dataset import facts as datasets
 
 # Serializing copies a dataset's in-memory tensors a few times over.
 _MAX_COPIED_BYTES = 256 * 2**20
-_RECOVERED = "_tfdata_doctor_recovered"
+RECOVERED = "_tfdata_doctor_recovered"
 
 
 def live_datasets() -> list[Any]:
@@ -43,15 +43,15 @@ def recover_sites(pipelines: Iterable[Any]) -> list[Site]:
     # Longest first: one serialization then serves all the stages before it.
     for stage in reversed(found.values()):
         if _needs_site(stage):
-            vars(stage)[_RECOVERED] = None
+            vars(stage)[RECOVERED] = None
             with only_warn(None):  # Not every dataset can be serialized.
                 _recover(stages.walk(stage))
-    return [site for stage in found.values() if (site := vars(stage).get(_RECOVERED))]
+    return [site for stage in found.values() if (site := vars(stage).get(RECOVERED))]
 
 
 def _needs_site(stage: Any) -> bool:
     return (
-        _RECOVERED not in vars(stage)
+        RECOVERED not in vars(stage)
         and not vars(stage).get(SITE)
         and hasattr(vars(stage).get("_variant_tensor_attr"), "numpy")
         and bool(datasets.traced_functions(stage))
@@ -69,7 +69,7 @@ def _recover(stages: list[Any]) -> None:
             caller = find_caller(Frame(f.filename, f.lineno, f.name) for f in reversed(list(stack)))
             place = place_of(caller, datasets.function_name(stage, frozenset()))
             label = labels.get(function.name.decode())
-            site = vars(stage)[_RECOVERED] = place.labelled(label) if label and place else None
+            site = vars(stage)[RECOVERED] = place.labelled(label) if label and place else None
             if site:
                 site.describe(stage)
 

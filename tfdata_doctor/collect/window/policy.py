@@ -25,6 +25,9 @@ _BUSY_RETRY_S = 0.5
 _BARE_LOOP_S = 10.0
 # How long to keep looking for a loop that was traced but has not run: compiling can take minutes.
 _TIMED_SEARCH_S = 600.0
+_LONGEST_HOLD = 5  # times a window's usual length
+
+ANY_LOOP = WatchedLoop()  # for a moment between steps that begins no loop
 
 
 class Action(enum.Enum):
@@ -73,7 +76,7 @@ class _Running:
 class WindowPolicy:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._seen: set[WatchedLoop] = set()
+        self._seen: set[WatchedLoop] = {ANY_LOOP}
         self._warm_up: _WarmUp | None = None
         self._running: _Running | None = None
         self._pace: Pace | None = None
@@ -83,12 +86,25 @@ class WindowPolicy:
         self._window_rank = -1
         self._settle_after: float | None = None
         self.wants_another = False  # a further window, from the next step on
+        self.holds_on = self.has_seen_all = False  # said of a further window, to make it longer or shorter
         self.may_be_over = False  # until the next step; False while the loop may be stalled on its input
 
     @property
     def has_window(self) -> bool:
         """The first window is taken, and no other is in preparation."""
         return self._window_rank >= 0 and self._warm_up is None and self._settle_after is None
+
+    @property
+    def is_free(self) -> bool:
+        return self._running is None and self.has_window
+
+    @property
+    def in_window(self) -> bool:
+        return (running := self._running) is not None and running.plan is not None
+
+    @property
+    def in_further_window(self) -> bool:
+        return (running := self._running) is not None and running.further
 
     def is_due(self, loop: WatchedLoop, now: float) -> bool:
         """A quick look that changes nothing, since it runs before every step."""
@@ -122,8 +138,8 @@ class WindowPolicy:
             plan = self._plan if self._is_warm(warm_up, now) else None
             self._running = _Running(warm_up.loop, self._steps, now, plan)
         else:
-            self._running = _Running(WatchedLoop(), self._steps, now, Plan(), further=True)
-        self.wants_another = False
+            self._running = _Running(ANY_LOOP, self._steps, now, Plan(), further=True)
+        self.wants_another = self.holds_on = self.has_seen_all = False
 
     def postpone(self, now: float) -> None:
         """Another profiler is running."""
@@ -211,7 +227,9 @@ class WindowPolicy:
             return False
         if running.loop.timed:
             return running.plan.is_full_by_time(now - running.start, self._pace)
-        return running.plan.is_full(self._steps - running.first_step, now - running.start, self._pace)
+        times = _LONGEST_HOLD if self.holds_on else 1
+        steps, seconds = (self._steps - running.first_step) // times, (now - running.start) / times
+        return self.has_seen_all or running.plan.is_full(steps, seconds, self._pace)
 
     def _is_too_large(self, now: float, growth: int) -> bool:
         running = self._running

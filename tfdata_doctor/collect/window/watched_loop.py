@@ -1,10 +1,14 @@
-"""One loop over a dataset in the user's code."""
+"""One loop over data in the user's code."""
 
 import enum
 from dataclasses import dataclass
 
+from tfdata_doctor.ledger import Reader
+
 # Less than a single call of a model takes.
 _BARE_STEP_S = 150e-6
+# What an eager read may cost with its element ready: that is the call, and no pipeline could spare it.
+READ_FLOOR_S = 0.6e-3
 
 
 class Rank(enum.IntEnum):
@@ -19,6 +23,9 @@ class Rank(enum.IntEnum):
 class WatchedLoop:
     known_rank: Rank | None = None  # None: judge by the time between its reads
     timed: bool = False  # it runs inside a graph
+    validates: bool = False  # Keras says so
+    reader: Reader = Reader()  # noqa: RUF009 (it is frozen)
+    read_floor_s: float = READ_FLOOR_S
     reads: int = 0
     reads_after_work: int = 0
     last_read_end: float | None = None

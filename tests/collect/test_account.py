@@ -1,0 +1,206 @@
+"""The ledger's arithmetic, on a fake clock."""
+
+import json
+import random
+
+import pytest
+
+from tfdata_doctor import ledger as stored
+from tfdata_doctor.collect.accounting.account import Account, Wait
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.ledger import Pause
+
+SAVING = Pause(0.0, 0, "train.py:7", "save()")
+
+
+class Script:
+    def __init__(self):
+        self.now = 50.0
+        self.account = Account(self.now)
+
+    def read(self, seconds, kind):
+        self.now += seconds
+        self.account.waited(self.now - seconds, self.now, kind)
+
+    def step(self, loop, wait=0.0, model=0.01, *, fresh=False, shape=None, place=None):
+        self.account.step(loop, self.now, fresh=fresh)
+        if wait is not None:
+            self.read(wait, Wait.START if fresh else Wait.ELEMENT)
+        if shape:
+            self.account.got_shape(shape)
+        if place:
+            self.account.saw(place)
+        self.now += model
+
+    def epoch(self, loop, steps, start=0.0, wait=0.0, model=0.01):
+        self.read(start / 2, Wait.NEXT_START)
+        for number in range(steps):
+            self.step(loop, wait if number else start / 2, model, fresh=not number)
+        self.step(loop, 0.0, 0.0)
+        self.account.found_the_end()
+
+    def ledger(self):
+        """Also checks that every second has one owner."""
+        ledger = self.account.draft(self.now).ledger("host", finished=True)
+        edges = [ledger.setup_s, *(period.end_s for period in ledger.periods)]
+        assert edges[:-1] == [period.start_s for period in ledger.periods]
+        assert edges[-1] + ledger.closing_s == pytest.approx(self.now - 50, abs=1e-4)
+        for period in ledger.periods:
+            parts = [period.training, *filter(None, [period.validation]), *period.pauses]
+            owned = sum(part.seconds for part in parts) + period.collector_s
+            assert owned == pytest.approx(period.end_s - period.start_s, abs=1e-4)
+        return ledger
+
+
+def loop(rank=Rank.WORKS, **options):
+    return WatchedLoop(rank, **{"read_floor_s": 0.0, **options})
+
+
+def total(ledger, name, role="training"):
+    return sum(getattr(getattr(period, role), name) for period in ledger.periods)
+
+
+def test_each_epoch_has_its_start_its_waits_and_its_validation():
+    script, training, validation = Script(), loop(), loop()
+    script.now += 5
+    for _ in range(3):
+        script.epoch(training, 100, start=0.4, wait=0.005)
+        script.epoch(validation, 20, start=1.0, wait=0.02, model=0.004)
+    script.now += 2
+    ledger = script.ledger()
+    assert (ledger.setup_s, ledger.closing_s, ledger.last_epoch_ended) == (5, 2, True)
+    assert [(period.epoch, period.epochs) for period in ledger.periods] == [(1, 1), (2, 1), (3, 1)]
+    for period in ledger.periods:
+        ours, theirs = period.training, period.validation
+        assert (ours.steps, ours.model_s, ours.wait_s, ours.start_s) == pytest.approx((100, 1, 0.495, 0.4))
+        assert (theirs.steps, theirs.model_s, theirs.lost_s) == pytest.approx((20, 0.08, 1.38))
+
+
+def test_compiling_and_pauses_are_not_the_models():
+    script, training = Script(), loop()
+    for number in range(300):
+        saves = number % 100 == 50
+        model = 3.01 if number == 0 else 0.81 if saves else 0.01
+        script.step(training, model=model, fresh=not number, place=SAVING if saves else None)
+    ledger = script.ledger()
+    assert (total(ledger, "compile_s"), total(ledger, "model_s")) == pytest.approx((3, 3))
+    pauses = [pause for period in ledger.periods for pause in period.pauses]
+    assert [(pause.source, pause.seconds) for pause in pauses] == [("train.py:7", pytest.approx(0.8))] * 3
+
+
+def test_steps_that_always_vary_are_no_pauses():
+    script, training, lengths = Script(), loop(), random.Random(0)
+    for number in range(500):
+        script.step(training, model=lengths.uniform(0.1, 0.4), fresh=not number, place=SAVING)
+    ledger = script.ledger()
+    assert sum(pause.seconds for period in ledger.periods for pause in period.pauses) < 0.02 * ledger.wall_s
+
+
+@pytest.mark.parametrize("compile_s", [0.0, 0.05])
+def test_a_recompile_is_found_even_when_nearly_every_shape_is_new(compile_s):
+    script, training = Script(), loop()
+    for number in range(100):
+        new = number % 10 < 9
+        shape = (number if new else 0, 16)
+        script.step(training, model=0.01 + new * compile_s, fresh=not number, shape=shape, place=SAVING)
+    script.step(training, model=0)
+    ledger = script.ledger()
+    pauses = [pause for period in ledger.periods for pause in period.pauses]
+    assert ledger.training.shapes == 90
+    assert sum(pause.seconds for pause in pauses if pause.recompiles) == pytest.approx(88 * compile_s)
+
+
+def test_the_cost_of_the_call_itself_is_not_lost_time():
+    script = Script()
+    script.epoch(loop(read_floor_s=0.0006), 1000, wait=0.0003, model=0.001)
+    ledger = script.ledger()
+    assert total(ledger, "host_wait_s") == pytest.approx(0.3, abs=0.001)
+    assert total(ledger, "wait_s") < 0.002
+
+
+@pytest.mark.parametrize(("input_s", "lost_s"), [(0.005, 0), (0.01, 0), (0.014, 0.004), (0.05, 0.04)])
+def test_waiting_is_lost_only_while_the_device_is_idle(input_s, lost_s):
+    """The model takes 10 ms on a device that queues up to 32 steps, and the script logs every 100."""
+    script, training, device_done = Script(), loop(), 0.0
+    for number in range(2000):
+        gauge = script.account.stepping
+        if gauge and gauge.wants_probe(script.now):
+            start, script.now = script.now, max(script.now, device_done)
+            script.account.probed(start, script.now, script.now - start)
+        script.step(training, input_s, 0.0001, fresh=not number, place=SAVING)
+        device_done = max(device_done, script.now) + 0.01
+        script.now = max(script.now, device_done - (0 if number % 100 == 99 else 0.32))
+    ledger = script.ledger()
+    assert ledger.training.model_step_s == pytest.approx(0.01, rel=0.02)
+    assert total(ledger, "host_wait_s") == pytest.approx(2000 * input_s)
+    assert total(ledger, "wait_s") / 2000 == pytest.approx(lost_s, abs=0.0004)
+    assert not any(period.pauses for period in ledger.periods)
+
+
+@pytest.mark.parametrize(
+    ("rank", "steps"), [(Rank.WORKS, 1), (Rank.WORKS, 5), (Rank.READS, 500), (Rank.WORKS, 30)]
+)
+def test_a_loop_before_training_is_set_up(rank, steps):
+    script, training = Script(), loop()
+    script.epoch(loop(rank), steps, wait=0.01)
+    began = script.now - 50
+    for _ in range(2):
+        script.epoch(training, 100, start=0.2)
+    ledger = script.ledger()
+    assert (ledger.setup_s, ledger.validation) == (pytest.approx(began), None)
+    assert [(period.training.steps, period.training.start_s) for period in ledger.periods] == [(100, 0.2)] * 2
+
+
+def test_a_last_test_is_no_validation():
+    script, training = Script(), loop()
+    for _ in range(2):
+        script.epoch(training, 100)
+    script.epoch(loop(), 10, wait=0.1)
+    ledger = script.ledger()
+    assert (ledger.validation, ledger.closing_s) == (None, pytest.approx(1.0))
+
+
+def test_a_second_input_of_each_step_belongs_to_training():
+    script, real, fake = Script(), loop(), loop()
+    for number in range(100):
+        script.step(real, 0.002, 0.0, fresh=not number)
+        script.step(fake, 0.003, 0.01, fresh=not number)
+    ledger = script.ledger()
+    assert ledger.validation is None
+    assert (total(ledger, "steps"), total(ledger, "lost_s")) == pytest.approx((100, 0.5), abs=0.01)
+
+
+def test_a_loop_whose_reads_are_hidden_says_so_and_still_shows_slow_starts():
+    script, fit = Script(), loop(Rank.FIT)
+    for number in range(60):
+        script.step(fit, None, 0.1 if number % 20 else 1.1, fresh=not number % 20)
+    ledger = script.ledger()
+    assert not ledger.training.waits_known
+    assert [period.training.start_s for period in ledger.periods] == pytest.approx([0, 1, 1])
+
+
+def test_a_stall_that_is_still_going_on_is_counted():
+    script, training = Script(), loop()
+    script.epoch(training, 20)
+    script.step(training, fresh=True)
+    script.account.step(training, script.now, fresh=False)
+    script.account.reading_since, script.now = script.now, script.now + 60
+    assert script.ledger().periods[-1].training.wait_s == pytest.approx(60)
+
+
+@pytest.mark.parametrize("epochs", [1, 3000])
+def test_a_week_stays_small_and_whole(epochs):
+    script, training = Script(), loop()
+    places = [Pause(0.0, 0, f"a/long/path/to/train.py:{line}", "x" * 200) for line in range(50)]
+    for number in range(30_000):
+        model = 100 if number % 10 == 9 else 10
+        fresh = not number % (30_000 // epochs)
+        script.step(training, 1, model, fresh=fresh, place=places[number // 10 % 50])
+    ledger = script.ledger()
+    assert ledger.wall_s > 6.9 * 86400
+    assert (total(ledger, "steps"), sum(period.epochs for period in ledger.periods)) == (30_000, epochs)
+    assert ledger.periods[0].epochs == 1
+    text = stored.dumps(ledger)
+    assert len(text) < 2**20
+    assert stored.loads(text.encode()) == ledger
+    assert json.loads(text)["format_version"] == 1

@@ -1,0 +1,158 @@
+"""Windows open where the ledger points. Only the clock, the profiler and its thread are fakes."""
+
+import time
+from dataclasses import dataclass, field
+
+import pytest
+
+from tfdata_doctor.collect import controller
+from tfdata_doctor.collect.accounting.account import Wait
+from tfdata_doctor.collect.recording import Take
+from tfdata_doctor.collect.watcher import Watcher
+from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.policy import WindowPolicy
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.collect.window_notes import WindowNotes
+from tfdata_doctor.ledger import Reader
+
+
+class Recording:
+    memory_growth_bytes = 0
+
+    def __init__(self, *_, **__):
+        self.start = time.perf_counter()
+
+    def stop(self):
+        return Take(b"trace", time.perf_counter() - self.start, None, None)
+
+
+class AtOnce:
+    def __init__(self, *_, **__):
+        pass
+
+    def call(self, task):
+        task()
+
+    submit = call
+
+
+@dataclass
+class Script:
+    now: float = 0.0
+    takes: list = field(default_factory=list)
+    amended: list = field(default_factory=list)
+
+    def begin(self):
+        self.watcher = Watcher()
+        self.notes = WindowNotes(self.watcher, self.amended.append)
+        self.watcher.controller = controller.Controller(WindowPolicy(Plan()), self, print, self.notes)
+
+    def keep(self, take, kept):
+        self.takes += [take] * kept.complete
+
+    def settle(self):
+        pass
+
+    def epoch(self, loop, steps, start=0.0, wait=0.0):
+        self.watcher.before_pass(loop)
+        for number in range(steps):
+            self.watcher.step(loop, fresh=not number)
+            began = self.watcher.read_begins()
+            self.now += start if not number else wait(number) if callable(wait) else wait
+            self.watcher.read_ended(began, Wait.ELEMENT if number else Wait.START, element=number)
+            self.now += 0.01
+            self.notes.tick()
+
+    @property
+    def labels(self):
+        return [take.window.label for take in self.takes]
+
+
+@pytest.fixture
+def script(monkeypatch):
+    script = Script()
+    monkeypatch.setattr(time, "perf_counter", lambda: script.now)
+    monkeypatch.setattr(controller, "Recording", Recording)
+    monkeypatch.setattr(controller, "Background", AtOnce)
+    monkeypatch.setattr("tfdata_doctor.collect.watcher.wait_for_devices", lambda: None)
+    script.begin()
+    return script
+
+
+def loop(**facts):
+    return WatchedLoop(Rank.WORKS, reader=Reader(**facts))
+
+
+@pytest.mark.parametrize("wait", [0.0, 0.03])
+def test_a_steady_job_has_one_window_and_its_pace_without_the_profiler(script, wait):
+    training = loop()
+    for _ in range(5):
+        script.epoch(training, 1000, wait=wait)
+    assert script.labels == ["training"]
+    assert script.amended[0]["unprofiled_step_s"] == pytest.approx(0.01 + wait)
+
+
+def test_the_second_epochs_start_is_covered_whole(script):
+    training = loop()
+    for _ in range(4):
+        script.epoch(training, 1000, start=30)
+    assert script.labels == ["training", "epoch start"]
+    window = script.takes[1].window
+    assert (window.start_s, window.epoch_starts) == (pytest.approx(40), 1)
+    assert window.end_s > 70
+
+
+def test_a_start_that_was_slow_only_once_leaves_no_window(script):
+    training = loop()
+    for start in (30, 0, 0):
+        script.epoch(training, 1000, start=start)
+    assert script.labels == ["training"]
+
+
+@pytest.mark.parametrize(("start", "wait"), [(3.0, 0.0), (0.0, 0.1)])
+def test_a_validation_that_waits_gets_one_window_of_its_own(script, start, wait):
+    training, validation = loop(), loop()
+    for _ in range(4):
+        script.epoch(training, 1000)
+        script.epoch(validation, 40, start, wait)
+    assert script.labels == ["training", "validation"]
+    take = script.takes[1]
+    assert take.window.training_steps == 0
+    assert take.facts["validation_s"] == ((0, pytest.approx(take.seconds)),)
+
+
+def test_a_validation_that_only_filled_its_cache_gets_none(script):
+    training, validation = loop(), loop(caches=True)
+    for wait in (0.1, 0, 0):
+        script.epoch(training, 1000)
+        script.epoch(validation, 40, wait=wait)
+    assert script.labels == ["training"]
+
+
+def test_a_slowdown_is_caught_within_two_seconds(script):
+    training = loop()
+    for wait in (0, 0, 0.025, 0.025):
+        script.epoch(training, 500, wait=wait)
+    assert script.labels == ["training", "slowdown"]
+    assert 10 < script.takes[1].window.start_s < 12
+
+
+def test_a_window_holds_on_for_a_stall_that_comes_seldom(script):
+    script.epoch(loop(), 5000, wait=lambda step: 3.0 * (step % 700 == 699))
+    assert script.labels == ["training", "slowdown"]
+    assert script.takes[1].seconds > 7
+
+
+@pytest.mark.parametrize(("later_wait", "fills"), [(0.0, [True]), (0.02, [True, False])])
+def test_a_window_of_a_caches_fill_explains_no_later_epoch(script, later_wait, fills):
+    training = loop(caches=True)
+    for wait in (0.02, later_wait, later_wait):
+        script.epoch(training, 500, wait=wait)
+    assert [take.window.fills_cache for take in script.takes] == fills
+
+
+def test_there_are_a_few_windows_at_most(script):
+    training = loop()
+    for epoch in range(9):
+        script.epoch(training, 500, wait=0.002 * 2.5**epoch)
+    assert len(script.labels) == 5

@@ -1,0 +1,98 @@
+"""What is usual for one loop: its model's step, the cost of a read, and the shapes of its elements."""
+
+import math
+import statistics
+from collections import Counter, deque
+from collections.abc import Hashable
+from dataclasses import replace
+
+from tfdata_doctor.collect.window.watched_loop import WatchedLoop
+from tfdata_doctor.ledger import Pause, Reader
+
+COMPILING_STEPS = 2  # The second often compiles again, once the optimizer has its variables.
+SHORTEST_PAUSE_S = 0.02
+_RECENT_STEPS = 15
+_FEWEST_STEPS = 3
+_MOST_SHAPES = 4096
+
+# The device is waited for after this many steps in a row. The first wait only empties its queue.
+_PROBE_STEPS = 6
+_PROBE_GAPS_S = (5.0, 60.0)  # before the second probe, and before each later one
+_STEPS_BETWEEN_PROBES = 300
+_BEHIND = 0.1  # A model runs behind the host if this share of its step comes after the host's part.
+
+
+class Gauge:
+    def __init__(self, loop: WatchedLoop) -> None:
+        self.loop = loop
+        self.steps = self.reads = 0
+        self.model_s = 0.0
+        self.usual_s: float | None = None  # the host's time outside reads
+        self.best_s = math.inf  # the lowest that it has been
+        self.tolerance_s = SHORTEST_PAUSE_S  # more than this above usual is a pause
+        self.model_step_s: float | None = None
+        self.rides_along_at: int | None = None  # see Account.step
+        self.new_shape_places: Counter[Pause] = Counter()
+        self._recent: deque[float] = deque(maxlen=_RECENT_STEPS)
+        self._with_new_shape: deque[float] = deque(maxlen=_RECENT_STEPS)
+        self._shapes: set[int] = set()
+        self._quickest_read_s = math.inf
+        self._probe: list[tuple[float, float]] = []
+        self._probed_step = -1
+        self._next_probe = (COMPILING_STEPS + 1, 0.0)
+
+    @property
+    def reader(self) -> Reader:
+        shapes = len(self._shapes) or None
+        return replace(
+            self.loop.reader, waits_known=self.reads > 0, model_step_s=self.model_step_s, shapes=shapes
+        )
+
+    def learn_step(self, work_s: float, *, new_shape: bool) -> None:
+        if new_shape:
+            self._with_new_shape.append(work_s)
+            return
+        self._recent.append(work_s)
+        count = len(self._recent)
+        if count >= _FEWEST_STEPS and (count < _RECENT_STEPS or self.steps % 4 == 0):
+            ordered = sorted(self._recent)
+            self.usual_s = usual = ordered[(count - 1) // 2]
+            self.best_s = min(self.best_s, usual)
+            # Steps that always vary, as with the length of sequences, are no pauses.
+            self.tolerance_s = max(SHORTEST_PAUSE_S, usual / 2, 4 * (ordered[(count - 1) * 3 // 4] - usual))
+
+    def floor_of_read(self, seconds: float) -> float:
+        """The part of a read that is the call's own cost, judged by the quickest reads of late."""
+        self._quickest_read_s = min(seconds, 1.02 * self._quickest_read_s + 1e-7)
+        return min(1.5 * self._quickest_read_s, self.loop.read_floor_s, self.usual_s or 0.0)
+
+    def is_new_shape(self, shape: Hashable) -> bool:
+        new = (key := hash(shape)) not in self._shapes
+        if new and len(self._shapes) < _MOST_SHAPES:
+            self._shapes.add(key)
+        return new
+
+    @property
+    def recompiles(self) -> bool:
+        """Whether steps with a new shape take far longer than the others, as a rule."""
+        new = list(self._with_new_shape)
+        if self.usual_s is None or len(new) < _FEWEST_STEPS:
+            return False
+        return statistics.median(new) > 2 * self.usual_s + SHORTEST_PAUSE_S / 4
+
+    def wants_probe(self, now: float) -> bool:
+        return self.steps >= self._next_probe[0] and now >= self._next_probe[1] and not self.loop.timed
+
+    def learn_probe(self, now: float, host_s: float, device_s: float | None) -> None:
+        """The device went on for `device_s` after the host's part of a step. None: there is no device."""
+        if self.steps != self._probed_step + 1:
+            self._probe.clear()
+        self._probed_step = self.steps
+        self._probe.append((host_s, device_s or 0.0))
+        if device_s is not None and len(self._probe) < _PROBE_STEPS:
+            return
+        probe = self._probe[1:] or self._probe
+        step_s = statistics.median(map(sum, probe))
+        behind = statistics.median(device for _, device in probe) > _BEHIND * step_s
+        self.model_step_s = step_s if behind else None
+        self._next_probe = (self.steps + _STEPS_BETWEEN_PROBES, now + _PROBE_GAPS_S[self._next_probe[1] > 0])

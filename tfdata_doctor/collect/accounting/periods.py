@@ -1,0 +1,71 @@
+"""Cut a job into epochs, or into stretches while it has had only one, and keep their number small."""
+
+import functools
+import operator
+from typing import NamedTuple
+
+from tfdata_doctor.collect.accounting.gauge import Gauge
+from tfdata_doctor.collect.accounting.sums import PeriodSum
+from tfdata_doctor.ledger import Ledger, Reader
+
+_MOST_PERIODS = 256
+_STRETCH_S = 1.0
+
+
+class Periods:
+    def __init__(self, start: float) -> None:
+        self.closed: list[PeriodSum] = []
+        self.current = PeriodSum(start, epochs=1)
+        self.epoch = 1
+        self._merged = 1  # how many epochs, or shortest stretches, make a period
+
+    def begin_epoch(self, now: float) -> None:
+        self.epoch += 1
+        if self.epoch == 2:
+            self.closed, self._merged = [functools.reduce(operator.add, [*self.closed, self.current])], 1
+            self.current = PeriodSum(now, self.epoch)
+        elif self.current.epochs >= self._merged:
+            self._cut(now)
+        self.current.epochs += 1
+
+    def begin_step(self, now: float) -> None:
+        if self.epoch == 1 and now - self.current.start >= self._merged * _STRETCH_S:
+            self._cut(now)
+
+    def _cut(self, now: float) -> None:
+        self.closed.append(self.current)
+        self.current = PeriodSum(now, self.epoch)
+        if len(self.closed) > _MOST_PERIODS:
+            first, *rest = self.closed  # The first holds what happens once, and stays apart.
+            self.closed = [first, *map(operator.add, rest[::2], rest[1::2])]
+            self._merged *= 2
+
+
+class Draft(NamedTuple):
+    """The job so far. It is quick to take, so the loop need not wait while it becomes a ledger."""
+
+    origin: float
+    end: float  # of the last step
+    now: float
+    periods: list[PeriodSum]
+    training: Gauge
+    reader: Reader
+    validation: Gauge | None
+    epoch_ended: bool
+
+    def ledger(self, host: str, *, finished: bool) -> Ledger:
+        ends = [*(period.start for period in self.periods[1:]), self.end]
+        return Ledger(
+            host,
+            round(self.now - self.origin, 6),
+            finished,
+            round(self.periods[0].start - self.origin, 6),
+            round(self.now - self.end, 6),
+            self.reader,
+            self.validation.reader if self.validation else None,
+            tuple(
+                period.judged(self.origin, end, self.training, self.validation)
+                for period, end in zip(self.periods, ends, strict=True)
+            ),
+            last_epoch_ended=self.epoch_ended,
+        )

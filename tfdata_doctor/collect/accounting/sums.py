@@ -1,0 +1,99 @@
+"""Running sums of a loop's time and of a period's, and their stored form."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields, replace
+
+from tfdata_doctor.collect.accounting.gauge import Gauge
+from tfdata_doctor.ledger import Pause, Period, Phase
+
+SOMEWHERE = Pause(0.0, 0)  # A pause with no time stands for its place.
+_MOST_PLACES = 8
+
+
+@dataclass(slots=True)
+class LoopSum:
+    steps: int = 0
+    model_s: float = 0.0
+    wait_s: float = 0.0
+    start_s: float = 0.0
+    restart_s: float = 0.0
+    host_wait_s: float = 0.0
+    # Parts of `model_s` that can be judged only later, once a usual step is known.
+    first_steps: int = 0
+    first_s: float = 0.0
+    new_shape_steps: int = 0
+    new_shape_s: float = 0.0
+
+    def __add__(self, other: "LoopSum") -> "LoopSum":
+        return LoopSum(*(getattr(self, name) + getattr(other, name) for name in _SUMMED))
+
+    def judged(self, gauge: Gauge) -> tuple[Phase, Pause | None]:
+        usual_s = max(gauge.usual_s or 0.0, gauge.model_step_s or 0.0)
+        compile_s = max(self.first_s - self.first_steps * usual_s, 0.0) if usual_s else 0.0
+        again_s = max(self.new_shape_s - self.new_shape_steps * usual_s, 0.0) if gauge.recompiles else 0.0
+        model_s = self.model_s - compile_s - again_s
+        times = (model_s, self.wait_s, self.start_s, self.restart_s, compile_s, self.host_wait_s)
+        phase = Phase(self.steps, *(round(max(seconds, 0.0), 6) for seconds in times))
+        if not again_s:
+            return phase, None
+        places = gauge.new_shape_places.copy()
+        place = max(places, key=places.__getitem__, default=SOMEWHERE)
+        return phase, replace(place, seconds=round(again_s, 6), count=self.new_shape_steps, recompiles=True)
+
+
+_SUMMED = [one.name for one in fields(LoopSum)]
+
+
+@dataclass
+class PeriodSum:
+    start: float
+    epoch: int = 1
+    epochs: int = 0
+    training: LoopSum = field(default_factory=LoopSum)
+    validation: LoopSum = field(default_factory=LoopSum)
+    paused_s: dict[Pause, float] = field(default_factory=dict)
+    pauses: Counter[Pause] = field(default_factory=Counter)
+    collector_s: float = 0.0
+    profiled_s: float = 0.0
+
+    def add_pause(self, place: Pause, seconds: float, count: int = 1) -> None:
+        self.paused_s[place] = self.paused_s.get(place, 0.0) + seconds
+        self.pauses[place] += count
+        if len(self.paused_s) > _MOST_PLACES:
+            least = min(self.paused_s.keys() - {SOMEWHERE}, key=self.paused_s.__getitem__)
+            self.add_pause(SOMEWHERE, self.paused_s.pop(least), self.pauses.pop(least))
+
+    def __add__(self, later: "PeriodSum") -> "PeriodSum":
+        both = PeriodSum(
+            self.start,
+            self.epoch,
+            self.epochs + later.epochs,
+            self.training + later.training,
+            self.validation + later.validation,
+            dict(self.paused_s),
+            Counter(self.pauses),
+            self.collector_s + later.collector_s,
+            self.profiled_s + later.profiled_s,
+        )
+        for place, seconds in later.paused_s.items():
+            both.add_pause(place, seconds, later.pauses[place])
+        return both
+
+    def judged(self, origin: float, end: float, training: Gauge, validation: Gauge | None) -> Period:
+        trained, recompiling = self.training.judged(training)
+        validated, more = self.validation.judged(validation) if validation else (Phase(), None)
+        pauses = [
+            replace(place, seconds=round(seconds, 6), count=self.pauses[place])
+            for place, seconds in self.paused_s.items()
+        ]
+        return Period(
+            round(self.start - origin, 6),
+            round(end - origin, 6),
+            self.epoch,
+            self.epochs,
+            trained,
+            validated if validated.seconds else None,
+            tuple(sorted([*pauses, *filter(None, (recompiling, more))], key=lambda pause: -pause.seconds)),
+            round(self.collector_s, 6),
+            round(self.profiled_s, 6),
+        )

@@ -1,0 +1,169 @@
+"""The epochs, steps and validation of `fit`, in Keras 3 on any backend and in tf-keras."""
+
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from tfdata_doctor.collect.accounting.account import Wait
+from tfdata_doctor.collect.failures import only_warn
+from tfdata_doctor.collect.patching import Patches
+from tfdata_doctor.collect.sizes import Outline
+from tfdata_doctor.collect.source import py_datasets
+from tfdata_doctor.collect.source.callers import live_stack, owner_of
+from tfdata_doctor.collect.source.files import shown_path
+from tfdata_doctor.collect.watcher import Watcher
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+
+
+class KerasHooks:
+    def __init__(self, watcher: Watcher, patches: Patches, *, log_wait: bool) -> None:
+        self.in_fit = False
+        self.made: tuple[weakref.ref[Any], Outline | None] | None = None  # the newest tf.data iterator
+        self.thread = (
+            threading.local()
+        )  # `reading`: it is within a read; `stepping`: within a batch of this loop
+        self._watcher, self._patches, self._log_wait = watcher, patches, log_wait
+        self._training = WatchedLoop(Rank.FIT)
+        self._validation = WatchedLoop(Rank.WORKS, validates=True)
+        self._loop = self._training
+        self._fresh = self._unread = True
+        self._epoch_began = (0.0, 0.0)
+
+    def install_callbacks(self, module: ModuleType) -> None:
+        with only_warn("This version of Keras hides its steps"):
+            for method, act in (
+                ("on_train_begin", self._begin_fit),
+                ("on_epoch_begin", self._begin_epoch),
+                ("on_train_batch_begin", functools.partial(self._begin_batch, self._training)),
+                ("on_train_batch_end", self._end_batch),
+                ("on_test_begin", self._begin_validation),
+                ("on_test_batch_begin", functools.partial(self._begin_batch, self._validation)),
+                ("on_test_batch_end", self._end_batch),
+                ("on_test_end", self._end_validation),
+                ("on_epoch_end", self._end_epoch),
+                ("on_train_end", self._end_fit),
+            ):
+                self._patches.replace(module.CallbackList, method, functools.partial(_preceded_by, act))
+
+    def install_iterator(self, module: ModuleType) -> None:
+        with only_warn("This version of Keras hides its reads, so only those from tf.data are timed"):
+            self._patches.replace(module.EpochIterator, "_enumerate_iterator", self._enumerating)
+
+    def stepping_here(self) -> WatchedLoop | None:
+        return getattr(self.thread, "stepping", None)
+
+    def next_wait(self) -> Wait:
+        """What the read that is about to begin waits for."""
+        unread, self._unread = self._unread, False
+        return Wait.ELEMENT if not unread else Wait.NEXT_START if self._fresh else Wait.START
+
+    def _begin_fit(self, *_: Any, **__: Any) -> None:
+        self.in_fit, self.made = True, None
+
+    def _begin_epoch(self, *_: Any, **__: Any) -> None:
+        self.in_fit = True
+        self._epoch_began = (time.perf_counter(), self._watcher.lost_s)
+        self._begin_pass(self._training)
+
+    def _begin_validation(self, *_: Any, **__: Any) -> None:
+        if self.in_fit:  # An `evaluate` of its own is a loop like any other.
+            self.made = None
+            self._begin_pass(self._validation)
+
+    def _begin_pass(self, loop: WatchedLoop) -> None:
+        self._loop, self._fresh, self._unread, self.thread.stepping = loop, True, True, None
+        with only_warn(None):
+            frame = next(frame for frame in live_stack() if owner_of(frame.file) == "user")
+            loop.reader = replace(loop.reader, source=f"{shown_path(frame.file)}:{frame.line}")
+        self._watcher.may_be_over()
+        self._watcher.before_pass(loop)
+
+    def _begin_batch(self, loop: WatchedLoop, *_: Any, **__: Any) -> None:
+        if loop.validates and not self.in_fit:
+            return
+        fresh, self._fresh, self.in_fit = self._fresh, False, True
+        self._adopt_iterator()
+        self._watcher.step(loop, fresh=fresh, counts=loop.reader.uses_tfdata and not loop.validates)
+        self.thread.stepping = loop
+
+    def _end_batch(self, *_: Any, **__: Any) -> None:
+        self.thread.stepping = None
+        self._adopt_iterator()
+
+    def _adopt_iterator(self) -> None:
+        made, self.made = self.made, None
+        if made and self.in_fit:
+            self._watcher.reads_from(self._loop, *made)
+
+    def _end_validation(self, *_: Any, **__: Any) -> None:
+        self._loop, self.made, self.thread.stepping = self._training, None, None
+
+    def _end_epoch(self, epoch: int, logs: Any = None) -> None:
+        self._end_validation()
+        self._watcher.epoch_ended()
+        if self._log_wait and isinstance(logs, dict) and self._watcher.sees_waits:
+            began, lost_before_s = self._epoch_began
+            logs["input_wait_s"] = lost_s = self._watcher.lost_s - lost_before_s
+            logs["input_wait_fraction"] = lost_s / (time.perf_counter() - began)
+
+    def _end_fit(self, *_: Any, **__: Any) -> None:
+        self.in_fit, self.thread.stepping = False, None
+        self._watcher.may_be_over()
+
+    def _enumerating(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def enumerate_iterator(epoch: Any) -> Iterator[Any]:
+            steps: Iterator[Any] = original(epoch)
+            if not self.in_fit or not self._fresh:  # Or it is a `predict` within a callback.
+                return steps
+            loop, adapter = self._loop, epoch.data_adapter
+            # The TensorFlow backend puts any data into tf.data, whose reads are timed already.
+            on_tensorflow = type(epoch).__name__ == "TFEpochIterator"
+            site = py_datasets.site_of(adapter.py_dataset) if hasattr(adapter, "py_dataset") else None
+            uses_tfdata = on_tensorflow or type(adapter).__name__ == "TFDatasetAdapter"
+            loop.reader = replace(loop.reader, uses_tfdata=uses_tfdata, sites=(site,) if site else ())
+            return steps if on_tensorflow else self._timed_steps(steps)
+
+        return enumerate_iterator
+
+    def _timed_steps(self, steps: Iterator[Any]) -> Iterator[Any]:
+        start = time.perf_counter()
+        for *numbers, batches in steps:
+            if self._fresh:  # Making the iterator may start workers.
+                self._watcher.waited(start, Wait.NEXT_START)
+            yield (*numbers, _TimedBatches(batches, self))
+
+    def read(self, batches: Iterator[Any]) -> Any:
+        kind, start, batch = self.next_wait(), self._watcher.read_begins(), None
+        self.thread.reading = True
+        try:
+            batch = next(batches)
+        finally:
+            self.thread.reading = False
+            self._watcher.read_ended(start, kind, batch, ends_pass=False)
+        return batch
+
+
+class _TimedBatches:
+    def __init__(self, batches: Iterator[Any], hooks: KerasHooks) -> None:
+        self._batches, self._hooks = batches, hooks
+
+    def __iter__(self) -> "_TimedBatches":
+        return self
+
+    def __next__(self) -> Any:
+        return self._hooks.read(self._batches)
+
+
+def _preceded_by(act: Callable[..., None], original: Any) -> Any:
+    @functools.wraps(original)
+    def method(callbacks: Any, *args: Any, **kwargs: Any) -> Any:
+        act(*args, **kwargs)
+        return original(callbacks, *args, **kwargs)
+
+    return method

@@ -1,0 +1,219 @@
+"""Loops over a tf.data dataset, in Python or inside a graph."""
+
+import functools
+import threading
+import time
+import weakref
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+
+from tfdata_doctor.collect.accounting.account import Wait
+from tfdata_doctor.collect.failures import only_warn
+from tfdata_doctor.collect.hooks.keras import KerasHooks
+from tfdata_doctor.collect.patching import Patches
+from tfdata_doctor.collect.sizes import Outline, outline_of
+from tfdata_doctor.collect.source import calls
+from tfdata_doctor.collect.source.callers import live_stack, owner_of
+from tfdata_doctor.collect.source.files import shown_path
+from tfdata_doctor.collect.watcher import Watcher
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.ledger import Reader
+
+# An iterator that is read below one of these belongs to a pipeline.
+_NOT_LOOPS = ("script_ops.py", "structured_function.py")
+_OVERLOOKED = "_tfdata_doctor_overlooked"
+_DISTRIBUTED_FLOOR_S = 3e-3  # for each replica
+
+
+def overlook(iterator: Any) -> Any:
+    """Mark an iterator of our own, whose reads are no loop of the script's."""
+    vars(iterator)[_OVERLOOKED] = True
+    return iterator
+
+
+@dataclass
+class _Pass:
+    """One iterator's way through its dataset."""
+
+    loop: WatchedLoop | None
+    outline: Outline | None = None
+    kind: Wait = Wait.START  # of its first read
+    reads: int = 0
+    rides_along: bool = False  # with another iterator of the same loop, as in `zip(a, b)`
+
+
+class TfdataHooks:
+    def __init__(self, watcher: Watcher, keras: KerasHooks, patches: Patches) -> None:
+        self._watcher, self._keras, self._patches = watcher, keras, patches
+        self._key = (
+            f"_tfdata_doctor_{id(self)}_{time.perf_counter()}"  # Another job may watch the same objects.
+        )
+        self._loops: dict[tuple[object, ...], WatchedLoop] = {}
+        self._latest: dict[WatchedLoop, tuple[weakref.ref[Any], _Pass]] = {}
+        self._thread: threading.local = keras.thread
+
+    def install(self, _: ModuleType) -> None:
+        with only_warn("This version of TensorFlow hides its loops, so only Keras's fit can be profiled"):
+            from tensorflow.python.data.ops import dataset_ops, iterator_ops, optional_ops
+            from tensorflow.python.distribute import input_lib
+            from tensorflow.python.eager.context import executing_eagerly
+
+            self._is_eager = executing_eagerly
+            for owner, method, wrap in (
+                (iterator_ops.OwnedIterator, "_next_internal", self._reading),
+                (iterator_ops.OwnedIterator, "get_next_as_optional", self._reading),
+                (input_lib.DistributedIteratorBase, "get_next", self._reading),
+                (input_lib.DistributedIteratorBase, "get_next_as_optional", self._reading),
+                (dataset_ops.DatasetV2, "__iter__", self._iterating),
+                (input_lib.DistributedDataset, "__iter__", self._iterating),
+                (input_lib.DistributedDatasetsFromFunction, "__iter__", self._iterating),
+                (dataset_ops.DatasetV2, "reduce", self._reducing),
+                (optional_ops._OptionalImpl, "get_value", self._unpacking),
+            ):
+                self._patches.replace(owner, method, wrap)
+
+    def _iterating(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def iterate(dataset: Any) -> Any:
+            if not self._is_eager():
+                return original(dataset)
+            way = _Pass(None)
+            with only_warn("A loop was overlooked"):
+                way = self._plan_pass(dataset)
+            if way.loop and way.kind is Wait.START and way.loop.reads:
+                self._watcher.before_pass(way.loop)
+            start = time.perf_counter()
+            iterator = original(dataset)
+            if way.loop or (self._keras.in_fit and not getattr(self._thread, "reading", False)):
+                self._watcher.waited(start, Wait.RESTART if way.kind is Wait.RESTART else Wait.NEXT_START)
+            if hasattr(iterator, "__dict__"):
+                vars(iterator)[self._key] = way
+                if way.loop or self._keras.in_fit:
+                    self._watcher.teardowns.watch(iterator)
+                self._keras.made = (weakref.ref(iterator), way.outline)
+            return iterator
+
+        return iterate
+
+    def _plan_pass(self, dataset: Any) -> _Pass:
+        if self._keras.in_fit or getattr(self._thread, "reading", False):
+            return _Pass(None, outline_of(dataset))
+        # A dataset that has been trained on is the same loop, whichever line reads it next.
+        loop = vars(dataset).get(self._key)
+        if not (loop and self._watcher.is_established(loop)):
+            loop = vars(dataset)[self._key] = self._loop_here(None)
+        if loop is None:
+            return _Pass(None)
+        _, before = self._latest.get(loop, (None, None))
+        if before and before.reads == 1:  # Its last iterator served a single step.
+            site = calls.note_call("iter", dataset) if before.kind is Wait.RESTART else None
+            if site and not loop.reader.restart_source:
+                loop.reader = replace(loop.reader, restart_source=f"{site.file}:{site.line}")
+            return _Pass(loop, before.outline, Wait.RESTART)
+        return _Pass(loop, outline_of(dataset))
+
+    def _reading(self, original: Any) -> Any:
+        watcher, thread = self._watcher, self._thread
+
+        @functools.wraps(original)
+        def read(iterator: Any, *args: Any, **kwargs: Any) -> Any:
+            # A distributed iterator reads from one iterator for each device, all in one step.
+            if getattr(thread, "reading", False):
+                return original(iterator, *args, **kwargs)
+            kind = self._before_read(iterator)
+            start = watcher.read_begins() if kind else 0.0
+            element = None
+            thread.reading = True
+            try:
+                element = original(iterator, *args, **kwargs)
+            finally:
+                thread.reading = False
+                if kind:
+                    watcher.read_ended(start, kind, element)
+            return element
+
+        return read
+
+    def _before_read(self, iterator: Any) -> Wait | None:
+        """Begin a step, if this read does. Return what it waits for, or None if that is not our concern."""
+        keras = self._keras
+        if not self._is_eager():
+            if not keras.in_fit and (loop := self._loop_here(Rank.WORKS, timed=True)):
+                self._watcher.step(loop, fresh=True)
+            return None
+        if loop := keras.stepping_here():
+            loop.read_floor_s = max(loop.read_floor_s, _floor_of(iterator))
+            return keras.next_wait()
+        way = getattr(iterator, "__dict__", {}).setdefault(self._key, _Pass(None))
+        if not way.reads:
+            self._begin_pass(iterator, way)
+        way.reads += 1
+        if (loop := way.loop) is None:
+            return None
+        if not way.rides_along:
+            loop.note_read(time.perf_counter())
+            self._watcher.step(loop, fresh=way.reads == 1 and way.kind is Wait.START, counts=not keras.in_fit)
+        return way.kind if way.reads == 1 else Wait.ELEMENT
+
+    def _begin_pass(self, iterator: Any, way: _Pass) -> None:
+        here = None if _OVERLOOKED in getattr(iterator, "__dict__", ()) else self._loop_here(None)
+        loop = way.loop = here and (way.loop or here)
+        if loop is None:
+            return
+        other, before = self._latest.get(loop, (None, None))
+        if other and other() is not None and before and before.reads == 1 and way.kind is Wait.START:
+            way.rides_along = True
+            return
+        self._latest[loop] = (weakref.ref(iterator), way)
+        loop.read_floor_s = max(loop.read_floor_s, _floor_of(iterator))
+        self._watcher.reads_from(loop, weakref.ref(iterator), way.outline)
+        if not loop.reads:
+            self._watcher.before_pass(loop)
+
+    def _unpacking(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def get_value(*args: Any, **kwargs: Any) -> Any:
+            element = original(*args, **kwargs)
+            if self._keras.stepping_here() and self._is_eager():
+                self._watcher.got(element)
+            return element
+
+        return get_value
+
+    def _reducing(self, original: Any) -> Any:
+        # AutoGraph turns `for x in dataset` into a reduce. Called eagerly, it mostly counts or sums.
+        @functools.wraps(original)
+        def reduce(*args: Any, **kwargs: Any) -> Any:
+            if self._keras.in_fit:
+                return original(*args, **kwargs)
+            eager = self._is_eager()
+            loop = self._loop_here(Rank.READS if eager else Rank.WORKS, timed=True)
+            if loop is not None:
+                self._watcher.step(loop, fresh=True)
+            result = original(*args, **kwargs)
+            if loop is not None and eager:
+                self._watcher.controller.leave(loop)
+            return result
+
+        return reduce
+
+    def _loop_here(self, rank: Rank | None, *, timed: bool = False) -> WatchedLoop | None:
+        """Loops are told apart by the user's lines, since each epoch has an iterator of its own."""
+        with only_warn("A loop was overlooked"):
+            lines = []
+            for frame in live_stack():
+                if owner_of(frame.file) == "user":
+                    lines.append((frame.file, frame.line))
+                elif frame.file.endswith(_NOT_LOOPS) or frame.function == "adapt":
+                    return None
+            if (key := (rank, timed, *lines)) not in self._loops:
+                source = f"{shown_path(lines[0][0])}:{lines[0][1]}" if lines else None
+                self._loops[key] = WatchedLoop(rank, timed, reader=Reader(source))
+            return self._loops[key]
+        return None
+
+
+def _floor_of(iterator: Any) -> float:
+    strategy = getattr(iterator, "_strategy", None)
+    return _DISTRIBUTED_FLOOR_S * len(strategy.extended.worker_devices) if strategy else 0.0

@@ -1,0 +1,199 @@
+"""Take the hooks' news on the script's thread: book it, and have windows opened where it points."""
+
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, Concatenate, ParamSpec
+
+from tfdata_doctor.collect.accounting.account import Account, Wait
+from tfdata_doctor.collect.accounting.device import wait_for_devices
+from tfdata_doctor.collect.accounting.teardowns import Teardowns
+from tfdata_doctor.collect.controller import Controller
+from tfdata_doctor.collect.failures import only_warn, raised_by_signal_handler, warn
+from tfdata_doctor.collect.sizes import Outline
+from tfdata_doctor.collect.stopping import stop_if_wanted
+from tfdata_doctor.collect.window.leads import Finding, Leads
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.thresholds import FIRM_STEPS
+
+_SHAPED_PARTS = 8
+
+Arguments = ParamSpec("Arguments")
+
+
+def _harmless(
+    method: Callable[Concatenate["Watcher", Arguments], None],
+) -> Callable[Concatenate["Watcher", Arguments], None]:
+    """Like `only_warn`, but cheap enough for every step, and it warns once."""
+
+    @functools.wraps(method)
+    def guarded(watcher: "Watcher", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        if watcher.failed:
+            return
+        try:
+            method(watcher, *args, **kwargs)
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            watcher.failed = True
+            warn("The job is no longer watched, and the script carries on", error)
+
+    return guarded
+
+
+class Watcher:
+    controller: Controller
+
+    def __init__(self) -> None:
+        self.account = Account(time.perf_counter())
+        self.leads = Leads(self.account.progress, self.account.origin)
+        self.lock = threading.RLock()  # for those two; never held while waiting for another thread
+        self.iterators: dict[WatchedLoop, tuple[weakref.ref[Any], Outline]] = {}
+        self.thread = threading.get_ident()  # that took the last step
+        self.teardowns = Teardowns()
+        self.failed = False
+        self._teardown_is = Wait.START  # of the pass that is under way, or of the next
+
+    @property
+    def lost_s(self) -> float:
+        return sum(progress.wait_s + progress.start_s for progress in self.account.progress)
+
+    @property
+    def sees_waits(self) -> bool:
+        return bool(self.account.training and self.account.training.reads)
+
+    def is_established(self, loop: WatchedLoop) -> bool:
+        return self.account.is_training(loop) and loop.rank is Rank.WORKS and loop.reads >= FIRM_STEPS
+
+    def reads_from(self, loop: WatchedLoop, iterator: weakref.ref[Any], outline: Outline | None) -> None:
+        if outline:
+            self.iterators[loop] = (iterator, outline)
+            if outline.caches != loop.reader.caches:
+                loop.reader = replace(loop.reader, caches=outline.caches)
+
+    def may_be_over(self) -> None:
+        self.controller.policy.may_be_over = True
+
+    def epoch_ended(self) -> None:
+        self.account.epoch_ended = True
+
+    @_harmless
+    def before_pass(self, loop: WatchedLoop) -> None:
+        """A new iterator is about to be made. A window that is to show its start must open now."""
+        validation, policy = self._validates(loop), self.controller.policy
+        self._book_teardown(time.perf_counter())
+        self._teardown_is = Wait.NEXT_START
+        if policy.in_further_window:
+            self._steer(validation, time.perf_counter())
+            self._give_turn(None)
+        with self.lock:
+            policy.wants_another = self.leads.before_pass(
+                validation,
+                time.perf_counter(),
+                caches=loop.reader.caches,
+                sees_waits=self.sees_waits,
+                free=policy.is_free and loop.reader.uses_tfdata,
+            )
+        if policy.wants_another:
+            self._give_turn(None)
+
+    def step(self, loop: WatchedLoop, *, fresh: bool, counts: bool = True) -> None:
+        """`counts`: toward warm-up and the first window."""
+        stop_if_wanted()
+        self._step(loop, fresh, counts)
+
+    @_harmless
+    def _step(self, loop: WatchedLoop, fresh: bool, counts: bool) -> None:
+        account, policy, now = self.account, self.controller.policy, time.perf_counter()
+        self._book_teardown(now)
+        self._teardown_is = Wait.START
+        if (ending := account.stepping) and ending.wants_probe(now) and not policy.in_window:
+            self._probe(now)
+        validation = self._validates(loop)
+        if policy.in_further_window:
+            self._steer(validation, now)
+        elif not fresh:
+            free = policy.is_free and loop.reader.uses_tfdata
+            policy.wants_another = self.leads.before_step(validation, now, free=free)
+        if counts or policy.has_window:
+            self._give_turn(loop if counts else None, steps=True)
+        with self.lock:
+            training, self.thread = account.training, threading.get_ident()
+            account.step(loop, now := time.perf_counter(), fresh=fresh)
+            if account.training is not training:
+                self.leads.begin_training(now)
+            if fresh or account.training is not training:
+                self.leads.note_cache(account.validating, caches=loop.reader.caches)
+
+    def read_begins(self) -> float:
+        self.controller.policy.may_be_over = False
+        self.account.reading_since = now = time.perf_counter()
+        return now
+
+    @_harmless
+    def read_ended(self, start: float, kind: Wait, element: Any, *, ends_pass: bool = True) -> None:
+        """`element` is None if the read raised, as it does at the end of the data."""
+        now, account = time.perf_counter(), self.account
+        with self.lock:
+            account.waited(start, now, kind)
+            if kind is Wait.RESTART:
+                self._teardown_is = kind
+            if element is not None:
+                self.got(element)
+            elif ends_pass:
+                account.found_the_end()
+        if gauge := account.stepping:
+            gauge.loop.last_read_end = time.perf_counter()
+        self.controller.policy.may_be_over = True
+
+    @_harmless
+    def waited(self, start: float, kind: Wait) -> None:
+        self._book_teardown(start)
+        with self.lock:
+            self.account.waited(start, time.perf_counter(), kind)
+
+    @_harmless
+    def got(self, element: Any) -> None:
+        if (shape := _shape_of(element)) is not None:
+            self.account.got_shape(shape)
+
+    def _book_teardown(self, before: float) -> None:
+        if (span := self.teardowns.take(before)) and self.account.stepping:
+            with self.lock:
+                self.account.waited(*span, self._teardown_is, is_read=False)
+
+    def _validates(self, loop: WatchedLoop) -> bool:
+        training = self.account.training
+        return training is not None and training.loop is not loop and loop.known_rank is not Rank.FIT
+
+    def _steer(self, validation: bool, now: float) -> None:
+        finding, policy = self.leads.finding(validation, now), self.controller.policy
+        policy.holds_on, policy.has_seen_all = finding is Finding.NOT_YET, finding is Finding.OVER
+
+    def _give_turn(self, loop: WatchedLoop | None, *, steps: bool = False) -> None:
+        start = time.perf_counter()
+        if self.controller.step(loop, counts=steps):
+            self.controller.policy.wants_another = False
+            with self.lock:
+                self.account.held(start, time.perf_counter())
+
+    def _probe(self, start: float) -> None:
+        device_s = None
+        with only_warn(None):  # A computation that has failed will raise again where the script uses it.
+            device_s = wait_for_devices()
+        with self.lock:
+            self.account.probed(start, time.perf_counter() if device_s is not None else start, device_s)
+
+
+def _shape_of(element: Any) -> Hashable:
+    if isinstance(element, dict):
+        element = list(element.values())
+    if isinstance(element, tuple | list):
+        return tuple([_shape_of(part) for part in element[:_SHAPED_PARTS]])
+    if hasattr(element, "_shape_tuple"):  # Far quicker than `shape`.
+        return element._shape_tuple()  # type: ignore[no-any-return]
+    shape = getattr(element, "shape", None)
+    return shape if isinstance(shape, tuple) else None

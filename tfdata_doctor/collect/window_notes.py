@@ -1,0 +1,110 @@
+"""What the ledger adds to each window, noted on the profiler's thread while the script runs."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfdata_doctor.collect.accounting.places import place_of
+from tfdata_doctor.collect.recording import Take
+from tfdata_doctor.collect.sizes import Size, sizes_in
+from tfdata_doctor.collect.watcher import Watcher
+from tfdata_doctor.collect.window.policy import Kept
+from tfdata_doctor.ledger import Window
+from tfdata_doctor.thresholds import FIRM_STEPS
+
+_SIZES_INTERVAL_S = 0.5  # A stage that has finished is no longer counted, so one look would miss some.
+# The pace with no profiler is timed after a window, once buffers that filled during the save are empty.
+_PACE_FROM_S, _PACE_UNTIL_S = 0.25, 1.0
+_LONGEST_PACE_S = 60.0
+
+
+@dataclass
+class _PaceTiming:
+    start: float
+    steps: int
+    seconds: float
+
+
+class WindowNotes:
+    def __init__(self, watcher: Watcher, amend: Callable[[dict[str, Any]], None]) -> None:
+        """`amend` adds facts to the context of the last window."""
+        self._watcher, self._amend = watcher, amend
+        self._sizes: dict[str, Size] = {}
+        self._opened = self._sized = 0.0
+        self._timing: _PaceTiming | None = None
+
+    @property
+    def is_timing(self) -> bool:
+        return self._timing is not None
+
+    def opened(self, now: float) -> None:
+        watcher = self._watcher
+        self.finish_timing()
+        with watcher.lock:
+            watcher.account.profiling, self._opened, self._sized = True, now, now
+            further = watcher.controller.policy.in_further_window
+            watcher.leads.opened(now, further=further, validation=watcher.account.validating)
+
+    def closed(self, take: Take, kept: Kept | None) -> Take | None:
+        """Return the take with our notes, or None if it is not worth keeping."""
+        watcher, start, end = self._watcher, self._opened, self._opened + take.seconds
+        account, leads = watcher.account, watcher.leads
+        with watcher.lock:
+            account.profiling = False
+            if not kept or (kept.complete and not leads.closed(end, sees_waits=watcher.sees_waits)):
+                return None
+            trained, validated = leads.seen(False), leads.seen(True)
+            window = Window(
+                "",
+                leads.label or ("training" if kept.complete else "warm-up"),
+                round(start - account.origin, 6),
+                round(end - account.origin, 6),
+                trained.steps if account.training and not account.training.loop.timed else kept.steps,
+                validated.steps,
+                trained.passes,
+                leads.fills_cache,
+            )
+            facts = {"validation_s": account.validation_spans(start, end), **self._model_step()}
+            if (since := account.reading_since) is not None and since < end:
+                facts["open_wait_s"] = round(end - max(since, start), 6)
+        if kept.complete and trained.steps > validated.steps and watcher.sees_waits:
+            self._timing = _PaceTiming(time.perf_counter(), account.steady_steps, account.steady_s)
+        self._note_sizes()
+        return replace(take, window=window, facts=facts, sizes=dict(self._sizes))
+
+    def tick(self) -> None:
+        watcher, now = self._watcher, time.perf_counter()
+        account = watcher.account
+        with watcher.lock:  # So the step that is looked at cannot end meanwhile.
+            if account.is_overdue(now) and (place := place_of(watcher.thread)):
+                account.saw(place)
+        if account.profiling and now - self._sized > _SIZES_INTERVAL_S:
+            self._note_sizes()
+        if timing := self._timing:
+            seconds, steps = now - timing.start, account.steady_steps - timing.steps
+            if seconds < _PACE_FROM_S:
+                timing.steps, timing.seconds = account.steady_steps, account.steady_s
+            elif seconds > (_PACE_UNTIL_S if steps >= FIRM_STEPS else _LONGEST_PACE_S):
+                self.finish_timing()
+
+    def finish_timing(self) -> None:
+        timing, self._timing = self._timing, None
+        account = self._watcher.account
+        if timing and (steps := account.steady_steps - timing.steps) >= FIRM_STEPS:
+            step_s = (account.steady_s - timing.seconds) / steps
+            self._amend({"unprofiled_step_s": round(step_s, 7), **self._model_step()})
+
+    def _model_step(self) -> dict[str, Any]:
+        training = self._watcher.account.training
+        # Where the reads are hidden, the step that was timed holds them too.
+        return {"model_step_s": training.model_step_s} if training and training.reads else {}
+
+    def _note_sizes(self) -> None:
+        self._sized = time.perf_counter()
+        for reference, outline in list(self._watcher.iterators.values()):
+            iterator = reference()
+            for label, size in sizes_in(iterator, outline).items() if iterator is not None else ():
+                before = self._sizes.get(label, size)
+                buffered_bytes = max(size.buffered_bytes, before.buffered_bytes)
+                self._sizes[label] = Size(size.element_bytes or before.element_bytes, buffered_bytes)
