@@ -46,7 +46,9 @@ def _blocks(result: Result) -> Iterator[str]:
     yield from _stages(pipeline)
     if pipeline.unknowns:
         yield "### What could not be told"
-        yield "\n".join(f"- {name(u.rule)}: {prose(f'{u.reason} {u.remedy}')}" for u in pipeline.unknowns)
+        yield "\n".join(
+            f"- {prose(f'{rules} cannot tell. {why}')}" for rules, why in wording.undecided_rules(pipeline)
+        )
     if others:
         yield from _others(others)
     yield from (f"> Warning: {prose(warning)}" for warning in result.warnings)

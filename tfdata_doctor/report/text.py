@@ -138,7 +138,10 @@ class _Page(NamedTuple):
 
     def _footer(self, pipeline: Pipeline, advice: Advice) -> Iterator[Text]:
         yield from paragraph(advice.closing, self.width)
-        for rules, why in wording.undecided_rules(pipeline):
-            yield from paragraph(f"Cannot tell ({rules}): {why}", self.width, "  ", "dim", "")
+        if (
+            self.verbose or pipeline.findings or pipeline.verdict != "inconclusive"
+        ):  # Else that is said already.
+            for rules, why in wording.undecided_rules(pipeline):
+                yield from paragraph(f"{rules} cannot tell. {why}", self.width, "  ", "dim", "")
         if self.verbose and pipeline.profiled:
             yield from paragraph(wording.fast_calls(pipeline), self.width, style="dim")

@@ -52,7 +52,7 @@ def hosts(result: Result, run: str, most_groups: int = MOST_HOST_GROUPS) -> Host
     straggler = next((group.straggler for group in groups if group.straggler), None)
     pace = f"{straggler} is the straggler: synchronous training runs at its pace."
     return Hosts(
-        f"{units.plural(count, 'host')}. {pace if straggler else 'None lags behind.'}",
+        f"{units.plural(count, 'host')}. {pace if straggler else 'None holds the others back.'}",
         [
             (
                 len(group.hosts),

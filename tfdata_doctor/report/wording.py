@@ -114,7 +114,13 @@ def undecided_rules(pipeline: Pipeline) -> list[tuple[str, str]]:
     rules: dict[str, list[str]] = {}
     for unknown in pipeline.unknowns:
         rules.setdefault(f"{unknown.reason} {unknown.remedy}", []).append(unknown.rule)
-    return [(", ".join(ids) if len(ids) <= 3 else f"{len(ids)} rules", why) for why, ids in rules.items()]
+    return [(_rules(ids), why) for why, ids in rules.items()]
+
+
+def _rules(ids: list[str]) -> str:
+    if len(ids) > 3:
+        return f"{len(ids)} rules"
+    return f"The {'rules' if ids[1:] else 'rule'} {units.listed(ids)}"
 
 
 def unknowns(pipeline: Pipeline) -> list[tuple[str, str]]:
