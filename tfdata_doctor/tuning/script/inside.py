@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import signal
+import statistics
 import sys
 import threading
 import time
@@ -130,6 +131,9 @@ class Feeding(Timing):
     def conclude(self) -> None:
         if not self._batches.keys() >= self.order.loops.keys():
             self.outcome.pace = None  # It is no ceiling: a loop read its real data.
+        elif (pace := self.outcome.pace) and pace.epochs:
+            # One slow epoch would make the ceiling too low, and end the search too soon.
+            self.outcome.pace = pace._replace(epochs=(statistics.median(pace.epochs),) * len(pace.epochs))
 
 
 class Checking(Timing):
@@ -175,7 +179,8 @@ class Checking(Timing):
 
         state = self._random_state()
         sample = fingerprint.take(data, arrays, _length(data), self.order.wanted.least_s)
-        parts = stages.walk(stages.unwrap(data)) if isinstance(data, tf.data.Dataset) else []
+        inner = getattr(data, "_original_dataset", data)  # of a distributed one
+        parts = stages.walk(stages.unwrap(inner)) if isinstance(inner, tf.data.Dataset) else []
         draws = state != self._random_state() or any(map(facts.draws_random_numbers, parts))
         self.outcome.samples.append(sample._replace(random=draws))
 

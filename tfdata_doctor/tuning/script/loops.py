@@ -32,8 +32,9 @@ class Listener(Protocol):
 
 
 def length_of(data: Any) -> int | None:
-    count = int(data.cardinality()) if hasattr(data, "cardinality") else None
-    return count if count is not None and count >= ENDLESS else None
+    stated: Any = getattr(data, "cardinality", ENDLESS - 1)  # A distributed dataset has it as a property.
+    count = int(stated() if callable(stated) else stated)
+    return count if count >= ENDLESS else None
 
 
 class Loops:
@@ -106,7 +107,7 @@ class Loops:
 
     def _call(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A `tf.function` reads the iterator or dataset that it is given in its graph, as one step."""
-        loops = []
+        loops: list[TimedLoop | None] = []
 
         def noted(given: Any) -> Any:
             if isinstance(given, self._datasets) and (begun := self._begin_pass(given)):
