@@ -162,6 +162,11 @@ def test_the_elements_stay_the_same(tmp_path, case):
     [
         (vectorize, "ds = Dataset.from_tensor_slices(table).map(lambda x: x[::-1]).batch(3)", "same results"),
         (dropping("filter"), "ds = photos.map(decode).filter(lambda x, y: tf.reduce_max(x) > 9)", "costly"),
+        (
+            cropping,
+            "ds = photos.map(lambda data, y: tf.image.random_crop(y[None], (1,)))",
+            "follow the decoding",
+        ),
         (gathering, "ds = Dataset.from_tensor_slices(table).filter(lambda x: x[0] > 1).batch(2)", "looks at"),
         (
             lambda s: caches.AddCache(s.stage("map"), fixed_share=0.9),

@@ -25,7 +25,11 @@ def check(case: Case) -> Iterator[Answer]:
     candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()))
     if costly := next((stage for stage in candidates if _is_worth_caching(case, stage)), None):
         points = _places(case, costly)
-        advice = [_add_cache(case, costly, point) for point in points if _can_end(point)]
+        advice = [
+            _add_cache(case, costly, point)
+            for point in points
+            if _can_end(point) and not _is_left_early(case, point)
+        ]
         if advice:
             yield next((one for one in advice if case.patch_of(one.fix)), advice[0])
 
@@ -89,6 +93,15 @@ def _can_end(point: Stage) -> bool:
     """A `repeat` can move to after the cache, but endless data cannot be cached."""
     repeats = any("repeat" in stage.apis for stage in point.walk())
     return repeats or not any(site.cardinality == ENDLESS for site in point.sites)
+
+
+def _is_left_early(case: Case, point: Stage) -> bool:
+    """With `validation_steps`, each validation starts anew, and TensorFlow drops a cache that is not full."""
+    if not case.job or case.job.role != "validation" or any(up.role is Role.SHUFFLE for up in point.above()):
+        return False
+    last = next((stage.sites[-1] for stage in case.pipeline.entry.chain() if stage.sites), None)
+    length, read = (last and last.cardinality) or 0, case.steps_per_epoch
+    return read is not None and (length == ENDLESS or length > read + 1)
 
 
 def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:

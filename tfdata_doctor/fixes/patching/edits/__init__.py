@@ -46,10 +46,14 @@ class Patched(NamedTuple):
 def patched(program: Program, fixes: Iterable[Fix]) -> Patched:
     """Make the fixes, one after another. Raises Withheld if any cannot be made safely."""
     patch = Patch(program)
-    for fix in fixes:
-        if type(fix) not in _EDITS:
-            raise Withheld("it is more than an edit")
-        _EDITS[type(fix)](fix, patch)
-    if not (diff := patch.diff()):
+    try:
+        for fix in fixes:
+            if type(fix) not in _EDITS:
+                raise Withheld("it is more than an edit")
+            _EDITS[type(fix)](fix, patch)
+        diff = patch.diff()
+    except (LookupError, ValueError, RecursionError) as error:  # The source can be any Python at all.
+        raise Withheld("its code does not have the usual form") from error
+    if not diff:
         raise Withheld("the code is already written that way")
     return Patched(diff, patch.source, frozenset(patch.needs), tuple(dict.fromkeys(patch.differences)))
