@@ -1,5 +1,6 @@
 """Run a script under the collector's naming, patch it as `patch -p1` would, and run it again."""
 
+import linecache
 import os
 import runpy
 import subprocess
@@ -25,13 +26,12 @@ class Script:
 
     def __init__(self, folder, text, **modules):
         self.folder = folder
-        for name, code in {"train": text, **modules}.items():
-            data = code if isinstance(code, bytes) else textwrap.dedent(code).lstrip("\n").encode()
-            (folder / f"{name}.py").write_bytes(data)
+        self._code = {"train": text, **modules}
+        self.restore()
         self._modules = list(modules)
         earlier = {id(site) for site in naming.named_sites()}
         with naming.naming():
-            self.variables = self._run()
+            self.variables = self.run()
         made = [site for site in naming.named_sites() if id(site) not in earlier]
         sites = [replace(s, file=self._relative(s.file)) for s in call_sites(made, lambda _: None)]
         files = [replace(file, path=self._relative(file.path)) for file in source_files(made)]
@@ -47,7 +47,13 @@ class Script:
     def _relative(self, path):
         return os.path.relpath(path, self.folder)
 
-    def _run(self):
+    def restore(self):
+        for name, code in self._code.items():
+            data = code if isinstance(code, bytes) else textwrap.dedent(code).lstrip("\n").encode()
+            (self.folder / f"{name}.py").write_bytes(data)
+
+    def run(self):
+        linecache.checkcache()  # AutoGraph reads lambdas from it.
         sys.path.insert(0, str(self.folder))
         sys.dont_write_bytecode, writes = True, sys.dont_write_bytecode
         try:
@@ -74,7 +80,7 @@ class Script:
         """Return the variables of the patched script."""
         diff = self.patch(*fixes).diff.encode()
         subprocess.run(["patch", "-p1", "--binary", "-s"], input=diff, cwd=self.folder, check=True)
-        return self._run()
+        return self.run()
 
     @property
     def text(self):

@@ -86,7 +86,10 @@ class Patch:
             if not pending:
                 return
             site = pending.pop()
-            for reader in self.program.readers(site):
+            readers = self.program.readers(site)
+            if len({(one.file, one.span) for one in readers if one.spec and one.library != "fit"}) > 1:
+                raise Withheld(f"the dataset of line {site.line} also feeds another pipeline")
+            for reader in readers:
                 if reader.api in _BY_POSITION and not (reader.api == "take" and site.cardinality == -1):
                     raise Withheld(f"{reader.api} follows, and picks or pairs elements by their position")
                 pending.append(reader)

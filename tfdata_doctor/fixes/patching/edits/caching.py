@@ -131,6 +131,8 @@ def _cache_and_shuffle(patch: Patch, call: Call, site: CallSite, layout: _Layout
     size = layout.batch.arguments.get("batch_size")
     if layout.moved or not all(shape[:1] in (["?"], [str(size)]) for shape in specs.shapes(site.spec)):
         raise Withheld("its batches cannot be dealt again")
+    if layout.batch.arguments.get("drop_remainder"):
+        patch.differs("reorder", "drop_remainder may leave out the same few rows in every epoch")
     batch = f"batch({size}{', drop_remainder=True' * bool(layout.batch.arguments.get('drop_remainder'))})"
     if not length:
         return ["cache()", "unbatch()", f"shuffle({USUAL_BUFFER})", *repeats, batch]
