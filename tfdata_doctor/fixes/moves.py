@@ -161,5 +161,8 @@ def own_call(stage: Stage) -> str:
         Role.FILTER: "keep",
         Role.SKIP: "count",
         Role.CACHE: "",
-    }.get(stage.role, stage.count("buffer_size") or "...")
+        Role.UNBATCH: "",
+        Role.MAP: "fn",
+        Role.INTERLEAVE: "fn",
+    }.get(stage.role, stage.count("buffer_size") or stage.count("batch_size") or "size")
     return snippets.call_text(stage.site(), f"{stage.api}({arguments})")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes import snippets
 from tfdata_doctor.fixes.fix import Fix, Need
+from tfdata_doctor.fixes.moves import own_call
 from tfdata_doctor.fixes.snippets import AUTOTUNE
 from tfdata_doctor.model.calibrate import order_slack
 from tfdata_doctor.model.forecast import on_cores
@@ -180,7 +181,7 @@ class RunCopies(Fix):
 
     @property
     def code(self) -> str:
-        call = snippets.call_text(self.stage.site(), f"{self.stage.api}(...)")
+        call = own_call(self.stage)
         return (
             "def copy(index):\n"
             f"    part = source.shard({self.copies}, index)  # before any shuffle, or copies overlap\n"

@@ -91,7 +91,9 @@ def _drop_first(stage: Stage, kept: float) -> Advice:
             Manual(code, never_read),
             ("there is a file for each worker",),
         )
-    code = f'ds.{own_call(stage)}.save("kept")  # once\nds = tf.data.Dataset.load("kept")'
+    # A window is a dataset, which `load` cannot read back.
+    joined = f".flat_map(lambda w: w.batch({stage.count('window_size')}))" * (stage.role is Role.WINDOW)
+    code = f'ds.{own_call(stage)}{joined}.save("kept")  # once\nds = tf.data.Dataset.load("kept")'
     return Advice(
         stage,
         evidence,

@@ -1,0 +1,182 @@
+"""Every piece of code that a rule shows runs on TensorFlow, given the names that it leaves to the reader."""
+
+import importlib
+import inspect
+import itertools
+import pkgutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tfdata_doctor.context import CallSite
+from tfdata_doctor.fixes import batches, caches, moves, sources, threads
+from tfdata_doctor.fixes.fix import Fix, Manual
+from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.rules import catalog
+from tfdata_doctor.rules.catalog import filter_early, shard_files
+from tfdata_doctor.rules.registry import all_rules
+
+pytestmark = pytest.mark.tensorflow
+tf = pytest.importorskip("tensorflow")
+
+
+def chain(*stages):
+    """From the source to the consumer. Each is a role, its calls, and perhaps its parameters."""
+    built = []
+    for role, apis, *parameters in stages:
+        built.append(Stage(role, tuple(apis.split()), built[-1:], parameters=dict(*parameters)))
+    return built
+
+
+def fixes():
+    """Each kind, in each of its forms, for a profile that has no source."""
+    rows, mapped = (Role.MEMORY, "from_tensor_slices"), (Role.MAP, "map")
+    batched = (Role.BATCH, "batch", {"batch_size": 4, "drop_remainder": True})
+    shuffled = (Role.SHUFFLE, "shuffle", {"buffer_size": 20})
+    source, _, _, mapping, batch, unbatch, rebatch = chain(
+        rows, shuffled, (Role.REPEAT, "repeat"), mapped, batched, (Role.UNBATCH, "unbatch"), batched
+    )
+    reader, loop = chain((Role.FILE, "TFRecordDataset"), (Role.INTERLEAVE, "interleave"))
+    file_loop = Stage(Role.INTERLEAVE, ("interleave",), opens_files=True)
+    lone_map = Stage(Role.MAP, ("map",), parallelism=2)
+    yield from (threads.AddPrefetch(batch), threads.OneThreadPerOp(batch), threads.RunCopies(mapping, 2))
+    yield from (threads.Parallelize(mapping, 4, 8), threads.Parallelize(batch, 4, autotune=True))
+    yield from (threads.ParallelizeFilter(mapping, 2), threads.AddWorkers(source, None, 4, 0.0))
+    yield from (threads.ReadAtOnce(loop, reader, 2), threads.ReadAtOnce(file_loop, reader, 2, 4))
+    yield from (threads.Unorder(lone_map), threads.Unorder(file_loop))
+    yield from (caches.AddCache(mapping, fixed_share=0.5), caches.AddCache(source, on_disk=True))
+    yield from (caches.CompleteCache(mapping), batches.Vectorize(mapping), batches.Vectorize(lone_map))
+    yield from (batches.DropUnbatch(batch, mapping, unbatch, last) for last in (rebatch, None))
+    yield from (batches.MaskBatches(mapping), batches.FixShapes(None, 0.5), sources.YieldBatches(source))
+    yield from (sources.GatherRows(source, batch), sources.SliceWindows(source, loop, 0))
+    yield from (sources.DecodeCrop(mapping, 0.1), moves.ShrinkShuffle(chain(shuffled)[0], 10))
+    yield from (moves.KeepIterator(3, 0.1), moves.KeepIterator(None, 0.1, CallSite("", "iter", "a.py", 1)))
+    windowed = (Role.WINDOW, "window", {"window_size": 2, "window_shift": 4})
+    for last in ((Role.FILTER, "filter"), (Role.SHARD, "shard", {"num_shards": 2}), windowed):
+        mapping, stage = chain(mapped, last)
+        yield moves.DropFirst(stage, (mapping,), 0.5)
+        yield filter_early._drop_first(chain(rows, last)[-1], 0.5).fix
+    yield filter_early._split_by_class([(stage, 0.5)]).fix
+    for between, last in itertools.product([[], [batched]], [shuffled, (Role.SKIP, "skip")]):
+        mapping, *_, stage = chain(mapped, *between, last)
+        yield moves.StallFirst(stage, (mapping,), 1.0)
+    for last in ((Role.CACHE, "cache"), (Role.PREFETCH, "prefetch", {"buffer_limit": 2})):
+        mapping, stage = chain(mapped, last)
+        yield moves.BufferFirst(stage, (mapping,), None)
+
+
+def illustrations():
+    for rule in all_rules():
+        yield from ((f"{rule.id}-example", rule.example), (f"{rule.id}-instead", rule.instead))
+    yield from ((type(fix).__name__, fix.code) for fix in fixes())
+    for reader in ("tf.data.TFRecordDataset", "tf.data.TextLineDataset"):
+        yield "shard-files", shard_files._code(reader, 2)
+    # The rules keep their other illustrations in constants.
+    blanks = {"records": "paths.map(tf.io.read_file)", "kind": ""}
+    for module in pkgutil.iter_modules(catalog.__path__):
+        for name, text in vars(importlib.import_module(f"{catalog.__name__}.{module.name}")).items():
+            if name.isupper() and isinstance(text, str) and "tf." in text:
+                yield f"{module.name}.{name}", text.format(**blanks)
+
+
+ILLUSTRATIONS = list(illustrations())
+
+
+def test_no_kind_of_fix_is_left_out():
+    modules = (batches, caches, moves, sources, threads)
+    kinds = {kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)}
+    shown = {kind for fix in fixes() for kind in type(fix).__mro__}
+    assert {kind for kind in kinds if issubclass(kind, Fix) and "code" in vars(kind)} | {Manual} <= shown
+
+
+@pytest.fixture(scope="module")
+def service():
+    """The address of a tf.data service in this process."""
+    api = tf.data.experimental.service
+    dispatcher = api.DispatchServer()
+    address = dispatcher.target.partition("://")[2]
+    worker = api.WorkerServer(api.WorkerConfig(dispatcher_address=address))
+    yield address
+    worker.stop()
+    dispatcher.stop()
+
+
+def readers_names():
+    """What the reader is taken to have. Files are written to the current folder."""
+    files = ["train-0", "train-1"]
+    for path in [*files, "train.tfrecord", *(f"{file}.plain" for file in files)]:
+        with tf.io.TFRecordWriter(path) as writer:
+            for _ in range(4):
+                writer.write(b"record")
+
+    class Batches(getattr(tf.keras.utils, "PyDataset", tf.keras.utils.Sequence)):
+        def __init__(self, **options):  # Keras 2 takes `workers` in `fit` instead.
+            super().__init__(**(options if hasattr(tf.keras.utils, "PyDataset") else {}))
+
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return np.ones(1)
+
+    def fit(data, epochs=1, steps_per_epoch=1):
+        assert len(list(itertools.islice(data, epochs * steps_per_epoch))) == epochs * steps_per_epoch
+
+    same = ["fn", "parse", "augment", "lookup", "normalize", "decode_and_augment", "decode_to_float"]
+    return dict.fromkeys(same, lambda *parts: parts[0]) | {
+        "tf": tf,
+        "itertools": itertools,
+        "decode": lambda record: (record, 1),
+        "label_of": lambda record: tf.constant(1),
+        "keep": lambda x: x >= 0,
+        "keep_raw_record": lambda x: True,
+        "read": tf.data.TFRecordDataset,
+        "generate": lambda index: iter([index]),
+        "spec": tf.TensorSpec([], tf.int64),
+        "rows": np.ones((600, 8), np.float32),
+        "data": tf.io.encode_jpeg(tf.zeros((64, 64, 3), tf.uint8)),
+        "source": tf.data.Dataset.range(99),
+        "paths": tf.data.Dataset.from_tensor_slices(files),
+        "options": tf.data.Options(),
+        "model": SimpleNamespace(fit=fit),
+        "dataset": Batches(),
+        "Batches": Batches,
+        **dict.fromkeys(["files", "shards", "parts", "files_by_class"], files),
+        **dict.fromkeys(["epochs", "steps", "steps_per_epoch", "count", "size", "shift"], 2),
+        "path": files[0],
+        "index": 0,
+        "top": 0,
+        "left": 0,
+        "height": 8,
+        "width": 8,
+    }
+
+
+def given_to(code):
+    """The `ds`, and any other name, whose elements the code says something about."""
+    numbers = tf.data.Dataset.range(99)
+    if "files.interleave" in code:
+        return {"files": tf.data.Dataset.from_tensor_slices(["train-0"])}
+    if "padded_batch" in code or "tf.pad" in code:
+        return {"ds": numbers.batch(3).batch(3) if "tf.pad" in code else numbers.batch(3)}
+    if "lambda x, y" in code:
+        return {"ds": numbers.enumerate()}
+    if "GZIP" in code:
+        tf.io.TFRecordWriter("packed", "GZIP").write(b"record")
+        return {"files": ["packed"]}
+    return {"ds": numbers.map(lambda x: tf.cast(x, tf.float32))}
+
+
+@pytest.mark.parametrize("code", [code for _, code in ILLUSTRATIONS], ids=[name for name, _ in ILLUSTRATIONS])
+def test_it_runs(code, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    names = readers_names() | given_to(code)
+    if "experimental.service" in code:
+        names["address"] = request.getfixturevalue("service")
+        code = code.replace("dispatcher:5050", names["address"]).replace("worker.join()", "worker.stop()")
+        code = code.replace("server.start(6009)", "server.start")  # A profiler's server cannot be stopped.
+    code = code.replace("/local/disk/", "")
+    assert code.strip()
+    exec(code, names)
+    assert list(names["ds"].take(1))
