@@ -124,8 +124,10 @@ class Loops:
         return result
 
     def _begin_pass(self, data: Any) -> TimedLoop | None:
-        place = _users_place()
-        return self._stopwatch.begin_pass(place, place[0], length_of(data)) if place else None
+        if not (place := _users_place()):
+            return None
+        length = length_of(data)  # One line may read the training set and then the validation set.
+        return self._stopwatch.begin_pass((place, length), place[0], length)
 
     def _hook_keras(self, patches: Patches, keras: ModuleType) -> None:
         callbacks = sys.modules[f"{keras.__name__}.src.callbacks"].CallbackList
