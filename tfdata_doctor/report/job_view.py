@@ -64,7 +64,10 @@ def what_gains(job: Job | None) -> str:
 def _facts(job: Job) -> str:
     steps = sum(period.steps for period in job.periods)
     extent = units.plural(job.epochs, "epoch") if job.epochs > 1 or not steps else units.plural(steps, "step")
-    facts = f"It {'ran' if job.finished else 'has run'} {extent} in {units.duration(job.wall_s)}."
+    wall = units.duration(job.wall_s)
+    facts = f"It ran {extent} in {wall}."
+    if not job.finished:
+        facts = f"In {wall} it has run {units.plural(steps, 'step')}, and reached epoch {job.epochs:,}."
     if job.verdict == "input_bound" and job.ceiling_speedup:
         gain = units.times(job.ceiling_speedup)
         facts += f" If input cost nothing, {what_gains(job)} would be up to {gain} faster."

@@ -138,9 +138,8 @@ class _Page(NamedTuple):
 
     def _footer(self, pipeline: Pipeline, advice: Advice) -> Iterator[Text]:
         yield from paragraph(advice.closing, self.width)
-        if (
-            self.verbose or pipeline.findings or pipeline.verdict != "inconclusive"
-        ):  # Else that is said already.
+        too_short = pipeline.verdict == "inconclusive" and not pipeline.findings  # as the opening has said
+        if self.verbose or not too_short:
             for rules, why in wording.undecided_rules(pipeline):
                 yield from paragraph(f"{rules} cannot tell. {why}", self.width, "  ", "dim", "")
         if self.verbose and pipeline.profiled:

@@ -79,7 +79,7 @@ def why_no_fix(pipeline: Pipeline, finished: bool) -> str:
         if pipeline.verdict == "inconclusive":
             return "There is too little to advise on."
         so_far = "" if finished else " so far"
-        return f"Nothing to change{so_far}: a faster input would hardly speed this job up."
+        return f"Nothing to change in the input{so_far}: a faster one would hardly speed this job up."
     if pipeline.verdict == "inconclusive":
         return "This capture is too short to advise on."
     seconds = units.milliseconds(pipeline.steps * pipeline.step_ms)
