@@ -56,6 +56,7 @@ class Stage:
     source: str | None  # file:line
     function: str | None
     part_of: int | None = None  # inside a library's call: the one of its stages that is shown for them all
+    same_as: int | None = None  # among many alike branches: the stage that reports show in its place
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Freeze a measured pipeline and its findings into the small result that reports are drawn from."""
 
 from tfdata_doctor import result
-from tfdata_doctor.analysis import libraries, verdict
+from tfdata_doctor.analysis import branches, libraries, verdict
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline import timeline
@@ -27,6 +27,7 @@ def describe(
     judged = verdict.verdict_of(loop)
     stages = tuple(_stage(pipeline, stage, judged == "input_bound") for stage in pipeline.stages)
     stages, suspect = libraries.fold(pipeline, stages)
+    stages = branches.fold(pipeline, stages, suspect.id)
     samples = pipeline.context.cpu
     return result.Pipeline(
         run=files.run,
@@ -48,7 +49,7 @@ def describe(
         cores=_rounded(forecast.cores),
         cores_needed=_rounded(forecast.cores_needed),
         ceiling_speedup=_rounded(forecast.ceiling),
-        bottleneck=suspect if judged == "input_bound" else None,
+        bottleneck=stages[suspect.id] if judged == "input_bound" else None,
         stages=stages,
         findings=tuple(engine.finding(case, candidate) for candidate in candidates),
         plan=make_plan(case, candidates, options.ignore),

@@ -41,6 +41,7 @@ class Parallelize(Fix):
     width: int
     thread_pool: int = 0  # 0: the pool stays as it is
     autotune: bool = False  # AUTOTUNE will choose `width`
+    unbounded: bool = False  # The map gets threads of its own, which spares the larger pool.
 
     @property
     def calls(self) -> int:
@@ -48,7 +49,10 @@ class Parallelize(Fix):
 
     def effect(self, model: Model) -> Model:
         slack = order_slack(self.stage, self.width)
-        model = model._replace(thread_pool=max(model.thread_pool, self.thread_pool))
+        if self.unbounded:
+            model = model.edit(self.stage.id, lambda work: work._replace(pool_ns=0.0))
+        else:
+            model = model._replace(thread_pool=max(model.thread_pool, self.thread_pool))
         return model.edit(self.stage.id, lambda work: work.in_parallel(self.width)._replace(slack=slack))
 
     @property
@@ -56,12 +60,17 @@ class Parallelize(Fix):
         api = "batch" if self.stage.role is Role.BATCH else "map"
         argument = (self.stage.count("batch_size") or "size") if api == "batch" else "fn"
         pattern = f"ds = ds.{api}({argument})"
+        if self.unbounded:
+            return snippets.with_arguments(
+                self.stage.site(api), pattern, num_parallel_calls=self.calls, use_unbounded_threadpool=True
+            )
         code = snippets.with_arguments(self.stage.site(api), pattern, num_parallel_calls=self.calls)
         return _on_pool(code, self.thread_pool)
 
     @property
     def settings(self) -> Mapping[str, Setting]:
-        return {"num_parallel_calls": self.calls, **_pool_setting(self.thread_pool)}
+        threads = {"use_unbounded_threadpool": True} if self.unbounded else _pool_setting(self.thread_pool)
+        return {"num_parallel_calls": self.calls, **threads}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A measured pipeline: what the model and the rules work from."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -44,19 +45,28 @@ class Pipeline:
     def with_role(self, *roles: Role) -> list[Stage]:
         return [stage for stage in self.stages if stage.role in roles and not stage.runs_model]
 
-    @property
+    @cached_property
     def most_waited(self) -> Stage:
         """Hand-over time can make a relay the most waited for, but work below it is the cause if any is."""
         relays = (Role.WRAPPER, Role.PREFETCH, Role.DEVICE_LINK)
-        return max(
-            self.stages,
-            key=lambda stage: (stage.role not in relays and stage.wait_share > 0.05, stage.wait_ns),
-        )
+        shares: dict[Stage, float] = defaultdict(float)
+        for stage in self.stages:
+            shares[stage.twin_of or stage] += stage.wait_share
+
+        def blame(stage: Stage) -> tuple[bool, float, float]:
+            share = shares[stage.twin_of or stage]
+            return stage.role not in relays and share > 0.05, share, stage.wait_ns
+
+        return max(self.stages, key=blame)
 
     def option(self, key: str) -> Setting | None:
         """A setting of the whole pipeline. Under tf.distribute it is the host's, which is the lower."""
-        wrappers = (stage for stage in reversed(self.stages) if stage.role is Role.WRAPPER)
-        return next((stage.parameters[key] for stage in wrappers if key in stage.parameters), None)
+        return self._options.get(key)
+
+    @cached_property
+    def _options(self) -> dict[str, Setting]:
+        wrappers = (stage for stage in self.stages if stage.role is Role.WRAPPER)
+        return {key: value for stage in wrappers for key, value in stage.parameters.items()}
 
     def _count_option(self, *keys: str) -> int | None:
         return next((value for value in map(self.option, keys) if type(value) is int and value > 0), None)

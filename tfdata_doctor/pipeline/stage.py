@@ -15,6 +15,7 @@ from tfdata_doctor.pipeline.signals import Array, Spans
 from tfdata_doctor.result import Setting
 
 STORAGE_OPS = ("ReadFile", "MatchingFiles")
+MANY_BRANCHES = 6  # So many alike ones were built in a loop.
 
 
 class Role(Enum):

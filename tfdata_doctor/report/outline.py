@@ -21,6 +21,8 @@ def outline(pipeline: Pipeline, show_folded: bool = False) -> list[Row]:
     show_folded |= all(stage.folded for stage in pipeline.stages)
     rows: dict[int, Row] = {}
     for stage in pipeline.stages:
+        if stage.same_as is not None and not show_folded:
+            continue
         if stage.part_of is not None and not show_folded:
             rows[stage.id] = _library_row(stage, pipeline.stages[stage.part_of], rows)
         elif show_folded or not stage.folded:
@@ -35,9 +37,11 @@ def outline(pipeline: Pipeline, show_folded: bool = False) -> list[Row]:
             rows[stage.id].parent = above
             above.inputs.append(rows[stage.id])
     host: dict[int | None, Row | None] = dict(rows.items())
-    for stage in reversed(pipeline.stages):
+    for stage in sorted(pipeline.stages, key=lambda stage: (stage.same_as is not None, -stage.id)):
         if stage.id not in rows:
-            host[stage.id] = host.get(first_input.get(stage.id, -1))
+            host[stage.id] = host.get(
+                first_input.get(stage.id, -1) if stage.same_as is None else stage.same_as
+            )
             target = host[stage.id] or shown_above[stage.id] or next(iter(rows.values()))
             target.wait_share += stage.wait_share
             target.own_ms_per_step += stage.own_ms_per_step

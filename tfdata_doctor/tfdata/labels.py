@@ -2,7 +2,7 @@
 
 import re
 
-from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.pipeline.stage import MANY_BRANCHES, Role, Stage
 from tfdata_doctor.tfdata.grouping import INJECTED
 
 _SHOWN_SETTING = {
@@ -21,6 +21,8 @@ _MADE_BY = {
     ("enumerate", "Zip"): "enumerate",
 }
 _SAMPLED_BRANCH = re.compile(r"(?<=DirectedInterleave)\[\d+(?=\])")
+_BRANCH = re.compile(r"\[\d+(?=\])")
+SLOW_OP_NS = 100_000  # a call. Whether a quicker op leaves events is chance.
 
 
 def mark(stage: Stage) -> None:
@@ -50,13 +52,19 @@ def mark_training_loop(stage: Stage) -> None:
 
 
 def mark_twins(stages: list[Stage]) -> None:
-    """The branches of `sample_from_datasets` are often built in a loop: none is slow alone, and one change
-    mends them all."""
+    """The branches of `sample_from_datasets`, and of a wide zip, are often built in a loop: none is slow
+    alone, and one change mends them all."""
     firsts: dict[object, Stage] = {}
+    in_wide_fork: set[Stage | None] = set()
     for stage in stages:
-        if (name := _SAMPLED_BRANCH.sub("", stage.long_name)) != stage.long_name:
-            origin = [(site.file, site.line) for site in stage.sites]
-            costliest_op = None if stage.sites else next(iter(stage.function.ops), None)
+        if stage.parent and (stage.parent in in_wide_fork or len(stage.parent.inputs) >= MANY_BRANCHES):
+            in_wide_fork.add(stage)
+        if (
+            name := (_BRANCH if stage in in_wide_fork else _SAMPLED_BRANCH).sub("", stage.long_name)
+        ) != stage.long_name:
+            origin, function = [(site.file, site.line) for site in stage.sites], stage.function
+            slow = (op for op, ns in function.ops.items() if ns > SLOW_OP_NS * len(function.calls))
+            costliest_op = None if stage.sites else next(slow, None)
             first = firsts.setdefault((name, *origin, costliest_op), stage)
             stage.twin_of = None if first is stage else first
 

@@ -1,12 +1,19 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
+from tfdata_doctor.fixes.fix import Manual
 from tfdata_doctor.fixes.threads import Parallelize
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
 
 WORTH_A_THREAD_NS = 60_000  # Handing a shorter call to another thread costs about what it saves.
-MOST_THREADS = 32
+MOST_THREADS = 32  # on a small machine
+THREADS_PER_CORE = 4  # on a large one
+AUTOTUNE_START = 16
+_STATELESS = """seeds = tf.data.Dataset.random(seed=0).batch(2)
+ds = tf.data.Dataset.zip((ds, seeds)).map(
+    lambda x, seed: x + tf.random.stateless_normal(tf.shape(x), seed),  # your function, with stateless ops
+    num_parallel_calls=tf.data.AUTOTUNE)"""
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -22,10 +29,34 @@ def check(case: Case) -> Iterator[Answer]:
             or work.gil_ns > 0.5 * work.own_ns / work.width
         ):
             continue
-        if work.cpu_ns < 0.5 * work.own_ns:
+        if _is_kept_sequential(case, stage):
+            yield _for_determinism(case, stage)
+        elif work.cpu_ns < 0.5 * work.own_ns:
             yield from _for_waiting(case, stage)
         elif min(work.width, case.thread_pool) < case.cores:
             yield _for_computing(case, stage)
+
+
+def _is_kept_sequential(case: Case, stage: Stage) -> bool:
+    """Op determinism runs a function's stateful part on one thread, whatever the call asks for."""
+    site = stage.site("map")
+    asks_for_more = site is not None and site.arguments.get("num_parallel_calls", 1) != 1
+    sequential = case.pipeline.context.op_determinism and (stage.parallelism or 1) == 1
+    return sequential and (asks_for_more or stage.python_share > 0.1)
+
+
+def _for_determinism(case: Case, stage: Stage) -> Advice:
+    return Advice(
+        stage,
+        f"This map runs one element at a time, {units.nanoseconds(stage.function_call_ns)} each. Under "
+        "`enable_op_determinism()`, `num_parallel_calls` has no effect on Python or on random ops.",
+        "Write the function with TensorFlow's stateless ops, or turn op determinism off, and then run it in "
+        "parallel.",
+        Manual(_STATELESS, (Parallelize(stage, case.cores),)),
+        conditions=("the function can be made stateless",),
+        catch="Stateless ops draw other numbers than the present ones, though the same in every run.",
+        upper_bound=True,
+    )
 
 
 def _for_computing(case: Case, stage: Stage) -> Advice:
@@ -40,14 +71,24 @@ def _for_computing(case: Case, stage: Stage) -> Advice:
 
 def _for_waiting(case: Case, stage: Stage) -> Iterator[Advice]:
     now, forecast = stage.parallelism or 1, case.forecast
-    if min(now, case.thread_pool) >= MOST_THREADS:
+    running = now if stage.unbounded else min(now, case.thread_pool)
+    most = max(MOST_THREADS, THREADS_PER_CORE * max(case.cores, 0 if forecast.cores else case.thread_pool))
+    if running >= most:
         return
     spare = sum(
         other.parallelism or 1 for other in case.suspects() if other is not stage and other.cost.function_ns
     )
-    widths = range(min(now, case.thread_pool) + 1, MOST_THREADS + 1)
+    widths = range(running + 1, most + 1)
     wanted = forecast.smallest_width(lambda width: Parallelize(stage, width, width + spare).effect, widths)
     advice = "Its calls seem to wait rather than compute, so more of them than cores can run at once."
+    if stage.unbounded:
+        yield _advice(case, Parallelize(stage, wanted), advice)
+        return
+    # Only a map that has this stat is of a TensorFlow that has the argument.
+    if now >= case.thread_pool and "use_unbounded_threadpool" in stage.parameters:
+        fix = Parallelize(stage, wanted, wanted + spare, unbounded=True)
+        yield _advice(case, fix, f"{advice} They need threads of their own, since the pool is full.")
+        return
     if now >= case.thread_pool or not case.pipeline.thread_pool:
         yield _advice(
             case, Parallelize(stage, wanted, wanted + spare), f"{advice} The thread pool must grow too."
@@ -70,23 +111,46 @@ def _advice(case: Case, fix: Parallelize, advice: str) -> Advice:
         catch = "The Python function must be safe to call from several threads."
         if not stage.python_use:
             catch += " If it computes in Python rather than waits, the GIL cancels the gain."
-    return Advice(stage, _evidence(case, stage), advice, fix, catch=catch)
+    if split := case.pipeline.context.op_determinism and (stage.parallelism or 1) == 1:
+        advice += " Under `enable_op_determinism()`, its random ops and what they need stay sequential."
+    return Advice(stage, _evidence(case, stage), advice, fix, catch=catch, upper_bound=split)
 
 
 def _evidence(case: Case, stage: Stage) -> str:
     cost = f"{units.nanoseconds(stage.function_call_ns)} each"
     if (stage.parallelism or 1) > 1:
         chosen = " (AUTOTUNE's choice)" if stage.autotuned else ""
-        return (
-            f"This map runs {min(stage.parallelism or 1, case.thread_pool)} elements at a time{chosen}, "
-            f"{cost}."
-        )
+        running = stage.parallelism if stage.unbounded else min(stage.parallelism or 1, case.thread_pool)
+        return f"This map runs {running} elements at a time{chosen}, {cost}.{_why_so_few(case, stage)}"
     evidence = f"This map runs one element at a time, {cost}."
     if stage.python_share > 0.1:
         return f"{evidence} TensorFlow never parallelizes a Python function by itself."
     if case.pipeline.autotunes and not stage.autotuned and not stage.per_file:
         return f"{evidence} TensorFlow leaves a map sequential if it has random or other stateful ops."
     return evidence
+
+
+def _why_so_few(case: Case, stage: Stage) -> str:
+    """AUTOTUNE raises a map to the pool's size, unless it lacks the memory or has not run yet."""
+    if (
+        not stage.autotuned
+        or not case.pipeline.thread_pool
+        or (stage.parallelism or 1) >= case.pipeline.thread_pool
+    ):
+        return ""
+    if stage.parallelism == AUTOTUNE_START:
+        return (
+            " AUTOTUNE starts at this number, and may not have raised it yet: a capture later in the job "
+            "will show."
+        )
+    budget = case.pipeline.option("ram_budget_megabytes")
+    if type(budget) is not int:
+        return ""
+    return (
+        f" AUTOTUNE stops short of the {case.pipeline.thread_pool} threads when its buffers would pass its "
+        f"memory budget, here {budget:,} MB (`options.autotune.ram_budget`, by default half of the "
+        "free memory)."
+    )
 
 
 RULE = Rule(
@@ -97,7 +161,8 @@ RULE = Rule(
     "thread.",
     why="TensorFlow parallelizes a map by itself only if the function is stateless. Random augmentation "
     "and Python functions stay sequential, even when fused with the batch. A map never runs more calls "
-    "than the thread pool has threads, which by default is the core count.",
+    "than the thread pool has threads, which by default is the core count, unless it has "
+    "`use_unbounded_threadpool=True` (TensorFlow 2.18 and later).",
     example="ds = ds.map(decode_and_augment)",
     instead="ds = ds.map(decode_and_augment, num_parallel_calls=tf.data.AUTOTUNE)",
     catch="The order is kept, but random ops no longer draw in a repeatable order.",

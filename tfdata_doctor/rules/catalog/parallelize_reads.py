@@ -12,6 +12,12 @@ def check(case: Case) -> Iterator[Answer]:
         loop = readers.file_loop(source)
         if loop is None or source.reading is None or source.holds_gil:
             continue
+        if source.role is Role.GENERATOR and case.pipeline.context.op_determinism:
+            yield CannotTell(
+                "Under `enable_op_determinism()`, an interleave runs its generators one at a time.",
+                "Capture with it turned off, to see what it costs.",
+            )
+            continue
         if source.role is Role.FILE and not source.reading.several_files:
             yield CannotTell(
                 f"{source.label} is slow, but the capture shows only one file, and one file has one reader.",
@@ -37,12 +43,19 @@ def _advice(case: Case, source: Stage, loop: Stage, widths: range) -> Advice:
     if loop.autotuned:
         reads += " (AUTOTUNE follows the core count, which is too narrow for slow storage)"
     per_record = units.nanoseconds(source.cost.own_ns / max(source.cost.calls, 1e-9))
+    catch = f"It needs at least {width} {noun}s, and storage that serves them together as fast as singly."
+    if (work := case.forecast.base.find(source.id)) and work.cpu_ns > work.own_ns / 2:
+        catch = (
+            f"These reads compute rather than wait, so the cores limit the gain. It needs {width} {noun}s."
+        )
+    elif work and work.unknown_ns > work.own_ns / 2 and source.role is Role.FILE:
+        catch += " If the time goes to inflating compressed files, expect the low end of the range."
     return Advice(
         source,
         f"{source.label} reads {reads}, at {per_record} per record: {case.cost_of(source)}.",
         f"Read {width} {noun}s at once.",
         reading(width),
-        catch=f"It needs at least {width} {noun}s, and storage that serves them together as fast as singly.",
+        catch=catch,
     )
 
 

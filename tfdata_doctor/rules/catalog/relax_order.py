@@ -11,6 +11,8 @@ HELD_UP = 1.25
 
 
 def check(case: Case) -> Iterator[Answer]:
+    if case.pipeline.context.op_determinism:  # It overrides `deterministic=False`.
+        return
     for stage in case.pipeline.with_role(Role.MAP, Role.INTERLEAVE):
         waited = stage.wait_share if stage.role is Role.MAP else stage.wait_share_below
         if waited < SUSPECT_SHARE or stage.parameters.get("deterministic") is False:

@@ -24,9 +24,10 @@ def parallelize(fix: threads.Parallelize, patch: Patch) -> None:
     call = patch.own_call(fix.stage.site("map" if fix.stage.role is Role.MAP else "batch"))
     _note_threads(patch, call, fix.stage)
     call.set(num_parallel_calls=call.autotune if fix.autotune else fix.width)
-    if getattr(fix, "unbounded", False):
+    if fix.unbounded:
         call.set(use_unbounded_threadpool=True)
-    _grow_pool(patch, fix.stage, fix.thread_pool)
+    else:
+        _grow_pool(patch, fix.stage, fix.thread_pool)
 
 
 def parallelize_filter(fix: threads.ParallelizeFilter, patch: Patch) -> None:

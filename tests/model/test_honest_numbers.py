@@ -1,0 +1,95 @@
+"""Shared cores, recorded CPU time, the profiler's own cost, and what widens a range."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.described import MS, mapped, pipeline, prefetched, source
+from tfdata_doctor.analysis import verdict
+from tfdata_doctor.context import Context
+from tfdata_doctor.fixes.caches import AddCache
+from tfdata_doctor.fixes.threads import Parallelize, ReadAtOnce
+from tfdata_doctor.model.forecast import Forecast
+from tfdata_doctor.model.throughput import CPU_EFFICIENCY
+from tfdata_doctor.pipeline.stage import Cost, Role, Stage
+from tfdata_doctor.result import CpuSample
+
+
+def recorded(process, host=None, cores=2):
+    return Context(cores=cores, host_cpus=cores, cpu=(CpuSample(1.0, process, host or process),))
+
+
+def notes(measured):
+    return " ".join(verdict.notes(measured, Forecast(measured)))
+
+
+def width(prediction):
+    return prediction.high / prediction.low
+
+
+@pytest.mark.parametrize(("accelerator", "ceiling"), [(False, 4), (True, 2)])
+def test_a_model_on_the_inputs_cores_gains_from_having_them_alone(accelerator, ceiling):
+    """Two threads decode beside the model's two, so the model runs at half its pace."""
+    stage = mapped(source(), 80, parallelism=2, asynchronous=True)
+    measured = pipeline(prefetched(stage), step_ms=40, wait_ms=20, cores=2)
+    measured = replace(measured, model_cpu_ns=10 * MS, has_accelerator=accelerator)
+    forecast = Forecast(measured)
+    assert (forecast.ceiling, forecast.speedup(AddCache(stage).effect)) == pytest.approx(
+        (ceiling,) * 2, rel=0.02
+    )
+    assert ("costs it about 10 ms a step" in notes(measured)) != accelerator
+
+
+@pytest.mark.parametrize(
+    ("context", "gain", "low"),
+    [(recorded(1.0), 2 * CPU_EFFICIENCY, 1.5), (recorded(0.05), 5, 3.5), (Context(cores=2), 5, 1.3)],
+    ids=["inflating", "waiting", "not recorded"],
+)
+def test_recorded_cpu_time_tells_whether_a_reader_waits(context, gain, low):
+    reader = Stage(Role.FILE, inner=True, cost=Cost(own_ns=40 * MS))
+    files = Stage(Role.INTERLEAVE, inputs=[reader])
+    measured = replace(pipeline(prefetched(files), step_ms=40, wait_ms=36), context=context)
+    prediction = Forecast(measured).predict(ReadAtOnce(files, reader, 5).effect)
+    assert prediction.speedup == pytest.approx(gain, rel=0.02)
+    assert low < prediction.low < 1.2 * low
+
+
+@pytest.mark.parametrize(("host", "withheld"), [(4.0, True), (1.0, False)])
+def test_no_gain_is_promised_from_cores_that_others_fill(host, withheld):
+    stage = mapped(source(), 40)
+    measured = replace(pipeline(prefetched(stage), 40, 36), context=recorded(0.8, host, cores=4))
+    forecast = Forecast(measured)
+    assert forecast.predict(Parallelize(stage, 4).effect).needs_cores == withheld
+    assert not forecast.predict(AddCache(stage).effect).needs_cores
+    assert ("gains that need more cores are left out" in notes(measured)) == withheld
+
+
+@pytest.mark.parametrize(("events", "step_ms"), [(10_000, 14), (10, 50)])
+def test_the_unprofiled_pace_is_used_as_far_as_events_can_explain_it(events, step_ms):
+    cost = Cost(own_ns=50 * MS, function_calls=1, function_ns=50 * MS, function_events=events)
+    measured = pipeline(prefetched(mapped(source(), 50, cost=cost)), step_ms=50, wait_ms=48)
+    measured = replace(measured, context=Context(cores=8, unprofiled_step_s=0.014))
+    assert Forecast(measured).ceiling == pytest.approx(step_ms / 2, rel=0.02)
+    assert "50 ms with the profiler on, and 14 ms just after it" in notes(measured)
+
+
+def test_a_step_that_the_stages_do_not_explain_widens_the_range():
+    def predicted(traced_ms):
+        stage = mapped(source(), traced_ms)
+        measured = pipeline(prefetched(stage), step_ms=60, wait_ms=58)
+        return Forecast(measured).predict(Parallelize(stage, 4).effect), notes(measured)
+
+    (explained, quiet), (unexplained, said) = predicted(60), predicted(10)
+    assert width(unexplained) == pytest.approx(4 * width(explained), rel=0.05)
+    assert "only to within 2.0×" in said
+    assert "only to within" not in quiet
+
+
+def test_uneven_steps_widen_the_range():
+    stage = mapped(source(), 40)
+    even, uneven = (pipeline(prefetched(stage), step_ms=40, wait_ms=36) for _ in range(2))
+    for values in (uneven.loop.time, uneven.loop.wait):
+        values[:20] += 18 * MS
+        values[20:] -= 18 * MS
+    narrow, wide = (Forecast(one).predict(Parallelize(stage, 2).effect) for one in (even, uneven))
+    assert width(wide) > 1.2 * width(narrow)
