@@ -1,7 +1,7 @@
 """Time and memory of `analyze` beside other tools: `python -m benchmarks.speed FOLDER [PART...]`.
 
 FOLDER keeps the recorded traces and the other tools' environments between runs.
-The parts are rivals, sample, scaling, json, hosts and devices.
+The parts are rivals, sample, scaling, json, wide, hosts and devices.
 """
 
 import compileall
@@ -28,6 +28,7 @@ top = pathlib.Path(importlib.util.find_spec("tensorflow").origin).parent
 module = runpy.run_path(str(top / "tsl/profiler/protobuf/xplane_pb2.py"))
 module["XSpace"].FromString(open(sys.argv[1], "rb").read())
 """
+JSON_LOAD = "import gzip, json, sys; json.load(gzip.open(sys.argv[1]))"
 ANALYZE = [sys.executable, "-m", "tfdata_doctor", "analyze"]
 # A child's peak memory starts from its parent's, so a small process starts each one.
 PEAK = "import resource, subprocess, sys, time; start = time.perf_counter(); "
@@ -88,7 +89,7 @@ class Bench:
         bare = measure("protobuf parsing, and nothing else", [sys.executable, "-c", BARE_PARSE], trace)
         ours = measure("tfdata-doctor analyze", ANALYZE, trace)
         print(f"time over the bare parse's: {ours[0] / bare[0]:.2f}")
-        return holds("time over xprof's", ours[0] / xprof[0], 1 / 3) & holds(
+        return holds("time over xprof's", ours[0] / xprof[0], 0.2) & holds(
             "memory over xprof's", ours[1] / xprof[1], 1 / 3
         )
 
@@ -137,11 +138,22 @@ class Bench:
             in subprocess.run([*ANALYZE, trace], capture_output=True, text=True).stderr
         )
         print(f"warns of the cut: {warned}")
-        return warned & holds(
-            "GB for a million JSON events",
-            measure("tfdata-doctor analyze", ANALYZE, trace, runs=1)[1] / 1e9,
-            1,
-        )
+        bare, _ = measure("json.load, and nothing else", [sys.executable, "-c", JSON_LOAD], trace, runs=1)
+        seconds, peak = measure("tfdata-doctor analyze", ANALYZE, trace, runs=1)
+        fits = holds("GB for a million JSON events", peak / 1e9, 1)
+        return warned & fits & holds("time over json.load's", seconds / bare, 2)
+
+    def wide(self):
+        """A thousand branches, beside a narrow pipeline's trace of the same size."""
+        met = True
+        for fork in ("zip", "sample_from_datasets"):
+            trace = self.trace(fork)
+            narrow = self.trace(round(trace.stat().st_size / 1e6))
+            (seconds, _), (narrow_seconds, _) = (
+                measure(path.parent.name, ANALYZE, path) for path in (trace, narrow)
+            )
+            met &= holds(f"time for a wide {fork} over a narrow trace's", seconds / narrow_seconds, 2)
+        return met
 
     def hosts(self):
         run = self.folder / "hosts"
@@ -154,19 +166,23 @@ class Bench:
         return holds("time with two jobs over one", paired / alone, 0.75)
 
     def devices(self):
-        """An XSpace is a list of planes, so a renamed copy of a large host plane can simply be appended."""
-        sample, trace = TOP / "sample_traces/sequential_map/host.xplane.pb", self.folder / "devices.xplane.pb"
-        shutil.copy(sample, trace)
-        with trace.open("ab") as file:
-            file.write(self.trace(95).read_bytes().replace(b"/host:CPU", b"/device:0"))
-        alone, both = (measure("tfdata-doctor analyze", ANALYZE, path, runs=5) for path in (sample, trace))
-        return holds("time with a large device plane over without", both[0] / alone[0], 1.2)
+        """An XSpace is a list of planes, so a GPU that is busy throughout can simply be appended."""
+        host, trace = self.trace(95), self.folder / "devices.xplane.pb"
+        if not trace.exists():
+            shutil.copy(host, trace)
+            subprocess.run(
+                [sys.executable, "-m", "benchmarks.device_plane", trace, "95"], check=True, cwd=TOP
+            )
+        (alone, _), (both, peak) = (measure("tfdata-doctor analyze", ANALYZE, path) for path in (host, trace))
+        return holds("time with a large device plane over without", both / alone, 1.2) & holds(
+            "memory over the file's size", peak / trace.stat().st_size, 2
+        )
 
 
 if __name__ == "__main__":
     bench, parts = (
         Bench(sys.argv[1]),
-        sys.argv[2:] or ["rivals", "sample", "scaling", "json", "hosts", "devices"],
+        sys.argv[2:] or ["rivals", "sample", "scaling", "json", "wide", "hosts", "devices"],
     )
     compileall.compile_dir(TOP / "tfdata_doctor", quiet=1)  # as pip does for the others
     met = [getattr(bench, part)() for part in parts]

@@ -1,12 +1,12 @@
 """Build the throughput model of a measured pipeline, and fit it to the step time that was seen."""
 
+import heapq
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from tfdata_doctor.model import sharing
-from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work
+from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Mode, Model, Resource, Stall, Work, added_up
+from tfdata_doctor.pipeline.branches import alike_branches
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
@@ -29,6 +29,7 @@ class Fit(NamedTuple):
     profiled: Model
     misfit: float  # the factor, 1 or more, by which `profiled` still misses the step that was measured
     contention: sharing.Contention
+    measured_cpu_ns: float  # per step: the time of all events that are taken to compute, before any fitting
     runs_dry: bool  # A buffer served a short capture, but the stages behind it cannot keep up.
 
 
@@ -44,9 +45,9 @@ def fit(pipeline: Pipeline, cores: float) -> Fit:
         behind_ns=loop.per_step(loop.covered_ns),
     )
     model = sharing.with_recorded_cpu(model, pipeline)
-    contention = sharing.contention(model, pipeline)
+    contention, cpu_ns = sharing.contention(model, pipeline), model.cpu_ns()
     if _runs_dry(model, pipeline):
-        return Fit(_without_profiler(model, pipeline), model, 1.0, contention, True)
+        return Fit(_without_profiler(model, pipeline), model, 1.0, contention, cpu_ns, True)
     model = _without_time_slicing(model, pipeline)
     step_ns = loop.model_ns + loop.unstalled_wait_ns
     stalls, misfit = _stalls(pipeline), 1.0
@@ -66,7 +67,7 @@ def fit(pipeline: Pipeline, cores: float) -> Fit:
     model = model._replace(
         contention=contention.likely_ns / max(model.model_ns, 1.0), contending_ns=model.cpu_ns()
     )
-    return Fit(model, profiled, misfit, contention, False)
+    return Fit(model, profiled, misfit, contention, cpu_ns, False)
 
 
 def _runs_dry(model: Model, pipeline: Pipeline) -> bool:
@@ -86,23 +87,20 @@ def _stalls(pipeline: Pipeline) -> list[Stall]:
     return sorted([*filling, Stall(None, cold_ns, 0.0)], key=lambda stall: -stall.ns)
 
 
-def measured_cpu_ns(pipeline: Pipeline) -> float:
-    """Per step: the time of all events that are taken to compute, before any fitting."""
-    return sum(work.cpu_ns for work in _work(pipeline, pipeline.entry).walk())
-
-
 def order_slack(stage: Stage, width: int) -> float:
     """How much longer the recorded calls take when results must leave in order: replay them both ways."""
+    if width < 2 or not keeps_order(stage):
+        return 1.0
     durations = stage.function.busy[stage.function.busy > 0][:ORDER_SAMPLE].tolist()
-    if not keeps_order(stage) or len(durations) < 4 * width or width < 2:
+    if len(durations) < 4 * width:
         return 1.0
     released = [0.0] * width
     for duration in durations:
         released.append(max(released[-1], released[-width] + duration))
-    free = np.zeros(width)
+    free = [0.0] * width
     for duration in durations:
-        free[free.argmin()] += duration
-    return max(released[-1] / float(free.max()), 1.0)
+        heapq.heapreplace(free, free[0] + duration)
+    return max(released[-1] / max(free), 1.0)
 
 
 def keeps_order(stage: Stage) -> bool:
@@ -146,8 +144,15 @@ def _work(pipeline: Pipeline, stage: Stage) -> Work:
         slack=order_slack(stage, int(width)),
         ahead=_ahead(stage, mode),
         inner=stage.inner,
-        inputs=tuple([_work(pipeline, child) for child in stage.inputs]),
+        inputs=_inputs(pipeline, stage),
     )
+
+
+def _inputs(pipeline: Pipeline, stage: Stage) -> tuple[Work, ...]:
+    inputs = {child: _work(pipeline, child) for child in stage.inputs}
+    for tops in alike_branches(stage):
+        inputs[tops[0]] = added_up([inputs.pop(top) for top in tops])._replace(copies=len(tops))
+    return tuple(inputs.values())
 
 
 def _idle(stage: Stage, own_ns: float) -> tuple[float, float]:

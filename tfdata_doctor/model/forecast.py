@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -70,6 +70,12 @@ class Forecast:
     def _as_asked(self, model: Model) -> Model:
         model = on_cores(model, self.pipeline, self.given_cores or model.cores)
         return reduce(lambda changed, change: change(changed), self.made, model)
+
+    def after(self, change: Change) -> "Forecast":
+        """The forecasts for the job once this change is made."""
+        later = replace(self, made=(*self.made, change))
+        vars(later)["fit"] = self.fit
+        return later
 
     def speedup(self, change: Change) -> float:
         return self.base.step_ns() / change(self.base).step_ns()

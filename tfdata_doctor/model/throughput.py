@@ -6,9 +6,9 @@ slots, the thread pool, the GIL, the cores, or the model. All times are ns per s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 CPU_EFFICIENCY = 0.95  # Waking threads and the loop's own Python take the rest.
 
@@ -29,6 +29,9 @@ class Resource(Enum):
     TAKING_TURNS = auto()
 
 
+_PARTS = ("own_ns", "dispatch_ns", "pool_ns", "gil_ns", "cpu_ns", "unknown_ns")
+
+
 class Work(NamedTuple):
     stage: int
     mode: Mode = Mode.INLINE
@@ -44,6 +47,7 @@ class Work(NamedTuple):
     ahead: float = 0.0  # the share of a step that it can make while the model runs
     inner: bool = False
     inputs: tuple[Work, ...] = ()
+    copies: int = 1  # alike branches, each with threads of its own, whose costs this one adds up
 
     def walk(self) -> Iterator[Work]:
         pending = [self]
@@ -53,8 +57,7 @@ class Work(NamedTuple):
             pending += work.inputs
 
     def own_scaled(self, factor: float) -> Work:
-        parts = ("own_ns", "dispatch_ns", "pool_ns", "gil_ns", "cpu_ns", "unknown_ns")
-        return self._replace(**{part: getattr(self, part) * factor for part in parts})
+        return self._replace(**{part: getattr(self, part) * factor for part in _PARTS})
 
     def mapped(self, change: Callable[[Work], Work]) -> Work:
         """Apply `change` to every stage, inputs first."""
@@ -65,6 +68,13 @@ class Work(NamedTuple):
 
     def in_parallel(self, width: float) -> Work:
         return self._replace(mode=Mode.POOL, width=width, ahead=max(self.ahead, width / max(self.calls, 1)))
+
+
+def added_up(alike: Sequence[Work]) -> Work:
+    """One branch with the costs of all these, which have one shape."""
+    sums: dict[str, Any] = {part: sum(getattr(work, part) for work in alike) for part in (*_PARTS, "calls")}
+    inputs = zip(*(work.inputs for work in alike), strict=False)
+    return alike[0]._replace(**sums, inputs=tuple(map(added_up, inputs)))
 
 
 class Limit(NamedTuple):
@@ -96,7 +106,7 @@ def _flow(work: Work) -> _Flow:
     flows = [_flow(child) for child in work.inputs]
     # Each open inner dataset has background threads of its own.
     shared = [
-        flow.background._replace(ns=flow.background.ns / (work.width if child.inner else 1))
+        flow.background._replace(ns=flow.background.ns / child.copies / (work.width if child.inner else 1))
         for child, flow in zip(work.inputs, flows, strict=True)
     ]
     below = _slowest(nothing, *shared)
@@ -143,7 +153,11 @@ class Model(NamedTuple):
 
     def find(self, stage: int | None) -> Work | None:
         """The outermost work that stands for this stage."""
-        return self.work if stage is None else next((w for w in self.work.walk() if w.stage == stage), None)
+        if stage is None:
+            return self.work
+        first = self.twins.get(stage, stage)  # Alike branches are added up in one of them.
+        twins = [work for work in self.work.walk() if self.twins.get(work.stage, work.stage) == first]
+        return max(twins, key=lambda work: work.stage == stage, default=None)
 
     def edit(self, stage: int, change: Callable[[Work], Work]) -> Model:
         first = self.twins.get(stage, stage)

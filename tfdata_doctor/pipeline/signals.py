@@ -64,6 +64,8 @@ class Spans:
 
     def running(self) -> Signal:
         """How many spans are open at each time."""
+        if not len(self):
+            return Signal(self.start, np.empty(0))
         times = np.concatenate([self.start, self.end])
         order = np.argsort(times, kind="stable")
         return _tidy(times[order], np.cumsum(np.where(order < len(self), 1.0, -1.0)))
@@ -76,10 +78,12 @@ class Signal(NamedTuple):
     values: Array
 
     def at(self, times: Array) -> Array:
-        return np.asarray(np.append(0.0, self.values)[np.searchsorted(self.times, times, "right")])
+        if not len(self.times):
+            return np.zeros(len(times))
+        return np.asarray(self.values[self.times.searchsorted(times, "right") - 1])  # The last value is 0.
 
     def integral(self) -> float:
-        return float((np.diff(self.times) * self.values[:-1]).sum())
+        return float(((self.times[1:] - self.times[:-1]) * self.values[:-1]).sum())
 
     def integrals(self, spans: Spans) -> Array:
         if not len(self.times):
@@ -93,6 +97,9 @@ class Signal(NamedTuple):
         return Spans(self.times[:-1], self.times[1:])[self.values[:-1] > 0].merged()
 
 
+_NOTHING = Signal(np.empty(0, np.int64), np.empty(0))
+
+
 def combine(function: Callable[..., Array], *signals: Signal) -> Signal:
     """Apply `function` at every instant. It must give 0 where all the signals are 0."""
     times = np.sort(np.concatenate([signal.times for signal in signals]), kind="stable")
@@ -101,21 +108,45 @@ def combine(function: Callable[..., Array], *signals: Signal) -> Signal:
 
 def _spread(signal: Signal, times: Array) -> Array:
     """`signal.at(times)` for ordered times that include its own, with far fewer searches."""
-    lengths = np.diff(np.searchsorted(times, signal.times), prepend=0, append=len(times))
-    return np.repeat(np.append(0.0, signal.values), lengths)
+    edges = np.concatenate(([0], times.searchsorted(signal.times), [len(times)]))
+    return np.concatenate(([0.0], signal.values)).repeat(edges[1:] - edges[:-1])
 
 
 def total(signals: list[Signal]) -> Signal:
     if len(signals) <= 1:
-        return signals[0] if signals else Spans.none().running()
+        return signals[0] if signals else _NOTHING
     half = len(signals) // 2
     return combine(np.add, total(signals[:half]), total(signals[half:]))
+
+
+def count(signals: list[Signal]) -> Signal:
+    """The total of signals in whole numbers, whose changes can be added up without error."""
+    if len(signals) <= 1:
+        return total(signals)
+    times, values = map(np.concatenate, zip(*signals, strict=True))
+    order = np.argsort(times, kind="stable")
+    return _tidy(times[order], np.diff(values, prepend=0.0)[order].cumsum())  # Each signal ends at 0.
+
+
+def product(long: Signal, short: Signal) -> Signal:
+    """It looks at `long` only where `short` is not 0, so that a thousand short ones cost no more than one."""
+    on = np.flatnonzero(short.values[:-1])
+    inside = ranges(long.times.searchsorted(short.times[on]), long.times.searchsorted(short.times[on + 1]))
+    times = np.sort(np.concatenate([short.times, long.times[inside]]), kind="stable")
+    return _tidy(times, long.at(times) * _spread(short, times))
+
+
+def ranges(starts: Array, stops: Array) -> Array:
+    """The numbers from each start to before its stop, one range after another."""
+    lengths = stops - starts
+    ends = lengths.cumsum()
+    return np.asarray(np.arange(ends[-1] if len(ends) else 0) + (stops - ends).repeat(lengths))
 
 
 def _tidy(times: Array, values: Array) -> Signal:
     if not len(times):
         return Signal(times, values)
-    last_at_its_time = np.append(times[1:] != times[:-1], True)
+    last_at_its_time = np.concatenate((times[1:] != times[:-1], [True]))
     times, values = times[last_at_its_time], values[last_at_its_time]
-    changes = np.append(values[0] != 0, values[1:] != values[:-1])
+    changes = np.concatenate(([values[0] != 0], values[1:] != values[:-1]))
     return Signal(times[changes], values[changes])

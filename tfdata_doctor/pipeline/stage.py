@@ -15,7 +15,6 @@ from tfdata_doctor.pipeline.signals import Array, Spans
 from tfdata_doctor.result import Setting
 
 STORAGE_OPS = ("ReadFile", "MatchingFiles")
-MANY_BRANCHES = 6  # So many alike ones were built in a loop.
 
 
 class Role(Enum):
@@ -188,6 +187,8 @@ class Stage:
     def op_share(self, *types: str) -> float:
         """The share of the function's time that ops of these types take."""
         in_ops = sum(self.function.ops.get(name, 0.0) for name in types)
+        if not in_ops:
+            return 0.0
         return in_ops / max(float(self.function.busy.sum()), sum(self.function.ops.values()), 1.0)
 
     @property

@@ -6,7 +6,7 @@ explain, and keeps the rest.
 
 import numpy as np
 
-from tfdata_doctor.pipeline.signals import Array, Signal, Spans, combine, total
+from tfdata_doctor.pipeline.signals import Array, Signal, Spans, combine, count, product, total
 from tfdata_doctor.pipeline.stage import Role, Stage
 
 # These only hand elements on, so time that no event explains is their input's.
@@ -22,12 +22,12 @@ def attribute(entry: Stage, waiting: Signal, epochs: Spans) -> Signal:
         if len(lost := _lost_epochs(stage, epochs)):
             unseen[stage] = float(arriving.integrals(lost).sum())
             arriving = combine(lambda wait, blind: wait * (blind == 0), arriving, lost.running())
-        inputs = total([running[child] for child in stage.inputs])
+        inputs = count([running[child] for child in stage.inputs])
         onward = _onward(stage, arriving, running.pop(stage), inputs)
-        passed = [
-            onward if len(stage.inputs) == 1 else combine(_portion, onward, running[child], inputs)
-            for child in stage.inputs
-        ]
+        passed = [onward] * len(stage.inputs)
+        if len(stage.inputs) > 1:
+            each = combine(lambda wait, whole: wait / np.maximum(whole, 1), onward, inputs)
+            passed = [product(each, running[child]) for child in stage.inputs]
         pending += zip(stage.inputs, passed, strict=True)
         arrived = arriving.integral()
         stage.wait_ns = max(arrived - sum(signal.integral() for signal in passed), 0.0)
@@ -83,7 +83,7 @@ def _running(entry: Stage) -> dict[Stage, Signal]:
         running[stage] = stage.spans.running()
         if stage.inputs and not stage.asynchronous:
             running[stage] = combine(
-                np.maximum, running[stage], total([running[child] for child in stage.inputs])
+                np.maximum, running[stage], count([running[child] for child in stage.inputs])
             )
     return running
 
@@ -91,7 +91,7 @@ def _running(entry: Stage) -> dict[Stage, Signal]:
 def _onward(stage: Stage, arriving: Signal, own: Signal, inputs: Signal) -> Signal:
     """The part of the wait at this stage that is its inputs'."""
     if not stage.inputs:
-        return Spans.none().running()
+        return total([])
     if not stage.asynchronous:
         relays = stage.role in _RELAYS and len(stage.inputs) == 1
         return combine(

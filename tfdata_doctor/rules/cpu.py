@@ -1,7 +1,6 @@
 """Step 3 of the method: is the CPU already full?"""
 
 from tfdata_doctor import units
-from tfdata_doctor.model.calibrate import measured_cpu_ns
 from tfdata_doctor.model.sharing import FULL
 from tfdata_doctor.rules.rule import Case
 
@@ -26,7 +25,7 @@ def saturation(case: Case) -> str | None:
                 "for this job."
             )
         return None
-    busy = (measured_cpu_ns(case.pipeline) + model.model_cpu_ns) / max(
+    busy = (case.forecast.fit.measured_cpu_ns + model.model_cpu_ns) / max(
         model.step_ns(), case.pipeline.loop.step_ns
     )
     if busy < FULL * cores:

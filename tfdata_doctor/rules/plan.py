@@ -21,7 +21,7 @@ def make_plan(case: Case, first: list[engine.Candidate], ignore: Collection[str]
         if (step := next((one for one in candidates if _can_follow(case, made, one)), None)) is None:
             break
         steps.append((now, step))
-        now = replace(now, forecast=replace(now.forecast, made=(*now.forecast.made, step.advice.fix.effect)))
+        now = replace(now, forecast=now.forecast.after(step.advice.fix.effect))
         candidates = engine.ranked(now, ignore)[0] if (now.forecast.ceiling or 1) >= SMALLEST_GAIN else []
     # A step that gains nothing alone is there only for a later one.
     while steps and (last := steps[-1][1].prediction) and last.speedup < SMALLEST_GAIN:

@@ -17,10 +17,11 @@ HAND_OFF_NS = 50_000  # to a free thread of the pool and back
 def own_times(index: EventIndex, stage: Stage) -> tuple[Array, Array]:
     """For each of a stage's events: its time outside its inputs' events, and how many of those it holds."""
     own, pulls = stage.spans.durations.astype(float), np.zeros(len(stage.rows), np.int64)
-    for child in () if stage.asynchronous else stage.inputs:
-        holder = index.enclosing(child.rows, stage.rows)
+    if stage.inputs and not stage.asynchronous:
+        rows = np.concatenate([child.rows for child in stage.inputs])
+        holder = index.enclosing(rows, stage.rows)
         inside = holder != NONE
-        own -= np.bincount(holder[inside], child.spans.durations[inside], len(own))
+        own -= np.bincount(holder[inside], index.spans(rows[inside]).durations, len(own))
         pulls += np.bincount(holder[inside], minlength=len(own))
     return np.maximum(own, 0), pulls
 
@@ -53,11 +54,9 @@ def measure_costs(index: EventIndex, entry: Stage, entry_calls: float) -> None:
 
 def _outside_skips(stage: Stage) -> Array:
     """Skipping is paid once an epoch, so it is a stall and no part of the cost per step."""
-    skips = sum(
-        (up.bursts for up in (stage, *stage.above()) if up.role is Role.SKIP),
-        Spans.none(),
-    )
-    return np.asarray(skips.running().at(stage.spans.start) == 0)
+    if not (skips := [up.bursts for up in (stage, *stage.above()) if up.role is Role.SKIP]):
+        return np.ones(len(stage.spans), bool)
+    return np.asarray(sum(skips, Spans.none()).running().at(stage.spans.start) == 0)
 
 
 def _pulls(stage: Stage, own_calls: int, input_calls: int) -> float:

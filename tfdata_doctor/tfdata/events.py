@@ -1,14 +1,15 @@
 """What each event of a trace is, and which events enclose which."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
 from enum import IntEnum, auto
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
-from tfdata_doctor.pipeline.signals import Spans
+from tfdata_doctor.pipeline.signals import Spans, ranges
 from tfdata_doctor.tfdata import names
 from tfdata_doctor.trace.table import NO_TEXT, Array, Trace
 
@@ -61,7 +62,7 @@ class EventIndex:
         self.what: Array = np.array([_classify(name) for name in trace.names], np.int8)[trace.events.name]
 
     def rows(self, *kinds: Is) -> Array:
-        return np.flatnonzero(np.isin(np.arange(len(Is)), kinds)[self.what])
+        return np.flatnonzero(reduce(np.logical_or, (self.what == int(kind) for kind in kinds)))
 
     def named(self, matches: Callable[[str], bool]) -> Array:
         wanted = np.array([matches(name) for name in self.trace.names], bool)
@@ -105,18 +106,26 @@ class EventIndex:
             open_ = open_[found[open_] != NONE]
         return found
 
-    def stats_of(self, rows: Array) -> dict[str, list[float | str]]:
+    @cached_property
+    def _stats_by_row(self) -> tuple[Array, Array, Array]:
+        """The stats in the order of their events, those events' rows, and whether each event has any."""
+        order, sampled = np.argsort(self.trace.stats.row, kind="stable"), np.zeros(len(self.what), bool)
+        sampled[self.trace.stats.row] = True
+        return order, self.trace.stats.row[order], sampled
+
+    def stats_of(self, rows: Array, most: int = MOST_STATS) -> dict[str, list[float | str]]:
         """The sampled stats of these events, by name."""
         stats, texts = self.trace.stats, self.trace.texts
-        chosen = np.flatnonzero(contains(rows, stats.row))
-        if len(chosen) > MOST_STATS:
-            sampled_rows = np.unique(stats.row[chosen])
-            chosen = chosen[contains(sampled_rows[:: len(chosen) // MOST_STATS + 1], stats.row[chosen])]
+        order, stat_rows, sampled = self._stats_by_row
+        rows = rows[sampled[rows]]
+        first, after = stat_rows.searchsorted(rows), stat_rows.searchsorted(rows, "right")
+        every = int((after - first).sum()) // most + 1
+        chosen = order[ranges(first[::every], after[::every])]
         found: dict[str, list[float | str]] = defaultdict(list)
         for key, number, text in zip(
             *(column[chosen].tolist() for column in (stats.key, stats.number, stats.text)), strict=True
         ):
-            if text != NO_TEXT or np.isfinite(number):
+            if text != NO_TEXT or math.isfinite(number):
                 found[texts[key]].append(number if text == NO_TEXT else texts[text])
         return found
 

@@ -120,7 +120,7 @@ def _of_types(index: EventIndex, ops: Array, prefixes: tuple[str, ...]) -> Array
     codes = index.events.name[ops]
     present = np.flatnonzero(np.bincount(codes)).tolist()
     wanted = [code for code in present if op_type(index.trace.names[code]).startswith(prefixes)]
-    return np.asarray(ops[np.isin(codes, wanted)])
+    return np.asarray(ops[np.isin(codes, wanted)] if wanted else ops[:0])
 
 
 def _time_by_type(index: EventIndex, ops: Array) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Every kind of iterator that TensorFlow has, in one table."""
 
+import functools
 import re
 from enum import Enum, auto
 from typing import NamedTuple
@@ -124,6 +125,7 @@ def unversioned(trace_name: str) -> str:
     return _VERSION_SUFFIX.sub("", trace_name)
 
 
+@functools.lru_cache(256)
 def kind_of(trace_name: str) -> Kind:
     """An unknown iterator keeps its name, and its inputs' events show how it behaves."""
     return KINDS.get(unversioned(trace_name)) or Kind((trace_name,), Role.OTHER)

@@ -2,7 +2,10 @@
 
 import re
 
-from tfdata_doctor.pipeline.stage import MANY_BRANCHES, Role, Stage
+import numpy as np
+
+from tfdata_doctor.pipeline.branches import MANY_BRANCHES
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.tfdata.grouping import INJECTED
 
 _SHOWN_SETTING = {
@@ -22,7 +25,7 @@ _MADE_BY = {
 }
 _SAMPLED_BRANCH = re.compile(r"(?<=DirectedInterleave)\[\d+(?=\])")
 _BRANCH = re.compile(r"\[\d+(?=\])")
-SLOW_OP_NS = 100_000  # a call. Whether a quicker op leaves events is chance.
+SLOW_OP_NS = 100_000  # Whether the op of a quicker call leaves events is chance.
 
 
 def mark(stage: Stage) -> None:
@@ -63,8 +66,12 @@ def mark_twins(stages: list[Stage]) -> None:
             name := (_BRANCH if stage in in_wide_fork else _SAMPLED_BRANCH).sub("", stage.long_name)
         ) != stage.long_name:
             origin, function = [(site.file, site.line) for site in stage.sites], stage.function
-            slow = (op for op, ns in function.ops.items() if ns > SLOW_OP_NS * len(function.calls))
-            costliest_op = None if stage.sites else next(slow, None)
+            slow = (
+                function.ops
+                and not stage.sites
+                and np.sort(function.busy)[len(function.busy) // 2] > SLOW_OP_NS
+            )
+            costliest_op = next(iter(function.ops)) if slow else None
             first = firsts.setdefault((name, *origin, costliest_op), stage)
             stage.twin_of = None if first is stage else first
 

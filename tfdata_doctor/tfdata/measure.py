@@ -59,7 +59,7 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
 def _describe(index: EventIndex, stages: list[Stage], consumer: Consumer, context: Context) -> None:
     restore_names(stages, context.sites)
     for stage in stages:
-        stage.parameters = settings.parameters(index, stage)
+        stage.parameters = settings.parameters(index, stage, len(stages))
         labels.mark(stage)
         stage.sites = settings.call_sites(stage, context)
         stage.label = labels.label(stage)

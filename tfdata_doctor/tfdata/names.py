@@ -45,6 +45,7 @@ def last_segment(name: str) -> str:
     return name.rpartition("::")[2]
 
 
+@functools.lru_cache(limits.STAGES)
 def parent_name(name: str) -> str | None:
     path, _, last = name.rpartition("::")
     if glued := _GLUED.fullmatch(last):
@@ -67,6 +68,7 @@ def parent_index(name: str) -> str | None:
     return None if _GLUED.fullmatch(last) else split_index(last_segment(path))[1]
 
 
+@functools.lru_cache(limits.STAGES)
 def is_inner(name: str) -> bool:
     """Whether this is the top of a dataset that its parent makes anew for each file or group."""
     parent = parent_name(name)

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections import Counter
+import statistics
 
 from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.tfdata.events import EventIndex
+from tfdata_doctor.tfdata.events import MOST_STATS, EventIndex
 from tfdata_doctor.tfdata.split_maps import labels_in
 
+STATS_IN_ALL = 100_000  # for a pipeline; of thousands of stages, each is known from a few events
 _RUNNING_TOTALS = ("passed", "filtered", "buffered_elements", "buffered_bytes_MB")
 _NOT_SETTINGS = ("ram_usage_megabytes", "interleave_depth", "step_name")
 _LIVE = (
@@ -24,9 +25,9 @@ _SHAPE = re.compile(r"\[((?:\d{1,12}(?:,\d{1,12}){0,15})?)\]")
 _LARGEST = 2**53
 
 
-def parameters(index: EventIndex, stage: Stage) -> dict[str, Setting]:
+def parameters(index: EventIndex, stage: Stage, stages: int) -> dict[str, Setting]:
     found: dict[str, Setting] = {}
-    for key, values in sorted(index.stats_of(stage.rows).items()):
+    for key, values in sorted(index.stats_of(stage.rows, min(MOST_STATS, STATS_IN_ALL // stages)).items()):
         numbers = [value for value in values if isinstance(value, float) and abs(value) < _LARGEST]
         numbers = [number for number in numbers if number >= 0 or key not in _LIVE]
         texts = [value for value in values if isinstance(value, str) and value != "unavailable"]
@@ -36,7 +37,7 @@ def parameters(index: EventIndex, stage: Stage) -> dict[str, Setting]:
             number = max(numbers) if key in _RUNNING_TOTALS else sorted(numbers)[len(numbers) // 2]
             found[key] = int(number) if number.is_integer() else number
         elif texts:
-            text = Counter(texts).most_common(1)[0][0]
+            text = statistics.mode(texts) if texts.count(texts[0]) < len(texts) else texts[0]
             found[key] = text == "true" if text in ("true", "false") else text
     return found
 

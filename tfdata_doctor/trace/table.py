@@ -1,7 +1,8 @@
 """One host's events as NumPy columns, and the builder that both readers fill."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,8 +91,8 @@ class TraceBuilder:
             raise problems.over_limit(f"more than {limits.THREADS:,} threads")
 
     def finish(self) -> Trace:
-        starts = [np.median(events.start[::64]) for pieces in self._pieces.values() for events, _ in pieces]
-        middle = int(np.median(starts)) if starts else 0
+        starts = [np.sort(events.start[::64]) for pieces in self._pieces.values() for events, _ in pieces]
+        middle = int(np.median([some[len(some) // 2] for some in starts])) if starts else 0
         total = sum(len(events.name) for pieces in self._pieces.values() for events, _ in pieces)
         # Filled one thread at a time, while its pieces are freed, so that no event is held twice.
         table = Events(*(np.empty(total, kind) for kind in _EVENT_TYPES))
@@ -123,6 +124,17 @@ class TraceBuilder:
 _EVENT_TYPES = (np.int32, np.int64, np.int64, np.int64, np.int64, np.int32)
 
 
+def parts(events: Events, stats: Stats, cuts: Array) -> Iterator[tuple[Events, Stats]]:
+    """The rows from each cut to the next."""
+    order = np.argsort(stats.row, kind="stable")
+    rows, *rest = (column[order] for column in _columns(stats))
+    for (start, first), (stop, last) in pairwise(
+        zip(cuts.tolist(), rows.searchsorted(cuts).tolist(), strict=True)
+    ):
+        part = Stats(rows[first:last] - start, *(column[first:last] for column in rest))
+        yield Events(*(column[start:stop] for column in _columns(events))), part
+
+
 def _device(pieces: list[DeviceEvents], origin: int) -> DeviceEvents:
     nothing = DeviceEvents(np.empty(0, np.int8), np.empty(0, np.int64), np.empty(0, np.int64))
     activity, start, end = map(np.concatenate, zip(nothing, *pieces, strict=True))
@@ -146,7 +158,7 @@ def no_stats() -> Stats:
 
 
 def _columns(table: Events | Stats) -> list[Array]:
-    return [getattr(table, column.name) for column in fields(table)]
+    return list(vars(table).values())
 
 
 def _joined(pieces: Iterable[Stats]) -> Stats:

@@ -112,8 +112,8 @@ def _guess_events(buffer: Buffer) -> tuple[Array, Array, Array]:
     return guess[whole], start[whole], (start + length)[whole]
 
 
-def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, Stats]:
-    """Times are relative to the line's timestamp."""
+def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, Stats, Array]:
+    """Also returns where each event is in the buffer. Times are relative to the line's timestamp."""
     metadata_id, rest = buffer.leading_ids(split.start, split.end)
     name = metadata.event_name(metadata_id)
     kept = np.flatnonzero(name >= 0)
@@ -136,7 +136,7 @@ def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, St
         np.full(count, NO_TEXT, np.int32),
     )
     row, start, length = map(np.concatenate, zip(*found, strict=True))
-    return events, _decode_stats(buffer, events, (row, start, start + length), metadata)
+    return events, _decode_stats(buffer, events, (row, start, start + length), metadata), split.start[kept]
 
 
 def decode_times(buffer: Buffer, split: Split, activity: Lookup) -> DeviceEvents:

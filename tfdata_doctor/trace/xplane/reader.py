@@ -1,9 +1,12 @@
 """Read `*.xplane.pb`: walk the file's planes and lines, a piece at a time."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import accumulate, islice
 from typing import BinaryIO
+
+import numpy as np
 
 from tfdata_doctor.trace import devices, limits, problems, table
 from tfdata_doctor.trace.table import Trace, TraceBuilder
@@ -18,6 +21,16 @@ LINE_ID, LINE_NAME, LINE_TIMESTAMP = tag(1, VARINT), tag(2, BYTES), tag(3, VARIN
 HOST_PLANES = ("/host:CPU", "Host Threads")
 ENVIRONMENT_PLANE = "Task Environment"
 PIECE_BYTES = 1 << 20  # The arrays made from a piece of this size stay in the CPU's cache.
+
+
+def _batches(lines: list[Field]) -> Iterator[list[Field]]:
+    batch: list[Field] = []
+    for line in lines:
+        if batch and line.end - batch[0].start > PIECE_BYTES:
+            yield batch
+            batch = []
+        batch.append(line)
+    yield from [batch] if batch else ()
 
 
 @dataclass
@@ -67,8 +80,8 @@ class XplaneReader:
             self._read_device(name, lines, tables.event_names)
         elif name:
             metadata = self._metadata(tables.event_names, tables.stat_names)
-            for line in lines:
-                self._read_line(line, metadata)
+            for batch in _batches(lines):
+                self._read_lines(batch, metadata)
 
     def _text(self, found: Field) -> str:
         return wire.read_range(self.file, found.start, min(found.end, found.start + 100)).decode(
@@ -107,15 +120,36 @@ class XplaneReader:
             self.samples_per_name,
         )
 
-    def _read_line(self, line: Field, metadata: Metadata) -> None:
-        header, pieces = {LINE_ID: 0, LINE_TIMESTAMP: 0}, []
-        for buffer, split in self._pieces(line, header):
-            pieces.append(decode(buffer, split, metadata))
+    def _read_lines(self, lines: list[Field], metadata: Metadata) -> None:
+        """One line, or several short ones that are decoded together: each call of NumPy has its price."""
+        headers = [{LINE_ID: 0, LINE_TIMESTAMP: 0} for _ in lines]
+        pieces: list[tuple[dict[int, int], tuple[table.Events, table.Stats]]] = []
+        starts = np.cumsum([0, *(line.value for line in lines)])
+        for buffer, split in (
+            self._pieces(lines[0], headers[0]) if len(lines) == 1 else self._joined(lines, headers)
+        ):
+            events, stats, places = decode(buffer, split, metadata)
             self._builder.recorded += len(split.start)
-        for events, stats in pieces:
+            cuts = places.searchsorted(starts, "right") if len(lines) > 1 else np.array([0, len(places)])
+            pieces += zip(headers, table.parts(events, stats, cuts), strict=True)
+        for header, (events, stats) in pieces:
             events.start += header[LINE_TIMESTAMP]
             events.end += header[LINE_TIMESTAMP]
             self._builder.add(header[LINE_ID], events, stats)
+
+    def _joined(
+        self, lines: list[Field], headers: list[dict[int, int]]
+    ) -> Iterator[tuple[wire.Buffer, Split]]:
+        buffer = wire.Buffer(b"".join(wire.read_range(self.file, line.start, line.end) for line in lines))
+        split, ends = split_line(buffer, last=True), list(accumulate(line.value for line in lines))
+        field_ends = np.concatenate([[0], split.end, [other.end for other in split.others]])
+        if not np.isin(ends, field_ends).all():
+            raise problems.damaged("an event runs past its line")
+        for other in split.others:
+            headers[bisect_left(ends, other.end)][other.tag] = wire.signed(other.value)
+        self.advance(buffer.size)
+        order = np.argsort(split.start, kind="stable")
+        yield buffer, split._replace(start=split.start[order], end=split.end[order])
 
     def _pieces(self, line: Field, header: dict[int, int]) -> Iterator[tuple[wire.Buffer, Split]]:
         """The line's events. Its own fields go into `header`."""
