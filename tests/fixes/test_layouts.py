@@ -58,6 +58,11 @@ def cached(script):
             "ds = (\n  ds\n  .map(f)  # slow\n  .skip(3)\n)",
             "ds = (\n  ds\n  .skip(3)\n  .map(f)  # slow\n)",
         ),
+        (
+            skip_first,
+            "ds = (\n  ds\n  .map(f)\n  .skip(3)  # why\n)",
+            "ds = (\n  ds\n  .skip(3)\n  .map(f)\n  # why\n)",
+        ),
         (skip_first, "ds = ds.map(f)\nds = ds.skip(3)  # why", "ds = ds.skip(3).map(f)\n# why"),
         (
             cached,

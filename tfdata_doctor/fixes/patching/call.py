@@ -171,8 +171,8 @@ class Call:
             yield Edit(dot, end, "." + joint.join(map(str, self.after)))
         elif self.removed and joint != "." and not rest.strip() and not (continued or self.before):
             yield Edit(line_start, line_end + len(source.newline), "")
-        elif self.removed:
-            yield Edit(dot, end, "")
+        elif self.removed:  # A comment that is left alone on its line takes the call's place.
+            yield Edit(dot, line_end - len(rest.lstrip()) if joint != "." and "#" in rest else end, "")
         elif self.after and alone and not self.inline and joint == "." and source.span(statement)[1] == end:
             lines = (f"\n{indent}{variable} = {variable}.{link}" for link in self.after)
             yield Edit(line_end, line_end, "".join(lines))
