@@ -1,6 +1,7 @@
 """`%load_ext tfdata_doctor` gives every dataset its cell and line. `%%tfdata_doctor` is `run` for a cell."""
 
 import ast
+import pickle
 import sys
 from typing import Any
 
@@ -9,12 +10,11 @@ from IPython.core.magic import Magics, cell_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
 
-from tfdata_doctor.collect.failures import only_warn
+from tfdata_doctor.collect.answers import Answer
 from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.source import calls, naming
 from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.window.plan import Plan
-from tfdata_doctor.diagnosis import diagnose
 from tfdata_doctor.errors import TfdataDoctorError
 
 
@@ -49,9 +49,10 @@ class DoctorMagics(Magics):
         try:
             earlier = recover_sites(live_datasets()) if "tensorflow" in sys.modules else []
             plan = Plan(given.warmup, given.steps, given.duration)
-            job = Job(given.logdir.strip("\"'"), plan, recovered=earlier, speak=False)
+            job = Job(given.logdir.strip("\"'"), plan, recovered=earlier)
         except TfdataDoctorError as error:
             raise UsageError(str(error)) from None
+        job.answers.show = _Report().show
         job.start()
         try:
             value = None
@@ -60,9 +61,18 @@ class DoctorMagics(Magics):
             return value
         finally:  # An interrupted training is diagnosed too.
             job.stop()
-            if job.path:
-                with only_warn("The profile has no diagnosis"):
-                    display(diagnose(job.path))
+
+
+class _Report:
+    """Each answer takes the place of the one before, below whatever the cell has printed since."""
+
+    def __init__(self) -> None:
+        self._shown: Any = None
+
+    def show(self, answer: Answer) -> None:
+        if self._shown:
+            self._shown.update({"text/plain": ""}, raw=True)
+        self._shown = display(pickle.loads(answer.pickled), display_id=True)
 
 
 def _compiled(shell: Any, line: str, cell: str) -> list[Any]:

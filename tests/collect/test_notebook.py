@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.collect.support import ENVIRONMENT, TIMEOUT_S, stored_context
-from tfdata_doctor import diagnose
+from tests.collect.support import ENVIRONMENT, TIMEOUT_S
+from tfdata_doctor import context, diagnose
 
 pytestmark = pytest.mark.tensorflow
 pytest.importorskip("tensorflow")
@@ -78,18 +78,26 @@ def test_every_stage_has_its_cell_and_line(notebook):
 
 def test_a_cell_that_was_run_again_leaves_nothing_behind(notebook):
     folder, _ = notebook
-    context = stored_context(folder / "my logs")
-    assert {site.file for site in context.sites} == {"Cell In[3]", "Cell In[5]"}
-    assert {file.path: file.text for file in context.files}["Cell In[3]"] == BUILD
+    stored = context.loads(next(folder.rglob(f"*{context.SUFFIX}")).read_bytes())
+    assert {site.file for site in stored.sites} == {"Cell In[3]", "Cell In[5]"}
+    assert {file.path: file.text for file in stored.files}["Cell In[3]"] == BUILD
 
 
 def test_the_report_is_shown_inline_and_the_cell_keeps_its_value(notebook):
     reply, outputs = notebook[1]["train"]
     assert reply["status"] == "ok"
-    report = shown(outputs, "display_data", "update_display_data")[-1]
+    report = shown(outputs, "display_data")[-1]
     assert "Cell In[3]:9" in report["text/html"]
     assert "Input-bound" in report["text/plain"]
     assert shown(outputs, "execute_result") == [{"text/plain": "42"}]
+
+
+def test_the_cell_has_a_ledger_and_patches_against_the_cells(notebook):
+    result = diagnose(notebook[0] / "my logs")
+    assert result.job.verdict == "input_bound"
+    (patch,) = [found.patch for found in result.pipelines[0].findings if found.rule == "parallelize-map"]
+    assert patch.startswith("--- a/Cell In[3]")
+    assert f"-{BUILD.splitlines()[-1]}\n+" in patch
 
 
 def test_an_error_is_the_cells_own(notebook):

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tfdata_doctor.collect.failures import only_warn
@@ -29,6 +30,7 @@ class Answer(NamedTuple):
 class Answers:
     def __init__(self, logdir: str) -> None:
         self.last: Answer | None = None
+        self.show: Callable[[Answer], None] = self._print  # A notebook has a better way.
         self._logdir = logdir
         self._child: subprocess.Popen[bytes] | None = None
         self._cancelled = False
@@ -61,9 +63,12 @@ class Answers:
             self.announce("The job has ended, and this is all of it." if final else "The answer has changed.")
         for warning in answer.warnings:
             say("warning", warning)
-        write(self._output, "\n" * self._on_terminal + answer.text)
+        self.show(answer)
         if answer.attached:
             say(*answer.attached)
+
+    def _print(self, answer: Answer) -> None:
+        write(self._output, "\n" * self._on_terminal + answer.text)
 
     def cancel(self) -> None:
         """The job is over, so only the final answer is wanted."""
