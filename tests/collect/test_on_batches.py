@@ -40,6 +40,8 @@ CASES = {
     "m = tf.keras.Sequential([tf.keras.layers.RandomTranslation(0.1, 0.1), tf.keras.layers.Rescaling(2)])\n"
     "images.map(lambda x: m(x, training=True))": "same_shapes",
     "ds.map(lambda x: tf.numpy_function(double, [x], tf.int64))": None,
+    "def doubled(x): return tf.while_loop(lambda n: tf.reduce_min(n) < 9, lambda n: [2 * n], [x])[0]\n"
+    "ds.filter(lambda x: x > 0).map(doubled).map(doubled)": None,
     "ds.batch(3).map(double)": None,
 }
 

@@ -51,7 +51,11 @@ def try_on_batch(stage: Any) -> str | None:
             return "differs"
         if acts:  # To run it would use up the user's random numbers.
             return _judge_draws(single, batched) if outcome == "same" else None
-        agree = _values_agree(single, batched, source)
+        agree = (
+            None
+            if samples.has_loop(batched) or samples.has_loop(single)
+            else _values_agree(single, batched, source)
+        )
     return None if agree is None else outcome if agree else "differs"
 
 

@@ -40,7 +40,7 @@ def real(stage: Any) -> list[Element]:
     if kind not in ("map", "flat_map", "interleave") or not effects.of(stage) <= HARMLESS:
         return []
     (wrapper,) = stage._functions()
-    given = real(inputs[0])
+    given = [] if has_loop(wrapper) else real(inputs[0])
     if any(_names_a_stream(part) for element in given for part in element):
         return []
     if kind == "map":
@@ -61,6 +61,13 @@ def made_up(spec: Any) -> list[Element]:
         [tf.cast(tf.constant(2 * numbers.random(part.shape.as_list())), part.dtype) for part in parts]
         for _ in range(SIZE)
     ]
+
+
+def has_loop(wrapper: Any) -> bool:
+    """A sample has not passed the user's filters, so a loop might never end on it."""
+    graph = wrapper.function.graph.as_graph_def()
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    return any("While" in node.op for body in bodies for node in body)
 
 
 def call(wrapper: Any, element: Element) -> Element:
