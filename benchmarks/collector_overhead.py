@@ -1,18 +1,22 @@
-"""How much does `tfdata-doctor run` slow a training loop, outside its window and inside it?
+"""How much does `tfdata-doctor run` slow a training loop, with the ledger alone and inside a window?
 
-    python -m benchmarks.collector_overhead [--seconds 40] [WORKLOAD ...]
+    python -m benchmarks.collector_overhead [--seconds 20] [WORKLOAD ...]
 
 Short blocks of steps with and without the collector take turns in one process. Each figure is the median
 ratio of neighbouring blocks, with its 95% interval. `control` compares two blocks without the collector.
-Exits with 1 if a figure outside the window reaches 2%.
+`threads` is the share of a core that the collector's own threads use. Exits with 1 if, at 5 ms a step or
+more, the ledger is shown to cost 1%.
 """
 
 import argparse
 import contextlib
+import functools
 import os
 import random
 import statistics
 import sys
+import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -21,45 +25,66 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import tensorflow as tf
 
-from tfdata_doctor.collect.controller import Controller
-from tfdata_doctor.collect.hooks import Hooks
-from tfdata_doctor.collect.recording import Take
+from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.recording import Recording
 from tfdata_doctor.collect.window.plan import Plan
-from tfdata_doctor.collect.window.policy import Kept, WindowPolicy
 
-LIMIT_OUTSIDE = 0.02
-BLOCK_S = 0.015
+LIMIT, LIMIT_FROM_S = 0.01, 0.005
+BLOCK_S = 0.02
 WINDOW_BLOCK_S = 0.25  # long enough for the CPU sampler to run
-OUTSIDE = ("before", "after")
+THREADS_S = 2.0
 
-State = Callable[[], contextlib.AbstractContextManager[None]]
+State = Callable[[], contextlib.AbstractContextManager[object]]
+Script = Iterator[None]  # advanced after each step
 
 
-def images() -> tf.data.Dataset:
+def python_loop(dataset: tf.data.Dataset, model_s: float, script: Script) -> None:
+    model = tf.function(tf.reduce_sum)
+    for batch, _ in zip(dataset, script, strict=False):
+        model(batch)
+        if model_s:
+            time.sleep(model_s)
+
+
+def images(script: Script) -> None:
     pixels = tf.image.resize(tf.random.stateless_uniform([16, 16, 3], (1, 2), 0, 255), (192, 192))
     jpeg = tf.io.encode_jpeg(tf.cast(pixels, tf.uint8))
 
     def decode(data: tf.Tensor) -> tf.Tensor:
         return tf.image.resize(tf.io.decode_jpeg(data), (64, 64))
 
-    return tf.data.Dataset.from_tensors(jpeg).repeat().map(decode, tf.data.AUTOTUNE).batch(16).prefetch(2)
+    decoded = tf.data.Dataset.from_tensors(jpeg).repeat().map(decode, tf.data.AUTOTUNE)
+    python_loop(decoded.batch(16).prefetch(2), 0, script)
 
 
-def python_function() -> tf.data.Dataset:
-    def compute(number: Any) -> Any:
-        sum(range(20_000))
-        return number
-
-    numbers = tf.data.Dataset.range(10**12, output_type=tf.float64)
-    return numbers.map(lambda number: tf.numpy_function(compute, [number], tf.float64)).batch(8).prefetch(2)
+def ready_batches() -> tf.data.Dataset:
+    return tf.data.Dataset.from_tensors(tf.ones([32, 8])).repeat().prefetch(2)
 
 
-def tiny_steps() -> tf.data.Dataset:
+def healthy(script: Script) -> None:
+    python_loop(ready_batches(), 0.004, script)
+
+
+def tiny_steps(script: Script) -> None:
     """The worst case: the loop does next to nothing but read."""
-    return tf.data.Dataset.from_tensors(tf.ones([8])).repeat().batch(32).prefetch(2)
+    python_loop(ready_batches(), 0, script)
 
 
-WORKLOADS = {workload.__name__: workload for workload in (images, python_function, tiny_steps)}
+def keras_fit(script: Script) -> None:
+    model = tf.keras.Sequential([tf.keras.layers.Dense(8)])
+    model.compile("sgd", "mse")
+
+    def after_step(*_: Any, **__: Any) -> None:
+        time.sleep(0.003)
+        model.stop_training = next(script, True) is True
+
+    callback = tf.keras.callbacks.LambdaCallback(on_train_batch_end=after_step)
+    model.fit(
+        ready_batches().map(lambda x: (x, x)).prefetch(2), verbose=0, shuffle=False, callbacks=[callback]
+    )
+
+
+WORKLOADS = {workload.__name__: workload for workload in (healthy, keras_fit, images, tiny_steps)}
 
 
 class Overhead(NamedTuple):
@@ -74,102 +99,83 @@ class Overhead(NamedTuple):
         return cls(statistics.median(ratios) - 1, (high - low) / 2)
 
 
-class Discard:
-    def keep(self, take: Take, kept: Kept) -> None:
-        pass
-
-    def settle(self) -> None:
-        pass
-
-
-@contextlib.contextmanager
-def hooked(hooks: Hooks) -> Iterator[None]:
-    hooks.install()
-    yield
-    hooks.uninstall()
-
-
-@contextlib.contextmanager
-def unhooked(hooks: Hooks) -> Iterator[None]:
-    """Patching a class slows the next few steps. A real run patches once, so both sides pay for it here."""
-    hooks.install()
-    hooks.uninstall()
-    yield
-
-
 class Bench:
-    def __init__(self, dataset: tf.data.Dataset) -> None:
-        self._iterator = iter(dataset)
-        self._model = tf.function(tf.reduce_sum)
-        self.seconds_for(50)
-        self.step_s = self.seconds_for(100) / 100
+    def __init__(self, job: Job, seconds: float) -> None:
+        self._job, self._seconds = job, seconds
+        self.step_s = self.threads = 0.0
+        self.figures: dict[str, Overhead] = {}
 
-    def seconds_for(self, steps: int) -> float:
-        start = time.perf_counter()
-        for _ in range(steps):
-            self._model(next(self._iterator))
-        return time.perf_counter() - start
+    def script(self) -> Script:
+        yield from [None] * 100  # Get past the window.
+        start, cpu_s, steps = time.perf_counter(), _cpu_of_our_threads(), 0
+        while time.perf_counter() < start + THREADS_S:
+            steps += 1
+            yield
+        self.step_s, self.threads = THREADS_S / steps, (_cpu_of_our_threads() - cpu_s) / THREADS_S
+        self._job.unhook()
+        yield from self._compare("control", self._unhooked, BLOCK_S, self._seconds / 2)
+        yield from self._compare("ledger", self._hooked, BLOCK_S, self._seconds)
+        yield from self._compare("window", self._recording, WINDOW_BLOCK_S, self._seconds / 2)
 
-    def overhead(
-        self, state: State, block_s: float, seconds: float, baseline: State = contextlib.nullcontext
-    ) -> Overhead:
-        steps = max(1, round(block_s / self.step_s))
-        ratios = []
-        deadline = time.perf_counter() + seconds
+    def _compare(self, name: str, state: State, block_s: float, seconds: float) -> Script:
+        ratios, deadline = [], time.perf_counter() + seconds
         while time.perf_counter() < deadline:
             times = {}
             for with_collector in random.sample([False, True], 2):
-                with state() if with_collector else baseline():
-                    if block_s == WINDOW_BLOCK_S:
-                        self.seconds_for(4)  # Drain what was prefetched while the last profile was saved.
-                    times[with_collector] = self.seconds_for(steps)
+                with state() if with_collector else self._unhooked():
+                    # Patching a class slows the next step, and buffers fill while a profile is dropped.
+                    yield from [None] * (4 if block_s == WINDOW_BLOCK_S else 2)
+                    start = time.perf_counter()
+                    yield from [None] * max(1, round(block_s / self.step_s))
+                    times[with_collector] = time.perf_counter() - start
             ratios.append(times[True] / times[False])
-        return Overhead.of(ratios)
+        self.figures[name] = Overhead.of(ratios)
 
-    def overhead_under(self, plan: Plan, seconds: float) -> Overhead:
-        session = Controller(WindowPolicy(plan), Discard(), print)
-        hooks = Hooks(session)
-        with hooked(hooks):  # Get past the recorded part of warm-up, or past the window.
-            self.seconds_for(110)
-            time.sleep(0.5)
-        result = self.overhead(lambda: hooked(hooks), BLOCK_S, seconds, baseline=lambda: unhooked(hooks))
-        session.close()
-        return result
-
-
-@contextlib.contextmanager
-def recording() -> Iterator[None]:
-    session = Controller(WindowPolicy(Plan(warmup=0, steps=10**9)), Discard(), print)
-    with hooked(Hooks(session)):
+    @contextlib.contextmanager
+    def _hooked(self) -> Iterator[None]:
+        self._job.hook()
         yield
-    session.close()
+        self._job.unhook()
+
+    @contextlib.contextmanager
+    def _unhooked(self) -> Iterator[None]:
+        self._job.hook()
+        self._job.unhook()
+        yield
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        with self._hooked(), contextlib.ExitStack() as stack:
+            stack.callback(Recording(functools.partial(sys.exit, "Another profiler has started.")).abandon)
+            yield
 
 
-def measure(bench: Bench, seconds: float) -> dict[str, Overhead]:
-    return {
-        "control": bench.overhead(contextlib.nullcontext, BLOCK_S, seconds),
-        "before": bench.overhead_under(Plan(warmup=10**9), seconds),
-        "after": bench.overhead_under(Plan(warmup=0, steps=10), seconds),
-        "inside": bench.overhead(recording, WINDOW_BLOCK_S, seconds),
-    }
+def _cpu_of_our_threads() -> float:
+    ours = [thread.ident or 0 for thread in threading.enumerate() if thread.name.startswith("tfdata-doctor")]
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(thread)) for thread in ours)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--seconds", type=float, default=40, help="time spent on each figure")
+    parser.add_argument("--seconds", type=float, default=20, help="time spent on the ledger's figure")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
-    print(f"TensorFlow {tf.__version__}\n| Workload | Step | Control | Before | After | Inside |")
-    worst = 0.0
+    print(f"TensorFlow {tf.__version__}\n| Workload | Step | Control | Ledger | Window | Threads |")
+    missed = False
     for name in options.workloads or WORKLOADS:
-        bench = Bench(WORKLOADS[name]())
-        figures = measure(bench, options.seconds)
-        cells = " | ".join(f"{figure.share:+.1%} ± {100 * figure.margin:.1f}" for figure in figures.values())
-        print(f"| {name} | {1000 * bench.step_s:.1f} ms | {cells} |", flush=True)
-        worst = max(worst, *(figures[key].share for key in OUTSIDE))
-    return int(worst >= LIMIT_OUTSIDE)
+        with tempfile.TemporaryDirectory() as logdir:
+            job = Job(logdir, Plan(warmup=10, steps=10), speak=False)
+            bench = Bench(job, options.seconds)
+            job.start()
+            WORKLOADS[name](bench.script())
+            job.stop()
+        cells = " | ".join(f"{one.share:+.1%} ± {100 * one.margin:.1f}" for one in bench.figures.values())
+        print(f"| {name} | {1000 * bench.step_s:.1f} ms | {cells} | {bench.threads:.1%} |", flush=True)
+        ledger = bench.figures["ledger"]
+        missed |= bench.step_s >= LIMIT_FROM_S and ledger.share - ledger.margin >= LIMIT
+    return int(missed)
 
 
 if __name__ == "__main__":

@@ -113,6 +113,9 @@ class Ledger:
     periods: tuple[Period, ...] = ()
     windows: tuple[Window, ...] = ()
     last_epoch_ended: bool = False  # False: the last period is only a part of its epoch
+    # As in the context, for the sites of a loop that has no window.
+    folder: str | None = None
+    files: tuple[context.SourceFile, ...] = ()
 
 
 def dumps(ledger: Ledger) -> str:

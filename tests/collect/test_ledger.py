@@ -216,6 +216,7 @@ def test_a_job_without_tfdata_gets_an_early_answer_and_its_ledger_survives_a_kil
     ledger = stored_ledger(tmp_path / "tfdata-profile")
     assert (ledger.finished, ledger.windows, ledger.training.uses_tfdata) == (False, (), False)
     assert points_at(ledger.training.sites[0].function_line, script, "planted")
+    assert [file.path for file in ledger.files] == [str(script)]
     assert tfdata_doctor.diagnose(tmp_path / "tfdata-profile").job.verdict == "input_bound"
 
 

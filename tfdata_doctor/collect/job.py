@@ -20,7 +20,8 @@ from tfdata_doctor.collect.output import say
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.recording import ProfilerBusyError, Take
 from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.sites import Site
+from tfdata_doctor.collect.source.files import FOLDER
+from tfdata_doctor.collect.source.sites import Site, source_files
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.plan import Plan
@@ -60,10 +61,11 @@ class Job:
         self._ledger_written = threading.Event()
         self._ledger_written.set()
         self._process = os.getpid()
-        self._stopping = False
+        self._stopping = self._was_ended = False
         self._patches = Patches()
         self._watcher = watcher = Watcher()
         self._keras = KerasHooks(watcher, self._patches, log_wait=log_wait)
+        self._tfdata = TfdataHooks(watcher, self._keras, self._patches)
         self._notes = WindowNotes(watcher, self._amend)
         self._controller = Controller(WindowPolicy(plan or Plan()), self, _warn_of_profiler, self._notes)
         watcher.controller = self._controller
@@ -71,17 +73,23 @@ class Job:
 
     def start(self) -> None:
         naming.start()
+        self.hook()
+
+    def hook(self) -> None:
         when_imported, keras = self._patches.when_imported, self._keras
-        when_imported("tensorflow", TfdataHooks(self._watcher, keras, self._patches).install)
+        when_imported("tensorflow", self._tfdata.install)
         when_imported("keras.src.trainers.epoch_iterator", keras.install_iterator)
         for package in ("keras", "tf_keras"):
             when_imported(f"{package}.src.callbacks", keras.install_callbacks)
+
+    def unhook(self) -> None:
+        self._patches.undo()
 
     def stop(self) -> None:
         if os.getpid() != self._process or self._stopping:  # A forked child also comes this way.
             return
         now, self._stopping = time.perf_counter(), True
-        self._patches.undo()
+        self.unhook()
         naming.stop()
         self.answers.cancel()
         self._speaker.submit(lambda: self._finish(now))
@@ -121,7 +129,7 @@ class Job:
         if self._answer_due is None:
             seen_enough = account.steady_s >= _FIRST_ANSWER_S and account.steady_steps >= FIRM_STEPS
             self._answer_due = now if seen_enough and not training.loop.reader.uses_tfdata else None
-        elif self._speak and not (self._when_answered and self.answers.last):
+        elif self._speak and not self._was_ended:
             busy = self._notes.is_timing or self._controller.policy.in_window
             if now >= self._answer_due + busy * _LONGEST_DELAY_S:
                 self._answer_due = now + _between(_CHECK_INTERVALS_S, age_s)
@@ -134,11 +142,13 @@ class Job:
             return
         with watcher.lock:
             draft = watcher.account.draft(finished_at or time.perf_counter())
-        ledger = draft.ledger(logdir.host, finished=finished_at is not None)
+        ledger = draft.ledger(logdir.host, finished=finished_at is not None and not self._was_ended)
         windows = list(self._store.windows.values())
         # One that ended before training began shows a preview, or a loop that prepares the data.
         windows = [window for window in windows if window.end_s > ledger.setup_s] or windows
-        logdir.add_ledger(replace(ledger, windows=tuple(windows)))
+        labels = {site.label for loop in (ledger.training, ledger.validation) if loop for site in loop.sites}
+        files = source_files([site for site in naming.named_sites() if site.call.label in labels])
+        logdir.add_ledger(replace(ledger, windows=tuple(windows), folder=FOLDER, files=files))
         self.path = logdir.job_folder
 
     def _finish(self, now: float) -> None:
@@ -152,7 +162,7 @@ class Job:
                 say("warning", f"Nothing was profiled: {self._why_nothing()}")
         self._announce()
         has_news = training and (self._store.windows or training.steps >= FIRM_STEPS)
-        if self._speak and has_news and not (self._when_answered and self.answers.last):
+        if self._speak and has_news and not self._was_ended:
             self._answer(final=True)
 
     def _answer(self, *, final: bool) -> None:
@@ -164,6 +174,7 @@ class Job:
             )
         finally:
             if self._when_answered and not self._stopping:
+                self._was_ended = True
                 self._when_answered()
 
     def _why_nothing(self) -> str:
