@@ -1,11 +1,12 @@
-"""How much does `tfdata-doctor run` slow a training loop, with the ledger alone and inside a window?
+"""How much does `tfdata-doctor run` slow a training loop, with the ledger alone and with the profiler?
 
     python -m benchmarks.collector_overhead [--seconds 20] [WORKLOAD ...]
 
 Short blocks of steps with and without the collector take turns in one process. Each figure is the median
 ratio of neighbouring blocks, with its 95% interval. `control` compares two blocks without the collector.
-`threads` is the share of a core that the collector's own threads use. Exits with 1 if, at 5 ms a step or
-more, the ledger is shown to cost 1%.
+A median passes over what happens only now and then, so that is timed apart: `booking` is the share of the
+loop's time that goes to booking its steps, and `threads` the share of a core that our own threads use.
+Exits with 1 if, at 5 ms a step or more, hooks and booking are shown to cost 1%.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -102,20 +104,29 @@ class Overhead(NamedTuple):
 class Bench:
     def __init__(self, job: Job, seconds: float) -> None:
         self._job, self._seconds = job, seconds
-        self.step_s = self.threads = 0.0
+        self.step_s = self.threads = self.booking = 0.0
         self.figures: dict[str, Overhead] = {}
 
     def script(self) -> Script:
         yield from [None] * 100  # Get past the window.
         start, cpu_s, steps = time.perf_counter(), _cpu_of_our_threads(), 0
-        while time.perf_counter() < start + THREADS_S:
-            steps += 1
-            yield
+        with mock.patch.object(self._job._watcher, "step", self._timed(self._job._watcher.step)):
+            while time.perf_counter() < start + THREADS_S:
+                steps += 1
+                yield
         self.step_s, self.threads = THREADS_S / steps, (_cpu_of_our_threads() - cpu_s) / THREADS_S
         self._job.unhook()
         yield from self._compare("control", self._unhooked, BLOCK_S, self._seconds / 2)
-        yield from self._compare("ledger", self._hooked, BLOCK_S, self._seconds)
-        yield from self._compare("window", self._recording, WINDOW_BLOCK_S, self._seconds / 2)
+        yield from self._compare("hooks", self._hooked, BLOCK_S, self._seconds)
+        yield from self._compare("profiler", self._recording, WINDOW_BLOCK_S, self._seconds / 2)
+
+    def _timed(self, book: Callable[..., None]) -> Callable[..., None]:
+        def timed(*args: Any, **kwargs: Any) -> None:
+            start = time.perf_counter()
+            book(*args, **kwargs)
+            self.booking += (time.perf_counter() - start) / THREADS_S
+
+        return timed
 
     def _compare(self, name: str, state: State, block_s: float, seconds: float) -> Script:
         ratios, deadline = [], time.perf_counter() + seconds
@@ -158,11 +169,13 @@ def _cpu_of_our_threads() -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--seconds", type=float, default=20, help="time spent on the ledger's figure")
+    parser.add_argument("--seconds", type=float, default=20, help="time spent on the hooks' figure")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
-    print(f"TensorFlow {tf.__version__}\n| Workload | Step | Control | Ledger | Window | Threads |")
+    print(
+        f"TensorFlow {tf.__version__}\n| Workload | Step | Control | Hooks | Profiler | Booking | Threads |"
+    )
     missed = False
     for name in options.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory() as logdir:
@@ -172,9 +185,10 @@ def main() -> int:
             WORKLOADS[name](bench.script())
             job.stop()
         cells = " | ".join(f"{one.share:+.1%} ± {100 * one.margin:.1f}" for one in bench.figures.values())
-        print(f"| {name} | {1000 * bench.step_s:.1f} ms | {cells} | {bench.threads:.1%} |", flush=True)
-        ledger = bench.figures["ledger"]
-        missed |= bench.step_s >= LIMIT_FROM_S and ledger.share - ledger.margin >= LIMIT
+        cells += f" | {bench.booking:.1%} | {bench.threads:.1%}"
+        print(f"| {name} | {1000 * bench.step_s:.1f} ms | {cells} |", flush=True)
+        hooks = bench.figures["hooks"]
+        missed |= bench.step_s >= LIMIT_FROM_S and hooks.share - hooks.margin + bench.booking >= LIMIT
     return int(missed)
 
 

@@ -150,6 +150,14 @@ def test_a_loop_inside_a_graph_gets_a_timed_window():
     assert [window[1:] for window in run.settled] == [(128, 2.0)]
 
 
+def test_a_long_warm_up_says_how_many_steps_need_no_look():
+    run, loop = job(warmup=500, steps=10), training()
+    run.train(loop, 200)
+    assert run.policy.idle_steps == 300
+    run.train(loop, 301)
+    assert run.policy.idle_steps == 0
+
+
 def test_another_profiler_puts_the_window_off():
     run, loop = job(warmup=0, steps=10), training()
     run.policy.postpone(run.now)

@@ -9,17 +9,17 @@ import queue
 import threading
 from collections.abc import Callable
 
-_TICK_S = 0.025
-
 Task = Callable[[], object]
 
 
 class Background:
     """Runs its tasks in order, and `tick` whenever it has been idle for a moment."""
 
-    def __init__(self, name: str, failed: Callable[[Exception], None], tick: Task | None = None) -> None:
+    def __init__(
+        self, name: str, failed: Callable[[Exception], None], tick: Task | None = None, tick_s: float = 0.04
+    ) -> None:
         self._failed = failed
-        self._tick = tick
+        self._tick, self._tick_s = tick, tick_s
         self._tasks: queue.SimpleQueue[tuple[Task | None, threading.Event]] = queue.SimpleQueue()
         self._process = os.getpid()
         self._closed = False
@@ -46,7 +46,7 @@ class Background:
     def _work(self) -> None:
         while True:
             try:
-                task, done = self._tasks.get(timeout=_TICK_S if self._tick else None)
+                task, done = self._tasks.get(timeout=self._tick_s if self._tick else None)
             except queue.Empty:
                 task, done = self._tick, threading.Event()
             try:

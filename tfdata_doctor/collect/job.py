@@ -29,6 +29,7 @@ from tfdata_doctor.collect.window.policy import Kept, WindowPolicy
 from tfdata_doctor.collect.window_notes import WindowNotes
 from tfdata_doctor.thresholds import FIRM_STEPS
 
+_TICK_S = 0.2
 _LEDGER_INTERVALS_S = (1.0, 30.0)  # Between these, a tenth of the job's age.
 _CHECK_INTERVALS_S = (30.0, 1800.0)  # Between these, the job's age: has the answer changed?
 _FIRST_ANSWER_S = 3.0  # of training, for a job that can have no window
@@ -69,7 +70,9 @@ class Job:
         self._notes = WindowNotes(watcher, self._amend)
         self._controller = Controller(WindowPolicy(plan or Plan()), self, _warn_of_profiler, self._notes)
         watcher.controller = self._controller
-        self._speaker = Background("answers", lambda error: warn("There is no diagnosis", error), self._tick)
+        self._speaker = Background(
+            "answers", lambda error: warn("There is no diagnosis", error), self._tick, _TICK_S
+        )
 
     def start(self) -> None:
         naming.start()
@@ -141,6 +144,7 @@ class Job:
         if watcher.account.training is None or watcher.failed:
             return
         with watcher.lock:
+            watcher.catch_up()
             draft = watcher.account.draft(finished_at or time.perf_counter())
         ledger = draft.ledger(logdir.host, finished=finished_at is not None and not self._was_ended)
         windows = list(self._store.windows.values())

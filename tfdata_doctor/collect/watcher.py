@@ -4,22 +4,24 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
 from tfdata_doctor.collect.accounting.account import Account, Wait
 from tfdata_doctor.collect.accounting.device import wait_for_devices
 from tfdata_doctor.collect.accounting.teardowns import Teardowns
+from tfdata_doctor.collect.backlog import FAILED, READ, STEP, Backlog, shape_of
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.failures import only_warn, raised_by_signal_handler, warn
 from tfdata_doctor.collect.sizes import Outline
 from tfdata_doctor.collect.stopping import stop_if_wanted
 from tfdata_doctor.collect.window.leads import Finding, Leads
+from tfdata_doctor.collect.window.policy import ANY_LOOP
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.thresholds import FIRM_STEPS
 
-_SHAPED_PARTS = 8
+_BACKLOG_S = 0.25
 
 Arguments = ParamSpec("Arguments")
 
@@ -54,11 +56,15 @@ class Watcher:
         self.iterators: dict[WatchedLoop, tuple[weakref.ref[Any], Outline]] = {}
         self.thread = threading.get_ident()  # that took the last step
         self.teardowns = Teardowns()
+        self.backlog = Backlog()
         self.failed = False
+        self._backlog_counts = False
+        self._training = self.account.training  # as the leads know it
         self._teardown_is = Wait.START  # of the pass that is under way, or of the next
 
     @property
     def lost_s(self) -> float:
+        self.catch_up()
         return sum(progress.wait_s + progress.start_s for progress in self.account.progress)
 
     @property
@@ -78,11 +84,37 @@ class Watcher:
         self.controller.policy.may_be_over = True
 
     def epoch_ended(self) -> None:
+        self.backlog.close()
+        self.catch_up()
         self.account.epoch_ended = True
+
+    @_harmless
+    def catch_up(self) -> None:
+        """Book the backlog. Any thread may."""
+        account, events, policy = self.account, self.backlog.events, self.controller.policy
+        with self.lock:
+            while events and (gauge := account.stepping):
+                (event, moment, shape), loop = events.popleft(), gauge.loop
+                if event == STEP or (event == READ and loop.known_rank is None):
+                    loop.note_read(moment)
+                    account.step(loop, moment, fresh=False)
+                    if self._backlog_counts:
+                        policy.count_step(ANY_LOOP, moment)
+                if event == READ:
+                    account.reading_since = moment
+                elif event != STEP:
+                    account.waited(account.reading_since or moment, moment, Wait.ELEMENT)
+                    loop.last_read_end = moment
+                    if shape is not None:
+                        account.got_shape(shape)
+                    if event == FAILED and loop.known_rank is None:
+                        account.found_the_end()
 
     @_harmless
     def before_pass(self, loop: WatchedLoop) -> None:
         """A new iterator is about to be made. A window that is to show its start must open now."""
+        self.backlog.close()
+        self.catch_up()
         validation, policy = self._validates(loop), self.controller.policy
         self._book_teardown(time.perf_counter())
         self._teardown_is = Wait.NEXT_START
@@ -107,6 +139,7 @@ class Watcher:
 
     @_harmless
     def _step(self, loop: WatchedLoop, fresh: bool, counts: bool) -> None:
+        self.catch_up()
         account, policy, now = self.account, self.controller.policy, time.perf_counter()
         self._book_teardown(now)
         self._teardown_is = Wait.START
@@ -121,14 +154,26 @@ class Watcher:
         if counts or policy.has_window:
             self._give_turn(loop if counts else None, steps=True)
         with self.lock:
-            training, self.thread = account.training, threading.get_ident()
+            training, self.thread = self._training, threading.get_ident()
             account.step(loop, now := time.perf_counter(), fresh=fresh)
             if account.training is not training:
                 self.leads.begin_training(now)
             if fresh or account.training is not training:
                 self.leads.note_cache(account.validating, caches=loop.reader.caches)
+            self._training = account.training
+        self._open_backlog(loop, now, counts)
+
+    def _open_backlog(self, loop: WatchedLoop, now: float, counts: bool) -> None:
+        backlog, gauge = self.backlog, self.account.stepping
+        steady = gauge and gauge.loop is loop and gauge.usual_s is not None and not gauge.wants_probe(now)
+        if not (gauge and steady and backlog.loop is loop):
+            backlog.close()
+        if gauge and steady:
+            backlog.loop, backlog.shapes, self._backlog_counts = loop, gauge.has_many_shapes, counts
+            backlog.room, backlog.until = self.controller.policy.idle_steps, now + _BACKLOG_S
 
     def read_begins(self) -> float:
+        self.catch_up()
         self.controller.policy.may_be_over = False
         self.account.reading_since = now = time.perf_counter()
         return now
@@ -151,13 +196,15 @@ class Watcher:
 
     @_harmless
     def waited(self, start: float, kind: Wait) -> None:
+        self.catch_up()
         self._book_teardown(start)
         with self.lock:
             self.account.waited(start, time.perf_counter(), kind)
 
     @_harmless
     def got(self, element: Any) -> None:
-        if (shape := _shape_of(element)) is not None:
+        if (shape := shape_of(element)) is not None:
+            self.catch_up()
             self.account.got_shape(shape)
 
     def _book_teardown(self, before: float) -> None:
@@ -186,14 +233,3 @@ class Watcher:
             device_s = wait_for_devices()
         with self.lock:
             self.account.probed(start, time.perf_counter() if device_s is not None else start, device_s)
-
-
-def _shape_of(element: Any) -> Hashable:
-    if isinstance(element, dict):
-        element = list(element.values())
-    if isinstance(element, tuple | list):
-        return tuple([_shape_of(part) for part in element[:_SHAPED_PARTS]])
-    if hasattr(element, "_shape_tuple"):  # Far quicker than `shape`.
-        return element._shape_tuple()  # type: ignore[no-any-return]
-    shape = getattr(element, "shape", None)
-    return shape if isinstance(shape, tuple) else None

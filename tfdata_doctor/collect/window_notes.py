@@ -17,6 +17,7 @@ _SIZES_INTERVAL_S = 0.5  # A stage that has finished is no longer counted, so on
 # The pace with no profiler is timed after a window, once buffers that filled during the save are empty.
 _PACE_FROM_S, _PACE_UNTIL_S = 0.25, 1.0
 _LONGEST_PACE_S = 60.0
+_RECENT_S = 0.01  # No pause has begun this soon after a step or a read.
 
 
 @dataclass
@@ -76,9 +77,12 @@ class WindowNotes:
     def tick(self) -> None:
         watcher, now = self._watcher, time.perf_counter()
         account = watcher.account
-        with watcher.lock:  # So the step that is looked at cannot end meanwhile.
-            if account.is_overdue(now) and (place := place_of(watcher.thread)):
-                account.saw(place)
+        if now - watcher.backlog.newest > _RECENT_S:
+            with watcher.lock:
+                watcher.catch_up()
+                place = place_of(watcher.thread) if account.is_overdue(now) else None
+                if place and not watcher.backlog.events:  # Or the next step has begun meanwhile.
+                    account.saw(place)
         if account.profiling and now - self._sized > _SIZES_INTERVAL_S:
             self._note_sizes()
         if timing := self._timing:

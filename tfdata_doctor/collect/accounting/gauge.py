@@ -14,6 +14,7 @@ SHORTEST_PAUSE_S = 0.02
 _RECENT_STEPS = 15
 _FEWEST_STEPS = 3
 _MOST_SHAPES = 4096
+_STEPS_TO_SHOW_SHAPES = 100
 
 # The device is waited for after this many steps in a row. The first wait only empties its queue.
 _PROBE_STEPS = 6
@@ -71,6 +72,11 @@ class Gauge:
         if new and len(self._shapes) < _MOST_SHAPES:
             self._shapes.add(key)
         return new
+
+    @property
+    def has_many_shapes(self) -> bool:
+        """Or may yet have. A smaller last batch makes two."""
+        return len(self._shapes) > 2 or self.steps < _STEPS_TO_SHOW_SHAPES
 
     @property
     def recompiles(self) -> bool:

@@ -1,7 +1,7 @@
 """Running sums of a loop's time and of a period's, and their stored form."""
 
 from collections import Counter
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 
 from tfdata_doctor.collect.accounting.gauge import Gauge
 from tfdata_doctor.ledger import Pause, Period, Phase
@@ -24,8 +24,21 @@ class LoopSum:
     new_shape_steps: int = 0
     new_shape_s: float = 0.0
 
+    def __iadd__(self, other: "LoopSum") -> "LoopSum":
+        self.steps += other.steps
+        self.model_s += other.model_s
+        self.wait_s += other.wait_s
+        self.start_s += other.start_s
+        self.restart_s += other.restart_s
+        self.host_wait_s += other.host_wait_s
+        self.first_steps += other.first_steps
+        self.first_s += other.first_s
+        self.new_shape_steps += other.new_shape_steps
+        self.new_shape_s += other.new_shape_s
+        return self
+
     def __add__(self, other: "LoopSum") -> "LoopSum":
-        return LoopSum(*(getattr(self, name) + getattr(other, name) for name in _SUMMED))
+        return replace(self).__iadd__(other)
 
     def judged(self, gauge: Gauge) -> tuple[Phase, Pause | None]:
         usual_s = max(gauge.usual_s or 0.0, gauge.model_step_s or 0.0)
@@ -39,9 +52,6 @@ class LoopSum:
         places = gauge.new_shape_places.copy()
         place = max(places, key=places.__getitem__, default=SOMEWHERE)
         return phase, replace(place, seconds=round(again_s, 6), count=self.new_shape_steps, recompiles=True)
-
-
-_SUMMED = [one.name for one in fields(LoopSum)]
 
 
 @dataclass

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from tfdata_doctor.collect.accounting.account import Wait
+from tfdata_doctor.collect.backlog import READ, STEP
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.sizes import Outline
@@ -39,16 +40,16 @@ class KerasHooks:
             for method, act in (
                 ("on_train_begin", self._begin_fit),
                 ("on_epoch_begin", self._begin_epoch),
-                ("on_train_batch_begin", functools.partial(self._begin_batch, self._training)),
-                ("on_train_batch_end", self._end_batch),
                 ("on_test_begin", self._begin_validation),
-                ("on_test_batch_begin", functools.partial(self._begin_batch, self._validation)),
-                ("on_test_batch_end", self._end_batch),
                 ("on_test_end", self._end_validation),
                 ("on_epoch_end", self._end_epoch),
                 ("on_train_end", self._end_fit),
             ):
                 self._patches.replace(module.CallbackList, method, functools.partial(_preceded_by, act))
+            for mode, loop in (("train", self._training), ("test", self._validation)):
+                beginning = functools.partial(self._beginning_batch, loop)
+                self._patches.replace(module.CallbackList, f"on_{mode}_batch_begin", beginning)
+                self._patches.replace(module.CallbackList, f"on_{mode}_batch_end", self._ending_batch)
 
     def install_iterator(self, module: ModuleType) -> None:
         with only_warn("This version of Keras hides its reads, so only those from tf.data are timed"):
@@ -83,17 +84,31 @@ class KerasHooks:
         self._watcher.may_be_over()
         self._watcher.before_pass(loop)
 
-    def _begin_batch(self, loop: WatchedLoop, *_: Any, **__: Any) -> None:
-        if loop.validates and not self.in_fit:
-            return
-        fresh, self._fresh, self.in_fit = self._fresh, False, True
-        self._adopt_iterator()
-        self._watcher.step(loop, fresh=fresh, counts=loop.reader.uses_tfdata and not loop.validates)
-        self.thread.stepping = loop
+    def _beginning_batch(self, loop: WatchedLoop, original: Any) -> Any:
+        backlog, thread = self._watcher.backlog, self.thread
 
-    def _end_batch(self, *_: Any, **__: Any) -> None:
-        self.thread.stepping = None
-        self._adopt_iterator()
+        @functools.wraps(original)
+        def on_batch_begin(*args: Any, **kwargs: Any) -> Any:
+            if backlog.loop is loop and backlog.takes(STEP):
+                thread.stepping = loop
+            elif self.in_fit or not loop.validates:
+                fresh, self._fresh, self.in_fit = self._fresh, False, True
+                self._adopt_iterator()
+                self._watcher.step(loop, fresh=fresh, counts=loop.reader.uses_tfdata and not loop.validates)
+                thread.stepping = loop
+            return original(*args, **kwargs)
+
+        return on_batch_begin
+
+    def _ending_batch(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def on_batch_end(*args: Any, **kwargs: Any) -> Any:
+            self.thread.stepping = None
+            if self.made:
+                self._adopt_iterator()
+            return original(*args, **kwargs)
+
+        return on_batch_end
 
     def _adopt_iterator(self) -> None:
         made, self.made = self.made, None
@@ -139,13 +154,18 @@ class KerasHooks:
             yield (*numbers, _TimedBatches(batches, self))
 
     def read(self, batches: Iterator[Any]) -> Any:
-        kind, start, batch = self.next_wait(), self._watcher.read_begins(), None
+        watcher, kind, batch = self._watcher, self.next_wait(), None
+        quick = kind is Wait.ELEMENT and watcher.backlog.loop is self._loop and watcher.backlog.takes(READ)
+        start = 0.0 if quick else watcher.read_begins()
         self.thread.reading = True
         try:
             batch = next(batches)
         finally:
             self.thread.reading = False
-            self._watcher.read_ended(start, kind, batch, ends_pass=False)
+            if quick:
+                watcher.backlog.got(batch)
+            else:
+                watcher.read_ended(start, kind, batch, ends_pass=False)
         return batch
 
 

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from tfdata_doctor.collect.accounting.account import Wait
+from tfdata_doctor.collect.backlog import READ
 from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.hooks.keras import KerasHooks
 from tfdata_doctor.collect.patching import Patches
@@ -78,6 +79,7 @@ class TfdataHooks:
         def iterate(dataset: Any) -> Any:
             if not self._is_eager():
                 return original(dataset)
+            self._watcher.backlog.iterator = 0  # The new iterator may take that one's id.
             way = _Pass(None)
             with only_warn("A loop was overlooked"):
                 way = self._plan_pass(dataset)
@@ -114,14 +116,15 @@ class TfdataHooks:
         return _Pass(loop, outline_of(dataset))
 
     def _reading(self, original: Any) -> Any:
-        watcher, thread = self._watcher, self._thread
+        watcher, backlog, thread = self._watcher, self._watcher.backlog, self._thread
 
         @functools.wraps(original)
         def read(iterator: Any, *args: Any, **kwargs: Any) -> Any:
+            quick = id(iterator) == backlog.iterator and backlog.takes(READ)
             # A distributed iterator reads from one iterator for each device, all in one step.
-            if getattr(thread, "reading", False):
+            if not quick and getattr(thread, "reading", False):
                 return original(iterator, *args, **kwargs)
-            kind = self._before_read(iterator)
+            kind = None if quick else self._before_read(iterator)
             start = watcher.read_begins() if kind else 0.0
             element = None
             thread.reading = True
@@ -129,7 +132,9 @@ class TfdataHooks:
                 element = original(iterator, *args, **kwargs)
             finally:
                 thread.reading = False
-                if kind:
+                if quick:
+                    backlog.got(element)
+                elif kind:
                     watcher.read_ended(start, kind, element)
             return element
 
@@ -144,7 +149,7 @@ class TfdataHooks:
             return None
         if loop := keras.stepping_here():
             loop.read_floor_s = max(loop.read_floor_s, _floor_of(iterator))
-            return keras.next_wait()
+            return self._join_backlog(loop, iterator, keras.next_wait())
         way = getattr(iterator, "__dict__", {}).setdefault(self._key, _Pass(None))
         if not way.reads:
             self._begin_pass(iterator, way)
@@ -152,9 +157,16 @@ class TfdataHooks:
         if (loop := way.loop) is None:
             return None
         if not way.rides_along:
+            self._watcher.catch_up()
             loop.note_read(time.perf_counter())
             self._watcher.step(loop, fresh=way.reads == 1 and way.kind is Wait.START, counts=not keras.in_fit)
-        return way.kind if way.reads == 1 else Wait.ELEMENT
+        kind = way.kind if way.reads == 1 else Wait.ELEMENT
+        return kind if way.rides_along else self._join_backlog(loop, iterator, kind)
+
+    def _join_backlog(self, loop: WatchedLoop, iterator: Any, kind: Wait) -> Wait:
+        if kind is Wait.ELEMENT and (backlog := self._watcher.backlog).loop is loop:
+            backlog.iterator = id(iterator)
+        return kind
 
     def _begin_pass(self, iterator: Any, way: _Pass) -> None:
         here = None if _OVERLOOKED in getattr(iterator, "__dict__", ()) else self._loop_here(None)
@@ -175,7 +187,7 @@ class TfdataHooks:
         @functools.wraps(original)
         def get_value(*args: Any, **kwargs: Any) -> Any:
             element = original(*args, **kwargs)
-            if self._keras.stepping_here() and self._is_eager():
+            if self._watcher.backlog.shapes and self._keras.stepping_here() and self._is_eager():
                 self._watcher.got(element)
             return element
 

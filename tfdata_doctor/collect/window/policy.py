@@ -25,6 +25,7 @@ _BUSY_RETRY_S = 0.5
 _BARE_LOOP_S = 10.0
 # How long to keep looking for a loop that was traced but has not run: compiling can take minutes.
 _TIMED_SEARCH_S = 600.0
+_MOST_IDLE_STEPS = 1000
 _LONGEST_HOLD = 5  # times a window's usual length
 
 ANY_LOOP = WatchedLoop()  # for a moment between steps that begins no loop
@@ -105,6 +106,15 @@ class WindowPolicy:
     @property
     def in_further_window(self) -> bool:
         return (running := self._running) is not None and running.further
+
+    @property
+    def idle_steps(self) -> int:
+        """How many steps may pass before `is_due` must be asked again."""
+        running, warm_up = self._running, self._warm_up
+        if running or (warm_up and (warm_up.wants_trial or self._plan.warmup is None)):
+            return 0
+        left = (self._plan.warmup or 0) - (self._steps - warm_up.first_step) if warm_up else _MOST_IDLE_STEPS
+        return min(left, _MOST_IDLE_STEPS)
 
     def is_due(self, loop: WatchedLoop, now: float) -> bool:
         """A quick look that changes nothing, since it runs before every step."""
