@@ -151,7 +151,7 @@ def test_the_line_that_sets_the_sharding_policy_is_noted(sites_of):
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
         ds.with_options(options).options()
     """)
-    assert (site.api, site.line, site.arguments) == ("auto_shard_policy", FIRST_LINE + 1, {"policy": "DATA"})
+    assert (site.api, site.line, site.arguments) == ("auto_shard_policy", FIRST_LINE + 1, {"value": "DATA"})
 
 
 def test_a_call_that_reads_a_dataset_is_noted_once(sites_of, spanned):

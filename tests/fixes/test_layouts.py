@@ -6,7 +6,7 @@ from tests.fixes.scripts import Script, elements
 from tfdata_doctor.fixes.caches import AddCache
 from tfdata_doctor.fixes.moves import StallFirst
 from tfdata_doctor.fixes.patching.source import Withheld
-from tfdata_doctor.fixes.threads import AddPrefetch, Parallelize, Unorder
+from tfdata_doctor.fixes.threads import AddPrefetch, OneThreadPerOp, Parallelize, Unorder
 
 pytestmark = pytest.mark.tensorflow
 pytest.importorskip("tensorflow")
@@ -183,3 +183,12 @@ def test_a_patch_says_what_must_be_allowed(tmp_path, function, need):
     script = Script(tmp_path, f"{HEAD}ds = ds.map({function})\n")
     patch = script.patch(wider(script))
     assert (patch.needs, bool(patch.differences), patch.source) == (need, bool(need), "train.py:4")
+
+
+def test_an_option_is_changed_where_the_user_sets_it(tmp_path):
+    options = "options = tf.data.Options()\noptions.threading.max_intra_op_parallelism = {}  # threads\n"
+    text = f"{HEAD}{options}ds = ds.map(f).with_options(options)\n"
+    script = Script(tmp_path, text.format("2 * 4"))
+    patched = script.apply(OneThreadPerOp(script.stage("map")))
+    assert script.text == text.format(1)
+    assert patched["ds"].options().threading.max_intra_op_parallelism == 1

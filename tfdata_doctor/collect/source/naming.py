@@ -21,6 +21,13 @@ from tfdata_doctor.collect.source.sites import SITE
 __all__ = ["named_sites", "naming", "start", "stop"]
 
 _NO_STAGES = ("_OptionsDataset", "_VariantDataset")
+# Advice is about these, and must change the user's own setting where there is one.
+_OPTIONS = (
+    ("DistributeOptions", "auto_shard_policy"),
+    ("OptimizationOptions", "filter_parallelization"),
+    ("ThreadingOptions", "max_intra_op_parallelism"),
+    ("ThreadingOptions", "private_threadpool_size"),
+)
 
 _lock = threading.RLock()
 _patches = Patches()
@@ -60,7 +67,8 @@ def _hook_tensorflow(tf: ModuleType) -> None:
 
         _patches.replace(dataset_ops.DatasetV2, "_metadata", _with_label)
         _patches.replace(dataset_ops.DatasetV2, "__init__", _with_description)
-        _patches.replace(options.DistributeOptions, "auto_shard_policy", _with_line)
+        for kind, name in _OPTIONS:
+            _patches.replace(getattr(options, kind), name, functools.partial(_with_line, name))
 
 
 def _with_label(original: Any) -> property:
@@ -103,13 +111,13 @@ def _only_wraps(dataset: Any) -> bool:
     )
 
 
-def _with_line(original: Any) -> property:
-    def set_policy(options: Any, policy: Any) -> None:
-        original.fset(options, policy)
+def _with_line(name: str, original: Any) -> property:
+    def set_option(options: Any, value: Any) -> None:
+        original.fset(options, value)
         with only_warn(None):
             # TensorFlow sets it too, whenever it copies options.
             setter = next(frame for frame in live_stack() if frame.function != "__setattr__")
             if owner_of(setter.file) == "user":
-                calls.note_call("auto_shard_policy", arguments={"policy": setting(policy) or "?"})
+                calls.note_call(name, arguments={"value": str(setting(value))})
 
-    return property(original.fget, set_policy, doc=original.__doc__)
+    return property(original.fget, set_option, doc=original.__doc__)

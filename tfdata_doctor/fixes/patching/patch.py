@@ -9,7 +9,7 @@ from tfdata_doctor.fixes.fix import Need
 from tfdata_doctor.fixes.patching.call import Call
 from tfdata_doctor.fixes.patching.draft import Draft
 from tfdata_doctor.fixes.patching.program import Program, same_call
-from tfdata_doctor.fixes.patching.source import Withheld, assigned_in, read_in
+from tfdata_doctor.fixes.patching.source import Withheld, assigned_in, name_of, read_in
 
 _BY_POSITION = ("zip", "take", "skip", "shard", "window", "enumerate", "scan", "take_while")
 _CHAINED = ("list_files", "rejection_resample", "bucket_by_sequence_length", "load")  # return just a dataset
@@ -22,6 +22,7 @@ class Patch:
         self.program = program
         self._drafts: dict[str, Draft] = {}
         self._calls: dict[ast.Call, Call] = {}
+        self._assigned: list[CallSite] = []
         self._reshaped: set[Call] = set()
         self.needs: set[Need] = set()
         self.differences: list[str] = []
@@ -29,7 +30,7 @@ class Patch:
     @property
     def source(self) -> str:
         """The first call that a fix asked for."""
-        site = next(iter(self._calls.values())).site
+        site = [*(call.site for call in self._calls.values()), *self._assigned][0]
         return f"{site.file}:{site.line}"
 
     def differs(self, need: Need, condition: str) -> None:
@@ -55,6 +56,20 @@ class Patch:
         if call.site.library or call.name != call.site.api:
             raise Withheld(f"the stage is made inside {call.site.library or call.name}")
         return call
+
+    def assign(self, site: CallSite, value: object) -> None:
+        """Give another value to the option that the user sets at `site`."""
+        source = self.program.source(site.file)
+        for node in ast.walk(source.tree):
+            if (
+                isinstance(node, ast.Assign)
+                and node.lineno == site.line
+                and [*map(name_of, node.targets)] == [site.api]
+            ):
+                self._drafts.setdefault(site.file, Draft(source)).replace(node.value, str(value))
+                self._assigned.append(site)
+                return
+        raise Withheld(f"line {site.line} sets {site.api}, and is no plain assignment")
 
     def reshape(self, sites: Sequence[CallSite]) -> list[Call]:
         """Claim calls whose order matters to a fix. A later fix would not know where they have gone."""

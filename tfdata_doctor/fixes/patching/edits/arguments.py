@@ -110,6 +110,12 @@ def _grow_pool(patch: Patch, stage: Stage, threads: int) -> None:
 
 def _set_option(patch: Patch, stage: Stage, name: str, value: object, *, at_end: bool = False) -> None:
     """Options count only on the outer pipeline, and the last setting wins."""
+    option = name.rpartition(".")[2]
+    if own := {(site.file, site.line): site for site in patch.program.context.sites if site.api == option}:
+        if len(own) > 1:
+            raise Withheld(f"{option} is set on several lines")
+        patch.assign(own.popitem()[1], value)
+        return
     outer = [one for one in (stage, *stage.above()) if one.sites and not one.per_file]
     outer = outer or [one for one in stage.walk() if one.sites][:1]
     sites = [one.sites[-1] for one in (outer[::-1] if at_end else outer)]
