@@ -116,7 +116,10 @@ def main(names):
         folder = Path(scratch)
         shim = ROOT / "benchmarks" / "slow_storage.c"
         subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "slow_storage.so", shim, "-ldl"], check=True)
-        print("| Case | Changes kept | Known fix | Tuned | `.speedup` | Tuned ÷ known | Seconds |")
+        print(
+            "| Case | Changes kept | Known fix | Tuned, first steps | `.speedup`, any cache full"
+            " | Tuned ÷ known | Seconds |"
+        )
         print("|---|---|--:|--:|--:|--:|--:|")
         results = []
         for name in names or in_own_process(folder, "--list"):

@@ -56,8 +56,7 @@ class Proposer:
                 # With one, the finding is about the repeat that a short epoch is profiled under.
                 return [] if _ends_with_prefetch(root) else [lambda: rewrites.final_prefetch(root)]
             case AddCache(stage):
-                limits = self.fill_seconds, self.memory_bytes
-                return [lambda: caching.cache_after(root, self._owners(stage)[-1], self.trials, *limits)]
+                return [lambda: self._cache(stage)]
             case Vectorize(stage) as batches:
                 return [lambda: vectorizing.vectorize(root, live(stage, "map"), batches.size, self.trials)]
             case RunCopies(stage, copies):
@@ -89,6 +88,12 @@ class Proposer:
         owners = self._owners(measured)
         found = [stage for stage in owners if stages.kind(stage) in kinds]
         return found[0] if found else _refuse(f"it cannot be applied to {names.call(owners[-1])}")
+
+    def _cache(self, measured: Stage) -> Rewrite:
+        stage = self._owners(measured)[-1]
+        if stages.is_endless(stage):  # A patch would move the repeat, but a live dataset keeps its shape.
+            stage = self._owners(self.pipeline.most_waited)[-1]
+        return caching.cache_after(self.root, stage, self.trials, self.fill_seconds, self.memory_bytes)
 
     def _unordered(self, stage: Dataset) -> Rewrite:
         if stages.kind(stage) == "map":
