@@ -232,7 +232,7 @@ class Once:
         float  # the first epoch if later ones replace it; else the first start and a cache's first fill
     )
     collector_s: float  # what the profiler added to the steps, and the time to save its windows
-    closing_s: float  # after the last step, a final test, and the start of an epoch that was not finished
+    closing_s: float  # after the last step, and other one-off time, such as a final test
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ def job_of(*periods, **fields):
     ("periods", "fields", "lost"),
     [
         pytest.param([epoch(start_s=9), epoch(start_s=2), epoch(start_s=2)], {}, 0.25, id="epoch starts"),
+        pytest.param([epoch(start_s=s) for s in (2, 2, 30, 2)], {}, 0.25, id="one slow start among many"),
         pytest.param([epoch(start_s=30, compile_s=9)], {}, 0, id="the only start"),
         pytest.param([epoch(), epoch(), epoch(wait_s=12)], {}, 0.5, id="a later slowdown"),
         pytest.param([epoch(validation=STALLED)] * 3, {}, 5 / 12, id="validation"),

@@ -95,7 +95,7 @@ def _once(job: Job) -> str:
         ("compiling", once.compile_s),
         ("the first epoch" if whole_epoch else "warming up", once.warm_up_s),
         ("profiling", once.collector_s),
-        ("the end", once.closing_s),
+        ("other things", once.closing_s),
     )
     shown = [f"{name} ({units.duration(seconds)})" for name, seconds in named if seconds > 0.02 * job.wall_s]
     return f"What happens only once is not counted: {units.listed(shown)}." if shown else ""

@@ -31,7 +31,7 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
         verdict="inconclusive" if doubt else verdict,
         summary=f"Inconclusive: {doubt}"
         if doubt
-        else f"{opening}: {units.percent(share)} of this job is lost waiting for data",
+        else f"{opening}: {_in_words(share)} of this job is lost waiting for data",
         finished=ledger.finished,
         wall_s=_s(ledger.wall_s),
         epochs=sum(period.epochs for period in ledger.periods),
@@ -46,6 +46,12 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
         windows=tuple(result.Window(w.run, w.label, _s(w.start_s), _s(w.end_s)) for w in ledger.windows),
         notes=tuple(_notes(ledger, periods, share)),
     )
+
+
+def _in_words(share: float) -> str:
+    """Rounding must not make it look as if it had passed the limit."""
+    words = units.percent(share)
+    return f"just under {words}" if share < INPUT_BOUND and words == units.percent(INPUT_BOUND) else words
 
 
 def ceiling(removable: float) -> float | None:

@@ -8,6 +8,7 @@ from tfdata_doctor.result import LoopName
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 FILLING = 2  # While a cache fills, a step waits over this many times as long as it does afterwards.
+LONE = 3
 
 
 def recurring(ledger: Ledger) -> list[Period]:
@@ -23,7 +24,7 @@ def recurring(ledger: Ledger) -> list[Period]:
         periods = [*map(_emptied, first), *later]
     else:
         periods = [*_first_epoch(first, periods[len(first) :], ledger.training.caches), *later]
-    return _without_single_validations(periods, ledger)
+    return _without_single_validations(_without_a_lone_slow_start(periods), ledger)
 
 
 def drops_first_epoch(ledger: Ledger) -> bool:
@@ -79,6 +80,18 @@ def _filling_stretches(stretches: list[Period]) -> int:
     if stretches[-1].training.steps < FIRM_STEPS:
         return 0
     return next(number for number, rate in enumerate(rates) if rate <= FILLING * rates[-1])
+
+
+def _without_a_lone_slow_start(periods: list[Period]) -> list[Period]:
+    """Among three or more, one start that took far longer than any other was an accident."""
+    starts = sorted(
+        (period.training.start_s, number)
+        for number, period in enumerate(periods)
+        if period.epochs == 1 and period.training.start_s
+    )
+    if len(starts) >= 3 and starts[-1][0] > LONE * starts[-2][0]:
+        periods[starts[-1][1]] = _with_start(periods[starts[-1][1]], starts[-2][0])
+    return periods
 
 
 def _without_single_validations(periods: list[Period], ledger: Ledger) -> list[Period]:

@@ -154,7 +154,7 @@ def _restated(
         name=name,
         verdict=verdict,
         summary=_summary(verdict, name, share),
-        notes=(*notes, *pipeline.notes),
+        notes=(*notes, *(() if past else pipeline.notes)),
         job_wait_fraction=round(share, 6),
         window=window.label if window else None,
     )
