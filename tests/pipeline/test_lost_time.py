@@ -2,10 +2,14 @@
 
 from itertools import pairwise
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.built import Built
 from tfdata_doctor.context import Context
+from tfdata_doctor.pipeline.signals import Spans, count, product
 
 STEPS = 20
 
@@ -151,3 +155,20 @@ def test_a_one_step_capture_shows_whether_the_buffer_will_run_dry(call_ms, advis
     assert (pipeline.verdict, pipeline.weak_evidence) == ("inconclusive", True)
     assert ("it will run dry: behind it, map needs about 160 ms" in " ".join(pipeline.notes)) == advised
     assert [finding.rule for finding in pipeline.findings[:1]] == ["parallelize-map"] * advised
+
+
+SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 6)), min_size=1, max_size=8).map(
+    lambda pairs: Spans(np.array([at for at, _ in pairs]), np.array([at + length for at, length in pairs]))
+)
+
+
+@given(SPANS, SPANS)
+def test_spans_and_signals_agree_with_counting_each_instant(mine, theirs):
+    instants = np.arange(-1, 40)
+    a, b = (
+        ((spans.start <= instants[:, None]) & (instants[:, None] < spans.end)).sum(1)
+        for spans in (mine, theirs)
+    )
+    assert mine.without(theirs).running().at(instants).tolist() == ((a > 0) & (b == 0)).tolist()
+    assert product(mine.running(), theirs.running()).at(instants).tolist() == (a * b).tolist()
+    assert count([mine.running(), theirs.running()]).at(instants).tolist() == (a + b).tolist()

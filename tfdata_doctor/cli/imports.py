@@ -17,3 +17,4 @@ def quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()  # Modules hold no garbage, so no collection need look through them, even at exit.
         gc.enable()
+        gc.set_threshold(100_000)  # A wide trace makes many small objects, and hardly any garbage.

@@ -29,7 +29,8 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     gaps = loop.time - loop.wait
     if loop.holds_gil:  # Even the quickest step may have waited for the GIL once.
         least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
-        return Contention(0.0, max(model.model_ns - float(least_ns), 0.0))
+        lost_ns = max(model.model_ns - float(least_ns), 0.0)
+        return Contention(lost_ns, lost_ns)
     threads = min(_background_cpu_ns(model.work) / loop.step_ns, 2 * model.cores)
     wanted = threads + (model.cores if _trains_on_host(model, pipeline) else 1)
     in_use = pipeline.cpu_in_use

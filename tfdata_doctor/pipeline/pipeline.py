@@ -87,11 +87,11 @@ class Pipeline:
     def fewest_cores(self) -> float | None:
         return self.cores or self._count_option("cpu_budget")
 
-    @property
+    @cached_property
     def device_busy_share(self) -> float | None:
         return self._mean_share([device.busy for device in self.devices])
 
-    @property
+    @cached_property
     def device_copy_share(self) -> float | None:
         """Of the loop: copies to a device ran while it did nothing else."""
         return self._mean_share([device.copying_alone for device in self.devices])

@@ -35,14 +35,16 @@ class Spans:
         return np.asarray(self.end - self.start)
 
     def in_order(self) -> Spans:
-        return self[np.argsort(self.start, kind="stable")]
+        return (
+            self if (self.start[1:] >= self.start[:-1]).all() else self[np.argsort(self.start, kind="stable")]
+        )
 
     def touching(self, start: float, end: float) -> Spans:
         return self[(self.end > start) & (self.start < end)]
 
     def within(self, start: int, end: int) -> Spans:
-        """Cut off at these times."""
-        touching = self.touching(start, end)
+        """Cut off at these times. They must be a union, in order."""
+        touching = self[self.end.searchsorted(start, "right") : self.start.searchsorted(end)]
         return Spans(touching.start.clip(start), touching.end.clip(None, end))
 
     def merged(self, gap: float = 0) -> Spans:
@@ -52,15 +54,22 @@ class Spans:
         ordered = self.in_order()
         reach = np.maximum.accumulate(ordered.end)
         apart = ordered.start[1:] - reach[:-1] > gap
+        if apart.all():
+            return ordered
         return Spans(ordered.start[np.append(True, apart)], reach[np.append(apart, True)])
 
     def without(self, other: Spans) -> Spans:
-        """The parts that `other` does not cover."""
+        """The parts of the union that `other` does not cover."""
         if not len(self) or not len(other):
             return self
-        return combine(
-            lambda mine, theirs: 1.0 * ((mine > 0) & (theirs == 0)), self.running(), other.running()
-        ).nonzero()
+        mine, covers = self.merged(), other.merged()
+        first, after = covers.end.searchsorted(mine.start, "right"), covers.start.searchsorted(mine.end)
+        # Gap `n` lies before cover `n`.
+        gaps, counts = ranges(first, np.maximum(after, first) + 1), np.maximum(after - first, 0) + 1
+        start, end = mine.start.repeat(counts), mine.end.repeat(counts)
+        start = np.where(gaps > 0, np.maximum(start, covers.end[gaps - 1]), start)
+        end = np.where(gaps < len(covers), np.minimum(end, covers.start.take(gaps, mode="clip")), end)
+        return Spans(start, end)[start < end]
 
     def running(self) -> Signal:
         """How many spans are open at each time."""

@@ -15,6 +15,7 @@ from tfdata_doctor.trace.devices import Activity, DeviceEvents
 from tfdata_doctor.trace.table import Trace
 
 LONGEST_STEP_S = 1e5
+LAUNCH_GAP_NS = 50_000  # Between kernels that are this close, the model is under way.
 
 
 def working_devices(trace: Trace) -> tuple[Device, ...]:
@@ -28,7 +29,7 @@ def _device(events: DeviceEvents) -> Device:
     )
     computing = work.without(infeed)
     busy = (computing + collectives).merged() if len(collectives) else computing
-    return Device(busy, computing, copies.without(busy))
+    return Device(busy, computing.merged(LAUNCH_GAP_NS), copies.without(busy))
 
 
 def model_at_work(

@@ -10,7 +10,7 @@ from tfdata_doctor.result import Setting
 from tfdata_doctor.tfdata.events import MOST_STATS, EventIndex
 from tfdata_doctor.tfdata.split_maps import labels_in
 
-STATS_IN_ALL = 100_000  # for a pipeline; of thousands of stages, each is known from a few events
+STATS_IN_ALL = 50_000  # for a pipeline; of thousands of stages, each is known from a few events
 _RUNNING_TOTALS = ("passed", "filtered", "buffered_elements", "buffered_bytes_MB")
 _NOT_SETTINGS = ("ram_usage_megabytes", "interleave_depth", "step_name")
 _LIVE = (

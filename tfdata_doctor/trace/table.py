@@ -138,8 +138,11 @@ def parts(events: Events, stats: Stats, cuts: Array) -> Iterator[tuple[Events, S
 def _device(pieces: list[DeviceEvents], origin: int) -> DeviceEvents:
     nothing = DeviceEvents(np.empty(0, np.int8), np.empty(0, np.int64), np.empty(0, np.int64))
     activity, start, end = map(np.concatenate, zip(nothing, *pieces, strict=True))
-    start, end = start - origin, end - origin
+    start -= origin
+    end -= origin
     possible = (start < end) & (start > -limits.CAPTURE_NS) & (end < limits.CAPTURE_NS)
+    if possible.all():
+        return DeviceEvents(activity, start, end)
     return DeviceEvents(activity[possible], start[possible], end[possible])
 
 
@@ -179,7 +182,9 @@ def _move_sorted(
             target[stop : stop + len(column)] = column
         stop += len(events.name)
     start, end = table.start[at:stop], table.end[at:stop]
-    order = np.lexsort((-end, start))
+    order = np.argsort(start, kind="stable")
+    if (np.diff(start[order]) == 0).any():
+        order = order[np.lexsort((-end[order], start[order]))]
     earliest, latest = float(middle - limits.CAPTURE_NS), float(middle + limits.CAPTURE_NS)
     order = order[((start <= end) & (start > earliest) & (end < latest))[order]]
     for column in _columns(table):

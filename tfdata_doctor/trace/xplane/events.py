@@ -106,10 +106,10 @@ def _guess_events(buffer: Buffer) -> tuple[Array, Array, Array]:
     start = guess + 2 + (data.take(guess + 1) >> 7)
     after_id = start + 2 + (data.take(start + 1) >> 7)
     after_id += data.take(after_id - 1) >> 7
-    guess = guess[(data.take(start) == EVENT_ID) & (data.take(after_id) == EVENT_OFFSET)]
+    guess = guess.compress((data.take(start) == EVENT_ID) & (data.take(after_id) == EVENT_OFFSET))
     length, start = buffer.varints(guess + 1)
     whole = np.flatnonzero((length >= 0) & (length <= buffer.size - start))
-    return guess[whole], start[whole], (start + length)[whole]
+    return guess.take(whole), start.take(whole), (start + length).take(whole)
 
 
 def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, Stats, Array]:
@@ -121,8 +121,8 @@ def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, St
     offset_ps, duration_ps = np.zeros(count, np.int64), np.zeros(count, np.int64)
     found = [(np.empty(0, np.int64),) * 3]
     for fields in buffer.fields(rest[kept], split.end[kept]):
-        is_stat = fields.tag == EVENT_STAT
-        if is_stat.all():
+        is_stat = (fields.tag == EVENT_STAT).nonzero()[0]
+        if len(is_stat) == len(fields.tag):
             found.append((fields.message, fields.start, fields.value))
             continue
         found.append((fields.message[is_stat], fields.start[is_stat], fields.value[is_stat]))
@@ -153,7 +153,8 @@ def decode_times(buffer: Buffer, split: Split, activity: Lookup) -> DeviceEvents
 def _take_times(fields: wire.Fields, offset_ps: Array, duration_ps: Array) -> None:
     for column, wanted in ((offset_ps, EVENT_OFFSET), (duration_ps, EVENT_DURATION)):
         match = fields.tag == wanted
-        column[fields.message[match]] = fields.value[match]
+        chosen = slice(None) if match.all() else match.nonzero()[0]
+        column[fields.message[chosen]] = fields.value[chosen]
 
 
 def _decode_stats(
@@ -190,7 +191,8 @@ def _values(buffer: Buffer, start: Array, end: Array, metadata: Metadata) -> tup
     kind, value = np.zeros(len(start), np.int64), np.zeros(len(start), np.int64)
     text = np.full(len(start), NO_TEXT, np.int32)
     for fields in buffer.fields(start, end):
-        kind[fields.message], value[fields.message] = fields.tag, fields.value
+        chosen = slice(None) if len(fields.message) == len(start) else fields.message
+        kind[chosen], value[chosen] = fields.tag, fields.value
         for index in np.flatnonzero(fields.tag == STAT_STRING):
             raw = buffer.raw[fields.start[index] : fields.start[index] + fields.value[index]]
             text[fields.message[index]] = metadata.texts.code(raw.decode("utf-8", "replace"))

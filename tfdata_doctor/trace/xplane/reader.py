@@ -21,6 +21,7 @@ LINE_ID, LINE_NAME, LINE_TIMESTAMP = tag(1, VARINT), tag(2, BYTES), tag(3, VARIN
 HOST_PLANES = ("/host:CPU", "Host Threads")
 ENVIRONMENT_PLANE = "Task Environment"
 PIECE_BYTES = 1 << 20  # The arrays made from a piece of this size stay in the CPU's cache.
+REUSED_BYTES = 12 << 20
 
 
 def _batches(lines: list[Field]) -> Iterator[list[Field]]:
@@ -43,6 +44,8 @@ class XplaneReader:
 
     def read(self) -> Trace:
         size = self.file.seek(0, 2)
+        # Once glibc has freed a block, it reuses smaller ones, rather than ask for new pages for each array.
+        np.empty(min(size, REUSED_BYTES), np.uint8)
         for count, found in enumerate(wire.fields_in_file(self.file, 0, size)):
             if count > limits.THREADS:
                 raise problems.over_limit(f"more than {limits.THREADS:,} planes")

@@ -90,6 +90,16 @@ class Fields(NamedTuple):
     start: Array
 
 
+_GAPS = np.array(
+    [
+        (0x007F007F007F007F, 0x7F007F007F007F00, 1),
+        (0x00003FFF00003FFF, 0x3FFF00003FFF0000, 2),
+        (0x000000000FFFFFFF, 0x0FFFFFFF00000000, 4),
+    ],
+    np.uint64,
+)
+
+
 class Buffer:
     """Bytes in which varints are decoded at many positions at once."""
 
@@ -102,8 +112,10 @@ class Buffer:
     def varints(self, at: Array) -> tuple[Array, Array]:
         """The varints at these positions as int64, and the positions after them."""
         first = self.bytes.take(at)
+        long = (first >= 0x80).nonzero()[0]
+        if 4 * len(long) > 3 * len(at):  # Picking them out would cost more than it saves.
+            return self._long_varints(at)
         value, after = first.astype(np.int64), at + 1
-        long = np.flatnonzero(first >= 0x80)
         if len(long):
             value[long], after[long] = self._long_varints(at[long])
         return value, after
@@ -116,9 +128,11 @@ class Buffer:
         length = ((mask & u(0x0101010101010101)) * u(0x0101010101010101) >> u(56)).view(np.int64)
         word &= mask
         # Close the gaps that the continuation bits leave: 7-bit groups to 14, 28, then 56 bits.
-        word = (word & u(0x007F007F007F007F)) | (word & u(0x7F007F007F007F00)) >> u(1)
-        word = (word & u(0x00003FFF00003FFF)) | (word & u(0x3FFF00003FFF0000)) >> u(2)
-        word = (word & u(0x000000000FFFFFFF)) | (word & u(0x0FFFFFFF00000000)) >> u(4)
+        for low, high, gap in _GAPS:
+            upper = word & high
+            upper >>= gap
+            word &= low
+            word |= upper
         longer = np.flatnonzero(stops == 0)
         if len(longer):
             ninth, tenth = (self.bytes.take(at[longer] + index).astype(u) for index in (8, 9))
@@ -137,9 +151,9 @@ class Buffer:
     def fields(self, start: Array, end: Array) -> Iterator[Fields]:
         """Yield the first field of every message, then the second of those that have one, and so on."""
         message, cursor = np.arange(len(start)), start
+        if (start > end).any():
+            raise problems.damaged("a field runs past its event")
         for _ in range(limits.FIELDS_PER_EVENT + 1):
-            if (cursor > end).any():
-                raise problems.damaged("a field runs past its event")
             if not (more := cursor < end).all():
                 rest = np.flatnonzero(more)
                 message, cursor, end = message.take(rest), cursor.take(rest), end.take(rest)
@@ -147,20 +161,24 @@ class Buffer:
                 return
             tags, cursor = self.varints(cursor)
             value, after = self.varints(cursor)
-            wire_type = tags & 7
-            payload = np.where(wire_type == BYTES, value, 0)
-            if payload.min() < 0 or payload.max() > self.size:
+            cursor = self._past_payloads(tags, cursor, value, after)
+            if (cursor > end).any():
                 raise problems.damaged("a field runs past its event")
-            if (wire_type & ~BYTES).any():
-                after = self._skip_fixed(wire_type, cursor, value, after)
-            cursor = after + payload
-            if not (cursor > end).any():
-                yield Fields(message, tags, value, after)
+            yield Fields(message, tags, value, after)
         raise problems.over_limit(f"an event with more than {limits.FIELDS_PER_EVENT} fields")
 
-    def _skip_fixed(self, wire_type: Array, cursor: Array, value: Array, after: Array) -> Array:
-        if not np.isin(wire_type, (VARINT, FIXED64, BYTES, FIXED32)).all():
-            raise problems.damaged("an event is not a protobuf message")
-        wide = wire_type == FIXED64
-        value[wide] = self.words[cursor[wide]].view(np.int64)
-        return np.where(wide, cursor + 8, np.where(wire_type == FIXED32, cursor + 4, after))
+    def _past_payloads(self, tags: Array, cursor: Array, value: Array, after: Array) -> Array:
+        """Where each field ends. `value` and `after` were read as varints, and are mended for fixed sizes."""
+        some, every = (int(bits.reduce(tags)) & 7 for bits in (np.bitwise_or, np.bitwise_and))
+        if some == VARINT:
+            return after
+        payload = value if some == every == BYTES else np.where(tags & 7 == BYTES, value, 0)
+        if payload.view(np.uint64).max() > self.size:
+            raise problems.damaged("a field runs past its event")
+        if some != BYTES:
+            if not np.isin(tags & 7, (VARINT, FIXED64, BYTES, FIXED32)).all():
+                raise problems.damaged("an event is not a protobuf message")
+            wide, narrow = tags & 7 == FIXED64, tags & 7 == FIXED32
+            value[wide] = self.words[cursor[wide]].view(np.int64)
+            after[wide], after[narrow] = cursor[wide] + 8, cursor[narrow] + 4
+        return np.asarray(after + payload)
