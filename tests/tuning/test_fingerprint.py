@@ -49,6 +49,7 @@ def test_another_order_needs_permission_unless_the_original_has_none():
 
 def test_random_draws_show_only_shapes():
     assert compare(sample(batches(), random=True), sample(batches(x=1 - X))) is Established.SHAPES
+    assert compare(sample(batches(), random=True), sample(batches(shuffled(1)))) is Established.SHAPES
 
 
 def test_a_part_of_reordered_data_shows_only_shapes():

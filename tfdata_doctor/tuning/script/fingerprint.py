@@ -120,9 +120,9 @@ def compare(
         missing = min(
             int((~one.holds(other.rows)).sum()) for one, other in ((before, after), (after, before))
         )
-    if missing and before.random:
+    if before.random and (missing or not before.complete or not may_reorder):
         return Established.SHAPES
-    if not may_reorder and not before.random and is_repeatable():
+    if not may_reorder and is_repeatable():
         raise Refused(f"the data has other {'values' if missing else 'elements in each batch'} with it")
     if not missing:
         return Established.ELEMENTS

@@ -10,8 +10,8 @@ SCHEMA_VERSION = 1
 _ESTABLISHED = {
     "same_order": "The data has the same elements in the same order.",
     "other_order": "The data has the same elements in another order.",
-    "same_shapes": "The data has the same shapes and counts. Its values could not be compared, because they "
-    "are drawn at random or the sample holds other parts of the data.",
+    "same_shapes": "The data has the same shapes and counts; random draws or another order kept its values "
+    "from being compared.",
 }
 
 

@@ -93,10 +93,8 @@ class WholeScript:
             self._budget.report("Diagnosing the patched script")
             seen = self._run(version, "diagnose")
         found = [self._proposal(version, finding) for one in seen.pipelines for finding in _findings(one)]
-        return (
-            found
-            or f"There is nothing {'more ' * (version is not self._original)}to try. {seen.summary.rstrip('.')}."
-        )
+        more = "more " * (version is not self._original)
+        return found or f"There is nothing {more}to try. {seen.summary.rstrip('.')}."
 
     def rounds(self, before: Version, after: Version) -> Iterator[float]:
         first = self._pace(before)
