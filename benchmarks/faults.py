@@ -240,6 +240,7 @@ def ops_split_further():
 
 @trial(
     "scale-data-service",
+    steps=120,  # Its buffers fill while the profiler starts.
     step_s=0.005,
     setting=lambda fix: settings.data_service(1 if fix is None else fix["workers"]),
 )
