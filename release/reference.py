@@ -25,7 +25,7 @@ def rules_page():
         "# Rules",
         "<!-- Written by `make docs` from tfdata_doctor/rules/catalog/. Edit the rule's own file. -->",
         "`tfdata-doctor explain RULE` prints one of these, and `analyze --ignore RULE` switches one off.\n"
-        "[How findings are ranked](method.md#findings), and [what they really gain](accuracy.md).",
+        "[How findings are ranked](method.md#findings), and [what they really gain](benchmarks.md).",
         "\n".join(
             [
                 "| Rule | Finds |",
