@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from release import reference
 from tests.report.command import doctor
 from tests.report.support import SAMPLE_NAMES, on_hosts, planned_job, result_of, sample, schema, validate
-from tests.support import RECORDED
-from tfdata_doctor import TfdataDoctorError, compare, diagnose
+from tests.support import RECORDED, SAMPLES
+from tfdata_doctor import TfdataDoctorError, compare, context, diagnose, ledger
 from tfdata_doctor.report import formats
 
 FORMATS = ("text", "markdown", "html", "json")
@@ -164,3 +164,35 @@ def test_any_one_changed_value_is_reported_on_or_refused(tmp_path_factory, data,
         assert all(formats.render(opened, format_) for format_ in FORMATS)
         assert repr(compare(opened, sample("healthy")))
         json.dumps(compare(planned_job(), opened).to_dict(), allow_nan=False)
+
+
+def holds(read, stored):
+    """Whether nothing that was stored is lost or changed. What was read may have newer keys."""
+    if isinstance(stored, dict):
+        return all(key in read and holds(read[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(read) == len(stored) and all(map(holds, read, stored))
+    return read == stored
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+def test_a_stored_report_opens_whole(path):
+    assert holds(diagnose(path).to_dict(), json.loads(path.read_text()))
+
+
+def test_the_collectors_stored_files_open_whole():
+    """Those of the samples are the first release's. Never rewrite any of them."""
+    logs = STORED[0].with_name("job") / "logs"
+    for folder, module in ((SAMPLES, context), (logs, context), (logs, ledger)):
+        paths = list(folder.rglob(f"*{module.SUFFIX}"))
+        assert paths
+        for path in paths:
+            assert holds(
+                json.loads(module.dumps(module.loads(path.read_bytes()))), json.loads(path.read_text())
+            )
+    found = diagnose(logs)
+    assert (found.job.verdict, found.job.epochs, found.warnings) == ("input_bound", 5, ())
+    assert (found.pipelines[0].bottleneck.source, found.job.pauses[0].source) == (
+        "train.py:16",
+        "train.py:23",
+    )
