@@ -146,7 +146,9 @@ def _about_the_model(pipeline: Pipeline, forecast: Forecast) -> Iterator[str]:
             f"{cause} The time that is lost lies between 0% and {units.percent(loop.wait_fraction)}, so the "
             "gains are upper bounds. `tfdata-doctor run train.py` settles it by timing the model."
         )
-    if (lost_ns := forecast.fit.contention.likely_ns) > NOTABLE_SHARE * 2 * loop.step_ns and not loop.holds_gil:
+    if (
+        lost_ns := forecast.fit.contention.likely_ns
+    ) > NOTABLE_SHARE * 2 * loop.step_ns and not loop.holds_gil:
         yield (
             f"The model trains on the same cores as the input, which costs it about "
             f"{units.nanoseconds(lost_ns)} a step on top of any waiting."
