@@ -23,10 +23,7 @@ def findings(**changes):
     ("elements", "call", "size"), [(1000, "cache()", "28 MB"), (10**6, 'cache("/local', "28 GB")]
 )
 def test_a_cache_that_does_not_fit_goes_to_disk(elements, call, size):
-    sites = tuple(
-        replace(site, cardinality=elements if site.api == "map" else None, random=False)
-        for site in RECORDED.sites
-    )
+    sites = tuple(replace(site, cardinality=elements, random=False) for site in RECORDED.sites)
     cache = findings(sites=sites, memory_available_bytes=8 * 10**9)["cache"]
     assert call in cache.code
     assert f"take {size}, with 8.0 GB free" in cache.evidence

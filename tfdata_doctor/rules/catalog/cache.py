@@ -137,15 +137,17 @@ def _sizes(case: Case, point: Stage) -> tuple[int | None, int | None]:
     each = (site and site.element_bytes) or (point.element_bytes and point.element_bytes // batch)
     if not each:
         return None, None
+    lengths: list[int] = []
     for stage in point.chain():
-        sites = [site for site in stage.sites if site.api != "batch" or stage.role is Role.BATCH]
-        known = [site.cardinality for site in sites if (site.cardinality or 0) > 0 and site.api != "repeat"]
-        if stage.role is Role.CACHE and not stage.inputs:
-            known.append(stage.count("buffered_elements"))
-        if known and known[0]:
-            return each, each * known[0]
-        if stage is not point and stage.role not in _ONE_TO_ONE:
+        if "repeat" in stage.apis:  # It moves to after the cache.
+            lengths.clear()
+        sites = (site for site in stage.sites if site.api != "batch" or stage.role is Role.BATCH)
+        lengths += [site.cardinality or 0 for site in sites if site.api != "repeat"]
+        lengths += [stage.count("buffered_elements") or 0] * (stage.role is Role.CACHE and not stage.inputs)
+        if stage.role not in _ONE_TO_ONE or (stage is not point and "batch" in stage.apis):
             break
+    if length := next((length for length in lengths if length > 0), None):
+        return each, each * length
     # The length of a file is not known until it has been read, and an epoch has done that.
     steps = case.steps_per_epoch if not any("repeat" in s.apis for s in case.pipeline.stages) else None
     return each, int(each * point.cost.calls * batch * steps) if steps else None

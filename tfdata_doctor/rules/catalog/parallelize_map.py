@@ -98,9 +98,8 @@ def _for_waiting(case: Case, stage: Stage) -> Iterator[Advice]:
     further = forecast.speedup(Parallelize(stage, wanted, wanted + spare).effect)
     if further > 1.15 * forecast.speedup(Parallelize(stage, width).effect):
         advice += (
-            f" The pool of {case.thread_pool} threads caps them: with {wanted} calls and "
-            f"`options.threading.private_threadpool_size = {wanted + spare}`, expect about "
-            f"{units.times(further)}."
+            f" The pool of {case.thread_pool} threads caps them. {wanted} calls would gain more, with "
+            f"`options.threading.private_threadpool_size = {wanted + spare}`."
         )
     yield _advice(case, Parallelize(stage, width), advice)
 

@@ -38,7 +38,7 @@ def split_at_random(patch: Patch, call: Call) -> str:
     outer, inner = source.indent(function), source.indent(random[0])
     if outer is None or inner is None or source.indent(fixed[-1]) is None:
         raise Withheld("its function is written on one line")
-    name, values = call.draft.new_name(f"augment_after_{function.name}"), ", ".join(passed)
+    name, values = call.draft.new_name(f"random_part_of_{function.name}"), ", ".join(passed)
     end = source.line_around(source.span(fixed[-1])[1])[1]
     gap = "\n" * (2 if outer else 3)
     call.draft.edits[function] = Edit(end, end, f"\n{inner}return {values}{gap}{outer}def {name}({values}):")
