@@ -3,10 +3,13 @@ PYTHON ?= python3
 # TensorFlow 2.15 needs Python 3.10 or 3.11.
 OLD_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test test-tf215 test-release lint docs
+.PHONY: sample demo test test-tf215 test-release lint docs
 
-demo: .venv-demo/ready
+sample: .venv-demo/ready
 	.venv-demo/bin/tfdata-doctor analyze sample_traces/sequential_map
+
+# Another name for `sample`. `tfdata-doctor demo` is something else: it runs experiments.
+demo: sample
 
 test: .venv/ready
 	.venv/bin/pytest

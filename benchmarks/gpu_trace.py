@@ -1,7 +1,7 @@
 """Record a JAX loop on a GPU, whose input is 1.5 times as slow as its model: `python gpu_trace.py FOLDER`.
 
-It needs no TensorFlow. The input is a pause, under the names that tf.data gives its events. `truth.json` holds
-the loop's own timings.
+It needs no TensorFlow. The input is a pause, under the names that tf.data gives its events. `truth.json`
+holds the loop's own timings.
 """
 
 import json

@@ -65,6 +65,8 @@ def _opening(pipeline: Pipeline, plan: Plan | None, job: Job | None) -> str:
     if not plan or not plan.steps:
         return "Each gain is for that change alone." if len(pipeline.findings) > 1 else ""
     count = len(plan.steps)
+    if count == 1 and job is None:  # It would only repeat the step's own line.
+        return ""
     changes = _COUNTS[count - 1] if count <= len(_COUNTS) else f"{count} changes"
     if not plan.predicted_speedup or plan.predicted_speedup < NO_GAIN:
         return f"{changes} should help."
