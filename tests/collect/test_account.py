@@ -96,18 +96,20 @@ def test_steps_that_always_vary_are_no_pauses():
     assert sum(pause.seconds for period in ledger.periods for pause in period.pauses) < 0.02 * ledger.wall_s
 
 
-@pytest.mark.parametrize("compile_s", [0.0, 0.05])
-def test_a_recompile_is_found_even_when_nearly_every_shape_is_new(compile_s):
+@pytest.mark.parametrize(("compile_s", "repeats"), [(0.0, 10), (0.05, 10), (0.05, 1)])
+def test_a_recompile_is_found_even_when_nearly_every_shape_is_new(compile_s, repeats):
     script, training = Script(), loop()
     for number in range(100):
-        new = number % 10 < 9
+        new = number % 10 < 9 or number >= 10 * repeats
         shape = (number if new else 0, 16)
         script.step(training, model=0.01 + new * compile_s, fresh=not number, shape=shape, place=SAVING)
-    script.step(training, model=0)
+    script.step(training, model=0.01, shape=(0, 16))
     ledger = script.ledger()
     pauses = [pause for period in ledger.periods for pause in period.pauses]
-    assert ledger.training.shapes == 90
-    assert sum(pause.seconds for pause in pauses if pause.recompiles) == pytest.approx(88 * compile_s)
+    assert ledger.training.shapes == 100 - repeats
+    assert sum(pause.seconds for pause in pauses if pause.recompiles) == pytest.approx(
+        (98 - repeats) * compile_s
+    )
 
 
 def test_the_cost_of_the_call_itself_is_not_lost_time():

@@ -45,8 +45,7 @@ def test_profile_finds_the_line_of_a_dataset_built_before_the_block(tmp_path, sl
     assert list(tmp_path.rglob("*.html"))
 
 
-@pytest.mark.parametrize("shuffles_again", [False, True])
-def test_cache_advice_removes_only_a_shuffle_that_the_user_wrote(tmp_path, shuffles_again):
+def test_cache_advice_shuffles_again_after_files_that_list_files_shuffled(tmp_path):
     def load(path):
         time.sleep(0.005)
         return path
@@ -55,11 +54,11 @@ def test_cache_advice_removes_only_a_shuffle_that_the_user_wrote(tmp_path, shuff
         (tmp_path / f"{number}.txt").touch()
     with tfdata_doctor.profile(tmp_path / "logs") as capture:
         paths = tf.data.Dataset.list_files(str(tmp_path / "*.txt"))
-        paths = paths.shuffle(4) if shuffles_again else paths
         train(paths.map(lambda path: tf.numpy_function(load, [path], tf.string)))
-    (code,) = (finding.code for finding in capture.diagnosis.pipelines[0].findings if finding.rule == "cache")
-    assert ".cache().shuffle(size)" in code
-    assert ("Remove the earlier shuffle" in code) == shuffles_again
+    (finding,) = (finding for finding in capture.diagnosis.pipelines[0].findings if finding.rule == "cache")
+    added = [line for line in finding.patch.splitlines()[2:] if line.startswith("+")]
+    assert len(added) == 1
+    assert ".cache().shuffle(30)" in added[0]
 
 
 def test_names_reach_the_trace_and_rewrites_are_unchanged(tmp_path):

@@ -95,7 +95,8 @@ def test_the_window_has_the_steps_that_were_asked_for(ran, name, steps):
 
 
 def test_the_script_carries_on_after_the_diagnosis(ran):
-    assert "trained to the end" in ran("python")[0].stdout
+    output = ran("python")[0].stdout
+    assert output.index("trained to the end") < output.rindex("Input-bound")  # The last answer follows.
 
 
 @pytest.mark.parametrize("name", ["numpy", "next_in_function", "keras"])
@@ -103,6 +104,7 @@ def test_stop_ends_the_script_and_lets_it_clean_up(ran, name):
     output = ran(name)[0].stdout
     assert "trained to the end" not in output
     assert output.endswith("cleaned up\n")
+    assert not support.stored_ledger(ran(name)[1]).finished
 
 
 @pytest.mark.skipif("tf_keras" not in RUNS, reason="tf-keras is not installed")

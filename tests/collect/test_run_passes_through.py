@@ -39,6 +39,8 @@ def test_arguments_streams_and_exit_status(tmp_path, target):
     done = doctor("run", *arguments, cwd=tmp_path, input="typed\n")
     assert (done.returncode, done.stdout) == (7, expected.stdout)
     assert done.stderr.startswith("to stderr\ntfdata-doctor: warning: Nothing was profiled")
+    assert "no loop that tfdata-doctor knows" in done.stderr
+    assert "tfdata-doctor run" not in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ class Watcher:
 
     def _open_backlog(self, loop: WatchedLoop, now: float, counts: bool) -> None:
         backlog, gauge = self.backlog, self.account.stepping
-        steady = gauge and gauge.loop is loop and gauge.usual_s is not None and not gauge.wants_probe(now)
+        steady = gauge and gauge.loop is loop and gauge.steps > FIRM_STEPS and not gauge.wants_probe(now)
         if not (gauge and steady and backlog.loop is loop):
             backlog.close()
         if gauge and steady:

@@ -81,10 +81,16 @@ class Gauge:
     @property
     def recompiles(self) -> bool:
         """Whether steps with a new shape take far longer than the others, as a rule."""
-        new = list(self._with_new_shape)
-        if self.usual_s is None or len(new) < _FEWEST_STEPS:
+        new, known_s = list(self._with_new_shape), self.known_shape_s
+        if known_s is None or len(new) < _FEWEST_STEPS:
             return False
-        return statistics.median(new) > 2 * self.usual_s + SHORTEST_PAUSE_S / 4
+        margin_s = SHORTEST_PAUSE_S / 4 if self.usual_s else known_s + SHORTEST_PAUSE_S
+        return statistics.median(new) > 2 * known_s + margin_s
+
+    @property
+    def known_shape_s(self) -> float | None:
+        """A usual step. Where nearly every shape is new, one or two steps must do for that."""
+        return self.usual_s or max(list(self._recent), default=None)
 
     def wants_probe(self, now: float) -> bool:
         return self.steps >= self._next_probe[0] and now >= self._next_probe[1] and not self.loop.timed

@@ -41,7 +41,7 @@ class LoopSum:
         return replace(self).__iadd__(other)
 
     def judged(self, gauge: Gauge) -> tuple[Phase, Pause | None]:
-        usual_s = max(gauge.usual_s or 0.0, gauge.model_step_s or 0.0)
+        usual_s = max(gauge.known_shape_s or 0.0, gauge.model_step_s or 0.0)
         compile_s = max(self.first_s - self.first_steps * usual_s, 0.0) if usual_s else 0.0
         again_s = max(self.new_shape_s - self.new_shape_steps * usual_s, 0.0) if gauge.recompiles else 0.0
         model_s = self.model_s - compile_s - again_s
