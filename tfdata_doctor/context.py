@@ -79,7 +79,6 @@ class Context:
     folder: str | None = None  # where the script was started; relative paths are from here
     files: tuple[SourceFile, ...] = ()
     validation_s: tuple[tuple[float, float], ...] = ()  # when validation ran, on the clock of `cpu`
-    open_wait_s: float | None = None  # of a read that the window's end cut off, and that so has no event
 
 
 def dumps(context: Context) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import tfdata_doctor
-from tests.collect.support import points_at, profiles
+from tests.collect.support import points_at, profiles, stored_ledger
 from tfdata_doctor import TfdataDoctorError
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.context import Context
@@ -164,6 +164,21 @@ def test_the_callback_beside_a_running_profiler_warns_and_trains(
     history = model_from(tf.keras).fit(slow_dataset(3), callbacks=[callback], verbose=0)
     assert len(history.history["loss"]) == 1
     assert "another profiler was running" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:`shuffle=True`")
+def test_the_callback_of_an_interrupted_fit_does_not_watch_the_next(tmp_path, slow_dataset):
+    def interrupt(*_, **__):
+        if list(tmp_path.glob("first/**/*ledger.json")):
+            raise KeyboardInterrupt
+
+    model, first = model_from(tf.keras), tfdata_doctor.KerasCallback(tmp_path / "first")
+    interrupter = tf.keras.callbacks.LambdaCallback(on_epoch_end=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(slow_dataset(12), epochs=1000, callbacks=[first, interrupter], verbose=0)
+    model.fit(slow_dataset(3), callbacks=[tfdata_doctor.KerasCallback(tmp_path / "second")], verbose=0)
+    assert {period.training.steps for period in stored_ledger(tmp_path / "first").periods} == {12}
+    assert stored_ledger(tmp_path / "first").finished
 
 
 def test_diagnose_dataset_leaves_nothing_behind(slow_dataset, tmp_path, monkeypatch, capsys):

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import pickle
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfdata_doctor.collect.failures import has_tensorflow, only_warn, require_keras_or_tensorflow
 from tfdata_doctor.collect.job import Job
@@ -35,6 +35,8 @@ class KerasCallback(_Callback):
     If profiling fails, a warning says why and training goes on.
     """
 
+    _newest: ClassVar[Job | None] = None
+
     def __init__(self, logdir: str | os.PathLike[str], *, log_wait: bool = False) -> None:
         require_keras_or_tensorflow()
         super().__init__()
@@ -55,11 +57,14 @@ class KerasCallback(_Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.on_train_end()
+        if (earlier := KerasCallback._newest) and earlier.path:
+            earlier.stop()  # Its fit was interrupted, unless it is stopped already.
         self._job = None
         with only_warn("This fit is not profiled"):
             recovered = recover_sites(live_datasets()) if has_tensorflow() else ()
             self._job = Job(self._logdir, recovered=recovered, log_wait=self._log_wait)
             self._job.start()
+            KerasCallback._newest = self._job
             atexit.register(self._job.stop)  # Keras calls no hook when `fit` fails.
 
     def on_train_end(self, logs: Any = None) -> None:

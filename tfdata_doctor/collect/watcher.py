@@ -1,6 +1,7 @@
 """Take the hooks' news on the script's thread: book it, and have windows opened where it points."""
 
 import functools
+import os
 import threading
 import time
 import weakref
@@ -58,6 +59,7 @@ class Watcher:
         self.teardowns = Teardowns()
         self.backlog = Backlog()
         self.failed = False
+        _watchers.add(self)
         self._backlog_counts = False
         self._training = self.account.training  # as the leads know it
         self._teardown_is = Wait.START  # of the pass that is under way, or of the next
@@ -233,3 +235,16 @@ class Watcher:
             device_s = wait_for_devices()
         with self.lock:
             self.account.probed(start, time.perf_counter() if device_s is not None else start, device_s)
+
+
+_watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+
+
+def _leave_forked_child_alone() -> None:
+    """One of our threads may have held the lock, and is not there to release it."""
+    for watcher in _watchers:
+        watcher.failed = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_forked_child_alone)

@@ -67,8 +67,6 @@ class WindowNotes:
                 leads.fills_cache,
             )
             facts = {"validation_s": account.validation_spans(start, end), **self._model_step()}
-            if (since := account.reading_since) is not None and since < end:
-                facts["open_wait_s"] = round(end - max(since, start), 6)
         if kept.complete and trained.steps > validated.steps and watcher.sees_waits:
             self._timing = _PaceTiming(time.perf_counter(), account.steady_steps, account.steady_s)
         self._note_sizes()
