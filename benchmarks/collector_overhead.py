@@ -110,7 +110,10 @@ class Bench:
     def script(self) -> Script:
         yield from [None] * 100  # Get past the window.
         start, cpu_s, steps = time.perf_counter(), _cpu_of_our_threads(), 0
-        with mock.patch.object(self._job._watcher, "step", self._timed(self._job._watcher.step)):
+        watcher = self._job._watcher
+        with mock.patch.multiple(
+            watcher, step=self._timed(watcher.step), catch_up=self._timed(watcher.catch_up)
+        ):
             while time.perf_counter() < start + THREADS_S:
                 steps += 1
                 yield
@@ -122,9 +125,10 @@ class Bench:
 
     def _timed(self, book: Callable[..., None]) -> Callable[..., None]:
         def timed(*args: Any, **kwargs: Any) -> None:
-            start = time.perf_counter()
+            start, before = time.perf_counter(), self.booking
             book(*args, **kwargs)
-            self.booking += (time.perf_counter() - start) / THREADS_S
+            if threading.current_thread() is threading.main_thread():
+                self.booking = before + (time.perf_counter() - start) / THREADS_S  # One may call the other.
 
         return timed
 

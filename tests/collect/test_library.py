@@ -190,8 +190,8 @@ def test_diagnose_dataset_leaves_nothing_behind(slow_dataset, tmp_path, monkeypa
     assert capsys.readouterr().out == ""
 
 
-def test_step_time_stands_in_for_the_model():
-    dataset = tf.data.Dataset.range(10**6).prefetch(4)
+def test_step_time_stands_in_for_the_model(slow_dataset):
+    dataset = slow_dataset(10**6).prefetch(4)
     verdicts = [
         tfdata_doctor.diagnose_dataset(dataset, steps=10, step_time=seconds).pipelines[0].verdict
         for seconds in (0, 0.1)

@@ -14,8 +14,9 @@ from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 _SHAPED_PARTS = 8
 
 
-# A batch of Keras begins, a read begins (and in any other loop a step with it), a read ends or raises.
-STEP, READ, GOT, FAILED = range(4)
+# A batch of Keras begins, a read begins (and in any other loop a step with it), a read ends or raises,
+# or Keras unpacks the element that it has read.
+STEP, READ, GOT, FAILED, UNPACKED = range(5)
 
 
 class Backlog:

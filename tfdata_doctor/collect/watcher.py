@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec
 from tfdata_doctor.collect.accounting.account import Account, Wait
 from tfdata_doctor.collect.accounting.device import wait_for_devices
 from tfdata_doctor.collect.accounting.teardowns import Teardowns
-from tfdata_doctor.collect.backlog import FAILED, READ, STEP, Backlog, shape_of
+from tfdata_doctor.collect.backlog import FAILED, GOT, READ, STEP, UNPACKED, Backlog, shape_of
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.failures import only_warn, raised_by_signal_handler, warn
 from tfdata_doctor.collect.sizes import Outline
@@ -104,13 +104,13 @@ class Watcher:
                         policy.count_step(ANY_LOOP, moment)
                 if event == READ:
                     account.reading_since = moment
-                elif event != STEP:
+                elif event in (GOT, FAILED):
                     account.waited(account.reading_since or moment, moment, Wait.ELEMENT)
                     loop.last_read_end = moment
-                    if shape is not None:
-                        account.got_shape(shape)
                     if event == FAILED and loop.known_rank is None:
                         account.found_the_end()
+                if shape is not None:
+                    account.got_shape(shape)
 
     @_harmless
     def before_pass(self, loop: WatchedLoop) -> None:
@@ -188,9 +188,9 @@ class Watcher:
             account.waited(start, now, kind)
             if kind is Wait.RESTART:
                 self._teardown_is = kind
-            if element is not None:
-                self.got(element)
-            elif ends_pass:
+            if (shape := shape_of(element)) is not None:
+                account.got_shape(shape)
+            if element is None and ends_pass:
                 account.found_the_end()
         if gauge := account.stepping:
             gauge.loop.last_read_end = time.perf_counter()
@@ -204,10 +204,10 @@ class Watcher:
             self.account.waited(start, time.perf_counter(), kind)
 
     @_harmless
-    def got(self, element: Any) -> None:
-        if (shape := shape_of(element)) is not None:
+    def unpacked(self, element: Any) -> None:
+        self.backlog.events.append((UNPACKED, time.perf_counter(), shape_of(element)))
+        if not self.backlog.iterator:
             self.catch_up()
-            self.account.got_shape(shape)
 
     def _book_teardown(self, before: float) -> None:
         if (span := self.teardowns.take(before)) and self.account.stepping:

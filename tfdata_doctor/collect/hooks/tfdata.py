@@ -188,7 +188,7 @@ class TfdataHooks:
         def get_value(*args: Any, **kwargs: Any) -> Any:
             element = original(*args, **kwargs)
             if self._watcher.backlog.shapes and self._keras.stepping_here() and self._is_eager():
-                self._watcher.got(element)
+                self._watcher.unpacked(element)
             return element
 
         return get_value

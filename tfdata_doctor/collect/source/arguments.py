@@ -7,8 +7,6 @@ import os
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from tfdata_doctor.collect.source.sites import SITE
 from tfdata_doctor.result import Setting
 
@@ -27,6 +25,8 @@ def of_call(frame: FrameType) -> dict[str, Setting]:
 
 
 def setting(value: Any) -> Setting | None:
+    import numpy as np  # Not before the script, which may set its environment variables.
+
     if isinstance(value, enum.Enum):
         return value.name
     if type(value).__name__ == "EagerTensor":
@@ -49,5 +49,5 @@ def _count_files(filenames: Any) -> Any:
         count = site and site.call.cardinality
         return count if count and count > 0 else None
     if hasattr(filenames, "shape"):
-        return filenames.size if isinstance(filenames, np.ndarray) else filenames.shape.num_elements()
+        return filenames.size if isinstance(filenames.shape, tuple) else filenames.shape.num_elements()
     return len(filenames) if isinstance(filenames, list | tuple) else 1
