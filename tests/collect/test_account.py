@@ -7,6 +7,7 @@ import pytest
 
 from tfdata_doctor import ledger as stored
 from tfdata_doctor.collect.accounting.account import Account, Wait
+from tfdata_doctor.collect.accounting.gauge import Gauge
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.ledger import Pause
 
@@ -151,6 +152,17 @@ def test_a_loop_before_training_is_set_up(rank, steps):
     ledger = script.ledger()
     assert (ledger.setup_s, ledger.validation) == (pytest.approx(began), None)
     assert [(period.training.steps, period.training.start_s) for period in ledger.periods] == [(100, 0.2)] * 2
+
+
+def test_one_slow_timing_of_the_device_is_passed_over_and_a_slower_model_is_not():
+    gauge, seen = Gauge(loop()), []
+    for device_s in (0.01, 0.02, 0.02, 0.02):
+        gauge.steps += 1000
+        for _ in range(6):
+            gauge.steps += 1
+            gauge.learn_probe(0.0, 0.0, device_s)
+        seen.append(gauge.model_step_s)
+    assert seen == [0.01, 0.01, 0.01, 0.02]
 
 
 def test_a_last_test_is_no_validation():

@@ -20,6 +20,7 @@ _STEPS_TO_SHOW_SHAPES = 100
 _PROBE_STEPS = 6
 _PROBE_GAPS_S = (5.0, 60.0)  # before the second probe, and before each later one
 _STEPS_BETWEEN_PROBES = 300
+_KEPT_TIMINGS = 3
 _BEHIND = 0.1  # A model runs behind the host if this share of its step comes after the host's part.
 
 
@@ -39,6 +40,7 @@ class Gauge:
         self._shapes: set[int] = set()
         self._quickest_read_s = math.inf
         self._probe: list[tuple[float, float]] = []
+        self._timings: deque[float] = deque(maxlen=_KEPT_TIMINGS)
         self._probed_step = -1
         self._next_probe = (COMPILING_STEPS + 1, 0.0)
 
@@ -106,5 +108,7 @@ class Gauge:
         probe = self._probe[1:] or self._probe
         step_s = statistics.median(map(sum, probe))
         behind = statistics.median(device for _, device in probe) > _BEHIND * step_s
-        self.model_step_s = step_s if behind else None
+        # A disturbance only ever makes a timing longer, and one that is too long would hide real waits.
+        self._timings.extend([step_s] * behind)
+        self.model_step_s = min(self._timings) if behind else None
         self._next_probe = (self.steps + _STEPS_BETWEEN_PROBES, now + _PROBE_GAPS_S[self._next_probe[1] > 0])
