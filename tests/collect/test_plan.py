@@ -11,7 +11,7 @@ KB, MB = 2**10, 2**20
     ("step_s", "step_bytes", "steps"),
     [
         (1 / 128, 10 * KB, 256),  # two seconds
-        (0.25, 10 * KB, 30),  # enough for a firm verdict
+        (0.25, 10 * KB, 20),  # enough for a firm verdict
         (1 / 1024, 100 * KB, 103),  # as many as fit in the file
         (0.25, 5 * MB, 10),  # too few steps would be no use, however small the file
         (4.0, 10 * KB, 10),

@@ -29,8 +29,8 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     gaps = loop.time - loop.wait
     if loop.holds_gil:  # Even the quickest step may have waited for the GIL once.
         least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
-        lost_ns = max(model.model_ns - float(least_ns), 0.0)
-        return Contention(lost_ns, lost_ns)
+        likely_ns, most_ns = (max(model.model_ns - float(ns), 0.0) for ns in (gaps.min(), least_ns))
+        return Contention(min(likely_ns, most_ns), most_ns)
     threads = min(_background_cpu_ns(model.work) / loop.step_ns, 2 * model.cores)
     wanted = threads + (model.cores if _trains_on_host(model, pipeline) else 1)
     in_use = pipeline.cpu_in_use
@@ -55,7 +55,9 @@ def _trains_on_host(model: Model, pipeline: Pipeline) -> bool:
     beyond_input_ns = (pipeline.cpu_in_use or (0, 0))[0] * pipeline.loop.step_ns - sum(
         work.cpu_ns + work.unknown_ns for work in model.work.walk()
     )
-    return model.model_cpu_ns > COMPUTES * model.model_ns or beyond_input_ns > FULL * model.model_ns
+    # Beside a long wait, a short model's CPU use is lost in the error of the input's.
+    telling_ns = max(FULL * model.model_ns, CLEARLY_COMPUTING * pipeline.loop.step_ns)
+    return model.model_cpu_ns > COMPUTES * model.model_ns or beyond_input_ns > telling_ns
 
 
 def with_recorded_cpu(model: Model, pipeline: Pipeline) -> Model:

@@ -8,7 +8,7 @@ from tfdata_doctor.thresholds import FIRM_STEPS
 
 # Each pair is (steps, seconds), and the first pair to be reached in both ends the phase.
 _WARM = ((10, 1.0), (3, 10.0))
-_FULL = ((30, 2.0), (10, 20.0), (3, 60.0))
+_FULL = ((20, 2.0), (10, 20.0), (3, 60.0))
 
 _TARGET_BYTES = 10 * 2**20
 _STEPS_OF_UNKNOWN_SIZE = 100
