@@ -1,10 +1,8 @@
 """What a trace lacks. The collector stores it beside the trace, as `<host>.tfdata-context.json`."""
 
-import json
 from dataclasses import dataclass, field
 
-from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.records import from_json, parse, to_json
+from tfdata_doctor.records import dump_versioned, load_versioned
 from tfdata_doctor.result import CpuSample, Setting
 
 SUFFIX = ".tfdata-context.json"
@@ -82,16 +80,8 @@ class Context:
 
 
 def dumps(context: Context) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION, **to_json(context)})
+    return dump_versioned(context, FORMAT_VERSION)
 
 
 def loads(data: bytes) -> Context:
-    try:
-        stored = parse(data)
-        if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
-            raise ValueError("it has no format_version")
-        if stored["format_version"] > FORMAT_VERSION:
-            raise TfdataDoctorError("a newer tfdata-doctor wrote it. Upgrade to read it.")
-        return from_json(Context, stored)
-    except (ValueError, RecursionError) as error:
-        raise TfdataDoctorError(f"it is damaged ({error}). Capture again.") from error
+    return load_versioned(Context, data, FORMAT_VERSION)

@@ -4,13 +4,11 @@ Each worker of a job keeps one, at `LOGDIR/plugins/tfdata_doctor/<job>/<host>.tf
 name is the time at which it began. All times are seconds, and moments count from the worker's start.
 """
 
-import json
 from dataclasses import dataclass
 from typing import Literal
 
 from tfdata_doctor import context
-from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.records import from_json, parse, to_json
+from tfdata_doctor.records import dump_versioned, load_versioned
 
 FOLDER = "plugins/tfdata_doctor"
 SUFFIX = ".tfdata-ledger.json"
@@ -119,16 +117,8 @@ class Ledger:
 
 
 def dumps(ledger: Ledger) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION, **to_json(ledger)})
+    return dump_versioned(ledger, FORMAT_VERSION)
 
 
 def loads(data: bytes) -> Ledger:
-    try:
-        stored = parse(data)
-        if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
-            raise ValueError("it has no format_version")
-        if stored["format_version"] > FORMAT_VERSION:
-            raise TfdataDoctorError("a newer tfdata-doctor wrote it. Upgrade to read it.")
-        return from_json(Ledger, stored)
-    except (ValueError, RecursionError) as error:
-        raise TfdataDoctorError(f"it is damaged ({error}). Capture again.") from error
+    return load_versioned(Ledger, data, FORMAT_VERSION)

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tfdata_doctor.errors import TfdataDoctorError
+
 Record = TypeVar("Record")
 LARGEST = 1e300
 
@@ -26,6 +28,23 @@ def from_json(kind: type[Record], value: Any) -> Record:
         return msgspec.convert(value, kind)
     except (msgspec.ValidationError, OverflowError) as error:
         raise ValueError(str(error)) from error
+
+
+def dump_versioned(record: object, version: int) -> str:
+    return json.dumps({"format_version": version, **to_json(record)})
+
+
+def load_versioned(kind: type[Record], data: bytes, newest: int) -> Record:
+    """One of the collector's files. The error's message is a clause about it."""
+    try:
+        stored = parse(data)
+        if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
+            raise ValueError("it has no format_version")
+        if stored["format_version"] > newest:
+            raise TfdataDoctorError("a newer tfdata-doctor wrote it. Upgrade to read it.")
+        return from_json(kind, stored)
+    except (ValueError, RecursionError) as error:
+        raise TfdataDoctorError(f"it is damaged ({error}). Capture again.") from error
 
 
 def _finite(text: str) -> float:
