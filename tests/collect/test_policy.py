@@ -144,6 +144,17 @@ def test_a_window_that_fills_the_memory_ends_at_once():
     assert run.settled == [(65, 16, 2.0)]
 
 
+def test_a_buffer_that_fills_during_a_read_does_not_end_the_window_until_the_read_has():
+    run, loop = Simulation(WindowPolicy(Plan(), buffer_bytes=2**31)), training()
+    run.train(loop, 80)
+    run.growth = 2**30
+    run.train(loop, 1, step_s=3)
+    assert run.settled == []
+    run.policy.may_be_over = True
+    run.wait(STEP_S)
+    assert [window[:2] for window in run.settled] == [(65, 16)]
+
+
 def test_a_loop_inside_a_graph_gets_a_timed_window():
     run = job()
     run.train(WatchedLoop(Rank.WORKS, timed=True), 1, step_s=10)

@@ -42,6 +42,12 @@ def test_a_plan_goes_on_to_the_fault_that_the_first_one_hid():
     assert plan.predicted_speedup == pytest.approx(4, rel=0.02)
 
 
+def test_a_pipeline_that_ends_in_a_prefetch_gets_no_second_one():
+    last = prefetched(mapped(source(), 10))
+    last.parameters, last.cost = {"buffer_limit": 1}, Cost(calls=4)
+    assert "add-prefetch" not in diagnosed(last, 20, 10)[0]
+
+
 def test_a_pipeline_that_keeps_up_has_no_plan():
     assert diagnosed(prefetched(mapped(source(), 2)), 40, 0) == ({}, None)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfdata_doctor import units
+from tfdata_doctor import machine, units
 from tfdata_doctor.collect.answers import Answers
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller
@@ -35,6 +35,7 @@ _CHECK_INTERVALS_S = (30.0, 1800.0)  # Between these, the job's age: has the ans
 _FIRST_ANSWER_S = 3.0  # of training, for a job that can have no window
 # Diagnosing takes a core, which would show in a window or in the pace that is being timed.
 _LONGEST_DELAY_S = 6.0
+_LARGEST_BUFFER_BYTES = 4 * 2**30  # If the growth is the profiler's after all, more could not be saved.
 
 
 class Job:
@@ -68,7 +69,10 @@ class Job:
         self._keras = KerasHooks(watcher, self._patches, log_wait=log_wait)
         self._tfdata = TfdataHooks(watcher, self._keras, self._patches)
         self._notes = WindowNotes(watcher, self._amend)
-        self._controller = Controller(WindowPolicy(plan or Plan()), self, _warn_of_profiler, self._notes)
+        policy = WindowPolicy(
+            plan or Plan(), min(machine.memory().available_bytes // 4, _LARGEST_BUFFER_BYTES)
+        )
+        self._controller = Controller(policy, self, _warn_of_profiler, self._notes)
         watcher.controller = self._controller
         self._speaker = Background(
             "answers", lambda error: warn("There is no diagnosis", error), self._tick, _TICK_S

@@ -75,8 +75,9 @@ class _Running:
 
 
 class WindowPolicy:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, buffer_bytes: int = 0) -> None:
+        """`buffer_bytes` of growth during a read are taken to be the pipeline's, as when a shuffle fills."""
+        self._plan, self._buffer_bytes = plan, buffer_bytes
         self._seen: set[WatchedLoop] = {ANY_LOOP}
         self._warm_up: _WarmUp | None = None
         self._running: _Running | None = None
@@ -243,6 +244,8 @@ class WindowPolicy:
 
     def _is_too_large(self, now: float, growth: int) -> bool:
         running = self._running
+        if running and not (self.may_be_over or running.loop.timed):
+            growth -= self._buffer_bytes
         return bool(running and running.plan and running.plan.is_too_large(now - running.start, growth))
 
     def _learn_pace(self, now: float, recorded: Recorded, steps: int | None) -> int:

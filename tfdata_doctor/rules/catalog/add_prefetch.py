@@ -2,13 +2,14 @@ from collections.abc import Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.fixes.threads import AddPrefetch
+from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 
 def check(case: Case) -> Iterator[Answer]:
     pipeline = case.pipeline
     last = next((stage for stage in pipeline.entry.chain() if not stage.folded), pipeline.entry)
-    if last.injected:
+    if last.role is Role.PREFETCH and last.asynchronous:
         return
     loop = pipeline.loop
     yield Advice(
