@@ -157,6 +157,13 @@ def test_waiting_that_no_window_caught_is_not_blamed_on_a_stage(tmp_path):
     assert "No window caught" in found.pipelines[0].notes[0]
 
 
+@pytest.mark.parametrize(("start_s", "first"), [(7, "validation"), (13, "training")])
+def test_a_loss_with_a_known_cause_leads_unless_another_is_over_twice_as_large(tmp_path, start_s, first):
+    job = ledger_of(*[epoch(start_s=start_s, validation=Phase(50, 2, wait_s=6))] * 3)
+    found = diagnose(store(tmp_path, job, window("healthy"), window("slow_source", "validation", 9)))
+    assert found.pipelines[0].role == first
+
+
 def test_waiting_inside_a_graph_is_taken_from_the_windows(tmp_path):
     job = ledger_of(epoch(), epoch(), training=Reader(waits_known=False))
     assert diagnose(store(tmp_path / "blind", job)).job.verdict == "inconclusive"

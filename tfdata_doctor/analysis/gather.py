@@ -20,8 +20,10 @@ def _cost(pipeline: Pipeline) -> float:
     """In a job, training goes first unless validation loses clearly more."""
     if pipeline.job_wait_fraction is None:
         return pipeline.wait_ms * pipeline.steps
+    # Of two losses of a like size, the one with a known cause is the one to start with.
+    unexplained = pipeline.verdict == "input_bound" and pipeline.bottleneck is None
     return (
-        pipeline.job_wait_fraction
+        pipeline.job_wait_fraction / (2 if unexplained else 1)
         + (pipeline.role == "training") * (pipeline.verdict != "input_bound") * 0.02
     )
 
