@@ -104,7 +104,8 @@ def test_the_suite_passes_on_the_installed_wheel(tmp_path, clone, wheel, version
     )
     assert ("numpy==1.23.5" in uv("pip", "freeze", "--python", python)) == (resolution == "lowest-direct")
     main_job(python, tmp_path)
-    tests = shutil.copytree(clone, tmp_path / "tests", ignore=shutil.ignore_patterns("tfdata_doctor", ".*"))
+    tests = shutil.copytree(clone, tmp_path / "tests", ignore=shutil.ignore_patterns(".*"))
+    shutil.rmtree(tests / "tfdata_doctor")  # Only the package: a stored logdir has a folder of this name too.
     print(run(python, "-m", "pytest", "-q", "-m", "not tensorflow", *NEED_TENSORFLOW, cwd=tests)[-200:])
 
 

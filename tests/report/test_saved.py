@@ -49,6 +49,7 @@ def test_the_schemas_name_every_key():
 
 @pytest.mark.parametrize("name", reference.FORMATS)
 def test_the_schemas_are_those_that_make_docs_writes(name):
+    pytest.importorskip("msgspec", "0.23")  # Older releases word the same schema differently.
     assert schema(name) == json.loads(reference.schema(name)), "run `make docs`"
 
 
