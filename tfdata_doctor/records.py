@@ -14,7 +14,11 @@ LARGEST = 1e300
 
 def to_json(value: Any) -> Any:
     """Return `value` as dicts, lists and scalars. msgspec alone would keep tuples."""
-    return json.loads(json.dumps(msgspec.to_builtins(value, enc_hook=lambda scalar: scalar.item())))
+    return json.loads(json.dumps(_builtins(value)))
+
+
+def _builtins(value: object) -> Any:
+    return msgspec.to_builtins(value, enc_hook=lambda scalar: scalar.item())
 
 
 def parse(data: bytes) -> Any:
@@ -31,7 +35,7 @@ def from_json(kind: type[Record], value: Any) -> Record:
 
 
 def dump_versioned(record: object, version: int) -> str:
-    return json.dumps({"format_version": version, **to_json(record)})
+    return json.dumps({"format_version": version, **_builtins(record)})
 
 
 def load_versioned(kind: type[Record], data: bytes, newest: int) -> Record:
