@@ -120,7 +120,7 @@ def _mode(stage: Stage) -> Mode:
     return Mode.POOL if stage.parallelism else Mode.BUFFER
 
 
-def _work(pipeline: Pipeline, stage: Stage) -> Work:
+def _work(pipeline: Pipeline, stage: Stage, *, costs_only: bool = False) -> Work:
     cost, mode = stage.cost, _mode(stage)
     own_ns, width = cost.own_ns - cost.queued_ns, float(stage.parallelism or 1)
     if stage.role is Role.SERVICE:  # The workers' time shows only as the pace at which elements come.
@@ -141,16 +141,18 @@ def _work(pipeline: Pipeline, stage: Stage) -> Work:
         unknown_ns=unknown_ns,
         calls=cost.calls,
         width=width,
-        slack=order_slack(stage, int(width)),
+        slack=1.0 if costs_only else order_slack(stage, int(width)),
         ahead=_ahead(stage, mode),
         inner=stage.inner,
-        inputs=_inputs(pipeline, stage),
+        inputs=_inputs(pipeline, stage, costs_only),
     )
 
 
-def _inputs(pipeline: Pipeline, stage: Stage) -> tuple[Work, ...]:
-    inputs = {child: _work(pipeline, child) for child in stage.inputs}
-    for tops in alike_branches(stage):
+def _inputs(pipeline: Pipeline, stage: Stage, costs_only: bool) -> tuple[Work, ...]:
+    groups = alike_branches(stage)
+    followers = {top for tops in groups for top in tops[1:]}
+    inputs = {top: _work(pipeline, top, costs_only=costs_only or top in followers) for top in stage.inputs}
+    for tops in groups:
         inputs[tops[0]] = added_up([inputs.pop(top) for top in tops])._replace(copies=len(tops))
     return tuple(inputs.values())
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal
 
 from tfdata_doctor.context import Context
@@ -43,7 +44,15 @@ class Pipeline:
         return next(stage for stage in self.stages if not stage.runs_model)
 
     def with_role(self, *roles: Role) -> list[Stage]:
-        return [stage for stage in self.stages if stage.role in roles and not stage.runs_model]
+        found = [stage for role in set(roles) for stage in self._by_role.get(role, ())]
+        return sorted(found, key=attrgetter("id"))
+
+    @cached_property
+    def _by_role(self) -> dict[Role, list[Stage]]:
+        found = defaultdict(list)
+        for stage in (stage for stage in self.stages if not stage.runs_model):
+            found[stage.role].append(stage)
+        return found
 
     @cached_property
     def most_waited(self) -> Stage:

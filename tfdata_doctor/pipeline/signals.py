@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
+FOREVER = 2**62
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,12 @@ class Spans:
 
     @staticmethod
     def none() -> Spans:
-        return Spans(np.empty(0, np.int64), np.empty(0, np.int64))
+        return _NO_SPANS
+
+    @staticmethod
+    def joined(parts: Sequence[Spans]) -> Spans:
+        parts = parts or [Spans.none()]
+        return Spans(np.concatenate([one.start for one in parts]), np.concatenate([one.end for one in parts]))
 
     def __len__(self) -> int:
         return len(self.start)
@@ -28,7 +34,7 @@ class Spans:
         return Spans(self.start[chosen], self.end[chosen])
 
     def __add__(self, other: Spans) -> Spans:
-        return Spans(np.concatenate([self.start, other.start]), np.concatenate([self.end, other.end]))
+        return Spans.joined([self, other])
 
     @property
     def durations(self) -> Array:
@@ -78,6 +84,9 @@ class Spans:
         times = np.concatenate([self.start, self.end])
         order = np.argsort(times, kind="stable")
         return _tidy(times[order], np.cumsum(np.where(order < len(self), 1.0, -1.0)))
+
+
+_NO_SPANS = Spans(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 class Signal(NamedTuple):
@@ -132,17 +141,27 @@ def count(signals: list[Signal]) -> Signal:
     """The total of signals in whole numbers, whose changes can be added up without error."""
     if len(signals) <= 1:
         return total(signals)
-    times, values = map(np.concatenate, zip(*signals, strict=True))
+    return _added_up(*map(np.concatenate, zip(*signals, strict=True)))
+
+
+def overlaid(signal: Signal, period: int) -> Signal:
+    """The total of its stretches of this length. It is in whole numbers, and 0 at the end of each."""
+    return _added_up(signal.times % period, signal.values)
+
+
+def _added_up(times: Array, values: Array) -> Signal:
     order = np.argsort(times, kind="stable")
     return _tidy(times[order], np.diff(values, prepend=0.0)[order].cumsum())  # Each signal ends at 0.
 
 
-def product(long: Signal, short: Signal) -> Signal:
-    """It looks at `long` only where `short` is not 0, so that a thousand short ones cost no more than one."""
+def product(long: Signal, short: Signal, period: int = FOREVER) -> Signal:
+    """`long` starts anew in every `period`. It is looked at only where `short` is not 0."""
     on = np.flatnonzero(short.values[:-1])
-    inside = ranges(long.times.searchsorted(short.times[on]), long.times.searchsorted(short.times[on + 1]))
-    times = np.sort(np.concatenate([short.times, long.times[inside]]), kind="stable")
-    return _tidy(times, long.at(times) * _spread(short, times))
+    shift = short.times[on] // period * period
+    first, after = (long.times.searchsorted(short.times[edge] - shift) for edge in (on, on + 1))
+    inside = long.times[ranges(first, after)] + shift.repeat(after - first)
+    times = np.sort(np.concatenate([short.times, inside]), kind="stable")
+    return _tidy(times, long.at(times % period) * _spread(short, times))
 
 
 def ranges(starts: Array, stops: Array) -> Array:

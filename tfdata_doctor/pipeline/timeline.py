@@ -6,7 +6,7 @@ import numpy as np
 
 from tfdata_doctor.pipeline.loop import Loop
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.signals import Spans, combine, count
+from tfdata_doctor.pipeline.signals import Spans, combine
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Lane, Series, Timeline
 
@@ -81,7 +81,7 @@ def _coarse(spans: Spans, start: int, end: int) -> Spans:
 def _own_work(stage: Stage, start: int, end: int) -> Spans:
     if stage.asynchronous and stage.inputs:
         return Spans.none() if stage.role is Role.DEVICE_LINK else stage.function.calls
-    inputs = count([child.spans.touching(start, end).running() for child in stage.inputs])
+    inputs = Spans.joined([child.spans for child in stage.inputs]).touching(start, end).running()
     return combine(
         lambda mine, theirs: 1.0 * (mine > theirs), stage.spans.touching(start, end).running(), inputs
     ).nonzero()

@@ -6,29 +6,82 @@ explain, and keeps the rest.
 
 import numpy as np
 
-from tfdata_doctor.pipeline.signals import Array, Signal, Spans, combine, count, product, total
+from tfdata_doctor.pipeline.lanes import Lanes, lanes_of
+from tfdata_doctor.pipeline.signals import (
+    FOREVER,
+    Array,
+    Signal,
+    Spans,
+    combine,
+    count,
+    overlaid,
+    product,
+    total,
+)
 from tfdata_doctor.pipeline.stage import Role, Stage
 
 # These only hand elements on, so time that no event explains is their input's.
 _RELAYS = (Role.WRAPPER, Role.PREFETCH, Role.REPEAT, Role.DEVICE_LINK)
 
 
-def attribute(entry: Stage, waiting: Signal, epochs: Spans) -> Signal:
+class _Calls:
+    """How many calls of each stage are under way. A call that the capture cut off left no event, but
+    a synchronous stage was running whenever its input was."""
+
+    def __init__(self, entry: Stage, epochs: Spans, end_ns: int) -> None:
+        def is_plain(stage: Stage) -> bool:
+            fans_out = stage.role is Role.INTERLEAVE and stage.asynchronous
+            return not (fans_out or len(stage.bursts) or len(_lost_epochs(stage, epochs)))
+
+        self.lanes: dict[Stage, Lanes] = {}  # of each stage that stands for many
+        self.inputs: dict[Stage, list[Stage]] = {}  # with those in place of the many
+        stages = [entry]
+        for stage in stages:
+            found = [] if stage in self.lanes else lanes_of(stage, end_ns + 2, is_plain)
+            self.lanes |= {one: lanes for lanes in found for one in lanes.originals}
+            replaced = {top for lanes in found for top in lanes.originals[lanes.top]}
+            self.inputs[stage] = [top for top in stage.inputs if top not in replaced] + [
+                one.top for one in found
+            ]
+            stages += self.inputs[stage]
+        self.running: dict[Stage, Signal] = {}
+        for stage in reversed(stages):
+            self.running[stage] = stage.spans.running()
+            if stage.inputs and not stage.asynchronous:
+                self.running[stage] = combine(np.maximum, self.running[stage], self.of_inputs(stage))
+
+    def of_inputs(self, stage: Stage) -> Signal:
+        periods = ((self.running[child], self.period(child)) for child in self.inputs[stage])
+        return count([one if period == FOREVER else overlaid(one, period) for one, period in periods])
+
+    def period(self, stage: Stage) -> int:
+        """Of the lanes that begin at this stage."""
+        lanes = self.lanes.get(stage)
+        return lanes.period if lanes and lanes.top is stage else FOREVER
+
+
+def attribute(entry: Stage, waiting: Signal, epochs: Spans, end_ns: int) -> Signal:
     """Give each stage its wait. Return the part that reached a stage while it filled its buffer."""
-    running = _running(entry)
+    calls, whole = _Calls(entry, epochs, end_ns), Spans(np.array([-1]), np.array([end_ns]))
     during_bursts, unseen, pending = [], {}, [(entry, waiting)]
     while pending:
         stage, arriving = pending.pop()
-        if len(lost := _lost_epochs(stage, epochs)):
+        lanes = calls.lanes.get(stage)
+        if not lanes and len(lost := _lost_epochs(stage, epochs)):
             unseen[stage] = float(arriving.integrals(lost).sum())
             arriving = combine(lambda wait, blind: wait * (blind == 0), arriving, lost.running())
-        inputs = count([running[child] for child in stage.inputs])
-        onward = _onward(stage, arriving, running.pop(stage), inputs)
+        inputs = calls.of_inputs(stage)
+        onward = _onward(stage, arriving, calls.running.pop(stage), inputs, lanes.spans if lanes else whole)
         passed = [onward] * len(stage.inputs)
         if len(stage.inputs) > 1:
             each = combine(lambda wait, whole: wait / np.maximum(whole, 1), onward, inputs)
-            passed = [product(each, running[child]) for child in stage.inputs]
-        pending += zip(stage.inputs, passed, strict=True)
+            passed = [product(each, calls.running[top], calls.period(top)) for top in calls.inputs[stage]]
+        pending += zip(calls.inputs[stage], passed, strict=True)
+        if lanes:
+            kept = arriving.integrals(lanes.spans) - sum(signal.integrals(lanes.spans) for signal in passed)
+            for original, kept_ns in zip(lanes.originals[stage], kept.clip(0).tolist(), strict=True):
+                original.wait_ns = kept_ns
+            continue
         arrived = arriving.integral()
         stage.wait_ns = max(arrived - sum(signal.integral() for signal in passed), 0.0)
         if len(stage.bursts):
@@ -75,20 +128,7 @@ def _portion(amount: Array, part: Array, whole: Array) -> Array:
     return np.asarray(amount * part / np.maximum(whole, 1))
 
 
-def _running(entry: Stage) -> dict[Stage, Signal]:
-    """How many calls of each stage are under way. A call that the capture cut off left no event, but
-    a synchronous stage was running whenever its input was."""
-    running: dict[Stage, Signal] = {}
-    for stage in reversed(list(entry.walk())):
-        running[stage] = stage.spans.running()
-        if stage.inputs and not stage.asynchronous:
-            running[stage] = combine(
-                np.maximum, running[stage], count([running[child] for child in stage.inputs])
-            )
-    return running
-
-
-def _onward(stage: Stage, arriving: Signal, own: Signal, inputs: Signal) -> Signal:
+def _onward(stage: Stage, arriving: Signal, own: Signal, inputs: Signal, captures: Spans) -> Signal:
     """The part of the wait at this stage that is its inputs'."""
     if not stage.inputs:
         return total([])
@@ -115,9 +155,7 @@ def _onward(stage: Stage, arriving: Signal, own: Signal, inputs: Signal) -> Sign
         )
     if stage.role in _RELAYS and len(stage.inputs) == 1:
         # Before its input's first event, a blocked relay waits for a call that began before the capture.
-        first = min(
-            (int(child.spans.start.min()) for child in stage.inputs if len(child.spans)), default=None
-        )
-        unseen = Spans(np.array([-1]), np.array([arriving.times.max(initial=0) if first is None else first]))
+        starts = np.append(np.sort(stage.inputs[0].spans.start), FOREVER)
+        unseen = Spans(captures.start, np.minimum(starts[starts.searchsorted(captures.start)], captures.end))
         inputs = combine(np.add, inputs, unseen.running())
     return combine(lambda wait, theirs: wait * (theirs > 0), arriving, inputs)

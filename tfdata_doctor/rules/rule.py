@@ -83,7 +83,8 @@ class Case:
         """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""
         alike = defaultdict(list)
         for stage in self.pipeline.with_role(*(roles or Role)):
-            alike[stage.twin_of or stage].append(stage)
+            if not (stage.added and stage.role is Role.MAP):  # Its function is not the user's to change.
+                alike[stage.twin_of or stage].append(stage)
         shares = {
             max(twins, key=lambda s: s.wait_ns): sum(s.wait_share for s in twins) for twins in alike.values()
         }
@@ -107,7 +108,9 @@ class Case:
         return math.ceil(self.forecast.base.thread_pool)
 
     def cost_of(self, stage: Stage) -> str:
-        return f"{units.nanoseconds(stage.cost.own_ns)} of work per step"
+        """With that of the stages that the same code made."""
+        twins = (one for one in self.pipeline.stages if (one.twin_of or one) is (stage.twin_of or stage))
+        return f"{units.nanoseconds(sum(one.cost.own_ns for one in twins))} of work per step"
 
 
 class Rule(NamedTuple):

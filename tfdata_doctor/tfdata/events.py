@@ -113,20 +113,26 @@ class EventIndex:
         sampled[self.trace.stats.row] = True
         return order, self.trace.stats.row[order], sampled
 
-    def stats_of(self, rows: Array, most: int = MOST_STATS) -> dict[str, list[float | str]]:
+    def stats_of(self, rows: Array) -> dict[str, list[float | str]]:
         """The sampled stats of these events, by name."""
+        return self.stats_of_each([rows], MOST_STATS)[0]
+
+    def stats_of_each(self, groups: list[Array], most: int) -> list[dict[str, list[float | str]]]:
+        """For each group of events, about `most` stats, from events that are evenly spread."""
         stats, texts = self.trace.stats, self.trace.texts
         order, stat_rows, sampled = self._stats_by_row
-        rows = rows[sampled[rows]]
+        groups = [rows[sampled[rows]] for rows in groups]
+        rows, sizes = np.concatenate(groups), np.array(list(map(len, groups)))
+        group, rank = np.arange(len(groups)).repeat(sizes), ranges(np.zeros_like(sizes), sizes)
         first, after = stat_rows.searchsorted(rows), stat_rows.searchsorted(rows, "right")
-        every = int((after - first).sum()) // most + 1
-        chosen = order[ranges(first[::every], after[::every])]
-        found: dict[str, list[float | str]] = defaultdict(list)
-        for key, number, text in zip(
-            *(column[chosen].tolist() for column in (stats.key, stats.number, stats.text)), strict=True
-        ):
+        taken = rank % (np.bincount(group, after - first).astype(int) // most + 1)[group] == 0
+        chosen = order[ranges(first[taken], after[taken])]
+        owners = group[taken].repeat((after - first)[taken])
+        found: list[dict[str, list[float | str]]] = [defaultdict(list) for _ in groups]
+        columns = (owners, stats.key[chosen], stats.number[chosen], stats.text[chosen])
+        for owner, key, number, text in zip(*(column.tolist() for column in columns), strict=True):
             if text != NO_TEXT or math.isfinite(number):
-                found[texts[key]].append(number if text == NO_TEXT else texts[text])
+                found[owner][texts[key]].append(number if text == NO_TEXT else texts[text])
         return found
 
     def with_stat(self, *keys: str) -> Array:

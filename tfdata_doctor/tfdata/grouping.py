@@ -107,9 +107,8 @@ def _as_group(index: EventIndex, family: Family, use_datasets: bool) -> Group:
         for stage in names.with_ancestors(name):
             group.parts.setdefault(stage, [])
         group.parts[name].append(rows)
-    extents = {name: _extent(index.spans(rows)) for name, rows in family.rows.items()}
-    group.extent = min(start for start, _ in extents.values()), max(end for _, end in extents.values())
-    group.lives = [extents[root]] if root in extents else []
+    group.extent = _extent(index.spans(np.concatenate(list(family.rows.values()))))
+    group.lives = [_extent(index.spans(family.rows[root]))] if root in family.rows else []
     for name in group.parts:
         parent, kind = names.parent_name(name), kind_of(names.last_segment(name))
         if parent and (names.parent_index(name) is None or names.is_inner(name)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfdata_doctor.pipeline.branches import MANY_BRANCHES
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.tfdata import names
 from tfdata_doctor.tfdata.grouping import INJECTED
 
 _SHOWN_SETTING = {
@@ -41,10 +42,10 @@ def mark(stage: Stage) -> None:
     stage.injected = stage.role is Role.PREFETCH and dataset.startswith(INJECTED)
     stage.fused = len(stage.apis) > 1 or (stage.role is not Role.WRAPPER and dataset.startswith("fused("))
     plumbing = stage.role is Role.WRAPPER or stage.injected or stage.opens_files
-    stage.added = plumbing or _on_device(stage) or _is_file_list(stage)
+    stage.added = plumbing or _on_device(stage) or _is_file_list(stage) or _draws_a_branch(stage)
     # Threads and buffers stay in view, whoever added them.
     relays = stage.role is Role.DEVICE_LINK and bool(stage.inputs)
-    stage.folded = stage.added and (not stage.asynchronous or relays)
+    stage.folded = stage.added and (not stage.asynchronous or relays) and stage.role is not Role.MAP
 
 
 def mark_training_loop(stage: Stage) -> None:
@@ -86,6 +87,14 @@ def _is_file_list(stage: Stage) -> bool:
     return stage.role is Role.MEMORY and stage.parent is not None and stage.parent.opens_files
 
 
+def _draws_a_branch(stage: Stage) -> bool:
+    """`sample_from_datasets` maps pairs of random numbers to the branch that comes next."""
+    in_fork = (
+        stage.role is Role.MAP and stage.parent is not None and stage.parent.kind == "DirectedInterleave"
+    )
+    return in_fork and names.parent_index(stage.long_name) is None and stage.chain()[-1].kind == "Random"
+
+
 def label(stage: Stage) -> str:
     if (site := stage.site()) and (site.api, stage.kind) in _MADE_BY:
         return _MADE_BY[site.api, stage.kind]
@@ -99,6 +108,8 @@ def label(stage: Stage) -> str:
         return "parallel reads" if stage.asynchronous else "next file"
     if _is_file_list(stage):
         return "file list"
+    if _draws_a_branch(stage):
+        return "choice of branch"
     if stage.role is Role.WINDOW and not stage.inputs:
         return "window contents"
     sizes = [stage.count(_SHOWN_SETTING.get(api, "")) for api in stage.apis]

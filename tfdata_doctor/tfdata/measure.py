@@ -58,8 +58,8 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
 
 def _describe(index: EventIndex, stages: list[Stage], consumer: Consumer, context: Context) -> None:
     restore_names(stages, context.sites)
-    for stage in stages:
-        stage.parameters = settings.parameters(index, stage, len(stages))
+    for stage, parameters in zip(stages, settings.parameters(index, stages), strict=True):
+        stage.parameters = parameters
         labels.mark(stage)
         stage.sites = settings.call_sites(stage, context)
         stage.label = labels.label(stage)
@@ -88,7 +88,8 @@ def _share_out_waits(
 ) -> tuple[Loop, Signal]:
     stages = list(consumer.entry.walk())
     steps, blocked = step_spans(index, consumer), consumer.calls.merged()
-    in_bursts = waits.attribute(consumer.entry, blocked.without(model_at_work).running(), consumer.epochs)
+    waited_for = blocked.without(model_at_work).running()
+    in_bursts = waits.attribute(consumer.entry, waited_for, consumer.epochs, index.capture_ns)
     for stage in stages:
         stage.holds_gil = stage.python_use.holds_gil if stage.python_use else None
         if stage.holds_gil is None and len(stage.function.python):

@@ -24,9 +24,8 @@ def working_devices(trace: Trace) -> tuple[Device, ...]:
 
 
 def _device(events: DeviceEvents) -> Device:
-    work, collectives, copies, infeed = (
-        Spans(events.start, events.end)[events.activity == activity].merged() for activity in Activity
-    )
+    spans, masks = Spans(events.start, events.end), (events.activity == int(kind) for kind in Activity)
+    work, collectives, copies, infeed = ((spans if mask.all() else spans[mask]).merged() for mask in masks)
     computing = work.without(infeed)
     busy = (computing + collectives).merged() if len(collectives) else computing
     return Device(busy, computing.merged(LAUNCH_GAP_NS), copies.without(busy))
@@ -36,7 +35,7 @@ def model_at_work(
     index: EventIndex, consumer: Consumer, outside: OutsideOps, devices: tuple[Device, ...], context: Context
 ) -> Spans:
     if devices:
-        return sum((device.computing for device in devices), Spans.none()).merged()
+        return Spans.joined([device.computing for device in devices]).merged()
     # Only ops of the graph run that reads: any other may be a stage's, whose call left no event.
     reading = np.setdiff1d(index.events.id[index.rows(Is.CONSUMER_CALL)], [0])
     seen = index.spans(outside.rows[np.isin(outside.graph_run, reading)])

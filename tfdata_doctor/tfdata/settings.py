@@ -25,9 +25,14 @@ _SHAPE = re.compile(r"\[((?:\d{1,12}(?:,\d{1,12}){0,15})?)\]")
 _LARGEST = 2**53
 
 
-def parameters(index: EventIndex, stage: Stage, stages: int) -> dict[str, Setting]:
+def parameters(index: EventIndex, stages: list[Stage]) -> list[dict[str, Setting]]:
+    most = min(MOST_STATS, STATS_IN_ALL // len(stages))
+    return list(map(_settings, index.stats_of_each([stage.rows for stage in stages], most)))
+
+
+def _settings(stats: dict[str, list[float | str]]) -> dict[str, Setting]:
     found: dict[str, Setting] = {}
-    for key, values in sorted(index.stats_of(stage.rows, min(MOST_STATS, STATS_IN_ALL // stages)).items()):
+    for key, values in sorted(stats.items()):
         numbers = [value for value in values if isinstance(value, float) and abs(value) < _LARGEST]
         numbers = [number for number in numbers if number >= 0 or key not in _LIVE]
         texts = [value for value in values if isinstance(value, str) and value != "unavailable"]

@@ -94,12 +94,11 @@ class TraceBuilder:
         starts = [np.sort(events.start[::64]) for pieces in self._pieces.values() for events, _ in pieces]
         middle = int(np.median([some[len(some) // 2] for some in starts])) if starts else 0
         total = sum(len(events.name) for pieces in self._pieces.values() for events, _ in pieces)
-        # Filled one thread at a time, while its pieces are freed, so that no event is held twice.
+        # Filled a few threads at a time, while their pieces are freed, so that no event is held twice.
         table = Events(*(np.empty(total, kind) for kind in _EVENT_TYPES))
         thread, all_stats, used = np.empty(total, np.int32), [no_stats()], 0
-        for index, key in enumerate(list(self._pieces)):
-            count, stats = _move_sorted(self._pieces.pop(key), table, used, middle)
-            thread[used : used + count] = index
+        for batch in self._batches():
+            count, stats = _move_sorted(batch, table, thread, used, middle)
             all_stats.append(stats)
             used += count
         if used < total:
@@ -120,7 +119,20 @@ class TraceBuilder:
             tuple(_device(self.devices.pop(name), origin) for name in list(self.devices)),
         )
 
+    def _batches(self) -> Iterator[list[tuple[int, Events, Stats]]]:
+        """A long thread's pieces, or those of many short threads: each call of NumPy has its price."""
+        batch, size = list[tuple[int, Events, Stats]](), 0
+        for index, key in enumerate(list(self._pieces)):
+            count = sum(len(events.name) for events, _ in self._pieces[key])
+            if batch and size + count > _BATCH_EVENTS:
+                yield batch
+                batch, size = [], 0
+            batch += [(index, *piece) for piece in self._pieces.pop(key)]
+            size += count
+        yield from [batch] if batch else ()
 
+
+_BATCH_EVENTS = 20_000
 _EVENT_TYPES = (np.int32, np.int64, np.int64, np.int64, np.int64, np.int32)
 
 
@@ -169,25 +181,25 @@ def _joined(pieces: Iterable[Stats]) -> Stats:
 
 
 def _move_sorted(
-    pieces: list[tuple[Events, Stats]], table: Events, at: int, middle: int
+    pieces: list[tuple[int, Events, Stats]], table: Events, thread: Array, at: int, middle: int
 ) -> tuple[int, Stats]:
-    """Move one thread's events into `table` from row `at`. Return their number, and their stats."""
+    """Move some threads' events into `table` from row `at`. Return their number, and their stats."""
     stop, all_stats = at, []
     pieces.reverse()
     while pieces:
-        events, stats = pieces.pop()
+        index, events, stats = pieces.pop()
         stats.row += stop - at
         all_stats.append(stats)
-        for target, column in zip(_columns(table), _columns(events), strict=True):
-            target[stop : stop + len(column)] = column
+        for target, column in zip((thread, *_columns(table)), (index, *_columns(events)), strict=True):
+            target[stop : stop + len(events.name)] = column
         stop += len(events.name)
-    start, end = table.start[at:stop], table.end[at:stop]
-    order = np.argsort(start, kind="stable")
+    start, end, threads = table.start[at:stop], table.end[at:stop], thread[at:stop]
+    order = np.argsort(start, kind="stable") if threads[0] == threads[-1] else np.lexsort((start, threads))
     if (np.diff(start[order]) == 0).any():
-        order = order[np.lexsort((-end[order], start[order]))]
+        order = order[np.lexsort((-end[order], start[order], threads))]
     earliest, latest = float(middle - limits.CAPTURE_NS), float(middle + limits.CAPTURE_NS)
     order = order[((start <= end) & (start > earliest) & (end < latest))[order]]
-    for column in _columns(table):
+    for column in (thread, *_columns(table)):
         column[at : at + len(order)] = column[at:stop][order]
     new_row = np.full(stop - at, -1)
     new_row[order] = np.arange(at, at + len(order))
