@@ -2,10 +2,12 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
 from tfdata_doctor import ledger as stored
+from tfdata_doctor.analysis.job.profiling import without_profiling
 from tfdata_doctor.collect.accounting.account import Account, Wait
 from tfdata_doctor.collect.accounting.gauge import Gauge
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
@@ -218,3 +220,26 @@ def test_a_week_stays_small_and_whole(epochs):
     assert len(text) < 2**20
     assert stored.loads(text.encode()) == ledger
     assert json.loads(text)["format_version"] == 1
+
+
+@pytest.mark.parametrize(("windows", "steps_waiting"), [(1, 97 * 0.01), (2, 41 * 0.01 + 56 * 0.03)])
+def test_a_job_that_ends_with_its_first_window_is_judged_by_the_steps_before_it(windows, steps_waiting):
+    script, training = Script(), loop()
+    for profiling, steps, wait in [(False, 41, 0.01), (True, 56, 0.03)]:
+        script.account.profiling = profiling
+        for _ in range(steps):
+            script.step(training, wait)
+    window = stored.Window("run", "training", 0, 1)
+    ledger = without_profiling(replace(script.ledger(), windows=(window,) * windows))
+    assert total(ledger, "wait_s") == pytest.approx(steps_waiting, abs=0.02)
+
+
+def test_steps_that_buffers_serve_after_a_save_do_not_count_as_the_usual_pace():
+    script, training = Script(), loop()
+    for number in range(80):
+        if number == 20:
+            script.now += 1
+            script.account.held(script.now - 1, script.now)
+        script.step(training, 0.0 if 20 <= number < 24 else 0.03)
+    assert script.account.steady_s / script.account.steady_steps == pytest.approx(0.04)
+    assert [period.training.steps for period in script.ledger().periods if period.profiled_s] == [10]

@@ -25,7 +25,7 @@ class Simulation:
 
     def __init__(self, policy):
         self.policy = policy
-        self.now, self.step, self.growth = 100.0, 0, 0
+        self.now, self.step, self.growth, self.size = 100.0, 0, 0, 1000
         self.opened = self.kept = None
         self.settled = []
 
@@ -42,7 +42,7 @@ class Simulation:
 
     def stop(self):
         (step, start), self.opened = self.opened, None
-        if kept := self.policy.stopped(self.now, Recorded(self.now - start)):
+        if kept := self.policy.stopped(self.now, Recorded(self.now - start, self.size)):
             self.kept = (step, kept.steps, self.now - start)
 
     def train(self, loop, steps, step_s=STEP_S):
@@ -80,6 +80,23 @@ def test_the_window_follows_the_plan(plan, window):
     run = job(**plan)
     run.train(training(), 1000)
     assert run.settled == [window]
+
+
+@pytest.mark.parametrize(("plan", "first_step"), [({}, 65 + 64), ({"warmup": 70}, 70)])
+def test_after_a_dense_trial_the_loop_is_timed_for_a_second_without_the_profiler(plan, first_step):
+    run = job(**plan)
+    run.size = 2**20
+    run.train(training(), 1000)
+    assert run.settled == [(first_step, 128, 2.0)]
+
+
+def test_the_start_of_a_pass_is_not_missed_for_that():
+    run, loop = job(), training()
+    run.size = 2**20
+    run.train(loop, 80)
+    assert run.policy.end_rest(run.now)
+    run.train(loop, 500)
+    assert run.settled == [(80, 128, 2.0)]
 
 
 def test_compiling_does_not_count_as_warm_up():

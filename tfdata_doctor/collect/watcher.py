@@ -131,7 +131,7 @@ class Watcher:
                 sees_waits=self.sees_waits,
                 free=policy.is_free and loop.reader.uses_tfdata,
             )
-        if policy.wants_another:
+        if policy.end_rest(time.perf_counter()) or policy.wants_another:
             self._give_turn(None)
 
     def step(self, loop: WatchedLoop, *, fresh: bool, counts: bool = True) -> None:

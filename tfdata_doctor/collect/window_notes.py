@@ -14,8 +14,7 @@ from tfdata_doctor.ledger import Window
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _SIZES_INTERVAL_S = 0.5  # A stage that has finished is no longer counted, so one look would miss some.
-# The pace with no profiler is timed after a window, once buffers that filled during the save are empty.
-_PACE_FROM_S, _PACE_UNTIL_S = 0.25, 1.0
+_PACE_S = 1.0  # The pace with no profiler is timed after a window.
 _LONGEST_PACE_S = 60.0
 _RECENT_S = 0.01  # No pause has begun this soon after a step or a read.
 
@@ -85,9 +84,7 @@ class WindowNotes:
             self._note_sizes()
         if timing := self._timing:
             seconds, steps = now - timing.start, account.steady_steps - timing.steps
-            if seconds < _PACE_FROM_S:
-                timing.steps, timing.seconds = account.steady_steps, account.steady_s
-            elif seconds > (_PACE_UNTIL_S if steps >= FIRM_STEPS else _LONGEST_PACE_S):
+            if seconds > (_PACE_S if steps >= FIRM_STEPS else _LONGEST_PACE_S):
                 self.finish_timing()
 
     def finish_timing(self) -> None:

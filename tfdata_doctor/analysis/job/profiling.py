@@ -10,14 +10,26 @@ NOTABLE = 0.1  # of a period
 
 def without_profiling(ledger: Ledger) -> Ledger:
     """What a profiled period's steps took above those of the next unprofiled one is the collector's time."""
-    periods, later = [], None
+    periods, usual = [], _before_the_only_window(ledger)
     for period in reversed(ledger.periods):
-        if period.profiled_s <= NOTABLE * (period.end_s - period.start_s):
-            later = period if period.training.steps >= FIRM_STEPS else later
-        elif later and (period.epoch > 1 or (later.epoch == 1 and not ledger.training.caches)):
-            period = _at_the_pace_of(later, period)  # Any other difference may be warm-up.
+        if not _is_profiled(period):
+            usual = period if period.training.steps >= FIRM_STEPS else usual
+        elif usual and (period.epoch > 1 or (usual.epoch == 1 and not ledger.training.caches)):
+            period = _at_the_pace_of(usual, period)  # Any other difference may be warm-up.
         periods.append(period)
     return replace(ledger, periods=tuple(reversed(periods)))
+
+
+def _is_profiled(period: Period) -> bool:
+    return period.profiled_s > NOTABLE * (period.end_s - period.start_s)
+
+
+def _before_the_only_window(ledger: Ledger) -> Period | None:
+    """For a job that ends with its first window. A further one is slower for a reason of its own."""
+    if len(ledger.windows) != 1 or (ledger.periods[-1:] and ledger.periods[-1].epoch > 1):
+        return None
+    firm = (one for one in ledger.periods if not _is_profiled(one) and one.training.steps >= FIRM_STEPS)
+    return max(firm, key=lambda period: period.start_s, default=None)
 
 
 def _at_the_pace_of(later: Period, period: Period) -> Period:

@@ -15,7 +15,7 @@ from tfdata_doctor.collect.accounting.sums import SOMEWHERE, LoopSum, PeriodSum
 from tfdata_doctor.collect.window.leads import Progress
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.ledger import Pause, Reader
-from tfdata_doctor.thresholds import FIRM_STEPS
+from tfdata_doctor.thresholds import FIRM_STEPS, SETTLING_S
 
 _PEEK_STEPS = 2
 _LONGEST_PREVIEW_S = 60.0
@@ -71,7 +71,7 @@ class Account:
         self._step: _Step | None = None
         self._visit: _Visit | None = None
         self._next_start = LoopSum()
-        self._device_busy_until = now
+        self._device_busy_until = self._settled_at = now
 
     @property
     def stepping(self) -> Gauge | None:
@@ -112,7 +112,7 @@ class Account:
         progress.steps += 1
         progress.passes += fresh
         progress.start_s += begun.start_s
-        self._step, self._last_event = _Step(gauge, start, now, fresh, self.profiling, begun), now
+        self._step, self._last_event = _Step(gauge, start, now, fresh, self._is_disturbed(now), begun), now
 
     def waited(self, start: float, end: float, kind: Wait, *, is_read: bool = True) -> None:
         start = max(start, self._last_event)  # Another thread may have read meanwhile.
@@ -154,7 +154,7 @@ class Account:
         """The loop stood still for the collector."""
         if self._step:
             self._step.held_s += max(end - max(start, self._last_event), 0.0)
-        self._last_event = end
+        self._last_event, self._settled_at = end, end + SETTLING_S
 
     def probed(self, start: float, end: float, device_s: float | None) -> None:
         """The step is over, and we have waited for its device."""
@@ -298,7 +298,11 @@ class Account:
         if fresh:
             self._periods.begin_epoch(now)
         else:
-            self._periods.begin_step(now)
+            disturbed = self._is_disturbed(now)
+            self._periods.begin_step(now, profiled=disturbed, settling=disturbed and not self.profiling)
+
+    def _is_disturbed(self, now: float) -> bool:
+        return self.profiling or now < self._settled_at
 
     def _visit_with(self, gauge: Gauge, now: float, is_new: bool) -> None:
         visit = self._visit

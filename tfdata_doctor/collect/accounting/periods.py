@@ -18,6 +18,7 @@ class Periods:
         self.current = PeriodSum(start, epochs=1)
         self.epoch = 1
         self._merged = 1  # how many epochs, or shortest stretches, make a period
+        self._profiled: bool | None = None  # the last step
 
     def begin_epoch(self, now: float) -> None:
         self.epoch += 1
@@ -28,9 +29,12 @@ class Periods:
             self._cut(now)
         self.current.epochs += 1
 
-    def begin_step(self, now: float) -> None:
-        if self.epoch == 1 and now - self.current.start >= self._merged * _STRETCH_S:
+    def begin_step(self, now: float, *, profiled: bool, settling: bool) -> None:
+        """Steps that the profiler disturbs get stretches of their own, to be compared with the others."""
+        is_long = now - self.current.start >= self._merged * _STRETCH_S and not settling
+        if self.epoch == 1 and (is_long or self._profiled not in (None, profiled)):
             self._cut(now)
+        self._profiled = profiled
 
     def _cut(self, now: float) -> None:
         self.closed.append(self.current)

@@ -4,11 +4,15 @@ import math
 from dataclasses import dataclass
 
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.thresholds import FIRM_STEPS
+from tfdata_doctor.thresholds import FIRM_STEPS, SETTLING_S
 
 # Each pair is (steps, seconds), and the first pair to be reached in both ends the phase.
 _WARM = ((10, 1.0), (3, 10.0))
 _FULL = ((20, 2.0), (10, 20.0), (3, 60.0))
+
+# A trace that grows this fast slows the input, so the loop is also timed without one before its window.
+_COSTLY_BYTES_PER_S = 2**18
+_REST_S = (1.0, 2.5)  # Between these, enough for a firm pace once buffers have drained.
 
 _TARGET_BYTES = 10 * 2**20
 _STEPS_OF_UNKNOWN_SIZE = 100
@@ -43,6 +47,14 @@ class Plan:
 
     def is_warm(self, steps: int, seconds: float) -> bool:
         return _reached(_WARM, steps, seconds) if self.warmup is None else steps >= self.warmup
+
+    def rest_s(self, pace: Pace) -> float:
+        """How long to leave the profiler off after the start of warm-up was recorded."""
+        needed_s = SETTLING_S + FIRM_STEPS * pace.step_s
+        is_costly = pace.step_bytes >= _COSTLY_BYTES_PER_S * pace.step_s
+        return (
+            max(needed_s, _REST_S[0]) if is_costly and self.warmup is None and needed_s <= _REST_S[1] else 0
+        )
 
     def is_full(self, steps: int, seconds: float, pace: Pace | None) -> bool:
         if self.duration_s is not None:

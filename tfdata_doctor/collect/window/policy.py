@@ -62,6 +62,7 @@ class _WarmUp:
     start: float
     trial_s: float = _TRIAL_S
     wants_trial: bool = True
+    rests_until: float = 0.0
 
 
 @dataclass
@@ -157,6 +158,13 @@ class WindowPolicy:
         self._retry_at = now + _BUSY_RETRY_S
         self.wants_another = False
 
+    def end_rest(self, now: float) -> bool:
+        """A pass is about to begin. A short job may have no other, so its start must be recorded."""
+        if self._warm_up is None or now >= self._warm_up.rests_until:
+            return False
+        self._warm_up.rests_until = 0.0
+        return True
+
     def leave(self, loop: WatchedLoop) -> None:
         """A timed loop is known to have ended."""
         if self._warm_up and self._warm_up.loop is loop:
@@ -197,7 +205,8 @@ class WindowPolicy:
             timed = warm_up.loop.timed
             given_up = timed and self._pace is None and now - self._last_step > _TIMED_SEARCH_S
             wanted = (at_step or timed) and (warm_up.wants_trial or self._is_warm(warm_up, now))
-            return Action.START if wanted and not given_up and now >= self._retry_at else None
+            earliest = max(self._retry_at, warm_up.rests_until)
+            return Action.START if wanted and not given_up and now >= earliest else None
         if self._settle_after is not None:
             return Action.SETTLE if self._last_step >= self._settle_after else None
         return Action.START if self.wants_another and at_step and now >= self._retry_at else None
@@ -260,6 +269,8 @@ class WindowPolicy:
             self._pace = Pace(max(recorded.seconds - first_event_s, 1e-3) / steps, recorded.size / steps)
         if warm_up := self._warm_up:
             warm_up.wants_trial = steps < FIRM_STEPS
+            if self._pace and not (warm_up.wants_trial or warm_up.loop.timed):
+                warm_up.rests_until = now + self._plan.rest_s(self._pace)
             # Slow steps need longer trials, which are safe as long as they stay small.
             if warm_up.wants_trial and recorded.size < _SMALL_TRIAL_BYTES:
                 longest_s = _LONGEST_IDLE_TRIAL_S if first_event_s is None else _LONGEST_TRIAL_S
