@@ -60,7 +60,7 @@ class Simulation:
 
 
 def job(**plan):
-    return Simulation(WindowPolicy(Plan(**plan)))
+    return Simulation(WindowPolicy(Plan(**plan), rests=True))
 
 
 def training():

@@ -69,9 +69,8 @@ class Job:
         self._keras = KerasHooks(watcher, self._patches, log_wait=log_wait)
         self._tfdata = TfdataHooks(watcher, self._keras, self._patches)
         self._notes = WindowNotes(watcher, self._amend)
-        policy = WindowPolicy(
-            plan or Plan(), min(machine.memory().available_bytes // 4, _LARGEST_BUFFER_BYTES)
-        )
+        buffer_bytes = min(machine.memory().available_bytes // 4, _LARGEST_BUFFER_BYTES)
+        policy = WindowPolicy(plan or Plan(), buffer_bytes, rests=True)
         self._controller = Controller(policy, self, _warn_of_profiler, self._notes)
         watcher.controller = self._controller
         self._speaker = Background(

@@ -76,9 +76,12 @@ class _Running:
 
 
 class WindowPolicy:
-    def __init__(self, plan: Plan, buffer_bytes: int = 0) -> None:
-        """`buffer_bytes` of growth during a read are taken to be the pipeline's, as when a shuffle fills."""
-        self._plan, self._buffer_bytes = plan, buffer_bytes
+    def __init__(self, plan: Plan, buffer_bytes: int = 0, *, rests: bool = False) -> None:
+        """`buffer_bytes` of growth during a read are taken to be the pipeline's, as when a shuffle fills.
+
+        With `rests`, a ledger gets the time to see the loop's pace without the profiler.
+        """
+        self._plan, self._buffer_bytes, self._rests = plan, buffer_bytes, rests
         self._seen: set[WatchedLoop] = {ANY_LOOP}
         self._warm_up: _WarmUp | None = None
         self._running: _Running | None = None
@@ -269,7 +272,7 @@ class WindowPolicy:
             self._pace = Pace(max(recorded.seconds - first_event_s, 1e-3) / steps, recorded.size / steps)
         if warm_up := self._warm_up:
             warm_up.wants_trial = steps < FIRM_STEPS
-            if self._pace and not (warm_up.wants_trial or warm_up.loop.timed):
+            if self._rests and self._pace and not (warm_up.wants_trial or warm_up.loop.timed):
                 warm_up.rests_until = now + self._plan.rest_s(self._pace)
             # Slow steps need longer trials, which are safe as long as they stay small.
             if warm_up.wants_trial and recorded.size < _SMALL_TRIAL_BYTES:
