@@ -7,9 +7,16 @@ from pathlib import Path
 
 from tfdata_doctor.errors import TfdataDoctorError
 
+DEFAULT_LOGDIR = "tfdata-profile"
+
 
 def is_url(path: str) -> bool:
     return "://" in path
+
+
+def absolute(path: str) -> str:
+    """A path or URL that means the same from any working directory."""
+    return path.rstrip("/") if is_url(path) else os.path.abspath(os.path.expanduser(path))
 
 
 def write_atomically(path: str | os.PathLike[str], content: str | bytes | Path) -> None:

@@ -16,6 +16,7 @@ from tfdata_doctor.collect.source import calls, naming
 from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.files import DEFAULT_LOGDIR
 
 
 def load(shell: Any) -> None:
@@ -36,7 +37,7 @@ def _begin_cell(info: Any) -> None:
 @magics_class
 class DoctorMagics(Magics):
     @magic_arguments()
-    @argument("--logdir", default="tfdata-profile", help="Where to save the profile.")
+    @argument("--logdir", default=DEFAULT_LOGDIR, help="Where to save the profile.")
     @argument("--warmup", type=int, help="Steps to skip first.")
     @argument("--steps", type=int, help="Length of the window in steps.")
     @argument("--duration", type=float, help="Length of the window in seconds.")

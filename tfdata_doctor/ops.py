@@ -1,7 +1,9 @@
-"""What the name of a TensorFlow op says about it, in a trace or in a live dataset."""
+"""What the name of a TensorFlow op, or a number given to it, means in a trace or in a live dataset."""
 
 import re
 
+AUTOTUNE = -1
+ENDLESS = -1  # as a cardinality
 PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _RANDOM = re.compile(
     "Random|Shuffle|Rng|TruncatedNormal|Multinomial|SampleDistorted|CandidateSampler|Stateful(Uniform|Standard)"

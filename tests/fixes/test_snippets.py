@@ -4,7 +4,7 @@ import pytest
 
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes import snippets
-from tfdata_doctor.fixes.snippets import AUTOTUNE
+from tfdata_doctor.ops import AUTOTUNE
 
 
 def site(marked, api="map"):

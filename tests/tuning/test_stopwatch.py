@@ -1,6 +1,7 @@
 import pytest
 
-from tfdata_doctor.tuning.script.stopwatch import ENDLESS, Stopwatch, Wanted, speedup
+from tfdata_doctor.ops import ENDLESS
+from tfdata_doctor.tuning.script.stopwatch import Stopwatch, Wanted, speedup
 
 WANTED = Wanted(least_s=4, longest_s=36, fewest_epochs=2)
 

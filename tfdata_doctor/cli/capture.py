@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from tfdata_doctor.cli.run import DEFAULT_LOGDIR
+from tfdata_doctor.files import DEFAULT_LOGDIR, absolute
 from tfdata_doctor.report.terminal import tell
 
 
@@ -34,7 +34,7 @@ def command(addresses: tuple[str, ...], *, duration: float, logdir: str, no_atta
     from tfdata_doctor.diagnosis import diagnose
     from tfdata_doctor.report.text import show
 
-    logdir = remote.server_side_path(logdir)
+    logdir = absolute(logdir)  # Each job has a working directory of its own.
     folder = remote.capture(addresses, logdir, duration)
     tell(
         "note",

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from tfdata_doctor.cli.run import script_arguments
 from tfdata_doctor.cli.tune import allow_option, time_budget_option
 from tfdata_doctor.report.terminal import tell
 
@@ -16,7 +17,6 @@ EXIT_INTERRUPTED = 130
     short_help="Try the patches on a training script, and print those that work as a diff.",
     context_settings={"allow_interspersed_args": False},
 )
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as in `python -m`.")
 @allow_option
 @click.option("--write", is_flag=True, help="Also write the changes into your files.")
 @time_budget_option(TIME_BUDGET_S)
@@ -27,8 +27,7 @@ EXIT_INTERRUPTED = 130
     default="diff",
     help="What goes to standard output.  [default: diff]",
 )
-@click.argument("script")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
+@script_arguments
 def command(
     script: str,
     arguments: tuple[str, ...],

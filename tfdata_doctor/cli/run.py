@@ -4,14 +4,21 @@ import sys
 
 import click
 
-DEFAULT_LOGDIR = "tfdata-profile"
+from tfdata_doctor.cli.output import Command
+from tfdata_doctor.files import DEFAULT_LOGDIR
+
+
+def script_arguments(command: Command) -> Command:
+    """What one would give `python`."""
+    is_module = click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as in `python -m`.")
+    arguments = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
+    return is_module(click.argument("script")(arguments(command)))
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option(
     "--logdir", default=DEFAULT_LOGDIR, show_default=True, metavar="DIR", help="Where to save the profile."
 )
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as in `python -m`.")
 @click.option("--stop", is_flag=True, help="End the script once the diagnosis is printed.")
 @click.option(
     "--warmup",
@@ -22,8 +29,7 @@ DEFAULT_LOGDIR = "tfdata-profile"
 @click.option("--steps", type=click.IntRange(min=1), metavar="STEPS", help="Length of the window in steps.")
 @click.option("--duration", type=float, metavar="SECONDS", help="Length of the window in seconds.")
 @click.option("--no-attach", is_flag=True, help="Do not write the HTML and JSON reports beside the profile.")
-@click.argument("script")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
+@script_arguments
 def command(
     script: str,
     arguments: tuple[str, ...],

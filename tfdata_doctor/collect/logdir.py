@@ -9,7 +9,7 @@ import psutil
 
 from tfdata_doctor import context, ledger
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.files import is_url, write_atomically
+from tfdata_doctor.files import absolute, is_url, write_atomically
 
 _TIME = "%Y_%m_%d_%H_%M_%S"
 _WORKER = ".worker"
@@ -23,8 +23,7 @@ class Logdir:
         import fsspec
 
         path = os.fspath(path)
-        # Absolute, because the script may change directory.
-        self.path = path.rstrip("/") if is_url(path) else os.path.abspath(os.path.expanduser(path))
+        self.path = absolute(path)  # The script may change directory.
         self.host = socket.gethostname().replace(":", "_")
         try:
             self._files = fsspec.core.url_to_fs(self.path)[0] if is_url(path) else fsspec.filesystem("file")

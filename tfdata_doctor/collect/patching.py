@@ -1,5 +1,6 @@
 """Replace attributes of TensorFlow and Keras for a while, and act when a module gets imported."""
 
+import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -33,3 +34,14 @@ class Patches:
             owner, name, original, replacement = self._originals.pop()
             if vars(owner).get(name) is replacement:  # Otherwise someone else has wrapped it since.
                 setattr(owner, name, original)
+
+
+def preceded_by(act: Callable[..., None], original: Any) -> Any:
+    """A method that first calls `act` with its arguments, the instance included."""
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        act(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    return method

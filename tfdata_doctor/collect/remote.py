@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 
 from tfdata_doctor.collect.failures import require_tensorflow
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.files import is_url
 from tfdata_doctor.report.terminal import tell
 
 _ADDRESS = re.compile(r"(?:grpc://)?(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+):(?P<port>[0-9]{1,5})")
@@ -53,11 +52,6 @@ def capture(addresses: Sequence[str], logdir: str, duration_s: float) -> str | N
         )
     run = max(path.rsplit("/", 2)[1] for path in added)
     return f"{logdir}/plugins/profile/{run}"
-
-
-def server_side_path(logdir: str) -> str:
-    """A relative path would be taken from each job's own working directory."""
-    return logdir.rstrip("/") if is_url(logdir) else os.path.abspath(os.path.expanduser(logdir))
 
 
 def _parse(address: str) -> tuple[str, int]:

@@ -11,10 +11,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfdata_doctor.ops import ENDLESS
+
 Dataset = Any
-AUTOTUNE = -1
-ENDLESS = -1  # as a cardinality
-UNKNOWN = -2
+UNKNOWN = -2  # as a cardinality
 
 _KINDS = {
     "_AssertCardinalityDataset": "assert_cardinality",

@@ -4,17 +4,38 @@ import ast
 import re
 
 from tfdata_doctor.context import CallSite
+from tfdata_doctor.ops import AUTOTUNE
 
-AUTOTUNE = -1
-# Where a keyword goes when it is passed by position.
+_READER = "filenames compression_type buffer_size num_parallel_reads"
 _POSITIONS = {
-    "map": ("map_func", "num_parallel_calls", "deterministic"),
-    "batch": ("batch_size", "drop_remainder", "num_parallel_calls"),
-    "interleave": ("map_func", "cycle_length", "block_length", "num_parallel_calls", "deterministic"),
-    "shuffle": ("buffer_size",),
-    "TFRecordDataset": ("filenames", "compression_type", "buffer_size", "num_parallel_reads"),
-    "TextLineDataset": ("filenames", "compression_type", "buffer_size", "num_parallel_reads"),
+    "map": "map_func num_parallel_calls deterministic",
+    "flat_map": "map_func",
+    "filter": "predicate",
+    "batch": "batch_size drop_remainder num_parallel_calls deterministic",
+    "interleave": "map_func cycle_length block_length num_parallel_calls deterministic",
+    "shuffle": "buffer_size",
+    "skip": "count",
+    "window": "size shift stride drop_remainder",
+    "rejection_resample": "class_func",
+    "from_tensor_slices": "tensors",
+    "TFRecordDataset": _READER,
+    "TextLineDataset": _READER,
+    "FixedLengthRecordDataset": "filenames record_bytes header_bytes footer_bytes buffer_size "
+    "compression_type num_parallel_reads",
 }
+
+
+def arguments_of(call: ast.Call, api: str) -> dict[str | None, ast.expr]:
+    """By name. Those that are passed by position are named as far as any fix needs to know."""
+    by_position: dict[str | None, ast.expr] = dict(
+        zip(_POSITIONS.get(api, "").split(), call.args, strict=False)
+    )
+    return by_position | {word.arg: word.value for word in call.keywords}
+
+
+def without_comments(text: str) -> str:
+    """With spaces in their place. For text that holds no string."""
+    return re.sub(r"#[^\r\n]*", lambda comment: " " * len(comment[0]), text)
 
 
 def literal(value: int | bool) -> str:
@@ -28,7 +49,7 @@ def with_arguments(
     values = {key: literal(value) for key, value in keywords.items()}
     if site and site.call_span:
         start, end = site.call_span
-        if edited := _edited_call(site.code[start:end], _POSITIONS.get(site.api, ()), values):
+        if edited := _edited_call(site.code[start:end], site.api, values):
             if rename:
                 edited = rename + edited[edited.index("(") :]
             return site.code[:start] + edited + site.code[end:]
@@ -53,7 +74,7 @@ def with_option(name: str, value: int) -> str:
     return f"options = tf.data.Options()\noptions.{name} = {value}\nds = ds.with_options(options)"
 
 
-def _edited_call(text: str, positions: tuple[str, ...], values: dict[str, str]) -> str | None:
+def _edited_call(text: str, api: str, values: dict[str, str]) -> str | None:
     for key, value in values.items():
         try:
             call = ast.parse(text, mode="eval").body
@@ -61,9 +82,7 @@ def _edited_call(text: str, positions: tuple[str, ...], values: dict[str, str]) 
             return None
         if not isinstance(call, ast.Call):
             return None
-        given = dict(zip(positions, call.args, strict=False)) | {
-            word.arg: word.value for word in call.keywords
-        }
+        given = arguments_of(call, api)
         if key in given:
             start, end = _span(text, given[key])
             text = text[:start] + value + text[end:]
@@ -71,8 +90,7 @@ def _edited_call(text: str, positions: tuple[str, ...], values: dict[str, str]) 
         # After the last argument, so that a trailing comma or comment stays where it is.
         parts: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
         end = max((_span(text, part)[1] for part in parts), default=len(text) - 1)
-        rest = re.sub("#.*", lambda comment: " " * len(comment[0]), text[end:-1])
-        end += rest.rfind(")") + 1  # The argument may be in parentheses of its own.
+        end += without_comments(text[end:-1]).rfind(")") + 1  # It may have parentheses of its own.
         text = f"{text[:end]}{', ' if parts else ''}{key}={value}{text[end:]}"
     return text
 

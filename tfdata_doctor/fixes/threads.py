@@ -7,10 +7,10 @@ from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes import snippets
 from tfdata_doctor.fixes.fix import Fix, Need
 from tfdata_doctor.fixes.moves import own_call
-from tfdata_doctor.fixes.snippets import AUTOTUNE
 from tfdata_doctor.model.calibrate import order_slack
 from tfdata_doctor.model.forecast import on_cores
 from tfdata_doctor.model.throughput import Mode, Model, Work
+from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting

@@ -61,8 +61,8 @@ def _around(pipeline: Pipeline, kind: Literal["typical", "worst"], step: int, re
         Lane(stage.id, pairs(_own_work(stage, start, end))) for stage in sorted(working, key=lambda s: s.id)
     )
     chosen = (round((int(loop.spans.start[step]) - start) / 1e6, 4), round(float(loop.time[step]) / 1e6, 4))
-    busy = sum((device.busy.within(start, end) for device in pipeline.devices), Spans.none())
-    copies = sum((device.copying_alone.within(start, end) for device in pipeline.devices), Spans.none())
+    busy = Spans.joined([device.busy.within(start, end) for device in pipeline.devices])
+    copies = Spans.joined([device.copying_alone.within(start, end) for device in pipeline.devices])
     duration_ms = round((end - start) / 1e6, 4)
     return Timeline(
         kind, step, chosen, duration_ms, pairs(waiting), pairs(training), lanes, pairs(busy), pairs(copies)

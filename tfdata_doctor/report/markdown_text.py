@@ -29,14 +29,14 @@ def name(text: str) -> str:
 
 
 def code_block(code: str) -> str:
-    return _fenced(shortened(printable(code), LONGEST_CODE), "python")
+    return fenced(shortened(printable(code), LONGEST_CODE), "python")
 
 
 def diff_block(patch: str) -> str:
-    return _fenced("\n".join(code_line(line.text) for line in diffs.lines(patch)), "diff")
+    return fenced("\n".join(code_line(line.text) for line in diffs.lines(patch)), "diff")
 
 
-def _fenced(code: str, language: str) -> str:
+def fenced(code: str, language: str) -> str:
     fence = _more_ticks_than(code, 3)
     return f"{fence}{language}\n{code}\n{fence}"
 

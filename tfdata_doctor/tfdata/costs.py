@@ -56,7 +56,7 @@ def _outside_skips(stage: Stage) -> Array:
     """Skipping is paid once an epoch, so it is a stall and no part of the cost per step."""
     if not (skips := [up.bursts for up in (stage, *stage.above()) if up.role is Role.SKIP]):
         return np.ones(len(stage.spans), bool)
-    return np.asarray(sum(skips, Spans.none()).running().at(stage.spans.start) == 0)
+    return np.asarray(Spans.joined(skips).running().at(stage.spans.start) == 0)
 
 
 def _pulls(stage: Stage, own_calls: int, input_calls: int) -> float:

@@ -38,7 +38,7 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
         stages = list(tree.root.walk())
         _describe(index, stages, consumer, context)
         others = (other.calls for other in consumers if other is not consumer and not other.in_background)
-        other_calls = np.sort(sum(others, Spans.none()).start)
+        other_calls = np.sort(Spans.joined(list(others)).start)
         at_work = model_work.model_at_work(index, consumer, outside, devices, context)
         loop, waiting = _share_out_waits(index, consumer, other_calls, returns_to_python, at_work)
         model_cpu_ns = _model_cpu_ns(outside.computing, loop.spans, stages)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfdata_doctor.collect.source.callers import Frame, find_caller
+from tfdata_doctor.collect.source.callers import caller_of_traced
 from tfdata_doctor.collect.source.sites import locate
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.dataset import facts, stages
@@ -114,8 +114,7 @@ def _function(stage: Dataset) -> str:
 def _written(stage: Dataset) -> ast.Call | None:
     """The user's call. TensorFlow stored the Python stack when it traced the stage's function."""
     if stages.key(stage) not in _calls:
-        stack = stage._functions()[0].function.graph.get_operations()[0].traceback
-        caller = find_caller(Frame(f.filename, f.lineno, f.name) for f in reversed(list(stack)))
+        caller = caller_of_traced(stage._functions()[0].function)
         site = locate(caller, facts.function_name(stage, frozenset()))
         is_own = site and site.api in (stages.kind(stage), "flat_map", call(stage))
         _calls[stages.key(stage)] = _plain_call(site) if site and is_own else None

@@ -6,12 +6,13 @@ from typing import NoReturn
 
 from tfdata_doctor import machine
 from tfdata_doctor.dataset import stages
-from tfdata_doctor.dataset.stages import AUTOTUNE, Dataset
+from tfdata_doctor.dataset.stages import Dataset
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.fixes.batches import Vectorize
 from tfdata_doctor.fixes.caches import AddCache
 from tfdata_doctor.fixes.threads import AddPrefetch, Parallelize, ReadAtOnce, RunCopies, Unorder
 from tfdata_doctor.model.forecast import Forecast
+from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import engine
@@ -39,8 +40,7 @@ class Proposer:
         candidates, _ = engine.ranked(Case(self.pipeline, Forecast(self.pipeline)), _ABOUT_BUFFERS)
         for candidate in candidates:
             rule, prediction = candidate.rule.id, candidate.prediction
-            is_firm = prediction and not prediction.needs_cores and not candidate.advice.upper_bound
-            predicted = round(prediction.speedup, 2) if prediction and is_firm else None
+            predicted = round(prediction.speedup, 2) if prediction and candidate.is_predicted else None
             for make in self._makers(candidate.advice):
                 try:
                     rewrite = make()

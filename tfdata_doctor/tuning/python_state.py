@@ -8,12 +8,13 @@ import itertools
 import queue
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from tensorflow.python.ops import script_ops
 
 from tfdata_doctor.collect.source.callers import owner_of
+from tfdata_doctor.collect.source.files import nested_code
 from tfdata_doctor.dataset import facts
 from tfdata_doctor.dataset.stages import Dataset
 
@@ -75,7 +76,7 @@ def _used_by(function: FunctionType, state: State) -> Iterator[tuple[str, Any]]:
     if not _is_users(code.co_filename):
         return
     yield from (("an argument", default) for default in function.__defaults__ or ())
-    for step in _instructions(code):
+    for step in itertools.chain.from_iterable(map(dis.get_instructions, nested_code(code))):
         if step.opname == "LOAD_GLOBAL":
             yield step.argval, function.__globals__.get(step.argval)
         elif step.opname == "STORE_GLOBAL" or (
@@ -86,12 +87,6 @@ def _used_by(function: FunctionType, state: State) -> Iterator[tuple[str, Any]]:
             state._read.add(step.argval)
         elif step.opname == "STORE_ATTR":
             state._stored.add(step.argval)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _instructions(inner)
 
 
 def _is_users(file: str | None) -> bool:

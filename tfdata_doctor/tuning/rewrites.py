@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfdata_doctor.dataset import stages
-from tfdata_doctor.dataset.stages import AUTOTUNE, ENDLESS, Dataset
+from tfdata_doctor.dataset.stages import Dataset
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.fixes import snippets
+from tfdata_doctor.ops import AUTOTUNE, ENDLESS
 from tfdata_doctor.tuning import names, rebuild, safety
 from tfdata_doctor.tuning.search import Rewrite
 

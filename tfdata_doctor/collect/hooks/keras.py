@@ -4,7 +4,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from tfdata_doctor.collect.accounting.account import Wait
 from tfdata_doctor.collect.backlog import READ, STEP
 from tfdata_doctor.collect.failures import only_warn
-from tfdata_doctor.collect.patching import Patches
+from tfdata_doctor.collect.patching import Patches, preceded_by
 from tfdata_doctor.collect.sizes import Outline
 from tfdata_doctor.collect.source import py_datasets
 from tfdata_doctor.collect.source.callers import live_stack, owner_of
@@ -45,7 +45,7 @@ class KerasHooks:
                 ("on_epoch_end", self._end_epoch),
                 ("on_train_end", self._end_fit),
             ):
-                self._patches.replace(module.CallbackList, method, functools.partial(_preceded_by, act))
+                self._patches.replace(module.CallbackList, method, functools.partial(preceded_by, act))
             for mode, loop in (("train", self._training), ("test", self._validation)):
                 beginning = functools.partial(self._beginning_batch, loop)
                 self._patches.replace(module.CallbackList, f"on_{mode}_batch_begin", beginning)
@@ -118,7 +118,7 @@ class KerasHooks:
     def _end_validation(self, *_: Any, **__: Any) -> None:
         self._loop, self.made, self.thread.stepping = self._training, None, None
 
-    def _end_epoch(self, epoch: int, logs: Any = None) -> None:
+    def _end_epoch(self, _: Any, epoch: int, logs: Any = None) -> None:
         self._end_validation()
         self._watcher.epoch_ended()
         if self._log_wait and isinstance(logs, dict) and self._watcher.sees_waits:
@@ -178,12 +178,3 @@ class _TimedBatches:
 
     def __next__(self) -> Any:
         return self._hooks.read(self._batches)
-
-
-def _preceded_by(act: Callable[..., None], original: Any) -> Any:
-    @functools.wraps(original)
-    def method(callbacks: Any, *args: Any, **kwargs: Any) -> Any:
-        act(*args, **kwargs)
-        return original(callbacks, *args, **kwargs)
-
-    return method

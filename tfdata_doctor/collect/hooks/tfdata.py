@@ -15,14 +15,12 @@ from tfdata_doctor.collect.hooks.keras import KerasHooks
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.sizes import Outline, outline_of
 from tfdata_doctor.collect.source import calls
-from tfdata_doctor.collect.source.callers import live_stack, owner_of
+from tfdata_doctor.collect.source.callers import is_no_loop, live_stack, owner_of
 from tfdata_doctor.collect.source.files import shown_path
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.ledger import Reader
 
-# An iterator that is read below one of these belongs to a pipeline.
-_NOT_LOOPS = ("script_ops.py", "structured_function.py")
 _OVERLOOKED = "_tfdata_doctor_overlooked"
 _DISTRIBUTED_FLOOR_S = 3e-3  # for each replica
 
@@ -217,7 +215,7 @@ class TfdataHooks:
             for frame in live_stack():
                 if owner_of(frame.file) == "user":
                     lines.append((frame.file, frame.line))
-                elif frame.file.endswith(_NOT_LOOPS) or frame.function == "adapt":
+                elif is_no_loop(frame.file, frame.function):
                     return None
             if (key := (rank, timed, *lines)) not in self._loops:
                 source = f"{shown_path(lines[0][0])}:{lines[0][1]}" if lines else None

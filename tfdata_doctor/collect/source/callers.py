@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import tfdata_doctor
 
@@ -93,6 +93,12 @@ def find_caller(stack: Iterable[Frame]) -> Caller | None:
     return Caller(_api_name(api_frames[-1]), users[0], tuple(users[1:]), entry=api_frames[-1])
 
 
+def caller_of_traced(function: Any) -> Caller | None:
+    """TensorFlow keeps the Python stack with each op of a function that it traces."""
+    stack = function.graph.get_operations()[0].traceback
+    return find_caller(Frame(frame.filename, frame.lineno, frame.name) for frame in reversed(list(stack)))
+
+
 def split_at_user(stack: Iterable[Frame]) -> tuple[list[Frame], list[Frame]]:
     """The frames inside the user's innermost call, and all of the user's frames."""
     inside: list[Frame] = []
@@ -135,6 +141,11 @@ def owner_of(file: str) -> Owner:
     if installed := _INSTALLED.match(path):
         return "user" if installed[1] == _main_package() else "library"
     return "library" if path.startswith((_STANDARD_LIBRARY, "<frozen ")) else "user"
+
+
+def is_no_loop(file: str, function: str) -> bool:
+    """An iterator that is read below such a frame belongs to a pipeline, or prepares a layer."""
+    return file.endswith(("script_ops.py", "structured_function.py")) or function == "adapt"
 
 
 def is_installed(file: str) -> bool:

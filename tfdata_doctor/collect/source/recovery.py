@@ -11,7 +11,7 @@ from typing import Any
 
 from tfdata_doctor import machine
 from tfdata_doctor.collect.failures import only_warn
-from tfdata_doctor.collect.source.callers import Frame, find_caller
+from tfdata_doctor.collect.source.callers import caller_of_traced
 from tfdata_doctor.collect.source.sites import SITE, Site, place_of
 from tfdata_doctor.dataset import facts as datasets
 
@@ -65,9 +65,7 @@ def _recover(stages: list[Any]) -> None:
     for stage in stages:
         if stage is stages[-1] or _needs_site(stage):
             function = datasets.traced_functions(stage)[0].function
-            stack = function.graph.get_operations()[0].traceback
-            caller = find_caller(Frame(f.filename, f.lineno, f.name) for f in reversed(list(stack)))
-            place = place_of(caller, datasets.function_name(stage, frozenset()))
+            place = place_of(caller_of_traced(function), datasets.function_name(stage, frozenset()))
             label = labels.get(function.name.decode())
             site = vars(stage)[RECOVERED] = place.labelled(label) if label and place else None
             if site:

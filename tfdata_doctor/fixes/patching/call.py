@@ -3,33 +3,13 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import cast
 
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.fixes.patching.draft import Draft, Edit
 from tfdata_doctor.fixes.patching.source import Function, Withheld, name_of
-
-_READER = "filenames compression_type buffer_size num_parallel_reads"
-# Where an argument goes when it is passed by position, as far as any fix needs to know.
-_POSITIONS = {
-    "map": "map_func num_parallel_calls deterministic",
-    "flat_map": "map_func",
-    "filter": "predicate",
-    "batch": "batch_size drop_remainder num_parallel_calls deterministic",
-    "interleave": "map_func cycle_length block_length num_parallel_calls deterministic",
-    "shuffle": "buffer_size",
-    "skip": "count",
-    "window": "size shift stride drop_remainder",
-    "rejection_resample": "class_func",
-    "from_tensor_slices": "tensors",
-    "TFRecordDataset": _READER,
-    "TextLineDataset": _READER,
-    "FixedLengthRecordDataset": "filenames record_bytes header_bytes footer_bytes buffer_size "
-    "compression_type num_parallel_reads",
-}
-_COMMENT = re.compile(r"#[^\r\n]*")
+from tfdata_doctor.fixes.snippets import arguments_of, without_comments
 
 
 class Call:
@@ -81,8 +61,7 @@ class Call:
     def given(self, name: str) -> ast.expr | None:
         if any(isinstance(argument, ast.Starred) for argument in self.node.args):
             raise Withheld("its arguments are passed with *")
-        by_position = dict(zip(_POSITIONS.get(self.name, "").split(), self.node.args, strict=False))
-        return next((word.value for word in self.node.keywords if word.arg == name), by_position.get(name))
+        return arguments_of(self.node, self.name).get(name)
 
     def argument(self, name: str) -> ast.expr:
         if (given := self.given(name)) is None:
@@ -125,9 +104,9 @@ class Call:
             self.draft.edits[self.node, name] = Edit(close, close, ", " * added + argument)
             return
         start, end = max(map(source.span, parts))
-        end += _without_comments(source.text[end:close]).rfind(")") + 1  # It may have parentheses of its own.
+        end += without_comments(source.text[end:close]).rfind(")") + 1  # It may have parentheses of its own.
         indent, line_end = source.text[source.line_around(start)[0] : start], source.line_around(end)[1]
-        if not indent.strip() and _without_comments(source.text[end:line_end]).strip() == ",":
+        if not indent.strip() and without_comments(source.text[end:line_end]).strip() == ",":
             self.draft.edits[self.node, name] = Edit(line_end, line_end, f"\n{indent}{argument},")
         else:
             self.draft.edits[self.node, name] = Edit(end, end, f", {argument}")
@@ -190,8 +169,3 @@ class Call:
         ):
             return parent.targets[0].id
         return None
-
-
-def _without_comments(text: str) -> str:
-    """For text that holds no string."""
-    return _COMMENT.sub(lambda comment: " " * len(comment[0]), text)

@@ -1,13 +1,13 @@
 """Edits to the user's files, gathered until they are turned into a diff."""
 
 import ast
-import difflib
 import itertools
 import re
 import textwrap
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from tfdata_doctor.fixes.patching import unified
 from tfdata_doctor.fixes.patching.source import Source, Withheld, assigned_in
 
 
@@ -113,12 +113,4 @@ class Draft:
             ast.parse(new.removeprefix("\ufeff"))
         except SyntaxError:
             raise Withheld("the edit does not fit the way that its line is written") from None
-        end = "\t" * (" " in path)  # `patch` would end the name at a space.
-        lines = difflib.unified_diff(_lines(old), _lines(new), f"a/{path}{end}", f"b/{path}{end}")
-        return "".join(
-            line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines
-        )
-
-
-def _lines(text: str) -> list[str]:
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+        return unified.diff(path, old, new)

@@ -10,11 +10,12 @@ from tfdata_doctor.fixes.patching.call import Call
 from tfdata_doctor.fixes.patching.draft import Draft
 from tfdata_doctor.fixes.patching.program import Program, same_call
 from tfdata_doctor.fixes.patching.source import Withheld, assigned_in, name_of, read_in
+from tfdata_doctor.ops import ENDLESS
 
-_BY_POSITION = ("zip", "take", "skip", "shard", "window", "enumerate", "scan", "take_while")
+BY_POSITION = ("zip", "take", "skip", "shard", "window", "enumerate", "scan", "take_while")
 _CHAINED = ("list_files", "rejection_resample", "bucket_by_sequence_length", "load")  # return just a dataset
 _LOADERS = ("_from_directory", "_from_array", "_dataset", "tfds")
-_METHODS = ("map", "filter", "batch", "shuffle", "repeat", "prefetch", "cache", *_BY_POSITION)
+_METHODS = ("map", "filter", "batch", "shuffle", "repeat", "prefetch", "cache", *BY_POSITION)
 
 
 class Patch:
@@ -105,7 +106,7 @@ class Patch:
             if len({(one.file, one.span) for one in readers if one.spec and one.library != "fit"}) > 1:
                 raise Withheld(f"the dataset of line {site.line} also feeds another pipeline")
             for reader in readers:
-                if reader.api in _BY_POSITION and not (reader.api == "take" and site.cardinality == -1):
+                if reader.api in BY_POSITION and not (reader.api == "take" and site.cardinality == ENDLESS):
                     raise Withheld(f"{reader.api} follows, and picks or pairs elements by their position")
                 pending.append(reader)
 

@@ -20,8 +20,7 @@ class Withheld(Exception):
 class Source:
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
-        # The text keeps its BOM and its line ends, so that a diff of it fits the file.
-        self.text = data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0].removesuffix("-sig"))
+        self.text = data.decode(encoding_of(data))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python has already warned about this source.
             self.tree = ast.parse(data)
@@ -107,6 +106,11 @@ class Source:
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset(re.findall(r"\w+", self.text))
+
+
+def encoding_of(data: bytes) -> str:
+    """A byte order mark stays in the text, so that a diff of it fits the file."""
+    return tokenize.detect_encoding(io.BytesIO(data).readline)[0].removesuffix("-sig")
 
 
 def _is_main_guard(node: ast.AST) -> bool:

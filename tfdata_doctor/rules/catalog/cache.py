@@ -2,12 +2,12 @@ from collections.abc import Iterator
 
 from tfdata_doctor import ops, units
 from tfdata_doctor.fixes.caches import AddCache, CompleteCache
+from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 WORTH_CACHING_NS = 60_000  # per element. Parsing text is worth it at any size.
 USABLE_MEMORY = 0.7
-ENDLESS = -1
 LEAST_FIXED_SHARE = 0.3
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER)
 _ONE_TO_ONE = (Role.MAP, Role.REPEAT, Role.SHUFFLE, Role.WRAPPER, Role.PREFETCH)

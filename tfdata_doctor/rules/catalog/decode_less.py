@@ -20,21 +20,19 @@ def check(case: Case) -> Iterator[Answer]:
         if share < MOSTLY or decode_ns < LARGE_IMAGE_NS or kept > SMALL_PART:
             continue
         fix = DecodeCrop(stage, kept)
+        is_crop = case.patch_of(fix) is not None
         yield Advice(
             stage,
             f"Decoding takes {units.percent(share)} of this map, {units.nanoseconds(decode_ns)} for each "
-            f"image, "
-            f"and only {pixels:,} of its pixels are kept.",
+            f"image, and only {pixels:,} of its pixels are kept.",
             "Decode only the crop."
-            if case.patch_of(fix)
+            if is_crop
             else "Decode only the crop, or decode a thumbnail at a half, a quarter or an eighth of the size. "
             "Or take several crops from each decoded image.",
             fix,
             # Without the function's source, a crop cannot be told from a resize, which gains less.
-            conditions=()
-            if case.patch_of(fix)
-            else ("slightly other pixels are acceptable", "the rest is not needed"),
-            upper_bound=not case.patch_of(fix),
+            conditions=() if is_crop else ("slightly other pixels are acceptable", "the rest is not needed"),
+            upper_bound=not is_crop,
         )
 
 

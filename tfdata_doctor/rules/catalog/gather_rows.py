@@ -44,11 +44,9 @@ RULE = Rule(
     id="gather-rows",
     summary="Arrays are sliced one row at a time",
     when="`from_tensor_slices` makes hundreds of small tensors for each step, from many rows or a dictionary "
-    "of "
-    "many columns, and a `batch` or a `window` puts them together again.",
+    "of many columns, and a `batch` or a `window` puts them together again.",
     why="Each row of each array becomes a tensor of its own, which is then copied into the batch. Row "
-    "numbers are "
-    "one tensor for each row, and `tf.gather` copies a whole batch of an array at once.",
+    "numbers are one tensor for each row, and `tf.gather` copies a whole batch of an array at once.",
     example="ds = tf.data.Dataset.from_tensor_slices(rows).shuffle(1000).batch(256)",
     instead="ds = tf.data.Dataset.range(len(rows)).shuffle(1000).batch(256)\n"
     "ds = ds.map(lambda numbers: tf.gather(rows, numbers))",

@@ -32,8 +32,7 @@ RULE = Rule(
     when="A `TFRecordDataset` with a `compression_type` holds the wait. Only the collector records that "
     "setting.",
     why="Inflating takes a whole core for each 100 to 300 MB a second, which is far less than a local disk "
-    "gives. "
-    "More readers help only until the cores are full.",
+    "gives. More readers help only until the cores are full.",
     example='ds = tf.data.TFRecordDataset(files, compression_type="GZIP")',
     instead='ds = tf.data.TFRecordDataset([f"{path}.plain" for path in files])',
     catch="The files take more space. On slow or remote storage, compressed ones can be the faster.",

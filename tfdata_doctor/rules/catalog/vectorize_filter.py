@@ -26,8 +26,7 @@ def check(case: Case) -> Iterator[Answer]:
                 yield Advice(
                     stage,
                     f"This filter makes {units.number(stage.cost.function_calls)} tests for each step, of "
-                    f"only "
-                    f"{each} each. Calling the test costs more than running it.",
+                    f"only {each} each. Calling the test costs more than running it.",
                     "Test a whole batch at once, and drop rows with a mask.",
                     MaskBatches(stage),
                 )
@@ -48,8 +47,7 @@ RULE = Rule(
     when="A `filter` holds the wait. A cheap test on small rows can run on batches. A costly one can run in "
     "parallel, if the collector found it stateless.",
     why="Each call of a test costs tens of microseconds before its first op, and `filter` makes one call at "
-    "a "
-    "time unless `options.experimental_optimization.filter_parallelization` is set.",
+    "a time unless `options.experimental_optimization.filter_parallelization` is set.",
     example="ds = ds.filter(lambda x: x % 3 == 0)",
     instead="ds = ds.batch(256).map(lambda x: tf.boolean_mask(x, x % 3 == 0)).unbatch()",
     catch="The test must give one answer for each row of a batch.",

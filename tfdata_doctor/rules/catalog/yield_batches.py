@@ -27,8 +27,7 @@ RULE = Rule(
     summary="A generator yields single rows",
     when="`from_generator` holds the wait, yields many rows for each step, and takes little time for each.",
     why="Each element of a generator costs a call from TensorFlow into Python, and a conversion of each of "
-    "its "
-    "parts. A batch pays that once.",
+    "its parts. A batch pays that once.",
     example="ds = tf.data.Dataset.from_generator(lambda: iter(rows), output_signature=tf.TensorSpec([8]))",
     instead="def batches():\n"
     "    for start in range(0, len(rows), 256):\n"

@@ -17,10 +17,11 @@ import numpy as np
 from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.tuning.script import fingerprint
 from tfdata_doctor.tuning.script.loops import Loops, length_of
 from tfdata_doctor.tuning.script.overlay import Overlay
-from tfdata_doctor.tuning.script.stopwatch import ENDLESS, Stopwatch
+from tfdata_doctor.tuning.script.stopwatch import Stopwatch
 from tfdata_doctor.tuning.script.trial import ORDER, OUTCOME, Order, Outcome
 
 _LOOK_EVERY_S = 0.1

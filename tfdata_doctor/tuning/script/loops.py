@@ -11,12 +11,12 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Protocol
 
-from tfdata_doctor.collect.patching import Patches
-from tfdata_doctor.collect.source.callers import owner_of
-from tfdata_doctor.tuning.script.stopwatch import ENDLESS, Stopwatch, TimedLoop
+from tfdata_doctor.collect.patching import Patches, preceded_by
+from tfdata_doctor.collect.source.callers import is_no_loop, owner_of
+from tfdata_doctor.ops import ENDLESS
+from tfdata_doctor.tuning.script.stopwatch import Stopwatch, TimedLoop
 
 _LOOP = "_tfdata_doctor_timed_loop"
-_INSIDE_A_PIPELINE = ("script_ops.py", "structured_function.py")
 
 
 class Listener(Protocol):
@@ -136,7 +136,7 @@ class Loops:
             ("on_train_batch_end", self._end_batch),
             ("on_train_end", self._end_fit),
         ):
-            patches.replace(callbacks, method, functools.partial(_preceded, act))
+            patches.replace(callbacks, method, functools.partial(preceded_by, act))
         original = keras.Model.fit
 
         @functools.wraps(original)
@@ -148,29 +148,20 @@ class Loops:
 
         keras.Model.fit = fit
 
-    def _begin_epoch(self, callbacks: Any) -> None:
+    def _begin_epoch(self, callbacks: Any, *_: Any, **__: Any) -> None:
         if self._fit_source:
             steps = (getattr(callbacks, "params", None) or {}).get("steps")
             self._fit = self._stopwatch.begin_pass("fit", self._fit_source, steps, fit=True)
 
-    def _end_batch(self, _: Any) -> None:
+    def _end_batch(self, *_: Any, **__: Any) -> None:
         if self._fit:
             self._stopwatch.step(self._fit)
             self._listener.stepped()
 
-    def _end_fit(self, _: Any) -> None:
+    def _end_fit(self, *_: Any, **__: Any) -> None:
         if self._fit:
             self._stopwatch.touch()
             self._listener.fit_ended()
-
-
-def _preceded(act: Callable[[Any], None], original: Any) -> Any:
-    @functools.wraps(original)
-    def method(callbacks: Any, *args: Any, **kwargs: Any) -> Any:
-        act(callbacks)
-        return original(callbacks, *args, **kwargs)
-
-    return method
 
 
 def _users_place() -> tuple[str, ...]:
@@ -181,6 +172,6 @@ def _users_place() -> tuple[str, ...]:
         is_collectors = owner == "doctor" and file != __file__ and not place
         if owner == "user":
             place.append(f"{os.path.basename(file)}:{line}")
-        elif is_collectors or file.endswith(_INSIDE_A_PIPELINE) or frame.f_code.co_name == "adapt":
+        elif is_collectors or is_no_loop(file, frame.f_code.co_name):
             return ()
     return tuple(place)

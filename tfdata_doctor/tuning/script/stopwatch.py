@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-ENDLESS = -1
+from tfdata_doctor.ops import ENDLESS
+
 _WARM_UP_S = 1.0
 _FEWEST_STEPS = 6
 _WANTED_EPOCHS = 4  # Storage that throttles, and memory that fills, show only after a few.

@@ -7,15 +7,15 @@ from tfdata_doctor.fixes import caches
 from tfdata_doctor.fixes.patching import specs
 from tfdata_doctor.fixes.patching.call import Call
 from tfdata_doctor.fixes.patching.edits.splitting import split_at_random
-from tfdata_doctor.fixes.patching.patch import Patch
+from tfdata_doctor.fixes.patching.patch import BY_POSITION, Patch
 from tfdata_doctor.fixes.patching.program import Program
 from tfdata_doctor.fixes.patching.source import Withheld
+from tfdata_doctor.ops import ENDLESS
 
-ENDLESS = -1
 USUAL_BUFFER = 10_000
 # A prefetch that is cancelled reports the end of its input, and a cache after it then counts as full.
 _MUST_FOLLOW = ("shuffle", "repeat", "prefetch")
-_BY_POSITION = ("take", "skip", "shard", "window", "scan", "take_while", "zip", "enumerate", "padded_batch")
+_BY_POSITION = (*BY_POSITION, "padded_batch")
 _EPOCHS = ("make_csv_dataset", "make_batched_features_dataset")  # They take `num_epochs`.
 _VARIES = {"reads_variable", "updates_variable", "updates_resource", "writes_data", "hidden"}
 _RESHUFFLED = '''

@@ -6,8 +6,7 @@ import itertools
 from tfdata_doctor.fixes import moves
 from tfdata_doctor.fixes.patching.patch import Patch
 from tfdata_doctor.fixes.patching.source import Withheld, assigned_in, name_of, read_in
-
-ENDLESS = -1
+from tfdata_doctor.ops import ENDLESS
 
 
 def keep_iterator(fix: moves.KeepIterator, patch: Patch) -> None:
