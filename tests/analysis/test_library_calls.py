@@ -54,3 +54,11 @@ def test_a_call_is_one_row_that_holds_its_wait_and_cost(tmp_path, build, labels)
     assert pipeline.bottleneck is None or not pipeline.bottleneck.folded
     assert not [stage for stage in pipeline.stages if "/_" in stage.kind]
     assert len(outline(pipeline, show_folded=True)) == len(pipeline.stages)
+
+
+def test_windows_that_keras_cuts_out_singly_get_advice(tmp_path):
+    with profile(tmp_path) as capture:
+        list(tf.keras.utils.timeseries_dataset_from_array(tf.ones((2000, 3)), None, 8, batch_size=64))
+    finding = capture.diagnosis.pipelines[0].findings[0]
+    assert (finding.rule, finding.needs) == ("gather-rows", ("vectorize",))
+    assert "64 windows for each step" in finding.evidence

@@ -1,8 +1,11 @@
 """The ledger's arithmetic, on a fake clock."""
 
+import functools
 import json
 import random
+import sys
 from dataclasses import replace
+from threading import get_ident
 
 import pytest
 
@@ -10,6 +13,8 @@ from tfdata_doctor import ledger as stored
 from tfdata_doctor.analysis.job.profiling import without_profiling
 from tfdata_doctor.collect.accounting.account import Account, Wait
 from tfdata_doctor.collect.accounting.gauge import Gauge
+from tfdata_doctor.collect.accounting.places import place_of
+from tfdata_doctor.collect.script import Script as UsersScript
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.ledger import Pause
 
@@ -243,3 +248,14 @@ def test_steps_that_buffers_serve_after_a_save_do_not_count_as_the_usual_pace():
         script.step(training, 0.0 if 20 <= number < 24 else 0.03)
     assert script.account.steady_s / script.account.steady_steps == pytest.approx(0.04)
     assert [period.training.steps for period in script.ledger().periods if period.profiled_s] == [10]
+
+
+def test_the_launcher_of_our_command_is_not_where_a_pause_is_called_from(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text("import sys\nsys.modules['asks']()\n")
+    places = []
+    monkeypatch.setitem(sys.modules, "__main__", None)
+    monkeypatch.setitem(sys.modules, "asks", functools.partial(places.extend, map(place_of, [get_ident()])))
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    UsersScript(str(tmp_path / "train.py"), (), False).run()
+    assert [(place.code, place.called_from) for place in places] == [("sys.modules['asks']()", None)]

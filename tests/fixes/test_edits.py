@@ -42,7 +42,25 @@ def cropping(s):
     return sources.DecodeCrop(s.stage("map"), 0.1)
 
 
+def windowing(s):
+    return sources.GatherWindows(s.stage("timeseries_dataset_from_array"), 4, 3)
+
+
+TIMESERIES = "ds = tf.keras.utils.timeseries_dataset_from_array"
 SAME = {
+    "windows with fewer targets, a stride and a rate": (
+        windowing,
+        f"{TIMESERIES}(table, table[9:, 0], 3, 2, sampling_rate=3, batch_size=4)",
+    ),
+    "windows of a list, shuffled by a seed": (
+        windowing,
+        f"{TIMESERIES}(list(range(99)), None, sequence_length=3, batch_size=4, shuffle=True, seed=5)",
+    ),
+    "a helper's other windows, which are not batched": (
+        windowing,
+        f"def make(size):\n  {TIMESERIES}(table, table, 3, batch_size=size)\n  return ds\n"
+        "ds, other = make(None), make(4)",
+    ),
     "the map moves past a shuffle, and the batch keeps its remainder setting": (
         vectorize,
         "ds = Dataset.range(10).map(lambda x: x * 2).shuffle(5, seed=1).batch(4, drop_remainder=True)",
@@ -167,6 +185,7 @@ def test_the_elements_stay_the_same(tmp_path, case):
             "ds = photos.map(lambda data, y: tf.image.random_crop(y[None], (1,)))",
             "follow the decoding",
         ),
+        (windowing, f"{TIMESERIES}(table, None, 3, start_index=4)", "start_index"),
         (gathering, "ds = Dataset.from_tensor_slices(table).filter(lambda x: x[0] > 1).batch(2)", "looks at"),
         (
             lambda s: caches.AddCache(s.stage("map"), fixed_share=0.9),

@@ -50,6 +50,7 @@ def fixes():
     yield from (batches.DropUnbatch(batch, mapping, unbatch, last) for last in (rebatch, None))
     yield from (batches.MaskBatches(mapping), batches.FixShapes(None, 0.5), sources.YieldBatches(source))
     yield from (sources.GatherRows(source, batch), sources.SliceWindows(source, loop, 0))
+    yield sources.GatherWindows(batch, 4, 3)
     yield from (sources.DecodeCrop(mapping, 0.1), moves.ShrinkShuffle(chain(shuffled)[0], 10))
     yield from (moves.KeepIterator(3, 0.1), moves.KeepIterator(None, 0.1, CallSite("", "iter", "a.py", 1)))
     windowed = (Role.WINDOW, "window", {"window_size": 2, "window_shift": 4})

@@ -12,6 +12,7 @@ from tfdata_doctor.result import Setting
 LEAVING_PYTHON_NS = 400_000  # at most, for one element of a generator
 STACKING_NS = 3_000  # for one array of a row: to copy it, stack it, and split it off again
 GATHER_NS = 12_000  # for one column of a batch
+GATHERED_ROW_NS = 25  # for each row of a window
 # A JPEG is one stream. The rows above a crop must still be unpacked, which is about half of decoding them.
 OUTSIDE_CROP = 0.25
 
@@ -107,6 +108,29 @@ class SliceWindows(Fix):
         return (
             "ds = tf.data.Dataset.range(0, len(rows) - size + 1, shift)\n"
             "ds = ds.map(lambda start: tf.gather(rows, start + tf.range(size, dtype=tf.int64)))"
+        )
+
+
+@dataclass(frozen=True)
+class GatherWindows(Fix):
+    """`timeseries_dataset_from_array`, whose last stage is `stage`, cuts out a batch of windows at once."""
+
+    stage: Stage
+    size: int  # of a batch
+    length: int  # of a window
+    needs = frozenset[Need]({"vectorize"})
+
+    def effect(self, model: Model) -> Model:
+        window_ns = BATCHING_NS + GATHERED_ROW_NS * self.length
+        batch_ns = CALL_OVERHEAD_NS + GATHER_NS * (1 + parts_of(self.stage)) + self.size * window_ns
+        return model.edit(self.stage.id, lambda work: _inline(work, batch_ns * work.calls).in_parallel(1))
+
+    @property
+    def code(self) -> str:
+        return (
+            f"ds = tf.data.Dataset.range(len(rows) - {self.length - 1}).batch({self.size})\n"
+            f"offsets = tf.range({self.length}, dtype=tf.int64)\n"
+            "ds = ds.map(lambda starts: tf.gather(rows, starts[:, None] + offsets))"
         )
 
 

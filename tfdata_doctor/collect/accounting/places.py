@@ -3,7 +3,7 @@
 import linecache
 import sys
 
-from tfdata_doctor.collect.source.callers import owner_of
+from tfdata_doctor.collect.source.callers import is_hook, owner_of
 from tfdata_doctor.collect.source.files import shown_path
 from tfdata_doctor.ledger import Pause
 
@@ -21,6 +21,8 @@ def place_of(thread: int) -> Pause | None:
     callback, recompiles = None, False
     while frame is not None:
         code = frame.f_code
+        if lines and owner_of(code.co_filename) == "doctor" and not is_hook(code):
+            break  # We run the script or the cell, and the rest is our caller's.
         if code.co_name in _TRACING:
             lines.clear()  # Those are in the function that is being traced, or in a dataset's.
             recompiles = True
@@ -29,8 +31,8 @@ def place_of(thread: int) -> Pause | None:
         elif owner_of(code.co_filename) == "user" and "__autograph_generated_file" not in code.co_filename:
             lines.append((code.co_filename, frame.f_lineno or 0))
         name = getattr(code, "co_qualname", code.co_name)  # The class is known from Python 3.11.
-        is_hook = code.co_name.startswith(_KERAS_HOOKS) and owner_of(code.co_filename) != "doctor"
-        if is_hook and not code.co_filename.endswith("callback_list.py") and "CallbackList." not in name:
+        in_callback = code.co_name.startswith(_KERAS_HOOKS) and owner_of(code.co_filename) != "doctor"
+        if in_callback and not code.co_filename.endswith("callback_list.py") and "CallbackList." not in name:
             callback = callback or name.split(".")[-2:][0]
         frame = frame.f_back
     source, called_from, *_ = [f"{shown_path(file)}:{line}" for file, line in lines[:2]] + [None, None]

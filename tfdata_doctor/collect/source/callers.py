@@ -8,7 +8,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
 import tfdata_doctor
@@ -116,10 +116,14 @@ def split_at_user(stack: Iterable[Frame]) -> tuple[list[Frame], list[Frame]]:
 
 
 def _only_passes_on(frame: Frame) -> bool:
-    """Our own wrappers of a method are those that hold its `original`."""
     if owner_of(frame.file) == "doctor":
-        return frame.live is not None and "original" in frame.live.f_code.co_freevars
+        return frame.live is not None and is_hook(frame.live.f_code)
     return owner_of(frame.file) == "tf.glue" or frame.function == "error_handler"  # Keras's decorator
+
+
+def is_hook(code: CodeType) -> bool:
+    """Our own wrappers of a method are those that hold its `original`."""
+    return "original" in code.co_freevars
 
 
 def _is_public(frame: Frame) -> bool:

@@ -32,6 +32,7 @@ _EDITS: dict[type[Fix], Callable[[Any, Patch], None]] = {
     sources.YieldBatches: batching.yield_batches,
     sources.GatherRows: slicing.gather_rows,
     sources.SliceWindows: slicing.slice_windows,
+    sources.GatherWindows: slicing.gather_windows,
     sources.DecodeCrop: cropping.decode_crop,
 }
 

@@ -10,6 +10,50 @@ from tfdata_doctor.fixes.patching.edits.moving import COMMUTE_WITH_MAPS
 from tfdata_doctor.fixes.patching.patch import Patch, check_names
 from tfdata_doctor.fixes.patching.source import Withheld, name_of, parameters
 
+# It draws as Keras does, so that a seed gives the order that it gave.
+_TIMESERIES = '''
+def NAME(
+    data, targets, sequence_length, sequence_stride=1, sampling_rate=1,
+    batch_size=128, shuffle=False, seed=None,
+):
+    """The windows of timeseries_dataset_from_array, cut out a whole batch at a time."""
+    offsets = {np}.arange(sequence_length) * sampling_rate
+    starts = {np}.arange(0, len(data) - offsets[-1], sequence_stride)
+    arrays = [{tf}.convert_to_tensor(data)]
+    if targets is not None:
+        starts = starts[starts < len(targets)]
+        arrays.append({tf}.convert_to_tensor(targets))
+    if shuffle:
+        seed = {np}.random.randint(10**6) if seed is None else seed
+        starts = {np}.random.RandomState(seed).permutation(starts)
+    ds = {tf}.data.Dataset.from_tensor_slices(starts)
+    ds = ds.shuffle(8 * (batch_size or 128), seed) if shuffle else ds
+    ds = ds.batch(batch_size) if batch_size else ds
+
+    def cut(starts):
+        windows = {tf}.gather(arrays[0], starts[..., None] + offsets)
+        return windows if targets is None else (windows, {tf}.gather(arrays[1], starts))
+
+    return ds.map(cut, num_parallel_calls={tf}.data.AUTOTUNE)
+'''
+_TIMESERIES_ARGUMENTS = (
+    "data", "targets", "sequence_length", "sequence_stride", "sampling_rate", "batch_size", "shuffle", "seed",
+)  # fmt: skip
+
+
+def gather_windows(fix: sources.GatherWindows, patch: Patch) -> None:
+    (call,) = patch.reshape([patch.call(fix.stage.site()).site])
+    node, draft = call.node, call.draft
+    if call.name != call.site.library or any(isinstance(given, ast.Starred) for given in node.args):
+        raise Withheld(f"{call.site.library} is not called by its name, with its arguments written out")
+    if node.args[len(_TIMESERIES_ARGUMENTS) :] or {word.arg for word in node.keywords} - {
+        *_TIMESERIES_ARGUMENTS
+    }:
+        raise Withheld("it is given further arguments, such as start_index")
+    patch.needs.add("vectorize")
+    code = _TIMESERIES.format(tf=call.tf, np=draft.module("numpy", "np", node))
+    draft.replace(node.func, draft.define(node, "timeseries_in_batches", code))
+
 
 def gather_rows(fix: sources.GatherRows, patch: Patch) -> None:
     first, batch = (
