@@ -109,7 +109,7 @@ def test_the_suite_passes_on_the_installed_wheel(tmp_path, clone, wheel, version
     print(run(python, "-m", "pytest", "-q", "-m", "not tensorflow", *NEED_TENSORFLOW, cwd=tests)[-200:])
 
 
-@pytest.mark.parametrize(("tensorflow", "version"), [("2.15", "3.11"), ("2.17", "3.12"), ("2.21", "3.13")])
+@pytest.mark.parametrize(("tensorflow", "version"), [("2.15", "3.11"), ("2.17", "3.12"), ("2.22", "3.13")])
 def test_pip_installs_it_beside_tensorflow_and_changes_no_version(tmp_path, wheel, tensorflow, version):
     python = environment(tmp_path, version)
     uv("pip", "install", "--python", python, f"tensorflow=={tensorflow}.*")
