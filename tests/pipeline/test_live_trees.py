@@ -95,7 +95,8 @@ def test_branches_stay_apart(profiled, join, branch):
 def test_what_tensorflow_fused_added_and_chose(profiled):
     ds = Dataset.range(64).map(lambda x: x + 1).batch(4).filter(lambda x: x[0] > 0)
     (pipeline,) = profiled(lambda: list(ds))
-    prefetch, _, fused, source = (stage for stage in pipeline.stages if not stage.folded)
+    # Root is shown if it holds much of the wait, which in so quick a pipeline is chance.
+    prefetch, _, fused, source = (s for s in pipeline.stages if not s.folded and s.kind != "Root")
     assert (prefetch.added_by_tensorflow, fused.added_by_tensorflow) == (True, False)
     assert (fused.fused, fused.calls_in_code, fused.autotuned) == (True, ("map", "batch"), True)
     assert fused.parallelism >= 1
