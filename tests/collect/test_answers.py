@@ -18,7 +18,7 @@ def test_it_speaks_first_then_on_a_change_and_at_the_end(monkeypatch, capsys):
     for final in (False, False, False, False, True):
         answers.give("logs", None, final=final)
     output = capsys.readouterr()
-    assert output.out == "0 healthy\n2 slow\n4 slow\n"
+    assert output.out == "\n0 healthy\n\n2 slow\n\n4 slow\n"
     assert output.err.count("The answer has changed") == output.err.count("The job has ended") == 1
 
 

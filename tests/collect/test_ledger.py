@@ -210,6 +210,7 @@ def test_a_job_without_tfdata_gets_an_early_answer_and_its_ledger_survives_a_kil
         [*support.DOCTOR, "run", script], cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
+            assert process.stdout.readline() == "\n"
             assert process.stdout.readline().startswith("Input-bound so far")
         finally:
             process.kill()

@@ -68,7 +68,7 @@ class Answers:
             say(*answer.attached)
 
     def _print(self, answer: Answer) -> None:
-        write(self._output, "\n" * self._on_terminal + answer.text)
+        write(self._output, "\n" + answer.text)  # In a log, too, a progress bar leaves its line open.
 
     def cancel(self) -> None:
         """The job is over, so only the final answer is wanted."""
