@@ -47,13 +47,18 @@ def run_once(command, trace):
     return tuple(map(float, done.stdout.split()))
 
 
-def measure(title, command, trace, runs=3):
-    seconds, peak = sorted(run_once(command, trace) for _ in range(runs))[runs // 2]
-    print(
-        f"| {title} | {trace.stat().st_size / 1e6:.1f} MB | {seconds:.2f} s | {peak / 1e6:,.0f} MB |",
-        flush=True,
-    )
-    return seconds, peak
+def measure(*jobs, runs=3):
+    """The median run of each (title, command, trace). They take turns, as the machine's pace drifts."""
+    rounds = [[run_once(command, trace) for _, command, trace in jobs] for _ in range(runs)]
+    medians = [sorted(results)[runs // 2] for results in zip(*rounds, strict=True)]
+    for (title, _, trace), (seconds, peak) in zip(jobs, medians, strict=True):
+        size = trace.stat().st_size / 1e6
+        print(f"| {title} | {size:.1f} MB | {seconds:.2f} s | {peak / 1e6:,.0f} MB |", flush=True)
+    return medians
+
+
+def analysis(trace):
+    return f"tfdata-doctor analyze, {trace.parent.name}", ANALYZE, trace
 
 
 def holds(what, value, target):
@@ -84,10 +89,12 @@ class Bench:
 
     def rivals(self):
         trace = self.trace(95)
-        measure(OLD_PLUGIN, self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis^"), trace, runs=1)
-        xprof = measure(XPROF, self.converter(XPROF, "input_pipeline_analyzer"), trace)
-        bare = measure("protobuf parsing, and nothing else", [sys.executable, "-c", BARE_PARSE], trace)
-        ours = measure("tfdata-doctor analyze", ANALYZE, trace)
+        measure((OLD_PLUGIN, self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis^"), trace), runs=1)
+        xprof, bare, ours = measure(
+            (XPROF, self.converter(XPROF, "input_pipeline_analyzer"), trace),
+            ("protobuf parsing, and nothing else", [sys.executable, "-c", BARE_PARSE], trace),
+            analysis(trace),
+        )
         print(f"time over the bare parse's: {ours[0] / bare[0]:.2f}")
         return holds("time over xprof's", ours[0] / xprof[0], 0.2) & holds(
             "memory over xprof's", ours[1] / xprof[1], 1 / 3
@@ -95,18 +102,13 @@ class Bench:
 
     def sample(self):
         trace = TOP / "sample_traces/sequential_map/host.xplane.pb"
-        old = measure(OLD_PLUGIN, self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis^"), trace, runs=9)
-        return holds(
-            "time over the old plugin's",
-            measure("tfdata-doctor analyze", ANALYZE, trace, runs=9)[0] / old[0],
-            1.5,
-        )
+        plugin = self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis^")
+        old, ours = measure((OLD_PLUGIN, plugin, trace), analysis(trace), runs=9)
+        return holds("time over the old plugin's", ours[0] / old[0], 1.5)
 
     def scaling(self):
         small, large = self.trace(95), self.trace(950)
-        (seconds, _), (large_seconds, peak) = (
-            measure("tfdata-doctor analyze", ANALYZE, trace) for trace in (small, large)
-        )
+        (seconds, _), (large_seconds, peak) = measure(analysis(small), analysis(large))
         growth = large_seconds / seconds * 10 * small.stat().st_size / large.stat().st_size
         return holds("time at ten times the size", growth, 11) & holds(
             "memory over the file's size", peak / large.stat().st_size, 2
@@ -138,8 +140,9 @@ class Bench:
             in subprocess.run([*ANALYZE, trace], capture_output=True, text=True).stderr
         )
         print(f"warns of the cut: {warned}")
-        bare, _ = measure("json.load, and nothing else", [sys.executable, "-c", JSON_LOAD], trace, runs=1)
-        seconds, peak = measure("tfdata-doctor analyze", ANALYZE, trace, runs=1)
+        (bare, _), (seconds, peak) = measure(
+            ("json.load, and nothing else", [sys.executable, "-c", JSON_LOAD], trace), analysis(trace), runs=1
+        )
         fits = holds("GB for a million JSON events", peak / 1e9, 1)
         return warned & fits & holds("time over json.load's", seconds / bare, 2)
 
@@ -149,9 +152,7 @@ class Bench:
         for fork in ("zip", "sample_from_datasets"):
             trace = self.trace(fork)
             narrow = self.trace(round(trace.stat().st_size / 1e6))
-            (seconds, _), (narrow_seconds, _) = (
-                measure(path.parent.name, ANALYZE, path) for path in (trace, narrow)
-            )
+            (seconds, _), (narrow_seconds, _) = measure(analysis(trace), analysis(narrow), runs=9)
             met &= holds(f"time for a wide {fork} over a narrow trace's", seconds / narrow_seconds, 2)
         return met
 
@@ -173,7 +174,7 @@ class Bench:
             subprocess.run(
                 [sys.executable, "-m", "benchmarks.device_plane", trace, "95"], check=True, cwd=TOP
             )
-        (alone, _), (both, peak) = (measure("tfdata-doctor analyze", ANALYZE, path) for path in (host, trace))
+        (alone, _), (both, peak) = measure(analysis(host), analysis(trace), runs=5)
         return holds("time with a large device plane over without", both / alone, 1.2) & holds(
             "memory over the file's size", peak / trace.stat().st_size, 2
         )

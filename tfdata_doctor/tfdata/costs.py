@@ -40,7 +40,7 @@ def bursts(index: EventIndex, stage: Stage) -> Spans:
 
 def measure_costs(index: EventIndex, entry: Stage, entry_calls: float) -> None:
     counted = {stage: _outside_skips(stage) for stage in entry.walk()}
-    counts = {stage: int(mask.sum()) for stage, mask in counted.items()}
+    counts = {stage: int(np.count_nonzero(mask)) for stage, mask in counted.items()}
     calls = {entry: entry_calls}
     for stage in entry.walk():
         # A stage may be asked again and again after its end. Each real element took an inner call.
@@ -82,7 +82,7 @@ def _cost(index: EventIndex, stage: Stage, counted: Array, calls: dict[Stage, fl
         function_calls = calls[stage] * made / max(len(stage.rows), 1)
     # A call that the capture cut off shows no work.
     worked = function.busy[function.busy > 0]
-    function_ns = function_calls * float(worked.mean()) if len(worked) else 0.0
+    function_ns = function_calls * float(worked.sum()) / len(worked) if len(worked) else 0.0
     dispatch_ns = function_calls * function.dispatch_ns / max(made, 1) if stage.asynchronous else 0.0
     if stage.role is Role.DEVICE_LINK:
         own_ns = function_ns = dispatch_ns = 0.0  # Its function only waits for the host.
@@ -97,7 +97,7 @@ def _cost(index: EventIndex, stage: Stage, counted: Array, calls: dict[Stage, fl
         own_ns = calls[stage] * float(own.sum()) / max(len(own), pulled) if len(own) else function_ns
     per_call = function_calls / max(made, 1)
     queued_ns = 0.0
-    if not stage.asynchronous:
+    if made and not stage.asynchronous:
         queued_ns = per_call * float((function.calls.durations - function.busy - HAND_OFF_NS).clip(0).sum())
     function_ns = min(function_ns, own_ns)
     queued_ns = min(queued_ns, own_ns - function_ns)

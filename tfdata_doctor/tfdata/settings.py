@@ -33,15 +33,13 @@ def parameters(index: EventIndex, stages: list[Stage]) -> list[dict[str, Setting
 def _settings(stats: dict[str, list[float | str]]) -> dict[str, Setting]:
     found: dict[str, Setting] = {}
     for key, values in sorted(stats.items()):
-        numbers = [value for value in values if isinstance(value, float) and abs(value) < _LARGEST]
-        numbers = [number for number in numbers if number >= 0 or key not in _LIVE]
-        texts = [value for value in values if isinstance(value, str) and value != "unavailable"]
         if key in _NOT_SETTINGS:
             continue
-        if numbers:
+        least = 0 if key in _LIVE else 1 - _LARGEST
+        if numbers := [value for value in values if isinstance(value, float) and least <= value < _LARGEST]:
             number = max(numbers) if key in _RUNNING_TOTALS else sorted(numbers)[len(numbers) // 2]
             found[key] = int(number) if number.is_integer() else number
-        elif texts:
+        elif texts := [value for value in values if isinstance(value, str) and value != "unavailable"]:
             text = statistics.mode(texts) if texts.count(texts[0]) < len(texts) else texts[0]
             found[key] = text == "true" if text in ("true", "false") else text
     return found
