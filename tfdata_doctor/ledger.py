@@ -69,7 +69,8 @@ class Pause:
 class Period:
     """An epoch with its validation, or a stretch of a loop that has had only one epoch.
 
-    In a long job, neighbours are merged. The phases, the pauses and `collector_s` add up to its length.
+    In a long job, neighbours are merged. The phases, the pauses, `collector_s` and `autotuner_s` add up
+    to its length.
     """
 
     start_s: float
@@ -81,6 +82,7 @@ class Period:
     pauses: tuple[Pause, ...] = ()
     collector_s: float = 0.0  # the loop stood still for us, mostly while a window was saved
     profiled_s: float = 0.0  # the profiler was on, or had only just stopped; no part of the sum
+    autotuner_s: float = 0.0  # the loop stood still until a freed iterator's autotuner woke up
 
 
 @dataclass(frozen=True)

@@ -145,3 +145,9 @@ def test_a_script_that_cannot_be_tried_gets_the_cause(job, outcome, message):
     job.instead = lambda *_: outcome
     with pytest.raises(TfdataDoctorError, match=message):
         fixed()
+
+
+@pytest.mark.parametrize("mid_epoch", [False, True])
+def test_an_all_clear_says_when_validation_was_not_reached(job, mid_epoch):
+    job.instead = lambda *_: trial.Outcome(paced(0.01)._replace(is_mid_epoch=mid_epoch))
+    assert ("it saw no validation" in told(fixed())) == mid_epoch

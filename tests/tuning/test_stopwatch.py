@@ -78,3 +78,10 @@ def test_a_cache_is_timed_once_it_is_full_or_said_not_to_be(fills_after, reached
     job.read("train", 10**5, lambda step: 0.01 if step < fills_after else 0.002, length=ENDLESS)
     assert job.pace.reached is reached
     assert job.pace.step_s == pytest.approx(0.002 if reached else 0.01, rel=0.05)
+
+
+def test_it_knows_when_it_stopped_within_the_first_epoch():
+    assert Job().read("train", 1000, 0.1, length=1000).pace.is_mid_epoch
+    assert not Job().read("train", 1000, 0.1, length=ENDLESS).pace.is_mid_epoch
+    assert not epochs(1).pace.is_mid_epoch
+    assert not epochs(50).pace.is_mid_epoch

@@ -210,9 +210,12 @@ class Watcher:
             self.catch_up()
 
     def _book_teardown(self, before: float) -> None:
-        if (span := self.teardowns.take(before)) and self.account.stepping:
+        if (teardown := self.teardowns.take(before)) and self.account.stepping:
             with self.lock:
-                self.account.waited(*span, self._teardown_is, is_read=False)
+                if teardown.overslept:
+                    self.account.overslept(teardown.start, teardown.end)
+                else:
+                    self.account.waited(teardown.start, teardown.end, self._teardown_is, is_read=False)
 
     def _validates(self, loop: WatchedLoop) -> bool:
         training = self.account.training

@@ -39,7 +39,8 @@ class _Step:
     fresh: bool
     profiled: bool
     sum: LoopSum
-    held_s: float = 0.0
+    held_s: float = 0.0  # by the collector or the autotuner
+    overslept_s: float = 0.0  # the autotuner's part of that
     probed_s: float = 0.0
     new_shape: bool = False
     places: list[Pause] = field(default_factory=list)
@@ -156,6 +157,14 @@ class Account:
             self._step.held_s += max(end - max(start, self._last_event), 0.0)
         self._last_event, self._settled_at = end, end + SETTLING_S
 
+    def overslept(self, start: float, end: float) -> None:
+        """The loop stood still for the autotuner's thread."""
+        if step := self._step:
+            seconds = max(end - max(start, self._last_event), 0.0)
+            step.held_s += seconds
+            step.overslept_s += seconds
+        self._last_event = max(end, self._last_event)
+
     def probed(self, start: float, end: float, device_s: float | None) -> None:
         """The step is over, and we have waited for its device."""
         if step := self._step:
@@ -183,7 +192,8 @@ class Account:
         assert main is not None
         assert step is not None
         end, last = self._so_far(step, now)
-        rest = PeriodSum(end, collector_s=step.held_s, profiled_s=step.profiled * (end - step.start))
+        rest = PeriodSum(end)
+        _book_holds(rest, step, end)
         validation = self._validation
         if visit is None:
             rest.training = last
@@ -235,8 +245,7 @@ class Account:
         paused_s = 0.0 if gauge.loop.timed else self._judge(step, work_s, self._covered_s(step, work_s, end))
         total.model_s = end - step.start - step.held_s - paused_s - _seconds(total)
         gauge.model_s += total.model_s
-        period.collector_s += step.held_s
-        period.profiled_s += step.profiled * (end - step.start)
+        _book_holds(period, step, end)
         if self._visit:
             self._visit.sum += total
             return
@@ -367,6 +376,12 @@ class Account:
         else:
             self._periods, self._validation = Periods(since), None
             self.validations.clear()
+
+
+def _book_holds(period: PeriodSum, step: _Step, end: float) -> None:
+    period.collector_s += step.held_s - step.overslept_s
+    period.autotuner_s += step.overslept_s
+    period.profiled_s += step.profiled * (end - step.start - step.overslept_s)
 
 
 def _seconds(total: LoopSum) -> float:

@@ -123,7 +123,10 @@ class TfdataHooks:
             if not quick and getattr(thread, "reading", False):
                 return original(iterator, *args, **kwargs)
             kind = None if quick else self._before_read(iterator)
-            start = watcher.read_begins() if kind else 0.0
+            start = 0.0
+            if kind:
+                start = watcher.read_begins()
+                watcher.teardowns.reading(iterator)
             element = None
             thread.reading = True
             try:

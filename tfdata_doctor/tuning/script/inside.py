@@ -19,6 +19,7 @@ from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.tuning.script import fingerprint
+from tfdata_doctor.tuning.script.clock import Clock
 from tfdata_doctor.tuning.script.loops import Loops, length_of
 from tfdata_doctor.tuning.script.overlay import Overlay
 from tfdata_doctor.tuning.script.stopwatch import Stopwatch
@@ -32,14 +33,15 @@ class Timing:
 
     def __init__(self, order: Order, folder: Path) -> None:
         self.order, self.folder, self.outcome = order, folder, Outcome()
-        self.stopwatch = Stopwatch(order.wanted, time.perf_counter)
+        self._clock = Clock()
+        self.stopwatch = Stopwatch(order.wanted, self._clock)
         self.is_training = False
         self._next_look, self._process = 0.0, os.getpid()
 
     def run(self) -> NoReturn:
         Overlay(str(self.folder), self.order.sources, lambda: self.is_training).install()
         self.prepare()
-        Loops(self.stopwatch, self).install()
+        Loops(self.stopwatch, self._clock, self).install()
         self.end(script_ended=True, failed=bool(self.order.script.run()))
 
     def prepare(self) -> None:

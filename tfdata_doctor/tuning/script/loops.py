@@ -5,7 +5,6 @@ import inspect
 import os
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from types import ModuleType
@@ -14,6 +13,7 @@ from typing import Any, Protocol
 from tfdata_doctor.collect.patching import Patches, preceded_by
 from tfdata_doctor.collect.source.callers import is_no_loop, owner_of
 from tfdata_doctor.ops import ENDLESS
+from tfdata_doctor.tuning.script.clock import Clock
 from tfdata_doctor.tuning.script.stopwatch import Stopwatch, TimedLoop
 
 _LOOP = "_tfdata_doctor_timed_loop"
@@ -38,8 +38,8 @@ def length_of(data: Any) -> int | None:
 
 
 class Loops:
-    def __init__(self, stopwatch: Stopwatch, listener: Listener) -> None:
-        self._stopwatch, self._listener = stopwatch, listener
+    def __init__(self, stopwatch: Stopwatch, clock: Clock, listener: Listener) -> None:
+        self._stopwatch, self._clock, self._listener = stopwatch, clock, listener
         self._thread = threading.local()
         self._fit: TimedLoop | None = None
         self._fit_source: str | None = None  # set while `fit` runs
@@ -68,6 +68,7 @@ class Loops:
             (input_lib.DistributedIteratorBase, "get_next_as_optional"),
         ):
             patches.replace(kind, method, self._outermost(self._read))
+            patches.replace(kind, method, functools.partial(preceded_by, self._before_read))
         patches.replace(Function, "__call__", self._outermost(self._call))
 
     def _outermost(self, hook: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -95,6 +96,10 @@ class Loops:
         vars(iterator)[_LOOP] = loop
         return iterator
 
+    def _before_read(self, iterator: Any, /, *_: Any, **__: Any) -> None:
+        if self._is_eager():
+            self._clock.reading(iterator)
+
     def _read(self, original: Any, iterator: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (loop := vars(iterator).get(_LOOP)) is None:
             return original(iterator, *args, **kwargs)
@@ -102,7 +107,7 @@ class Loops:
         element = original(iterator, *args, **kwargs)
         self._stopwatch.step(loop, worked_s)
         self._listener.stepped()
-        self._read_at = time.perf_counter()
+        self._read_at = self._clock()
         return element
 
     def _call(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:

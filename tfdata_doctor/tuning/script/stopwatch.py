@@ -31,6 +31,7 @@ class Pace(NamedTuple):
     source: str
     is_endless: bool
     reached: bool = True  # False: steps never became as fast as was awaited
+    is_mid_epoch: bool = False  # The run was stopped before the first epoch had ended.
 
 
 def speedup(before: Pace, after: Pace) -> float:
@@ -156,6 +157,6 @@ class Stopwatch:
         }
         reached = self._wanted.awaited_step_s is None or self._fast_since is not None
         timed_epochs = tuple(epochs) if self._wanted.fewest_epochs else ()
-        return Pace(
-            statistics.fmean(within), timed_epochs, lengths, loop.source, loop.length == ENDLESS, reached
-        )
+        endless = loop.length == ENDLESS
+        mid_epoch = not (ends or script_ended or endless)
+        return Pace(statistics.fmean(within), timed_epochs, lengths, loop.source, endless, reached, mid_epoch)

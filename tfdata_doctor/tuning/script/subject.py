@@ -72,6 +72,11 @@ class WholeScript:
                 "No second epoch ended within a trial run, so only steps were timed. A gain at an epoch's "
                 "start or in validation was not measured; a larger --time-budget may reach it."
             )
+        elif not first and self._seen.pace and self._seen.pace.is_mid_epoch:
+            self._remarks.append(
+                "The trial run stopped within the first epoch, so it saw no validation and no later epoch's "
+                "start. A larger --time-budget may reach them, and `tfdata-doctor run` watches the whole job."
+            )
         result = FixResult(
             speedup=stopwatch.speedup(first, last) if first and last else 1.0,
             ceiling_speedup=stopwatch.speedup(first, self._ceiling) if first and self._ceiling else None,
