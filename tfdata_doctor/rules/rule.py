@@ -79,15 +79,20 @@ class Case:
         sites = (site for site in self.pipeline.context.sites if site.api == "iter")
         return next(sites, None) if 2 * len(loop.restarts) >= loop.steps else None
 
-    def suspects(self, *roles: Role) -> list[Stage]:
-        """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""
+    @cached_property
+    def _wait_shares(self) -> dict[Stage, float]:
+        """Of twins, the one that is waited for most stands for all."""
         alike = defaultdict(list)
-        for stage in self.pipeline.with_role(*(roles or Role)):
+        for stage in self.pipeline.with_role(*Role):
             if not (stage.added and stage.role is Role.MAP):  # Its function is not the user's to change.
                 alike[stage.twin_of or stage].append(stage)
-        shares = {
+        return {
             max(twins, key=lambda s: s.wait_ns): sum(s.wait_share for s in twins) for twins in alike.values()
         }
+
+    def suspects(self, *roles: Role) -> list[Stage]:
+        """Stages that hold a fair share of the wait, or that would as soon as the bottleneck is gone."""
+        shares = {s: share for s, share in self._wait_shares.items() if not roles or s.role in roles}
         nearly_a_step = 0.7 * (
             self.forecast.base.step_ns() if self.forecast.made else self.pipeline.loop.step_ns
         )

@@ -1,5 +1,6 @@
 """A stage's parameters, from the stats on its events and the collector's record of its call."""
 
+import functools
 import math
 import re
 import statistics
@@ -58,13 +59,18 @@ def parallelism(stage: Stage) -> int | None:
 
 def element_bytes(parameters: dict[str, Setting]) -> int | None:
     """Known when every component has a full shape and a type of fixed size."""
-    shapes, types = str(parameters.get("shapes", "")).split(), str(parameters.get("types", "")).split()
+    shapes, types = str(parameters.get("shapes", "")), str(parameters.get("types", ""))
+    return _bytes_of(tuple(shapes.split()), tuple(types.split()), parameters.get("batch_size"))
+
+
+@functools.lru_cache(maxsize=64, typed=True)  # The branches of a wide pipeline are alike.
+def _bytes_of(shapes: tuple[str, ...], types: tuple[str, ...], batch_size: Setting | None) -> int | None:
     if not shapes or len(shapes) != len(types):
         return None
     size = 0
     for shape, name in zip(shapes, types, strict=True):
-        if "batch_size" in parameters:  # Only the last batch is smaller.
-            shape = re.sub(r"^\[\?", f"[{parameters['batch_size']}", shape)
+        if batch_size is not None:  # Only the last batch is smaller.
+            shape = re.sub(r"^\[\?", f"[{batch_size}", shape)
         dimensions, bits = _SHAPE.fullmatch(shape), _BITS.fullmatch(name)
         width = _TYPE_BYTES.get(name) or (bits and int(bits[1]) // 8)
         if not dimensions or not width:

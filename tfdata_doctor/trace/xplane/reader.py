@@ -146,7 +146,8 @@ class XplaneReader:
         buffer = wire.Buffer(b"".join(wire.read_range(self.file, line.start, line.end) for line in lines))
         split, ends = split_line(buffer, last=True), list(accumulate(line.value for line in lines))
         field_ends = np.concatenate([[0], split.end, [other.end for other in split.others]])
-        if not np.isin(ends, field_ends).all():
+        field_ends.sort(kind="stable")  # They are nearly in order, so this is far quicker than `isin`.
+        if (field_ends.take(field_ends.searchsorted(ends), mode="clip") != ends).any():
             raise problems.damaged("an event runs past its line")
         for other in split.others:
             headers[bisect_left(ends, other.end)][other.tag] = wire.signed(other.value)
