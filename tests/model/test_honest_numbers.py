@@ -41,6 +41,20 @@ def test_a_model_on_the_inputs_cores_gains_from_having_them_alone(accelerator, c
 
 
 @pytest.mark.parametrize(
+    ("step_ms", "stall_ms", "slowed"),
+    [(20, 0, True), (100, 0, False), (20, 8, False)],
+    ids=["fits the model's turns", "more than the model can have used", "used in a stall"],
+)
+def test_unexplained_cpu_use_is_the_models_only_if_it_can_be(step_ms, stall_ms, slowed):
+    """A model of 10 ms shows no ops, as in PyTorch. One thread of input runs beside it."""
+    stage = mapped(source(), step_ms)
+    measured = pipeline(prefetched(stage), step_ms=step_ms, wait_ms=step_ms - 10)
+    measured.loop.stall[:] = stall_ms * MS
+    forecast = Forecast(replace(measured, context=recorded(1.65)))
+    assert forecast.fit.contention.likely_ns == pytest.approx(slowed * 10 * MS / 3)
+
+
+@pytest.mark.parametrize(
     ("context", "gain", "low"),
     [(recorded(1.0), 2 * CPU_EFFICIENCY, 1.5), (recorded(0.05), 5, 3.5), (Context(cores=2), 5, 1.3)],
     ids=["inflating", "waiting", "not recorded"],

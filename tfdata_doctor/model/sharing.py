@@ -11,6 +11,7 @@ from tfdata_doctor.pipeline.pipeline import COMPUTES, Pipeline
 FULL = 0.85  # of the cores
 CLEARLY_COMPUTING = 0.3  # of a stage's time, by CPU use that nothing else can explain
 SWITCH_INTERVAL_NS = 5e6  # for which Python lets a thread keep the GIL
+CPU_ERROR = 1.25  # times what a model can have used
 FAIR_SHARE = 0.5  # of a core: what a job can count on from a full host
 
 
@@ -32,12 +33,13 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
         likely_ns, most_ns = (max(model.model_ns - float(ns), 0.0) for ns in (gaps.min(), least_ns))
         return Contention(min(likely_ns, most_ns), most_ns)
     threads = min(_background_cpu_ns(model.work) / loop.step_ns, 2 * model.cores)
-    wanted = threads + (model.cores if _trains_on_host(model, pipeline) else 1)
+    competes = _competes(model, pipeline, threads)
+    wanted = threads + (model.cores if competes else 1)
     in_use = pipeline.cpu_in_use
     if pipeline.devices or wanted < FULL * model.cores or (in_use and in_use[0] < model.cores / 2):
         return Contention()
     # Threads take equal turns. A model that only sleeps or dispatches is merely late in waking up.
-    slowdown = wanted / model.cores if _trains_on_host(model, pipeline) else 1.0
+    slowdown = wanted / model.cores if competes else 1.0
     quick_ns = float(np.clip(np.percentile(gaps, 10), model.model_ns / 2, model.model_ns))
     least_ns = model.model_ns - (model.model_ns - quick_ns) * min(threads, 1.0)
     return Contention(model.model_ns * (1 - 1 / slowdown), model.model_ns - least_ns / slowdown)
@@ -49,15 +51,27 @@ def _background_cpu_ns(work: Work) -> float:
     return sum(part.cpu_ns for part in work.walk())
 
 
-def _trains_on_host(model: Model, pipeline: Pipeline) -> bool:
+def _competes(model: Model, pipeline: Pipeline, threads: float) -> bool:
+    """Whether the model takes turns with the input, once CPU use that can be the input's is set aside."""
+    loop = pipeline.loop
+    # The stages' costs leave out what they do in a stall, which may fill every core.
+    unexplained_ns = _unexplained_cpu_ns(model, pipeline) - loop.per_step(loop.stall.sum()) * model.cores
+    turns_ns = model.model_ns * model.cores * model.cores / (threads + model.cores)
+    # More than the model's turns can hold is the cost of many small calls, or the profiler's.
+    return _trains_on_host(model, pipeline, unexplained_ns * (unexplained_ns <= CPU_ERROR * turns_ns))
+
+
+def _trains_on_host(model: Model, pipeline: Pipeline, unexplained_ns: float) -> bool:
     if pipeline.has_accelerator:
         return False
-    beyond_input_ns = (pipeline.cpu_in_use or (0, 0))[0] * pipeline.loop.step_ns - sum(
-        work.cpu_ns + work.unknown_ns for work in model.work.walk()
-    )
     # Beside a long wait, a short model's CPU use is lost in the error of the input's.
     telling_ns = max(FULL * model.model_ns, CLEARLY_COMPUTING * pipeline.loop.step_ns)
-    return model.model_cpu_ns > COMPUTES * model.model_ns or beyond_input_ns > telling_ns
+    return model.model_cpu_ns > COMPUTES * model.model_ns or unexplained_ns > telling_ns
+
+
+def _unexplained_cpu_ns(model: Model, pipeline: Pipeline) -> float:
+    input_ns = sum(work.cpu_ns + work.unknown_ns for work in model.work.walk())
+    return (pipeline.cpu_in_use or (0, 0))[0] * pipeline.loop.step_ns - input_ns
 
 
 def with_recorded_cpu(model: Model, pipeline: Pipeline) -> Model:
@@ -66,7 +80,8 @@ def with_recorded_cpu(model: Model, pipeline: Pipeline) -> Model:
     if not (in_use := pipeline.cpu_in_use) or not unknown_ns:
         return model
     spare_ns = max(in_use[0] * pipeline.loop.step_ns - model.cpu_ns() - model.model_cpu_ns, 0.0)
-    models_ns = model.model_ns * (model.cores if _trains_on_host(model, pipeline) else 1) - model.model_cpu_ns
+    on_host = _trains_on_host(model, pipeline, _unexplained_cpu_ns(model, pipeline))
+    models_ns = model.model_ns * (model.cores if on_host else 1) - model.model_cpu_ns
     most, least = (float(np.clip(ns / unknown_ns, 0, 1)) for ns in (spare_ns, spare_ns - max(models_ns, 0)))
     share = most if least >= CLEARLY_COMPUTING else least
     most = 1.0 if crowded_cores(pipeline) else most  # Waiting for a core uses no CPU either.
