@@ -194,6 +194,14 @@ def test_the_next_limit_is_named(fault, limit):
     assert diagnose(RECORDED / fault).pipelines[0].findings[0].next_limit == limit
 
 
+def test_the_wasted_mapping_is_that_of_every_branch():
+    pipeline = diagnose(RECORDED / "a_filter_per_class").pipelines[0]
+    evidence = next(found.evidence for found in pipeline.findings if "thrown away" in found.evidence)
+    kept, wasted_ms = map(float, re.search(r"keeps (\d+)% .* so ([\d.]+) ms", evidence).groups())
+    mapping_ms = sum(stage.own_ms_per_step for stage in pipeline.stages if stage.label == "map")
+    assert wasted_ms == pytest.approx(mapping_ms * (1 - kept / 100), rel=0.05)
+
+
 def test_waiting_calls_get_a_larger_thread_pool():
     first = diagnose(RECORDED / "read_file_in_a_map").pipelines[0].findings[0]
     assert first.rule == "parallelize-map"

@@ -69,7 +69,10 @@ def _maps_before(stage: Stage, *also_past: Role) -> list[Stage]:
 def _drop_first(stage: Stage, kept: float) -> Advice:
     evidence = f"{stage.library or stage.label} keeps {units.percent(kept)} of its input"
     if maps := _maps_before(stage):
-        wasted = units.nanoseconds(sum(m.cost.own_ns for m in maps) * (1 - kept))
+        *_, root = stage, *stage.above()
+        calls = {one.twin_of or one for one in maps}  # A call that runs in many branches is changed in all.
+        mapping_ns = sum(one.cost.own_ns for one in root.walk() if (one.twin_of or one) in calls)
+        wasted = units.nanoseconds(mapping_ns * (1 - kept))
         return Advice(
             stage,
             f"{evidence}, so {wasted} of mapping per step goes to elements that are thrown away.",
