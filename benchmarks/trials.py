@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import tfdata_doctor
-from tfdata_doctor.collect.source.naming import naming
+from tfdata_doctor.calls.recording.naming import naming
 
 PAIRED_RUNS = 3
 TIMED_S = 0.5

@@ -63,7 +63,7 @@ def close_look(faulty, tuned, case):
 def measure(name):
     from benchmarks.kit import write_data
     from tfdata_doctor import tune
-    from tfdata_doctor.tuning.request import PERMISSIONS
+    from tfdata_doctor.trials.request import PERMISSIONS
 
     write_data()
     case = faulty_cases()[name]

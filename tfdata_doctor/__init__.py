@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tfdata_doctor.collect.profile_block import profile
     from tfdata_doctor.comparison import Comparison, compare
     from tfdata_doctor.diagnosis import Diagnosis, diagnose
-    from tfdata_doctor.tuning import Tuning, tune
+    from tfdata_doctor.trials import Tuning, tune
 
 __all__ = [
     "Comparison",
@@ -33,12 +33,12 @@ _HOMES = {
     "Comparison": "comparison",
     "Diagnosis": "diagnosis",
     "KerasCallback": "collect.keras_callback",
-    "Tuning": "tuning",
+    "Tuning": "trials",
     "compare": "comparison",
     "diagnose": "diagnosis",
     "diagnose_dataset": "collect.dataset_diagnosis",
     "profile": "collect.profile_block",
-    "tune": "tuning",
+    "tune": "trials",
 }
 
 

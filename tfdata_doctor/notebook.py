@@ -10,10 +10,10 @@ from IPython.core.magic import Magics, cell_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
 
+from tfdata_doctor.calls.recording import calls, naming
+from tfdata_doctor.calls.recording.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.answers import Answer
 from tfdata_doctor.collect.job import Job
-from tfdata_doctor.collect.source import calls, naming
-from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import DEFAULT_LOGDIR

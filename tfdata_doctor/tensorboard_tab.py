@@ -14,7 +14,7 @@ from werkzeug.wrappers import Request
 
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import is_url
-from tfdata_doctor.report.terminal import one_line
+from tfdata_doctor.terminal import one_line
 from tfdata_doctor.trace import storage
 from tfdata_doctor.trace.runs import HOW_TO_CAPTURE, Run, find_runs
 

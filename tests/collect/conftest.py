@@ -5,8 +5,8 @@ import time
 import pytest
 
 from tests.collect.support import PRELUDE
-from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.sites import call_sites
+from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording.sites import call_sites
 
 
 @pytest.fixture

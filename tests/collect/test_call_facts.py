@@ -7,8 +7,8 @@ import pytest
 
 from tests.collect.support import FIRST_LINE
 from tfdata_doctor import context
-from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.sites import source_files
+from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording.sites import source_files
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -156,7 +156,7 @@ def test_the_line_that_sets_the_sharding_policy_is_noted(sites_of):
 
 def test_a_call_that_reads_a_dataset_is_noted_once(sites_of, spanned):
     take, read = sites_of("""
-        from tfdata_doctor.collect.source.calls import note_call
+        from tfdata_doctor.calls.recording.calls import note_call
         few = ds.take(1)
         for step in range(3):
             note_call("iter", few)

@@ -138,7 +138,7 @@ def test_no_warm_up_puts_the_cold_start_in_the_window(run, warmup, cold):
 
 
 def test_the_window_starts_at_the_exact_step_after_a_long_warm_up(run):
-    from tests.tuning.support import as_written
+    from tests.trials.support import as_written
 
     def script():
         choices = tf.data.Dataset.from_tensor_slices(tf.constant([0] * 150 + [1] * 10 + [0] * 10, tf.int64))

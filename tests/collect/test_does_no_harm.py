@@ -11,9 +11,9 @@ import pytest
 
 from tests.collect.support import DOCTOR, ENVIRONMENT, TIMEOUT_S
 from tfdata_doctor.collect.background import Background
-from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.context import Context
+from tfdata_doctor.failures import only_warn
 from tfdata_doctor.trace.runs import find_runs
 
 

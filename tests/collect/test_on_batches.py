@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from tfdata_doctor.collect.source import naming
+from tfdata_doctor.calls.recording import naming
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")

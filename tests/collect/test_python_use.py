@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from tfdata_doctor.calls.recording.recovery import recover_sites
 from tfdata_doctor.collect.recording import Recording
-from tfdata_doctor.collect.source.recovery import recover_sites
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")

@@ -6,9 +6,9 @@ import pytest
 
 from tests.collect.support import FIRST_LINE, quoted_call
 from tfdata_doctor import diagnose, profile
-from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.recovery import recover_sites
-from tfdata_doctor.collect.source.sites import call_sites
+from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording.recovery import recover_sites
+from tfdata_doctor.calls.recording.sites import call_sites
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -110,7 +110,7 @@ def test_one_line_that_builds_two_pipelines_gives_two_labels(sites_of):
 
 
 def test_a_dataset_that_is_built_at_every_step_is_described_a_few_times_only(sites_of, monkeypatch):
-    monkeypatch.setattr("tfdata_doctor.collect.source.calls._SHARED_FOR_S", float("inf"))
+    monkeypatch.setattr("tfdata_doctor.calls.recording.calls._SHARED_FOR_S", float("inf"))
     assert len(sites_of("for step in range(50):\n    ds.take(step)")) == 8
 
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tfdata_doctor.collect.accounting.teardowns import Teardown
-from tfdata_doctor.tuning.script.clock import Clock
+from tfdata_doctor.trials.script.clock import Clock
 
 
 @pytest.mark.parametrize(

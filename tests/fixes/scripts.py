@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.sites import call_sites, source_files
+from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording.sites import call_sites, source_files
 from tfdata_doctor.context import Context
 from tfdata_doctor.fixes.patching.edits import patched
 from tfdata_doctor.fixes.patching.program import Program

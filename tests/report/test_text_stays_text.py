@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from tests.report.support import HOSTILE, on_hosts, planned_job, result_of, sample, with_text
 from tfdata_doctor import compare
 from tfdata_doctor.report import formats, markdown_text
-from tfdata_doctor.report.terminal import one_line
+from tfdata_doctor.terminal import one_line
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e\ud800-\udfff]")

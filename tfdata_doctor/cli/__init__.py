@@ -40,7 +40,7 @@ def main() -> None:
             with guarded("stdout"):
                 group(prog_name="tfdata-doctor")
         except TfdataDoctorError as error:
-            from tfdata_doctor.report.terminal import tell
+            from tfdata_doctor.terminal import tell
 
             tell("error", str(error))
             sys.exit(EXIT_UNUSABLE)

@@ -7,7 +7,7 @@ from tfdata_doctor.cli.explain import complete_rule
 from tfdata_doctor.cli.imports import quick_imports
 from tfdata_doctor.cli.output import Output, output_options
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.report.terminal import tell
+from tfdata_doctor.terminal import tell
 
 
 @click.command("analyze")

@@ -5,7 +5,7 @@ import sys
 import click
 
 from tfdata_doctor.files import DEFAULT_LOGDIR, absolute
-from tfdata_doctor.report.terminal import tell
+from tfdata_doctor.terminal import tell
 
 
 @click.command()

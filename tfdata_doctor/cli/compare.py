@@ -2,7 +2,7 @@ import click
 
 from tfdata_doctor.cli import gates
 from tfdata_doctor.cli.output import Output, output_options
-from tfdata_doctor.report.terminal import tell
+from tfdata_doctor.terminal import tell
 
 
 @click.command("compare")

@@ -21,7 +21,7 @@ def command(names: tuple[str, ...], output: str) -> None:
     All of them take about a minute. To run fewer, name some of: prefetch, interleave, map, cache,
     vectorize, whole.
     """
-    from tfdata_doctor.collect.failures import require_tensorflow
+    from tfdata_doctor.failures import require_tensorflow
     from tfdata_doctor.files import is_url, write_atomically
 
     if not is_url(output) and (os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or ".")):

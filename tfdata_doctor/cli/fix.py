@@ -7,7 +7,7 @@ import click
 
 from tfdata_doctor.cli.run import script_arguments
 from tfdata_doctor.cli.tune import allow_option, time_budget_option
-from tfdata_doctor.report.terminal import tell
+from tfdata_doctor.terminal import tell
 
 TIME_BUDGET_S = 300.0
 EXIT_INTERRUPTED = 130
@@ -48,13 +48,13 @@ def command(
       tfdata-doctor fix --allow all --write -m project.train
     """
     from tfdata_doctor.cli.progress import progress_bar
-    from tfdata_doctor.collect.failures import require_tensorflow
     from tfdata_doctor.collect.script import Script
+    from tfdata_doctor.failures import require_tensorflow
     from tfdata_doctor.report.formats import render
-    from tfdata_doctor.tuning import script as renderers
-    from tfdata_doctor.tuning.script.subject import WholeScript
-    from tfdata_doctor.tuning.script.trial import VARIABLE
-    from tfdata_doctor.tuning.search import Budget
+    from tfdata_doctor.trials import script as renderers
+    from tfdata_doctor.trials.script.trial import VARIABLE
+    from tfdata_doctor.trials.script.whole_script import WholeScript
+    from tfdata_doctor.trials.search import Budget
 
     target = Script(script, arguments, is_module)
     target.check()

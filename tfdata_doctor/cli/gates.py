@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfdata_doctor.cli import EXIT_GATE_TRIPPED
-from tfdata_doctor.report.terminal import tell
+from tfdata_doctor.terminal import tell
 
 if TYPE_CHECKING:
     from tfdata_doctor.comparison import Comparison

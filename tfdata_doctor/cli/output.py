@@ -9,7 +9,7 @@ import click
 
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import write_atomically
-from tfdata_doctor.report.terminal import tell
+from tfdata_doctor.terminal import tell
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

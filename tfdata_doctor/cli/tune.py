@@ -8,7 +8,7 @@ from collections.abc import Callable
 import click
 
 from tfdata_doctor.cli.output import Command
-from tfdata_doctor.tuning.request import PERMISSIONS, TIME_BUDGET_S
+from tfdata_doctor.trials.request import PERMISSIONS, TIME_BUDGET_S
 
 _NOT_NEGATIVE = click.FloatRange(min=0)
 
@@ -58,10 +58,10 @@ def command(
     \b
         tfdata-doctor tune train.py:make_dataset --step-time 0.02 --allow reorder
     """
-    from tfdata_doctor import tuning
+    from tfdata_doctor import trials
     from tfdata_doctor.cli.progress import progress_bar
-    from tfdata_doctor.tuning import request
-    from tfdata_doctor.tuning import target as targets
+    from tfdata_doctor.trials import request
+    from tfdata_doctor.trials import target as targets
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # The profiler logs five lines for each capture.
     # Only the report goes to standard output, whatever the user's code prints.
@@ -74,5 +74,5 @@ def command(
             None if memory_budget is None else memory_budget * 1e6,
         )
         with progress_bar() as progress:
-            result = tuning.run(checked, progress)
+            result = trials.run(checked, progress)
     click.echo(result)

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfdata_doctor.collect.failures import only_warn
-from tfdata_doctor.collect.output import say, write
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.failures import only_warn
+from tfdata_doctor.notices import say, write
 
 _CHILD = (
     "import sys; sys.path[:] = sys.argv[3:]; from tfdata_doctor import answer; answer.main(*sys.argv[1:3])"

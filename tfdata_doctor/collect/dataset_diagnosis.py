@@ -11,17 +11,17 @@ import uuid
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from tfdata_doctor.calls.recording.recovery import recover_sites
 from tfdata_doctor.collect.controller import Controller
-from tfdata_doctor.collect.failures import explain, require_tensorflow
 from tfdata_doctor.collect.hooks.tfdata import overlook
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import interrupt_background_recording
-from tfdata_doctor.collect.source.recovery import recover_sites
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.collect.window.policy import WindowPolicy
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.failures import explain, require_tensorflow
 
 if TYPE_CHECKING:
     from tfdata_doctor.diagnosis import Diagnosis

@@ -9,24 +9,24 @@ from dataclasses import replace
 from typing import Any
 
 from tfdata_doctor import machine, units
+from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording.files import FOLDER
+from tfdata_doctor.calls.recording.sites import Site, source_files
 from tfdata_doctor.collect.answers import Answers
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller
-from tfdata_doctor.collect.failures import warn
 from tfdata_doctor.collect.hooks.keras import KerasHooks
 from tfdata_doctor.collect.hooks.tfdata import TfdataHooks
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.output import say
-from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.recording import ProfilerBusyError, Take
-from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.files import FOLDER
-from tfdata_doctor.collect.source.sites import Site, source_files
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.collect.window.policy import Kept, WindowPolicy
 from tfdata_doctor.collect.window_notes import WindowNotes
+from tfdata_doctor.failures import warn
+from tfdata_doctor.notices import say
+from tfdata_doctor.replacements import Replacements
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _TICK_S = 0.2
@@ -64,7 +64,7 @@ class Job:
         self._ledger_written.set()
         self._process = os.getpid()
         self._stopping = self._was_ended = False
-        self._patches = Patches()
+        self._patches = Replacements()
         self._watcher = watcher = Watcher()
         self._keras = KerasHooks(watcher, self._patches, log_wait=log_wait)
         self._tfdata = TfdataHooks(watcher, self._keras, self._patches)

@@ -9,10 +9,10 @@ import pickle
 import sys
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from tfdata_doctor.collect.failures import has_tensorflow, only_warn, require_keras_or_tensorflow
+from tfdata_doctor.calls.recording.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.job import Job
-from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.failures import has_tensorflow, only_warn, require_keras_or_tensorflow
 
 if TYPE_CHECKING:
     from tfdata_doctor.diagnosis import Diagnosis

@@ -7,19 +7,19 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.answers import analyze_command
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller
-from tfdata_doctor.collect.failures import explain, only_warn, require_tensorflow, warn
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.output import say
 from tfdata_doctor.collect.recording import interrupt_background_recording
-from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.window.block_policy import BlockPolicy
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.failures import explain, only_warn, require_tensorflow, warn
+from tfdata_doctor.notices import say
 
 if TYPE_CHECKING:
     from tfdata_doctor.diagnosis import Diagnosis

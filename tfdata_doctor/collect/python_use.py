@@ -12,8 +12,8 @@ import time
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.context import PythonUse
+from tfdata_doctor.replacements import Replacements
 
 _PROBE_INTERVAL_S = 0.01
 _MIN_PROBES = 8
@@ -34,7 +34,7 @@ class PythonMeter:
     def __init__(self) -> None:
         self._calls: dict[str, list[_Call]] = defaultdict(list)
         self._probes: list[tuple[float, bool]] = []  # when, and whether the GIL was taken
-        self._patches = Patches()
+        self._patches = Replacements()
         self._threads_at_start: dict[int, float] = {}
         self._script_cpu_s = 0.0
         self._in_use = False

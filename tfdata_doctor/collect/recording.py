@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfdata_doctor import machine
-from tfdata_doctor.collect.failures import only_warn
-from tfdata_doctor.collect.patching import Patches
+from tfdata_doctor.calls.recording.files import FOLDER
+from tfdata_doctor.calls.recording.sites import Site, call_sites, source_files
 from tfdata_doctor.collect.python_use import PythonMeter
 from tfdata_doctor.collect.sizes import Size
-from tfdata_doctor.collect.source.files import FOLDER
-from tfdata_doctor.collect.source.sites import Site, call_sites, source_files
 from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.failures import only_warn
 from tfdata_doctor.ledger import Window
+from tfdata_doctor.replacements import Replacements
 
 _CPU_INTERVAL_S = 0.1
 _CPU_SAMPLES_BEFORE_THINNING = 100
@@ -101,7 +101,7 @@ class Recording:
         self.background = background  # nobody asked for this very stretch, so it can be taken later
         self._cpu = machine.CpuMeter()
         self._python = PythonMeter()
-        self._patches = Patches()
+        self._patches = Replacements()
         self._ended = threading.Event()
         self._sampler = threading.Thread(target=self._sample, name="tfdata-doctor-sampler", daemon=True)
         self._folder = f"ram://{uuid.uuid4().hex}"  # A folder on disk would outlive a killed process.

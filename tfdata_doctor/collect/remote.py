@@ -7,9 +7,9 @@ import re
 import socket
 from collections.abc import Iterator, Sequence
 
-from tfdata_doctor.collect.failures import require_tensorflow
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.report.terminal import tell
+from tfdata_doctor.failures import require_tensorflow
+from tfdata_doctor.terminal import tell
 
 _ADDRESS = re.compile(r"(?:grpc://)?(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+):(?P<port>[0-9]{1,5})")
 _CONNECT_TIMEOUT_S = 5.0

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType, TracebackType
 
-from tfdata_doctor.collect.source.callers import owner_of
+from tfdata_doctor.calls.recording.callers import owner_of
 from tfdata_doctor.errors import TfdataDoctorError
 
 _EXIT_FAILED = 1

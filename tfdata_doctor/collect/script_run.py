@@ -6,10 +6,10 @@ import sys
 import threading
 
 from tfdata_doctor.collect import stopping
-from tfdata_doctor.collect.failures import require_keras_or_tensorflow
 from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.failures import require_keras_or_tensorflow
 
 
 def run_script(script: Script, logdir: str, plan: Plan, *, stop: bool, attach: bool) -> object:

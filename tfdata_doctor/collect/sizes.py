@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tfdata_doctor.collect.source.recovery import RECOVERED
-from tfdata_doctor.collect.source.sites import SITE
+from tfdata_doctor.calls.recording.recovery import RECOVERED
+from tfdata_doctor.calls.recording.sites import SITE
 
 _OUTLINE = "_tfdata_doctor_outline"
 _ADDED_BY_TENSORFLOW = ("Root", "Prefetch", "Model", "MaxIntraOpParallelism", "PrivateThreadPool", "Options")
@@ -26,7 +26,7 @@ class Outline(NamedTuple):
 
 
 def outline_of(dataset: Any) -> Outline | None:
-    from tfdata_doctor.dataset import stages
+    from tfdata_doctor.calls.live import stages
 
     dataset = getattr(dataset, "_original_dataset", dataset)  # of a distributed one
     if not hasattr(dataset, "_inputs"):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording.sites import Site
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import Take
-from tfdata_doctor.collect.source import naming
-from tfdata_doctor.collect.source.sites import Site
 from tfdata_doctor.collect.window.policy import Kept
 from tfdata_doctor.context import Context
 from tfdata_doctor.ledger import Window

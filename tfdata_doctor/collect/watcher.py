@@ -14,12 +14,12 @@ from tfdata_doctor.collect.accounting.device import wait_for_devices
 from tfdata_doctor.collect.accounting.teardowns import Teardowns
 from tfdata_doctor.collect.backlog import FAILED, GOT, READ, STEP, UNPACKED, Backlog, shape_of
 from tfdata_doctor.collect.controller import Controller
-from tfdata_doctor.collect.failures import only_warn, raised_by_signal_handler, warn
 from tfdata_doctor.collect.sizes import Outline
 from tfdata_doctor.collect.stopping import stop_if_wanted
 from tfdata_doctor.collect.window.leads import Finding, Leads
 from tfdata_doctor.collect.window.policy import ANY_LOOP
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.failures import only_warn, raised_by_signal_handler, warn
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _BACKLOG_S = 0.25

@@ -17,8 +17,8 @@ from tfdata_doctor.comparison.changes import (
 from tfdata_doctor.comparison.measure import startup_matters
 from tfdata_doctor.comparison.steady import STEPS_TO_TELL_NOISE
 from tfdata_doctor.report.job_view import KINDS, WORTH_NAMING
-from tfdata_doctor.report.terminal import one_line, shortened
 from tfdata_doctor.result import Series
+from tfdata_doctor.terminal import one_line, shortened
 
 MOST_STAGES = 40
 MOST_FINDINGS = 30

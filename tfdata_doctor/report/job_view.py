@@ -4,8 +4,8 @@ from dataclasses import astuple
 from typing import NamedTuple
 
 from tfdata_doctor import units
-from tfdata_doctor.report.terminal import shortened
 from tfdata_doctor.result import Job, Pause, Times
+from tfdata_doctor.terminal import shortened
 
 WORTH_NAMING = 0.005  # of the time
 NOTABLE_PAUSE = 0.03

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from tfdata_doctor.report import diffs, wording
-from tfdata_doctor.report.terminal import code_line, one_line, printable, shortened
+from tfdata_doctor.terminal import code_line, one_line, printable, shortened
 
 LONGEST_NAME, LONGEST_PROSE, LONGEST_CODE = 120, 800, 2000
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]")

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from tfdata_doctor import units
 from tfdata_doctor._version import __version__
 from tfdata_doctor.report import advice, diffs, view, wording
-from tfdata_doctor.report.terminal import code_line, printable, shortened
+from tfdata_doctor.terminal import code_line, printable, shortened
 
 LONGEST_TEXT = 2000
 

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from tfdata_doctor.report import job_view, view, wording
 from tfdata_doctor.report.advice import ILLUSTRATION, Advice, Fix, advice_for
-from tfdata_doctor.report.terminal import one_line
 from tfdata_doctor.report.text_layout import UNBROKEN, code_block, diff_block, paragraph, styled_for
 from tfdata_doctor.report.text_tree import stage_table
 from tfdata_doctor.result import HostGroup, Job, Pipeline, Result
+from tfdata_doctor.terminal import one_line
 
 HARDWARE_RULE = "cpu-saturated"
 MOST_GROUPS = 5

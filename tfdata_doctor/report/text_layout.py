@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tfdata_doctor.report import diffs
-from tfdata_doctor.report.terminal import one_line, printable
+from tfdata_doctor.terminal import one_line, printable
 
 PIPE_WIDTH, LEAST_WIDTH, MOST_WIDTH = 80, 40, 100
 UNBROKEN = "\xa0"  # a space at which no line ends

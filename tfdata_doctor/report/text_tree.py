@@ -7,8 +7,8 @@ from rich.text import Text
 from tfdata_doctor import units
 from tfdata_doctor.report import view, wording
 from tfdata_doctor.report.outline import Row, outline
-from tfdata_doctor.report.terminal import one_line
 from tfdata_doctor.result import Pipeline
+from tfdata_doctor.terminal import one_line
 
 BAR_CELLS = 8
 WIDEST_STAIRS = 36

@@ -9,20 +9,20 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
+from tfdata_doctor.calls.recording import py_datasets
+from tfdata_doctor.calls.recording.callers import live_stack, owner_of
+from tfdata_doctor.calls.recording.files import shown_path
 from tfdata_doctor.collect.accounting.account import Wait
 from tfdata_doctor.collect.backlog import READ, STEP
-from tfdata_doctor.collect.failures import only_warn
-from tfdata_doctor.collect.patching import Patches, preceded_by
 from tfdata_doctor.collect.sizes import Outline
-from tfdata_doctor.collect.source import py_datasets
-from tfdata_doctor.collect.source.callers import live_stack, owner_of
-from tfdata_doctor.collect.source.files import shown_path
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.failures import only_warn
+from tfdata_doctor.replacements import Replacements, preceded_by
 
 
 class KerasHooks:
-    def __init__(self, watcher: Watcher, patches: Patches, *, log_wait: bool) -> None:
+    def __init__(self, watcher: Watcher, patches: Replacements, *, log_wait: bool) -> None:
         self.in_fit = False
         self.made: tuple[weakref.ref[Any], Outline | None] | None = None  # the newest tf.data iterator
         self.thread = (

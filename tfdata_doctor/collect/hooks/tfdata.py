@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
+from tfdata_doctor.calls.recording import calls
+from tfdata_doctor.calls.recording.callers import is_no_loop, live_stack, owner_of
+from tfdata_doctor.calls.recording.files import shown_path
 from tfdata_doctor.collect.accounting.account import Wait
 from tfdata_doctor.collect.backlog import READ
-from tfdata_doctor.collect.failures import only_warn
 from tfdata_doctor.collect.hooks.keras import KerasHooks
-from tfdata_doctor.collect.patching import Patches
 from tfdata_doctor.collect.sizes import Outline, outline_of
-from tfdata_doctor.collect.source import calls
-from tfdata_doctor.collect.source.callers import is_no_loop, live_stack, owner_of
-from tfdata_doctor.collect.source.files import shown_path
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.failures import only_warn
 from tfdata_doctor.ledger import Reader
+from tfdata_doctor.replacements import Replacements
 
 _OVERLOOKED = "_tfdata_doctor_overlooked"
 _DISTRIBUTED_FLOOR_S = 3e-3  # for each replica
@@ -43,7 +43,7 @@ class _Pass:
 
 
 class TfdataHooks:
-    def __init__(self, watcher: Watcher, keras: KerasHooks, patches: Patches) -> None:
+    def __init__(self, watcher: Watcher, keras: KerasHooks, patches: Replacements) -> None:
         self._watcher, self._keras, self._patches = watcher, keras, patches
         self._key = (
             f"_tfdata_doctor_{id(self)}_{time.perf_counter()}"  # Another job may watch the same objects.

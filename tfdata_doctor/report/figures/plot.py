@@ -17,7 +17,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
-from tfdata_doctor.report.terminal import one_line
+from tfdata_doctor.terminal import one_line
 
 WIDTH = 1000
 POINTS_PER_INCH = 72

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tfdata_doctor import units
 from tfdata_doctor.report.figures.plot import Pair, Plot, ticks, time_label
 from tfdata_doctor.report.outline import costliest, distinct_labels, in_code_order, outline
-from tfdata_doctor.report.terminal import shortened
 from tfdata_doctor.result import Pipeline, Timeline
+from tfdata_doctor.terminal import shortened
 
 MOST_LANES = 30
 LANE_PX, TOP_PX, GAP_PX = 28, 12, 8

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.trials.script import fingerprint
+from tfdata_doctor.trials.script.fingerprint import Established
+
+X = np.random.RandomState(0).rand(64, 5).astype("float32")
+NAMES = np.array([f"row {number}".encode() for number in range(64)], object)
+ROWS = np.arange(64)
+
+
+class Epochs:
+    def __init__(self, make):
+        self.make, self.epoch = make, 0
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter(self.make(self.epoch))
+
+
+def batches(order=ROWS, x=X, size=8, names=NAMES):
+    return [[x[rows], rows, names[rows]] for rows in np.split(order, range(size, len(order), size))]
+
+
+def sample(data, *, random=False, seconds=60):
+    return fingerprint.take(data, list, None, seconds)._replace(random=random)
+
+
+def compare(before, after, *, may_reorder=False, repeatable=True):
+    return fingerprint.compare(before, after, ["cache"] * may_reorder, lambda: repeatable)
+
+
+def shuffled(seed):
+    return np.random.RandomState(seed).permutation(64)
+
+
+def test_rounding_is_no_difference():
+    assert compare(sample(batches()), sample(batches(x=np.nextafter(X, 2)))) is Established.ORDER
+
+
+def test_another_order_needs_permission_unless_the_original_has_none():
+    before, after = sample(batches()), sample(batches(shuffled(1)))
+    assert compare(before, after, may_reorder=True) is Established.ELEMENTS
+    assert compare(before, after, repeatable=False) is Established.ELEMENTS
+    with pytest.raises(Refused, match="other elements in each batch"):
+        compare(before, after)
+
+
+def test_random_draws_show_only_shapes():
+    assert compare(sample(batches(), random=True), sample(batches(x=1 - X))) is Established.SHAPES
+    assert compare(sample(batches(), random=True), sample(batches(shuffled(1)))) is Established.SHAPES
+
+
+def test_a_part_of_reordered_data_shows_only_shapes():
+    parts = (sample(batches(order), seconds=0) for order in (ROWS, ROWS[::-1]))
+    assert compare(*parts, may_reorder=True) is Established.SHAPES
+
+
+@pytest.mark.parametrize("may_reorder", [False, True])
+@pytest.mark.parametrize(
+    ("changed", "reason"),
+    [
+        (batches(x=X * 1.001), "the data has other"),
+        (batches(x=np.where(ROWS[:, None] == 40, 0, X)), "the data has other"),
+        (batches(x=X[:, ::-1]), "the data has other"),
+        (batches(names=NAMES[::-1]), "the data has other"),
+        (batches(ROWS % 32), "the data has other"),
+        (batches(ROWS[:56]), "number of batches"),
+        (batches(ROWS[:60]), "number of examples"),
+        (batches(x=X.astype("float64")), r"from float32\[8, 5\].* to float64"),
+        (batches(x=X[:, :4]), r"to float32\[8, 4\]"),
+    ],
+)
+def test_other_data_is_refused(changed, reason, may_reorder):
+    with pytest.raises(Refused, match=reason):
+        compare(sample(batches()), sample(changed), may_reorder=may_reorder)
+
+
+def test_a_dropped_last_batch_may_be_of_other_elements():
+    before, after = (sample(batches(order, size=10)[:-1]) for order in (ROWS, shuffled(1)))
+    assert compare(before, after, may_reorder=True) is Established.SHAPES
+
+
+def test_a_cache_must_not_freeze_a_shuffle_or_an_augmentation():
+    reshuffled = sample(Epochs(lambda epoch: batches(shuffled(epoch))))
+    with pytest.raises(Refused, match="every epoch would be the same"):
+        compare(reshuffled, sample(batches(shuffled(1))), may_reorder=True)
+    augmented = sample(Epochs(lambda epoch: batches(shuffled(epoch), X + epoch)), random=True)
+    with pytest.raises(Refused, match="draws of the first epoch"):
+        compare(augmented, sample(Epochs(lambda epoch: batches(shuffled(epoch), X + 1))), may_reorder=True)

@@ -1,0 +1,185 @@
+"""`fix` on real scripts. Their faults sleep, so that a busy machine cannot hide them."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.trials.scripts import files_in, finding, patch_for
+from tfdata_doctor.collect.script import Script
+from tfdata_doctor.trials.script import trial, whole_script
+from tfdata_doctor.trials.script.stopwatch import Pace, Wanted
+from tfdata_doctor.trials.search import Budget
+
+pytestmark = pytest.mark.tensorflow
+
+TRAIN = """
+import argparse, atexit, time
+import tensorflow as tf
+from project import data
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--batch", type=int, required=True)
+atexit.register(lambda: tf.io.write_file("out/at_exit", ""))
+model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+callbacks = [
+    tf.keras.callbacks.ModelCheckpoint("out/best.weights.h5", save_weights_only=True, save_freq=2),
+    tf.keras.callbacks.TensorBoard("out", update_freq=1),
+    tf.keras.callbacks.CSVLogger("out/log.csv"),
+    tf.keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: time.sleep(0.05)),
+]
+try:
+    model.fit(data.build(parser.parse_args().batch), callbacks=callbacks)
+finally:
+    tf.io.write_file("out/finally", "")
+"""
+
+DATA = """
+import time
+import numpy as np
+import tensorflow as tf
+
+def look_up(index):
+    time.sleep(0.04)
+    return np.float32([index])
+
+def example(index):
+    row = tf.ensure_shape(tf.numpy_function(look_up, [index], tf.float32), [1])
+    return row, row
+
+def build(batch):
+    ds = tf.data.Dataset.range(10**6).shuffle(8)
+    ds = ds.map(example)
+    return ds.batch(batch).prefetch(2)
+"""
+
+LOOP = """
+import os, pickle, shutil, time
+import tensorflow as tf
+
+def scale(x):
+    return x * 2 if x > 3 else x
+
+def slow(x):
+    time.sleep(0.5 if os.path.exists("slow") else 0)
+    return x
+
+ds = tf.data.Dataset.range(40).map(scale).cache("out/cache").batch(1)
+ds = ds.map(lambda x: tf.numpy_function(slow, [x], tf.int64))
+manager = tf.train.CheckpointManager(tf.train.Checkpoint(v=tf.Variable(0)), "out", 1)
+step = tf.function(lambda iterator: next(iterator))
+log = open("out/log.csv", "w")
+iterator = iter(ds)
+for number in range(40):
+    step(iterator)
+    time.sleep(0.01)
+    if number == 4:
+        manager.save()
+        with open("out/draft", "wb") as file:
+            pickle.dump(number, file)
+        os.replace("out/draft", "out/best.weights.h5")
+        assert pickle.load(open("out/best.weights.h5", "rb")) == 4
+        with tf.io.gfile.GFile("out/log.csv", "w") as file:
+            file.write(os.environ["TFDATA_DOCTOR_TRIAL"])
+        shutil.rmtree("out")
+"""
+
+WAITS = """
+import os, subprocess, sys, time
+helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+try:
+    open("pids", "w", buffering=1).write(f"{os.getpid()} {helper.pid}\\n")
+    time.sleep(600)
+finally:
+    open("finally", "w")
+"""
+
+SHORT_TRIALS = (
+    "from tfdata_doctor.trials.script import whole_script\n"
+    "whole_script.LEAST_S.update(time=1.5, ceiling=1, check=0)"
+)
+FIX = [sys.executable, "-c", f"{SHORT_TRIALS}\nfrom tfdata_doctor.cli import main; main()", "fix"]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for name, text in {
+        "project/train.py": TRAIN,
+        "project/data.py": DATA,
+        "train.py": LOOP,
+        "out/best.weights.h5": "a week of training",
+        "out/log.csv": "its log",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.timeout(900)
+def test_a_project_gets_a_diff_that_applies_and_its_files_stay_as_they_are(folder):
+    before = files_in(folder)
+    options = ["--allow", "python-threads", "--time-budget", "800"]
+    done = subprocess.run([*FIX, *options, "-m", "project.train", "--batch", "3"], capture_output=True)
+    told = " ".join(done.stderr.decode().split())
+    assert done.returncode == 0, told
+    assert "1. parallelize-map at project/data.py:16 · measured" in told
+    assert "the same elements in the same order" in told
+    assert files_in(folder) == before
+    subprocess.run(["git", "apply"], input=done.stdout, check=True)
+    assert "ds.map(example, num_parallel_calls=" in Path("project/data.py").read_text()
+
+
+def test_a_patch_that_changes_the_data_is_dropped(folder, monkeypatch):
+    # AutoGraph reads this function's source again, so it must be shown the patched one.
+    wrong = SimpleNamespace(
+        findings=[finding(patch_for("train.py", LOOP, LOOP.replace("> 3", "> 30")))], plan=None
+    )
+    diagnosed, run = trial.Outcome(Pace(0.1, (), {0: None}, "train.py:17", False), [], (wrong,)), trial.run
+    monkeypatch.setattr(
+        trial, "run", lambda order, s: diagnosed if order.purpose == "diagnose" else run(order, s)
+    )
+    result, _ = whole_script.WholeScript(Script("train.py", (), False), Budget(2000, lambda *_: None)).fixed(
+        frozenset()
+    )
+    assert result.diff == ""
+    assert "Could not apply parallelize-map at train.py:1: the data has other values with it." in result.notes
+
+
+def test_the_ceiling_feeds_one_batch_and_a_loops_own_writes_are_kept_away(folder):
+    Path("slow").touch()
+    before = files_in(folder)
+    outcome = trial.run(
+        trial.Order(Script("train.py", (), False), "ceiling", {}, Wanted(99, 99, 0), {0: None}), 250
+    )
+    assert outcome.failure is None, outcome.output
+    assert 0.01 <= outcome.pace.step_s < 0.5
+    assert files_in(folder) == before
+
+
+def test_ctrl_c_leaves_no_process_behind(folder):
+    Path("train.py").write_text(WAITS)
+    with subprocess.Popen([*FIX, "train.py"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        while not (Path("pids").exists() and Path("pids").read_text().endswith("\n")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        started = [psutil.Process(int(pid)) for pid in Path("pids").read_text().split()]
+        process.send_signal(signal.SIGINT)
+        stdout, stderr = process.communicate()
+    assert (process.returncode, stdout, b"interrupted" in stderr) == (130, b"", True)
+    while any(map(_runs, started)):
+        time.sleep(0.05)
+    assert not Path("finally").exists()
+
+
+def _runs(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,88 @@
+"""Note where the user makes a Keras `PyDataset`, and whether that call could be given `workers=`."""
+
+import contextlib
+import functools
+import inspect
+from types import ModuleType
+from typing import Any
+
+from tfdata_doctor.calls.recording import calls
+from tfdata_doctor.calls.recording.callers import Caller, Frame, live_stack, owner_of, split_at_user
+from tfdata_doctor.calls.recording.sites import Site, place_of
+from tfdata_doctor.calls.recording.statements import definition_line, passes_on
+from tfdata_doctor.context import CallSite
+from tfdata_doctor.failures import only_warn
+from tfdata_doctor.replacements import Replacements
+
+_API = "PyDataset"
+
+
+def watch(patches: Replacements) -> None:
+    def hook(module: ModuleType) -> None:
+        with contextlib.suppress(AttributeError, KeyError):  # Another Keras: `site_of` still finds the class.
+            patches.replace(module.PyDataset, "__init__", _noting_construction)
+            patches.replace(module.PyDatasetAdapter, "__init__", _noting_use)
+
+    patches.when_imported("keras.src.trainers.data_adapters.py_dataset_adapter", hook)
+
+
+def site_of(py_dataset: Any) -> CallSite | None:
+    """Its construction. If that was not seen, as in Keras 2, its `__getitem__`. Never raises."""
+    with only_warn(None):
+        if calls.remembered(py_dataset) is None:
+            code = inspect.unwrap(type(py_dataset).__getitem__).__code__
+            if owner_of(code.co_filename) != "user":
+                return None
+            place = place_of(Caller(_API, Frame(code.co_filename, definition_line(code), code.co_name)))
+            _keep(py_dataset, place, takes_workers=False)
+        site = calls.remembered(py_dataset)
+        assert site is not None
+        # Read from where Keras keeps them: its properties warn if `__init__` was not called.
+        held = vars(py_dataset)
+        now = {
+            "workers": held.get("_workers", 1),
+            "use_multiprocessing": held.get("_use_multiprocessing", False),
+        }
+        site.note(arguments=site.call.arguments | now)
+        return site.call
+    return None
+
+
+def _noting_construction(original: Any) -> Any:
+    @functools.wraps(original)
+    def initialize(py_dataset: Any, *args: Any, **kwargs: Any) -> None:
+        original(py_dataset, *args, **kwargs)
+        with only_warn(None):
+            inside, users = split_at_user(live_stack())
+            constructors = []
+            while users[0].function == "__init__" and _first_argument(users[0]) is py_dataset:
+                constructors.append(users.pop(0))
+            if not inside:
+                takes_workers = all(passes_on(frame, "workers") for frame in constructors)
+                _keep(py_dataset, calls.place_of_call(_API, users), takes_workers)
+                site_of(py_dataset)
+
+    return initialize
+
+
+def _noting_use(original: Any) -> Any:
+    @functools.wraps(original)
+    def initialize(adapter: Any, *args: Any, **kwargs: Any) -> None:
+        original(adapter, *args, **kwargs)
+        site_of(getattr(adapter, "py_dataset", None))
+
+    return initialize
+
+
+def _keep(py_dataset: Any, place: Site | None, takes_workers: bool) -> None:
+    if place is not None:
+        site = place.labelled()
+        site.note(
+            function=f"{type(py_dataset).__name__}.__getitem__", arguments={"takes_workers": takes_workers}
+        )
+        site.note_function(type(py_dataset).__getitem__)
+        calls.remember(site, py_dataset)
+
+
+def _first_argument(frame: Frame) -> Any:
+    return frame.live and frame.live.f_locals.get(frame.live.f_code.co_varnames[0])

@@ -1,0 +1,91 @@
+"""Find the source lines of datasets that were built before we could name them.
+
+TensorFlow keeps the Python stack of each op in a traced function, and that stack holds the user's call.
+A serialized dataset pairs each function with the default name that its stage has in the trace.
+So this works for stages that have a function: maps, filters, interleaves, readers and generators.
+"""
+
+import gc
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tfdata_doctor import machine
+from tfdata_doctor.calls.live import facts as datasets
+from tfdata_doctor.calls.recording.callers import caller_of_traced
+from tfdata_doctor.calls.recording.sites import SITE, Site, place_of
+from tfdata_doctor.failures import only_warn
+
+# Serializing copies a dataset's in-memory tensors a few times over.
+_MAX_COPIED_BYTES = 256 * 2**20
+RECOVERED = "_tfdata_doctor_recovered"
+
+
+def live_datasets() -> list[Any]:
+    from tensorflow.python.data.ops.dataset_ops import DatasetV2
+
+    kinds = {DatasetV2, *_subclasses(DatasetV2)}
+    return [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
+
+
+def _subclasses(kind: Any) -> Iterator[Any]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def recover_sites(pipelines: Iterable[Any]) -> list[Site]:
+    from tfdata_doctor.calls.live import stages
+
+    found: dict[int, Any] = {}
+    for pipeline in pipelines:
+        with only_warn(None):  # A half-built dataset, or an unknown kind of subclass.
+            found.update((id(stage), stage) for stage in stages.walk(stages.unwrap(pipeline)))
+    # Longest first: one serialization then serves all the stages before it.
+    for stage in reversed(found.values()):
+        if _needs_site(stage):
+            vars(stage)[RECOVERED] = None
+            with only_warn(None):  # Not every dataset can be serialized.
+                _recover(stages.walk(stage))
+    return [site for stage in found.values() if (site := vars(stage).get(RECOVERED))]
+
+
+def _needs_site(stage: Any) -> bool:
+    return (
+        RECOVERED not in vars(stage)
+        and not vars(stage).get(SITE)
+        and hasattr(vars(stage).get("_variant_tensor_attr"), "numpy")
+        and bool(datasets.traced_functions(stage))
+    )
+
+
+def _recover(stages: list[Any]) -> None:
+    if sum(map(_tensor_bytes, stages)) > min(_MAX_COPIED_BYTES, machine.memory().available_bytes // 10):
+        return
+    labels = _labels_by_function(stages[-1])
+    for stage in stages:
+        if stage is stages[-1] or _needs_site(stage):
+            function = datasets.traced_functions(stage)[0].function
+            place = place_of(caller_of_traced(function), datasets.function_name(stage, frozenset()))
+            label = labels.get(function.name.decode())
+            site = vars(stage)[RECOVERED] = place.labelled(label) if label and place else None
+            if site:
+                site.describe(stage)
+
+
+def _tensor_bytes(stage: Any) -> int:
+    return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in vars(stage).get("_tensors", ()))
+
+
+def _labels_by_function(dataset: Any) -> dict[str, str]:
+    import tensorflow as tf
+    from tensorflow.core.framework.dataset_metadata_pb2 import Metadata
+
+    ignore_state = tf.data.experimental.ExternalStatePolicy.IGNORE
+    serialized = dataset._as_serialized_graph(external_state_policy=ignore_state).numpy()
+    return {
+        attribute.func.name: Metadata.FromString(node.attr["metadata"].s).name.decode()
+        for node in tf.compat.v1.GraphDef.FromString(serialized).node
+        if "metadata" in node.attr
+        for attribute in node.attr.values()
+        if attribute.func.name
+    }

@@ -1,0 +1,128 @@
+"""Where each dataset was made, as noted at the time, and as written beside the trace."""
+
+import functools
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tfdata_doctor.calls.recording.callers import Caller, Frame, owner_of
+from tfdata_doctor.calls.recording.files import shown_path, source_file
+from tfdata_doctor.calls.recording.statements import definition_line, excerpt
+from tfdata_doctor.context import CallSite, PythonUse, SourceFile
+from tfdata_doctor.failures import only_warn
+
+SITE = "_tfdata_doctor_site"  # the attribute of a dataset that holds its site
+# TensorFlow's own libraries make these without the public method.
+_BY_CLASS = {"MapDataset": "map", "TensorSliceDataset": "from_tensor_slices", "LoadDataset": "load"}
+_numbers = itertools.count(1)
+
+
+@dataclass
+class Site:
+    """Holds no reference to its dataset, whose memory must be freed as it would be without us."""
+
+    call: CallSite
+    files: dict[str, SourceFile | None] = field(default_factory=dict)
+    python_tokens: frozenset[str] | None = None  # None until it is described
+
+    def labelled(self, label: str | None = None) -> "Site":
+        label = label or re.sub(r"\W", "_", f"{self.call.api}_L{self.call.line}_{next(_numbers)}")
+        return Site(replace(self.call, label=label), dict(self.files))
+
+    def note(self, **facts: Any) -> None:
+        self.call = replace(self.call, **facts)
+
+    def describe(self, dataset: Any) -> None:
+        from tfdata_doctor.calls.live import effects, facts, stages
+        from tfdata_doctor.calls.recording import specs
+
+        self.python_tokens = frozenset()
+        self.note(inputs=input_labels(dataset))
+        if self.call.library:
+            applied = stages.kind(dataset) if self.call.api == "apply" else None
+            self.note(api=applied or _BY_CLASS.get(self.call.api, self.call.api))
+        with only_warn(None):  # A dataset of the user's own class may be half built.
+            self.note(
+                spec=specs.text(dataset.element_spec),
+                fixed_shape=specs.is_fixed(dataset.element_spec),
+                components=specs.components(dataset.element_spec),
+                element_bytes=facts.element_bytes(dataset),
+                cardinality=facts.cardinality(dataset),
+            )
+        self.python_tokens = facts.python_tokens(dataset)
+        if self.call.function is None:
+            self.note(function=facts.function_name(dataset, self.python_tokens))
+            for function in facts.given_functions(dataset):
+                self.note_function(function)
+        self.note(random=facts.draws_random_numbers(dataset))
+        self.note(effects=tuple(sorted(effect.name.lower() for effect in effects.of(dataset))))
+
+    def note_function(self, function: Any) -> None:
+        while isinstance(function, functools.partial):
+            function = function.func
+        function = inspect.unwrap(function)
+        code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
+        is_users = code and owner_of(code.co_filename) == "user" and "__autograph_" not in code.co_filename
+        if code and is_users and self.call.function_line is None:
+            path = shown_path(code.co_filename)
+            self.note(function_line=f"{path}:{definition_line(code)}")
+            if self.files.get(path, True):
+                self.files[path] = source_file(code.co_filename, code)
+
+
+def labels_of(dataset: Any) -> Iterator[str]:
+    """The dataset's own label, or else those of the nearest named ones that it reads."""
+    from tfdata_doctor.calls.live import stages
+
+    stage = stages.unwrap(dataset)
+    site = vars(stage).get(SITE)
+    yield from [site.call.label] if site else input_labels(stage)
+
+
+def input_labels(dataset: Any) -> tuple[str, ...]:
+    from tfdata_doctor.calls.live import stages
+
+    return tuple(label for source in stages.inputs(dataset) for label in labels_of(source))
+
+
+def place_of(caller: Caller | None, function: str | None = None, *, any_name: bool = False) -> Site | None:
+    """A call's place, with no label yet. Read at once: the script may change directory, or be edited."""
+    if caller is None or (quoted := excerpt(caller, function, any_name=any_name)) is None:
+        return None
+    call = CallSite(
+        "",
+        caller.api,
+        shown_path(caller.frame.file),
+        **quoted._asdict(),
+        callers=tuple(f"{shown_path(frame.file)}:{frame.line}" for frame in caller.above),
+        library=caller.library,
+    )
+    files = {shown_path(frame.file): _file_of(frame) for frame in reversed([caller.frame, *caller.above])}
+    return Site(call, files)
+
+
+def locate(caller: Caller | None, function: str | None = None) -> CallSite | None:
+    place = place_of(caller, function)
+    return place.call if place else None
+
+
+def _file_of(frame: Frame) -> SourceFile | None:
+    return source_file(frame.file, frame.live.f_code if frame.live and not frame.converted else None)
+
+
+def call_sites(
+    sites: Sequence[Site], python_use: Callable[[frozenset[str]], PythonUse | None]
+) -> tuple[CallSite, ...]:
+    return tuple(replace(site.call, python=python_use(site.python_tokens or frozenset())) for site in sites)
+
+
+def source_files(sites: Sequence[Site]) -> tuple[SourceFile, ...]:
+    """The files that all these sites saw alike. In any other, a position may be out of date."""
+    seen: dict[str, set[SourceFile | None]] = {}
+    for site in sites:
+        for path, file in site.files.items():
+            seen.setdefault(path, set()).add(file)
+    return tuple(file for file, *others in seen.values() if file and not others)

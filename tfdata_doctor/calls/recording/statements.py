@@ -1,0 +1,151 @@
+"""Find a call in the user's source: its line, its statement, and its place in that statement."""
+
+import ast
+import inspect
+import sys
+from collections.abc import Iterator
+from types import CodeType
+from typing import NamedTuple
+
+from executing import Source
+
+from tfdata_doctor.calls.recording.callers import Caller, Frame
+from tfdata_doctor.calls.recording.files import no_warnings
+
+Position = tuple[int, int]  # line from 1, UTF-8 byte from 0, as in `ast`
+
+
+class Excerpt(NamedTuple):
+    line: int
+    code: str = ""
+    call_span: tuple[int, int] | None = None
+    span: tuple[int, int, int, int] | None = None
+
+
+def excerpt(caller: Caller, function: str | None = None, *, any_name: bool = False) -> Excerpt | None:
+    """None when not even the line is certain. `function` tells calls apart where the frame has ended."""
+    frame = caller.frame
+    source = _parsed(frame.file)
+    with no_warnings():
+        running = Source.executing(frame.live).node if frame.live else None
+    statements = sorted(source.statements_at_line(frame.line), key=_end, reverse=True)
+    # Under another name, the call may be one of `functools.partial` or `map`, with other arguments.
+    any_name = frame.live is not None and (any_name or caller.library is not None)
+    named = {
+        call: statement
+        for statement in statements
+        for call in _calls(statement)
+        if any_name or _name(call.func) == (caller.library or caller.api)
+    }
+    if frame.converted:
+        calls = _before_autograph(running, statements)
+    else:
+        calls = [running] if running else [] if any_name else _narrow(list(named), frame, function)
+    if len(calls) == 1 and calls[0] in named:
+        call = calls[0]
+        line, column = _end(call.func)
+        name_start = (line, column - len(_name(call.func).encode()))
+        code, (start, end) = _quote(source.text, named[call], name_start, _end(call))
+        span = (call.lineno, call.col_offset, *_end(call))
+        return Excerpt(line, code, None if any_name or caller.library else (start, end), span)
+    if frame.converted and not named:
+        return None
+    return Excerpt(frame.line, _quote(source.text, statements[0])[0] if statements else "")
+
+
+def definition_line(code: CodeType) -> int:
+    """The line of the `def`. Python gives that of the first decorator."""
+    for statement in _parsed(code.co_filename).statements_at_line(code.co_firstlineno):
+        if isinstance(statement, ast.FunctionDef) and statement.name == code.co_name:
+            return statement.lineno
+    return code.co_firstlineno
+
+
+def passes_on(frame: Frame, name: str) -> bool:
+    """Whether the frame's function takes the keyword `name`, and its running call hands that on."""
+    assert frame.live is not None
+    with no_warnings():
+        call = Source.executing(frame.live).node
+    taken = inspect.getargvalues(frame.live)
+    wanted = (name, name) if name in taken.args else (None, taken.keywords)
+    return isinstance(call, ast.Call) and any(
+        (given.arg, _name(given.value)) == wanted for given in call.keywords
+    )
+
+
+def _parsed(file: str) -> Source:
+    with no_warnings():
+        return Source.for_filename(file)
+
+
+def _narrow(calls: list[ast.Call], frame: Frame, function: str | None) -> list[ast.Call]:
+    if sys.version_info >= (3, 11):  # Before, it may be the chain's first line.
+        calls = [call for call in calls if _end(call.func)[0] == frame.line] or calls
+    return [call for call in calls if function in [_name(part) for part in call.args]] or calls
+
+
+def _before_autograph(running: ast.AST | None, statements: list[ast.stmt]) -> list[ast.Call]:
+    """AutoGraph writes `f(x)` as `converted_call(f, (x,))`, and keeps the order of a statement's calls."""
+    generated = running
+    while generated and not isinstance(generated, ast.stmt):
+        generated = generated.parent  # type: ignore[attr-defined]
+    converted = (
+        [call for call in _calls(generated) if _name(call.func) == "converted_call"] if generated else []
+    )
+    names = [_name(call.args[0]) for call in converted]
+    if running not in converted:
+        return []
+    # It converts a lambda by itself, so the generated statement may stand for any of them.
+    lambdas = [node for statement in statements for node in _parts(statement) if isinstance(node, ast.Lambda)]
+    scopes = [_calls(scope) for scope in (*statements, *lambdas)]
+    scopes = [calls for calls in scopes if [_name(call.func) for call in calls] == names]
+    return list({calls[converted.index(running)] for calls in scopes})
+
+
+def _name(node: ast.expr) -> str:
+    match node:
+        case ast.Call(func=ast.Attribute(attr="ld"), args=[loaded]):  # AutoGraph's form of a variable
+            return _name(loaded)
+        case ast.Attribute(attr=name) | ast.Name(id=name):
+            return name
+    return "<lambda>" if isinstance(node, ast.Lambda) else ""
+
+
+def _end(node: ast.expr | ast.stmt) -> Position:
+    return node.end_lineno or node.lineno, node.end_col_offset or 0
+
+
+def _parts(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a statement, without those of the statements in its body."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.stmt):
+            yield from _parts(child)
+            yield child
+
+
+def _calls(node: ast.AST) -> list[ast.Call]:
+    return [part for part in _parts(node) if isinstance(part, ast.Call)]
+
+
+def _own_end(statement: ast.stmt) -> Position:
+    """Where a statement ends, or the header of one with a body."""
+    body = getattr(statement, "body", None)
+    return (body[0].lineno, body[0].col_offset) if body else _end(statement)
+
+
+def _quote(source: str, statement: ast.stmt, *positions: Position) -> tuple[str, list[int]]:
+    """The statement's dedented text, and the offset in it of each position."""
+    lines = [line.encode() for line in source.split("\n")]
+    first = lines[statement.lineno - 1]
+    indent = first[: len(first) - len(first.lstrip())]
+
+    def text_until(end: Position) -> str:
+        head, *rest = [*lines[statement.lineno - 1 : end[0] - 1], lines[end[0] - 1][: end[1]]]
+        return b"\n".join(
+            [head[statement.col_offset :], *(line.removeprefix(indent) for line in rest)]
+        ).decode()
+
+    kept = text_until(_own_end(statement)).split("\n")
+    while len(kept) > 1 and hasattr(statement, "body") and kept[-1].lstrip()[:1] in ("", "#"):
+        kept.pop()
+    return "\n".join(kept).rstrip(), [len(text_until(position)) for position in positions]

@@ -1,0 +1,81 @@
+"""Run one version of the script in a process of its own, for one purpose."""
+
+import contextlib
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from tfdata_doctor.collect.script import Script
+from tfdata_doctor.result import Pipeline
+from tfdata_doctor.trials.script.fingerprint import Sample
+from tfdata_doctor.trials.script.stopwatch import Pace, Wanted
+
+VARIABLE = "TFDATA_DOCTOR_TRIAL"
+ORDER, OUTCOME = "order.pickle", "outcome.pickle"
+_OUTPUT_BYTES = 20_000
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
+
+Purpose = Literal["diagnose", "time", "ceiling", "check"]
+
+
+@dataclass(frozen=True)
+class Order:
+    script: Script
+    purpose: Purpose
+    sources: Mapping[str, bytes]  # to run in place of these files
+    wanted: Wanted
+    loops: Mapping[int, int | None] = field(default_factory=dict)  # to check or to feed, as in `Pace`
+
+
+@dataclass
+class Outcome:
+    pace: Pace | None = None
+    samples: list[Sample] = field(default_factory=list)
+    pipelines: tuple[Pipeline, ...] = ()
+    summary: str = ""  # of the diagnosis, or why there is none
+    failure: str | None = None  # what the script died of
+    output: str = ""  # its last lines, if it failed
+
+
+def run(order: Order, seconds: float) -> Outcome | None:
+    """None if it did not end in time. However this ends, no process of the trial is left."""
+    with tempfile.TemporaryDirectory(prefix="tfdata-doctor-", ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch)
+        (folder / ORDER).write_bytes(pickle.dumps(order))
+        environment = os.environ | {VARIABLE: "1", "PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": scratch}
+        if order.purpose == "check":
+            environment.setdefault("PYTHONHASHSEED", "0")
+        with (folder / "output").open("w+b") as output:
+            # In a session of its own it gets no Ctrl-C, which would run the script's `finally` blocks.
+            process = subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.trial_process", scratch],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                start_new_session=True,
+            )
+            try:
+                status = process.wait(max(seconds, 0))
+            except subprocess.TimeoutExpired:
+                return None
+            finally:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
+            printed = output.read().decode(errors="replace").strip()
+        has_outcome = (folder / OUTCOME).exists()
+        outcome: Outcome = pickle.loads((folder / OUTCOME).read_bytes()) if has_outcome else Outcome()
+    if status or not has_outcome:
+        outcome.failure = [f"exit status {status}", *_EXCEPTION.findall(printed)][-1][:300].rstrip(". ")
+        outcome.output = "\n".join(printed.splitlines()[-12:])
+    return outcome

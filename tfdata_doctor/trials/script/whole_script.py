@@ -1,0 +1,253 @@
+"""Search for a faster version of a script: diagnose it, patch it, check its data, and time its real loop."""
+
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tfdata_doctor.collect.script import Script
+from tfdata_doctor.errors import Refused, TfdataDoctorError
+from tfdata_doctor.result import Finding, Pipeline
+from tfdata_doctor.rules.registry import all_rules
+from tfdata_doctor.thresholds import SMALLEST_GAIN
+from tfdata_doctor.trials.script import fingerprint, stopwatch, trial
+from tfdata_doctor.trials.script.fingerprint import Established, Sample
+from tfdata_doctor.trials.script.result import FixResult, KeptPatch
+from tfdata_doctor.trials.script.sources import Sources
+from tfdata_doctor.trials.script.stopwatch import Pace, Wanted
+from tfdata_doctor.trials.search import Budget, Proposal, Rewrite, Search
+
+# The least seconds of the loop that a trial watches, by its purpose.
+LEAST_S = {"diagnose": 6.0, "time": 4.0, "ceiling": 2.5, "check": 2.0}
+_TRIAL_SHARE = 1 / 8  # of the time budget: the most that a trial spends in the loop
+_HANGS_AFTER = 3  # times the longest trial so far, on top of that
+_MOST_ROUNDS = 3
+
+
+@dataclass(eq=False)
+class Version:
+    sources: Sources
+    finding: Finding | None = None  # whose patch made it from the version before
+    established: Established = Established.ORDER
+    awaited_step_s: float | None = None
+    pace: Pace | None = None
+    samples: list[Sample] | None = None
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class WholeScript:
+    clear_gain = 1.3  # Each run is several seconds of the real loop, and two differ by about 5%.
+
+    def __init__(self, script: Script, budget: Budget) -> None:
+        self._script, self._budget = script, budget
+        self._original = Version(Sources())
+        self._seen = trial.Outcome()  # the first diagnosis
+        self._took_s: dict[trial.Purpose, float] = {}  # the longest trial so far
+        self._ceiling: Pace | None = None
+        self._has_fed = False
+        self._remarks: list[str] = []
+
+    def fixed(self, allow: frozenset[str]) -> tuple[FixResult, Sources]:
+        search, interrupted = Search(self, self._original, allow, self._budget), False
+        try:
+            search.run()
+        except KeyboardInterrupt:
+            interrupted = True
+            self._remarks.append("The search was interrupted. What was being tried then is left out.")
+        except _OutOfTime:
+            self._remarks.append(f"The time budget of {self._budget.seconds:g} s ran out during a trial run.")
+        except Refused as refusal:
+            self._remarks.append(
+                f"The search stopped, because a version that had run before failed: {refusal}."
+            )
+        best: Version = search.kept[-1].version if search.kept else self._original
+        first, last = self._original.pace, best.pace
+        if first and not first.epochs and not first.is_endless:
+            self._remarks.append(
+                "No second epoch ended within a trial run, so only steps were timed. A gain at an epoch's "
+                "start or in validation was not measured; a larger --time-budget may reach it."
+            )
+        elif not first and self._seen.pace and self._seen.pace.is_mid_epoch:
+            self._remarks.append(
+                "The trial run stopped within the first epoch, so it saw no validation and no later epoch's "
+                "start. A larger --time-budget may reach them, and `tfdata-doctor run` watches the whole job."
+            )
+        result = FixResult(
+            speedup=stopwatch.speedup(first, last) if first and last else 1.0,
+            ceiling_speedup=stopwatch.speedup(first, self._ceiling) if first and self._ceiling else None,
+            timed=("epochs" if first.epochs and last.epochs else "steps") if first and last else None,
+            loop=first.source if first else None,
+            changes=tuple(_kept_patch(kept.version, kept.measured_speedup) for kept in search.kept),
+            notes=tuple(dict.fromkeys([*search.notes, *self._remarks])),
+            diff=best.sources.diff().decode(errors="replace"),
+            interrupted=interrupted,
+        )
+        return result, best.sources
+
+    def proposals(self, version: Version) -> list[Proposal] | str:
+        if version is self._original:
+            seen = self._first_diagnosis()
+        elif self._room_above(version) < SMALLEST_GAIN:
+            return "The job now runs about as fast as its model can, so there is nothing more to try."
+        else:
+            self._budget.report("Diagnosing the patched script")
+            seen = self._run(version, "diagnose")
+        found = [self._proposal(version, finding) for one in seen.pipelines for finding in _findings(one)]
+        more = "more " * (version is not self._original)
+        return found or f"There is nothing {more}to try. {seen.summary.rstrip('.')}."
+
+    def rounds(self, before: Version, after: Version) -> Iterator[float]:
+        first = self._pace(before)
+        if after.finding and "cache" in after.finding.needs and not first.epochs:
+            after.awaited_step_s = first.step_s / max(after.finding.predicted_speedup or 2, 1.3) ** 0.5
+        yield stopwatch.speedup(first, self._pace(after))
+        for _ in range(_MOST_ROUNDS - 1):
+            yield stopwatch.speedup(self._pace(before, afresh=True), self._pace(after, afresh=True))
+
+    def has_time(self, *, to_try: bool) -> bool:
+        timing_s = self._took_s.get("time", self._took_s.get("diagnose", 0.0))
+        return timing_s + self._took_s.get("check" if to_try else "time", timing_s) < self._budget.left
+
+    def _first_diagnosis(self) -> trial.Outcome:
+        self._budget.report("Diagnosing the script")
+        try:
+            seen = self._seen = self._outcome(self._original, "diagnose")
+        except _OutOfTime:
+            raise TfdataDoctorError(
+                f"The time budget of {self._budget.seconds:g} s ran out before a training loop had been seen "
+                "for long enough. Give a larger --time-budget."
+            ) from None
+        if seen.failure and not seen.pace:
+            raise TfdataDoctorError(
+                f"The script failed. Check that it runs by itself. Its last lines were:\n{seen.output}"
+            )
+        if not seen.pace:
+            raise TfdataDoctorError(
+                "The script ended without a loop that fix can time. That is Keras's fit, a Python loop over "
+                "a tf.data dataset, or a tf.function that is called again and again with its iterator."
+            )
+        if seen.failure:
+            self._remarks.append(
+                f"In a trial run, the script failed after its loop had begun: {seen.failure}."
+            )
+        return seen
+
+    def _proposal(self, version: Version, finding: Finding) -> Proposal:
+        rewrite, where = None, f" at {finding.source}" if finding.source else ""
+        if finding.patch:
+            code = "\n".join(line for line in finding.patch.splitlines() if line.startswith(("+", "-")))
+            apply = functools.partial(self._patched, version, finding)
+            rewrite = Rewrite(f"apply {finding.rule}{where}", code, frozenset(finding.needs), apply)
+        reason = f"the change{where} must be made by hand. {finding.advice}"
+        return Proposal(finding.rule, finding.predicted_speedup, rewrite, reason)
+
+    def _patched(self, version: Version, finding: Finding) -> Version:
+        patched = Version(version.sources.with_patch(finding.patch or ""), finding)
+        patched.awaited_step_s = version.awaited_step_s
+        self._budget.report(f"Checking the data with {finding.rule}")
+        before, after = self._samples(version), self._samples(patched)
+        if not before or len(before) != len(after):
+            raise Refused("the data could not be checked, since the loop's dataset was not found")
+
+        @functools.cache
+        def again() -> list[Sample]:
+            return self._run(version, "check").samples
+
+        def is_repeatable(sample: Sample) -> bool:
+            return any(sample.starts_like(one.rows) for one in again())
+
+        patched.established = min(
+            fingerprint.compare(old, new, finding.needs, functools.partial(is_repeatable, old))
+            for old, new in zip(before, after, strict=True)
+        )
+        return patched
+
+    def _samples(self, version: Version) -> list[Sample]:
+        if version.samples is None:
+            version.samples = self._run(version, "check").samples
+        return version.samples
+
+    def _pace(self, version: Version, *, afresh: bool = False) -> Pace:
+        if version.pace is None or afresh:
+            self._budget.report(
+                f"Timing the script {f'with {version.finding.rule}' if version.finding else 'as it is'}"
+            )
+            pace = self._run(version, "time").pace
+            if pace is None:
+                raise Refused("the script ended before its loop could be timed")
+            if not pace.reached:
+                raise Refused(
+                    "its gain would start once the cache is full, and the trial run did not get that far. "
+                    "So it was not measured; a larger --time-budget may reach it"
+                )
+            version.pace = pace
+        return version.pace
+
+    def _room_above(self, version: Version) -> float:
+        """What free input would still gain. The ceiling is measured once, when a first patch has won."""
+        if not self._has_fed:
+            self._has_fed = True
+            self._budget.report("Timing the model on one batch, fed again and again")
+            with contextlib.suppress(Refused):
+                self._ceiling = self._run(self._original, "ceiling").pace
+        return stopwatch.speedup(self._pace(version), self._ceiling) if self._ceiling else math.inf
+
+    def _run(self, version: Version, purpose: trial.Purpose) -> trial.Outcome:
+        outcome = self._outcome(version, purpose)
+        if outcome.failure and outcome.failure != self._seen.failure:
+            raise Refused(f"the script failed with it ({outcome.failure})")
+        return outcome
+
+    def _outcome(self, version: Version, purpose: trial.Purpose) -> trial.Outcome:
+        seen, longest_s = self._seen.pace, max(_TRIAL_SHARE * self._budget.seconds, LEAST_S[purpose])
+        epochs = 3 if purpose == "diagnose" else 2 if seen and seen.epochs else 0
+        wanted = Wanted(LEAST_S[purpose], longest_s, epochs, version.awaited_step_s)
+        order = trial.Order(
+            self._script, purpose, version.sources.patched, wanted, seen.loops if seen else {}
+        )
+        hangs_s = longest_s + _HANGS_AFTER * max(self._took_s.values()) if seen else math.inf
+        start, limit = time.perf_counter(), min(hangs_s, self._budget.left)
+        if (outcome := trial.run(order, limit)) is None:
+            raise _OutOfTime if limit < hangs_s else Refused(f"the script hung with it, for {limit:.0f} s")
+        self._took_s[purpose] = max(self._took_s.get(purpose, 0), time.perf_counter() - start)
+        return outcome
+
+
+def _findings(pipeline: Pipeline) -> Iterator[Finding]:
+    """The plan's first step, the other findings, and the whole plan: its steps may gain only together."""
+    not_about_speed = {rule.id for rule in all_rules() if not rule.about_speed}
+    steps = [step for step in pipeline.plan.steps if step.patch] if pipeline.plan else []
+    first = pipeline.plan.steps[:1] if pipeline.plan else ()
+    found = {(one.rule, one.source, one.patch): one for one in (*first, *pipeline.findings)}
+    yield from (one for one in found.values() if one.rule not in not_about_speed or one.predicted_speedup)
+    if pipeline.plan and len(steps) > 1:
+        yield replace(
+            steps[0],
+            rule=" + ".join(step.rule for step in steps),
+            advice=" ".join(step.advice for step in steps),
+            patch=pipeline.plan.patch,
+            needs=tuple({need for step in steps for need in step.needs}),
+            predicted_speedup=pipeline.plan.predicted_speedup,
+        )
+
+
+def _kept_patch(version: Version, gain: float) -> KeptPatch:
+    finding = version.finding
+    assert finding is not None
+    data = {Established.ORDER: "same_order", Established.ELEMENTS: "other_order"}.get(
+        version.established, "same_shapes"
+    )
+    return KeptPatch(
+        finding.rule,
+        finding.source,
+        finding.advice,
+        finding.predicted_speedup,
+        gain,
+        data,
+        tuple(finding.needs),
+    )
