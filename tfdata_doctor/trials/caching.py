@@ -2,9 +2,10 @@
 
 from tfdata_doctor.calls.live import effects, stages
 from tfdata_doctor.calls.live.effects import Effect
+from tfdata_doctor.calls.live.elements import same_elements
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials import names, rebuild, safety, sampling
+from tfdata_doctor.trials import names, rebuild, safety
 from tfdata_doctor.trials.search import Rewrite
 from tfdata_doctor.trials.stand_ins import Filled, Trials
 
@@ -34,7 +35,7 @@ def cache_after(root: Dataset, stage: Dataset, trials: Trials, seconds: float, m
             passes = (
                 rebuild.with_options(rebuild.in_order(trials.copy(stage)), root.options()) for _ in range(2)
             )
-            if not sampling.same_elements(next(passes), next(passes), _SAMPLE_ELEMENTS, _SAMPLE_S):
+            if not same_elements(next(passes), next(passes), _SAMPLE_ELEMENTS, _SAMPLE_S):
                 raise Refused(f"its Python code gave other elements on a second pass, {_FROZEN}")
         cache = stage.cache()
         filled = trials.fill(root, cache, seconds, memory_bytes)

@@ -11,9 +11,10 @@ from tensorflow.python.data.ops import dataset_ops
 
 from tfdata_doctor.calls.live import effects, stages
 from tfdata_doctor.calls.live.effects import Effect
+from tfdata_doctor.calls.live.elements import size_in_bytes
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials import names, rebuild, sampling
+from tfdata_doctor.trials import names, rebuild
 
 # A shuffle costs the same per element whatever its size, but a large one takes long to fill.
 _SHUFFLE_BUFFER = 32
@@ -113,7 +114,7 @@ def _fill(source: Dataset, root: Dataset, name: str | None, enough: Callable[[in
     complete = True
     for element in rebuild.with_options(cached, root.options()):
         if elements < _WEIGH_EVERY or elements % _WEIGH_EVERY == 0:
-            latest_size = sampling.size_in_bytes(element)
+            latest_size = size_in_bytes(element)
         elements, size = elements + 1, size + latest_size
         if complete and enough(elements, size):
             complete = False

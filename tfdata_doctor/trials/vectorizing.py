@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from tfdata_doctor.calls.live import effects, stages
 from tfdata_doctor.calls.live.effects import Effect
+from tfdata_doctor.calls.live.elements import same_elements
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials import names, rebuild, safety, sampling
+from tfdata_doctor.trials import names, rebuild, safety
 from tfdata_doctor.trials.search import Rewrite
 from tfdata_doctor.trials.stand_ins import Trials
 
@@ -53,9 +54,7 @@ def vectorize(root: Dataset, stage: Dataset, batch_size: int, trials: Trials) ->
         sample = trials.sample(root, source, count, _SAMPLE_S, at_least=2 * batch_size)
         written, vectorized = _traced(lambda: over(sample))
         try:
-            same = sampling.same_elements(
-                rebuild.in_order(written), rebuild.in_order(vectorized), count, _SAMPLE_S
-            )
+            same = same_elements(rebuild.in_order(written), rebuild.in_order(vectorized), count, _SAMPLE_S)
         except tf.errors.OpError as error:
             raise Refused("its function fails when given a batch") from error
         if not same:

@@ -5,12 +5,11 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 
 from tfdata_doctor import ops
-from tfdata_doctor.calls.live import effects, facts, stages
+from tfdata_doctor.calls.live import effects, elements, facts, stages
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.recording import samples, specs
 from tfdata_doctor.calls.recording.files import no_warnings
@@ -132,7 +131,11 @@ def _values_agree(single: Any, batched: Any, source: Any) -> bool | None:
                 results = samples.call(batched, [tf.stack(parts) for parts in zip(*sample, strict=True)])
             except tf.errors.OpError:
                 return False
-            return all(map(_equal, zip(*expected, strict=True), results))
+            try:
+                stacked = [tf.stack(parts) for parts in zip(*expected, strict=True)]
+            except tf.errors.OpError:  # Their shapes differ.
+                return False
+            return elements.same_arrays(elements.arrays(stacked), elements.arrays(results))
     return None
 
 
@@ -142,12 +145,3 @@ def _real_sample(source: Any) -> list[samples.Element]:
     except tf.errors.OpError:  # A file that is not there yet, say.
         return []
     return (found * samples.SIZE)[: samples.SIZE]
-
-
-def _equal(ones: tuple[Any, ...], many: Any) -> bool:
-    if many.shape[:1] != [len(ones)] or any(one.shape != many.shape[1:] for one in ones):
-        return False
-    expected, found = tf.stack(ones).numpy(), many.numpy()
-    if many.dtype.is_floating:  # Kernels may add up in another order for a batch.
-        return bool(np.allclose(expected.astype(float), found.astype(float), 1e-5, 1e-6, equal_nan=True))
-    return bool(np.array_equal(expected, found))

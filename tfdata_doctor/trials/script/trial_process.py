@@ -178,7 +178,7 @@ class Checking(Timing):
         import tensorflow as tf
 
         from tfdata_doctor.calls.live import facts, stages
-        from tfdata_doctor.trials.sampling import arrays
+        from tfdata_doctor.calls.live.elements import arrays
 
         state = self._random_state()
         sample = fingerprint.take(data, arrays, _length(data), self.order.wanted.least_s)
