@@ -175,5 +175,5 @@ def test_ctrl_c_leaves_a_usable_profile(tmp_path):
             _, errors = process.communicate(timeout=support.TIMEOUT_S)
         finally:
             process.kill()
-    assert process.returncode == 130, errors
+    assert process.returncode == -signal.SIGINT, errors
     assert points_at(analyze(tmp_path / "tfdata-profile")["bottleneck"]["source"], TRAIN, "planted")

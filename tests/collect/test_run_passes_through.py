@@ -1,5 +1,6 @@
 """A script under `run` sees and does what it would under `python`. None of these imports TensorFlow."""
 
+import signal
 import subprocess
 import sys
 
@@ -54,6 +55,13 @@ def test_errors_look_as_they_do_under_python(tmp_path, source):
     assert [
         line for line in done.stderr.splitlines() if "tfdata-doctor:" not in line
     ] == expected.stderr.splitlines()
+
+
+def test_after_ctrl_c_it_cleans_up_and_dies_of_the_signal(tmp_path):
+    (tmp_path / "train.py").write_text("log = open('log', 'w')\nlog.write('kept')\nraise KeyboardInterrupt")
+    done = doctor("run", "train.py", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("Traceback")) == (-signal.SIGINT, 1)
+    assert (tmp_path / "log").read_text() == "kept"
 
 
 @pytest.mark.parametrize(

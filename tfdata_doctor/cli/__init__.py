@@ -39,6 +39,12 @@ def main() -> None:
         try:
             with guarded("stdout"):
                 group(prog_name="tfdata-doctor")
+        except SystemExit as stop:
+            if not isinstance(stop.code, KeyboardInterrupt):
+                raise
+            # Python then cleans up and dies of SIGINT, which tells a shell to stop its loop too.
+            sys.excepthook = lambda *_: None
+            raise KeyboardInterrupt from None
         except TfdataDoctorError as error:
             from tfdata_doctor.terminal import tell
 

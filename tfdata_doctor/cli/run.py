@@ -56,5 +56,10 @@ def command(
     from tfdata_doctor.collect.window.plan import Plan
 
     plan = Plan(warmup, steps, duration)
-    status = run_script(Script(script, arguments, is_module), logdir, plan, stop=stop, attach=not no_attach)
+    try:
+        status = run_script(
+            Script(script, arguments, is_module), logdir, plan, stop=stop, attach=not no_attach
+        )
+    except KeyboardInterrupt as interrupt:  # During the last diagnosis. Click would exit with 1.
+        status = interrupt
     sys.exit(status)  # type: ignore[arg-type]

@@ -16,7 +16,6 @@ from tfdata_doctor.calls.recording.callers import owner_of
 from tfdata_doctor.errors import TfdataDoctorError
 
 _EXIT_FAILED = 1
-_EXIT_INTERRUPTED = 130
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Script:
             )
 
     def run(self) -> object:
-        """Return what `sys.exit` should be given. An uncaught exception is printed as Python prints it."""
+        """Return the exit status, or the KeyboardInterrupt. An uncaught exception is printed as by Python."""
         try:
             self._execute()
         except SystemExit as stop:
@@ -46,7 +45,7 @@ class Script:
         except BaseException as error:
             error.__traceback__ = _without_our_frames(error.__traceback__)
             sys.excepthook(type(error), error, error.__traceback__)
-            return _EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else _EXIT_FAILED
+            return error if isinstance(error, KeyboardInterrupt) else _EXIT_FAILED
         return 0
 
     def _execute(self) -> None:
