@@ -20,7 +20,7 @@ def ledger_of(*periods, stretches=False, **fields):
     placed, now = [], SETUP_S
     for number, period in enumerate(periods, 1):
         seconds = period.training.seconds + (period.validation or Phase()).seconds + period.collector_s
-        end = now + seconds + period.autotuner_s + sum(pause.seconds for pause in period.pauses)
+        end = now + seconds + sum(pause.seconds for pause in period.pauses)
         place = {"epoch": 1, "epochs": int(number == 1)} if stretches else {"epoch": number}
         placed.append(dataclasses.replace(period, start_s=now, end_s=end, **place))
         now = end

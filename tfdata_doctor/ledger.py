@@ -4,7 +4,7 @@ Each worker of a job keeps one, at `LOGDIR/plugins/tfdata_doctor/<job>/<host>.tf
 name is the time at which it began. All times are seconds, and moments count from the worker's start.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tfdata_doctor import context
@@ -69,8 +69,7 @@ class Pause:
 class Period:
     """An epoch with its validation, or a stretch of a loop that has had only one epoch.
 
-    In a long job, neighbours are merged. The phases, the pauses, `collector_s` and `autotuner_s` add up
-    to its length.
+    In a long job, neighbours are merged. The phases, the pauses and `collector_s` add up to its length.
     """
 
     start_s: float
@@ -82,7 +81,6 @@ class Period:
     pauses: tuple[Pause, ...] = ()
     collector_s: float = 0.0  # the loop stood still for us, mostly while a window was saved
     profiled_s: float = 0.0  # the profiler was on, or had only just stopped; no part of the sum
-    autotuner_s: float = 0.0  # the loop stood still until a freed iterator's autotuner woke up
 
 
 @dataclass(frozen=True)
@@ -122,5 +120,24 @@ def dumps(ledger: Ledger) -> str:
     return dump_versioned(ledger, FORMAT_VERSION)
 
 
+@dataclass(frozen=True)
+class _OlderPeriod:
+    autotuner_s: float = 0.0  # the loop stood still until a freed iterator's autotuner woke up
+
+
+@dataclass(frozen=True)
+class _OlderLedger:
+    periods: tuple[_OlderPeriod, ...] = ()
+
+
 def loads(data: bytes) -> Ledger:
-    return load_versioned(Ledger, data, FORMAT_VERSION)
+    """Seconds that an earlier release kept apart become a pause."""
+    ledger, older = (
+        load_versioned(Ledger, data, FORMAT_VERSION),
+        load_versioned(_OlderLedger, data, FORMAT_VERSION),
+    )
+    periods = (
+        replace(period, pauses=(*period.pauses, Pause(old.autotuner_s, 1))) if old.autotuner_s else period
+        for period, old in zip(ledger.periods, older.periods, strict=True)
+    )
+    return replace(ledger, periods=tuple(periods))

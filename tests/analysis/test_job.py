@@ -266,11 +266,3 @@ def test_a_damaged_window_costs_only_the_stages(tmp_path):
 def test_the_gates_judge_the_job_and_not_the_window(tmp_path, wait_s, trace, gate, status):
     job = ledger_of(*[epoch(wait_s=wait_s, validation=Phase(10, 2.0, wait_s=wait_s))] * 2)
     assert doctor("analyze", store(tmp_path, job, window(trace)), gate).status == status
-
-
-def test_an_autotuner_that_oversleeps_is_named_and_not_counted():
-    overslept = dataclasses.replace(epoch(), autotuner_s=4.0)
-    job = job_of(epoch(), overslept, overslept)
-    assert (job.verdict, job.epoch_s) == ("not_input_bound", 6)
-    assert any("8.0 s" in note and "autotuner" in note for note in job.notes)
-    assert not job_of(epoch(), epoch(), epoch()).notes

@@ -55,7 +55,7 @@ class Script:
         assert edges[-1] + ledger.closing_s == pytest.approx(self.now - 50, abs=1e-4)
         for period in ledger.periods:
             parts = [period.training, *filter(None, [period.validation]), *period.pauses]
-            owned = sum(part.seconds for part in parts) + period.collector_s + period.autotuner_s
+            owned = sum(part.seconds for part in parts) + period.collector_s
             assert owned == pytest.approx(period.end_s - period.start_s, abs=1e-4)
         return ledger
 
@@ -261,12 +261,10 @@ def test_the_launcher_of_our_command_is_not_where_a_pause_is_called_from(tmp_pat
     assert [(place.code, place.called_from) for place in places] == [("sys.modules['asks']()", None)]
 
 
-def test_an_autotuner_that_oversleeps_is_neither_waiting_nor_a_pause():
-    script, training = Script(), loop()
-    for overslept_s in (0, 2, 0, 3):
-        script.epoch(training, 30)
-        script.now += overslept_s
-        script.account.overslept(script.now - overslept_s, script.now)
-    periods = script.ledger().periods
-    assert [period.autotuner_s for period in periods] == [0, 2, 0, 3]
-    assert {(period.training.lost_s, period.pauses, period.collector_s) for period in periods} == {(0, (), 0)}
+def test_the_autotuners_seconds_in_an_older_ledger_are_kept_as_a_pause():
+    periods = [
+        {"start_s": 0, "end_s": 3, "epoch": 1, "epochs": 1, "training": {"model_s": 1}, "autotuner_s": 2},
+        {"start_s": 3, "end_s": 4, "epoch": 2, "epochs": 1, "training": {"model_s": 1}, "autotuner_s": 0},
+    ]
+    text = json.dumps({"format_version": 1, "host": "host", "wall_s": 4, "periods": periods})
+    assert [period.pauses for period in stored.loads(text.encode()).periods] == [(Pause(2, 1),), ()]

@@ -1,46 +1,100 @@
-"""Telling an autotuner that oversleeps from a teardown that waits for the pipeline, on a fake clock."""
+"""An iterator is freed on another thread, and the script cannot tell."""
 
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
 import time
+import weakref
 
 import pytest
 
-from tfdata_doctor.collect.accounting.teardowns import Teardown
-from tfdata_doctor.trials.script.clock import Clock
+from tests.collect.support import ENVIRONMENT, TIMEOUT_S
+from tfdata_doctor.collect.accounting import teardowns
+
+pytestmark = pytest.mark.tensorflow
+tf = pytest.importorskip("tensorflow")
 
 
-@pytest.mark.parametrize(
-    ("start", "end", "overslept"),
-    [
-        (1.571, 2.550, True),  # The first three were recorded on TensorFlow 2.22.
-        (1.740, 2.546, True),
-        (2.724, 5.108, True),
-        (150, 201.91, True),  # Sleeps stop growing at a minute.
-        (1.571, 2.2, False),
-        (150, 163.82, False),
-        (2.545, 2.55, False),
-    ],
-)
-def test_it_is_known_by_the_moment_at_which_it_ends(start, end, overslept):
-    assert Teardown(7 + start, 7 + end, first_read=7).overslept == overslept
-    assert not Teardown(start, end, first_read=None).overslept
+def taken_over(dataset, reports):
+    iterator = iter(dataset)
+    teardowns.take_over(iterator, reports.append)
+    next(iterator)
+    return iterator
 
 
-@pytest.mark.parametrize(("freed_at", "shown"), [(12.54, 11.5), (12.0, 12.0)])
-def test_a_trials_clock_stands_still_only_for_the_autotuner(monkeypatch, freed_at, shown):
-    now = [10.0]
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+def generated(at_the_end):
+    def numbers():
+        try:
+            yield from range(10**6)
+        finally:
+            at_the_end()
 
-    class Resource:
-        def __del__(self):
-            now[0] = freed_at
+    return tf.data.Dataset.from_generator(numbers, output_signature=tf.TensorSpec([], tf.int64))
 
-    class Iterator:
-        def __init__(self):
-            self.resource = Resource()
 
-    clock, iterator = Clock(), Iterator()
-    clock.reading(iterator)
-    now[0] = 11.5
-    clock.reading(iterator)
-    del iterator
-    assert [clock(), clock()] == pytest.approx([shown, shown])
+def test_the_pipeline_ends_on_another_thread_before_the_script_goes_on():
+    threads, reports = [], []
+    dataset = generated(lambda: (time.sleep(0.05), threads.append(threading.get_ident())))
+    taken_over(dataset, reports)
+    ((start, end),), (thread,) = reports, threads
+    assert thread != threading.get_ident()
+    assert end - start >= 0.05
+
+
+def test_a_file_caches_lock_is_free_for_the_next_pass(tmp_path):
+    dataset = tf.data.Dataset.range(1000).cache(str(tmp_path / "cache")).prefetch(1)
+    for _ in range(20):
+        iterator = taken_over(dataset, [])
+        assert list(tmp_path.glob("*.lockfile"))
+        del iterator
+        assert not list(tmp_path.glob("*.lockfile"))
+
+
+def test_ctrl_c_during_a_teardown_reaches_the_script():
+    main = threading.get_ident()
+    dataset = generated(lambda: (signal.pthread_kill(main, signal.SIGTERM), time.sleep(0.05)))
+
+    def script():
+        taken_over(dataset, [])
+        time.sleep(0)
+
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            script()
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def test_an_iterator_that_its_own_dataset_holds_is_collected():
+    class Loader:
+        pass
+
+    loader = Loader()
+    loader.iterator = taken_over(tf.data.Dataset.range(5), reports := [])
+    loader.iterator._dataset.loader = loader
+    reference = weakref.ref(loader)
+    del loader
+    gc.collect()
+    assert (reference(), len(reports)) == (None, 1)
+
+
+LEFT_OVER = """
+import os, tensorflow as tf
+from tfdata_doctor.collect.accounting import teardowns
+iterator = iter(tf.data.Dataset.range(5))
+teardowns.take_over(iterator, print)
+if not (child := os.fork()):
+    vars(iterator).pop(teardowns._TOKEN)
+    os._exit(0)
+os.waitpid(child, 0)
+next(iterator)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_neither_a_forked_child_nor_the_exit_waits_for_our_thread():
+    subprocess.run([sys.executable, "-c", LEFT_OVER], env=ENVIRONMENT, timeout=TIMEOUT_S, check=True)

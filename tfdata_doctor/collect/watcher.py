@@ -5,13 +5,13 @@ import os
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
 from tfdata_doctor.collect.accounting.account import Account, Wait
 from tfdata_doctor.collect.accounting.device import wait_for_devices
-from tfdata_doctor.collect.accounting.teardowns import Teardowns
 from tfdata_doctor.collect.backlog import FAILED, GOT, READ, STEP, UNPACKED, Backlog, shape_of
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.sizes import Outline
@@ -56,7 +56,7 @@ class Watcher:
         self.lock = threading.RLock()  # for those two; never held while waiting for another thread
         self.iterators: dict[WatchedLoop, tuple[weakref.ref[Any], Outline]] = {}
         self.thread = threading.get_ident()  # that took the last step
-        self.teardowns = Teardowns()
+        self.teardowns: deque[tuple[float, float]] = deque()  # when each began and ended
         self.backlog = Backlog()
         self.failed = False
         _watchers.add(self)
@@ -210,12 +210,11 @@ class Watcher:
             self.catch_up()
 
     def _book_teardown(self, before: float) -> None:
-        if (teardown := self.teardowns.take(before)) and self.account.stepping:
-            with self.lock:
-                if teardown.overslept:
-                    self.account.overslept(teardown.start, teardown.end)
-                else:
-                    self.account.waited(teardown.start, teardown.end, self._teardown_is, is_read=False)
+        while self.teardowns and self.teardowns[0][1] <= before:
+            start, end = self.teardowns.popleft()
+            if self.account.stepping:
+                with self.lock:
+                    self.account.waited(start, end, self._teardown_is, is_read=False)
 
     def _validates(self, loop: WatchedLoop) -> bool:
         training = self.account.training

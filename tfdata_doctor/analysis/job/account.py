@@ -165,10 +165,5 @@ def _notes(ledger: Ledger, periods: list[Period], share: float) -> Iterator[str]
         cached = any(reader and reader.caches for reader in (ledger.training, ledger.validation))
         why = "while a cache filled" if cached else "at the start" if epochs < 2 else "in the first epoch"
         yield f"The job waited {units.duration(once_s)} for data {why}, but that happens only once."
-    if (overslept_s := sum(period.autotuner_s for period in ledger.periods)) > WORTH_A_NOTE * ledger.wall_s:
-        yield (
-            f"The job stood still for {units.duration(overslept_s)} between epochs, until TensorFlow's "
-            "autotuner woke up. That is not counted: it happens by chance, however fast the input is."
-        )
     if ledger.validation and not ledger.validation.waits_known:
         yield "Validation reads its data inside a graph, and no window shows how long it waits there."

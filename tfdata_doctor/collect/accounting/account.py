@@ -39,8 +39,7 @@ class _Step:
     fresh: bool
     profiled: bool
     sum: LoopSum
-    held_s: float = 0.0  # by the collector or the autotuner
-    overslept_s: float = 0.0  # the autotuner's part of that
+    held_s: float = 0.0  # by the collector
     probed_s: float = 0.0
     new_shape: bool = False
     places: list[Pause] = field(default_factory=list)
@@ -156,14 +155,6 @@ class Account:
         if self._step:
             self._step.held_s += max(end - max(start, self._last_event), 0.0)
         self._last_event, self._settled_at = end, end + SETTLING_S
-
-    def overslept(self, start: float, end: float) -> None:
-        """The loop stood still for the autotuner's thread."""
-        if step := self._step:
-            seconds = max(end - max(start, self._last_event), 0.0)
-            step.held_s += seconds
-            step.overslept_s += seconds
-        self._last_event = max(end, self._last_event)
 
     def probed(self, start: float, end: float, device_s: float | None) -> None:
         """The step is over, and we have waited for its device."""
@@ -379,9 +370,8 @@ class Account:
 
 
 def _book_holds(period: PeriodSum, step: _Step, end: float) -> None:
-    period.collector_s += step.held_s - step.overslept_s
-    period.autotuner_s += step.overslept_s
-    period.profiled_s += step.profiled * (end - step.start - step.overslept_s)
+    period.collector_s += step.held_s
+    period.profiled_s += step.profiled * (end - step.start)
 
 
 def _seconds(total: LoopSum) -> float:

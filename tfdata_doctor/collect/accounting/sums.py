@@ -65,7 +65,6 @@ class PeriodSum:
     pauses: Counter[Pause] = field(default_factory=Counter)
     collector_s: float = 0.0
     profiled_s: float = 0.0
-    autotuner_s: float = 0.0
 
     def add_pause(self, place: Pause, seconds: float, count: int = 1) -> None:
         self.paused_s[place] = self.paused_s.get(place, 0.0) + seconds
@@ -85,7 +84,6 @@ class PeriodSum:
             Counter(self.pauses),
             self.collector_s + later.collector_s,
             self.profiled_s + later.profiled_s,
-            self.autotuner_s + later.autotuner_s,
         )
         for place, seconds in later.paused_s.items():
             both.add_pause(place, seconds, later.pauses[place])
@@ -108,5 +106,4 @@ class PeriodSum:
             tuple(sorted([*pauses, *filter(None, (recompiling, more))], key=lambda pause: -pause.seconds)),
             round(self.collector_s, 6),
             round(self.profiled_s, 6),
-            round(self.autotuner_s, 6),
         )

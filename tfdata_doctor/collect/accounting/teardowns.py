@@ -1,77 +1,74 @@
-"""Time the freeing of iterators. It waits for the pipeline's threads, and for what they are reading."""
+"""Free an iterator on a thread of its own while the script waits, and time that.
 
+TensorFlow wakes the iterator's autotuner just before it tells it to stop. If the freeing thread is preempted
+in between, the autotuner goes back to sleep for up to a minute, and the script with it. That befalls a thread
+that has just used the CPU, as the script's has for our bookkeeping, and not one that has been asleep.
+
+The script waits as it would have, so a file cache's lock and a buffer's memory are gone when it goes on.
+"""
+
+import atexit
+import ctypes
 import functools
-import itertools
+import os
+import queue
+import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-# The autotuner's thread starts at the first read, and sleeps 20 ms, then twice as long each time, up to a
-# minute. Its first wake-ups are left out: they lie too close together to be told from any other moment.
-_WAKE_UPS_S = tuple(0.02 * (2**sleeps - 1) for sleeps in range(5, 13))
-_LONGEST_SLEEP_S = 60.0
-_EARLY_S, _LATE_S = 0.01, 0.05  # Its clock counts milliseconds, and it works a little between sleeps.
-_SHORTEST_S = 0.02
+_TOKEN = "_tfdata_doctor_teardown"
+_RESOURCES = ("_iterator_resource", "_iterators")  # of a plain iterator, and of a distributed one
 
+# Python's own locks run signal handlers while they wait, and in a finalizer what those raise is dropped.
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+_release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_release_lock", ctypes.pythonapi))
+_free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
 
-class Teardown(NamedTuple):
-    start: float
-    end: float
-    first_read: float | None
-
-    @property
-    def overslept(self) -> bool:
-        """TensorFlow wakes the autotuner just before it tells it to stop. If that thread is quick enough, it
-        goes back to sleep, and the teardown ends only when it wakes by itself."""
-        if self.first_read is None or self.end - self.start < _SHORTEST_S:
-            return False
-        age_s = self.end - self.first_read + _EARLY_S
-        if age_s > _WAKE_UPS_S[-1]:
-            age_s = _WAKE_UPS_S[-1] + (age_s - _WAKE_UPS_S[-1]) % _LONGEST_SLEEP_S
-        return any(0 <= age_s - wake_up_s <= _EARLY_S + _LATE_S for wake_up_s in _WAKE_UPS_S)
-
-
-@dataclass
-class _Life:
-    first_read: float | None = None
+_living: dict[int, tuple["weakref.ref[_Token]", list[Any]]] = {}  # by lock
 
 
 class _Token:
     """An iterator's last attribute, and so the last to be freed."""
 
 
-_Stamps = deque[tuple[float, _Life]]
+def take_over(iterator: Any, report: Callable[[tuple[float, float]], object]) -> None:
+    """`report` is given the start and the end of the teardown, before the script goes on."""
+    attributes, lock = vars(iterator), _new_lock()
+    resources = [attributes.get(name) for name in _RESOURCES]
+    dropped: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def free() -> None:
+        dropped.get()
+        start = time.perf_counter()
+        try:
+            resources.clear()
+            report((start, time.perf_counter()))
+        finally:
+            _living.pop(lock, None)
+            _release(lock)
+
+    _acquire(lock, 1)
+    threading.Thread(target=free, name="tfdata-doctor-teardown", daemon=True).start()
+    # Three calls in a row with no Python code between them, in which a signal's handler could run.
+    wake_and_wait = zip(
+        map(dropped.put, [None]), map(_acquire, [lock], [1]), map(_free_lock, [lock]), strict=True
+    )
+    token = _Token()
+    _living[lock] = (weakref.ref(token, functools.partial(next, wake_and_wait)), resources)
+    attributes[_TOKEN] = token
 
 
-class Teardowns:
-    def __init__(self) -> None:
-        self._starts: _Stamps = deque(maxlen=1)
-        self._ends: _Stamps = deque(maxlen=1)
-        self._key = f"_tfdata_doctor_teardown_{id(self)}"
-
-    def watch(self, iterator: Any) -> None:
-        if self._key not in vars(iterator):
-            life, token = _Life(), _Token()
-            start = weakref.ref(iterator, _stamp(self._starts, life))
-            vars(iterator)[self._key] = (life, start, weakref.ref(token, _stamp(self._ends, life)), token)
-
-    def reading(self, iterator: Any) -> None:
-        watched = getattr(iterator, "__dict__", {}).get(self._key)
-        if watched and watched[0].first_read is None:
-            watched[0].first_read = time.perf_counter()
-
-    def take(self, before: float) -> Teardown | None:
-        """The last one, once, if it had ended by then."""
-        if self._ends and self._starts and self._starts[0][0] <= self._ends[0][0] <= before:
-            (start, life), (end, _) = self._starts.pop(), self._ends.pop()
-            return Teardown(start, end, life.first_read)
-        return None
+@atexit.register
+def _hand_back() -> None:
+    """Our threads do not run while Python shuts down, so nothing may wait for them then."""
+    while _living:
+        _living.popitem()[1][1].clear()
 
 
-def _stamp(stamps: _Stamps, life: _Life) -> Callable[[Any], object]:
-    """Runs no Python code. A signal's handler would run within that, and what it raised would be dropped."""
-    moments = zip(iter(time.perf_counter, None), itertools.repeat(life))
-    return functools.partial(next, map(stamps.append, moments))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_living.clear)

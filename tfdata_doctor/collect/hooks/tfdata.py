@@ -11,6 +11,7 @@ from typing import Any
 from tfdata_doctor.calls.recording import calls
 from tfdata_doctor.calls.recording.callers import is_no_loop, live_stack, owner_of
 from tfdata_doctor.calls.recording.files import shown_path
+from tfdata_doctor.collect.accounting import teardowns
 from tfdata_doctor.collect.accounting.account import Wait
 from tfdata_doctor.collect.backlog import READ
 from tfdata_doctor.collect.hooks.keras import KerasHooks
@@ -90,7 +91,8 @@ class TfdataHooks:
             if hasattr(iterator, "__dict__"):
                 vars(iterator)[self._key] = way
                 if way.loop or self._keras.in_fit:
-                    self._watcher.teardowns.watch(iterator)
+                    with only_warn(None):  # No thread can be started while Python shuts down.
+                        teardowns.take_over(iterator, self._watcher.teardowns.append)
                 self._keras.made = (weakref.ref(iterator), way.outline)
             return iterator
 
@@ -123,10 +125,7 @@ class TfdataHooks:
             if not quick and getattr(thread, "reading", False):
                 return original(iterator, *args, **kwargs)
             kind = None if quick else self._before_read(iterator)
-            start = 0.0
-            if kind:
-                start = watcher.read_begins()
-                watcher.teardowns.reading(iterator)
+            start = watcher.read_begins() if kind else 0.0
             element = None
             thread.reading = True
             try:

@@ -13,7 +13,6 @@ from typing import Any, Protocol
 from tfdata_doctor.calls.recording.callers import is_no_loop, owner_of
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.replacements import Replacements, preceded_by
-from tfdata_doctor.trials.script.clock import Clock
 from tfdata_doctor.trials.script.stopwatch import Stopwatch, TimedLoop
 
 _LOOP = "_tfdata_doctor_timed_loop"
@@ -38,7 +37,7 @@ def length_of(data: Any) -> int | None:
 
 
 class Loops:
-    def __init__(self, stopwatch: Stopwatch, clock: Clock, listener: Listener) -> None:
+    def __init__(self, stopwatch: Stopwatch, clock: Callable[[], float], listener: Listener) -> None:
         self._stopwatch, self._clock, self._listener = stopwatch, clock, listener
         self._thread = threading.local()
         self._fit: TimedLoop | None = None
@@ -68,7 +67,6 @@ class Loops:
             (input_lib.DistributedIteratorBase, "get_next_as_optional"),
         ):
             patches.replace(kind, method, self._outermost(self._read))
-            patches.replace(kind, method, functools.partial(preceded_by, self._before_read))
         patches.replace(Function, "__call__", self._outermost(self._call))
 
     def _outermost(self, hook: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -95,10 +93,6 @@ class Loops:
         iterator = original(given) if given is data else iter(given)
         vars(iterator)[_LOOP] = loop
         return iterator
-
-    def _before_read(self, iterator: Any, /, *_: Any, **__: Any) -> None:
-        if self._is_eager():
-            self._clock.reading(iterator)
 
     def _read(self, original: Any, iterator: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (loop := vars(iterator).get(_LOOP)) is None:

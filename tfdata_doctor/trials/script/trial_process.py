@@ -19,7 +19,6 @@ from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.replacements import Replacements
 from tfdata_doctor.trials.script import fingerprint
-from tfdata_doctor.trials.script.clock import Clock
 from tfdata_doctor.trials.script.loops import Loops, length_of
 from tfdata_doctor.trials.script.overlay import Overlay
 from tfdata_doctor.trials.script.stopwatch import Stopwatch
@@ -33,7 +32,7 @@ class Timing:
 
     def __init__(self, order: Order, folder: Path) -> None:
         self.order, self.folder, self.outcome = order, folder, Outcome()
-        self._clock = Clock()
+        self._clock = time.perf_counter
         self.stopwatch = Stopwatch(order.wanted, self._clock)
         self.is_training = False
         self._next_look, self._process = 0.0, os.getpid()
