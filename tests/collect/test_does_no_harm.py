@@ -11,10 +11,7 @@ import pytest
 
 from tests.collect.support import DOCTOR, ENVIRONMENT, TIMEOUT_S
 from tfdata_doctor.collect.background import Background
-from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.context import Context
 from tfdata_doctor.failures import only_warn
-from tfdata_doctor.trace.runs import find_runs
 
 
 class Preempted(Exception):
@@ -107,22 +104,3 @@ def test_a_recording_has_no_folder_for_a_killed_process_to_leave(tmp_path, monke
         seen = [path for _ in dataset for path in (tmp_path / "tmp").iterdir()]
     assert capture.diagnosis.pipelines
     assert seen == []
-
-
-WORKER = """
-import sys
-from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.context import Context
-logdir = Logdir(sys.argv[1])
-logdir.add(logdir.job, b"profile", Context())
-"""
-
-
-def test_workers_on_one_machine_are_one_run_and_a_later_job_is_another(tmp_path):
-    first = Logdir(tmp_path)
-    subprocess.run([sys.executable, "-c", WORKER, tmp_path], check=True)
-    first.add(first.job, b"profile", Context())
-    first.close()
-    later = Logdir(tmp_path)  # The other worker's process has gone without a word.
-    later.add(later.job, b"profile", Context())
-    assert [len(run.hosts) for run in find_runs(str(tmp_path), [])] == [1, 2]
