@@ -22,10 +22,13 @@ class Outline(NamedTuple):
     word: str  # what its iterator's name contains
     label: str | None
     inputs: tuple["Outline", ...]
-    caches: bool
+    cache_files: frozenset[bytes]  # empty for a cache in memory
+    caches: bool = False  # A pass that begins now has one to fill. An earlier run may have completed a file.
 
 
 def outline_of(dataset: Any) -> Outline | None:
+    import tensorflow as tf
+
     from tfdata_doctor.calls.live import stages
 
     dataset = getattr(dataset, "_original_dataset", dataset)  # of a distributed one
@@ -37,10 +40,12 @@ def outline_of(dataset: Any) -> Outline | None:
             word = re.sub(r"^_|Parallel|Dataset|V\d$", "", type(stage).__name__)
             site = vars(stage).get(SITE) or vars(stage).get(RECOVERED)
             inputs = tuple(vars(source)[_OUTLINE] for source in stages.inputs(stage))
-            caches = word == "Cache" or any(source.caches for source in inputs)
-            stage.__dict__[_OUTLINE] = Outline(word, site and site.call.label, inputs, caches)
+            own = [tf.get_static_value(stage._filename) or b""] if word == "Cache" else []
+            files = frozenset(own).union(*(source.cache_files for source in inputs))
+            stage.__dict__[_OUTLINE] = Outline(word, site and site.call.label, inputs, files)
     outline: Outline = vars(root)[_OUTLINE]
-    return outline
+    complete = (file and tf.io.gfile.exists(file + b".index") for file in outline.cache_files)
+    return outline._replace(caches=not all(complete))
 
 
 def sizes_in(iterator: Any, outline: Outline) -> dict[str, Size]:

@@ -79,8 +79,8 @@ class Watcher:
     def reads_from(self, loop: WatchedLoop, iterator: weakref.ref[Any], outline: Outline | None) -> None:
         if outline:
             self.iterators[loop] = (iterator, outline)
-            if outline.caches != loop.reader.caches:
-                loop.reader = replace(loop.reader, caches=outline.caches)
+            if outline.caches and not loop.reader.caches:
+                loop.reader = replace(loop.reader, caches=True)
 
     def may_be_over(self) -> None:
         self.controller.policy.may_be_over = True

@@ -32,6 +32,7 @@ class Prediction(NamedTuple):
     high: float
     next_limit: Limit
     needs_cores: bool  # The answer depends on a core count that is not known, or on cores that are not free.
+    at_starts: bool = False  # It shortens only stalls, and leaves the steady pace as it is.
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,9 @@ class Forecast:
         high = min(max(gains) * margin, (self.ceiling or math.inf) * (1 + NOISE))
         low = 1.0 if self.pipeline.runs_ahead == "likely" else max(low, 1 - NOISE)
         unsure = self._needs_cores(change, speedup) or self._needs_free_cores(changed)
-        return Prediction(speedup, min(low, speedup), max(high, speedup), changed.limit(), unsure)
+        limit, saved_ns = changed.limit(), self.base.step_ns() - changed.step_ns()
+        at_starts = saved_ns > 0 and self.base.limit().ns - limit.ns < (1 - NEARLY) * saved_ns
+        return Prediction(speedup, min(low, speedup), max(high, speedup), limit, unsure, at_starts)
 
     @cached_property
     def _other_readings(self) -> list[Model]:

@@ -28,6 +28,7 @@ class Pipeline:
     has_accelerator: bool = False  # recorded or not
     # Whether work of the model's that left no trace may cover the waiting.
     runs_ahead: Literal["no", "perhaps", "likely"] = "no"
+    validates: bool = False  # it was read while the collector saw a validation run
 
     def __post_init__(self) -> None:
         for number, stage in enumerate(self.stages):

@@ -13,7 +13,6 @@ from tfdata_doctor.report.text_tree import stage_table
 from tfdata_doctor.result import HostGroup, Job, Pipeline, Result
 from tfdata_doctor.terminal import one_line
 
-HARDWARE_RULE = "cpu-saturated"
 MOST_GROUPS = 5
 _VERDICT_STYLES = {"input_bound": "bold red", "not_input_bound": "bold green", "inconclusive": "bold yellow"}
 
@@ -104,7 +103,8 @@ class _Page(NamedTuple):
         others = advice.steps[len(steps) :] + advice.others
         combined = advice.patch if steps == advice.steps else ""
         if not self.verbose:  # More cores are no news while a change to the code would help.
-            others = [fix for fix in others if fix.rule != HARDWARE_RULE or fix.number == 1]
+            hardware = {finding.rule for finding in pipeline.findings if finding.last_resort}
+            others = [fix for fix in others if fix.rule not in hardware or fix.number == 1]
         blocks = [
             paragraph(advice.opening, self.width, style="bold" if steps and pipeline.plan else ""),
             *(self._fix(fix, with_patch=not combined) for fix in steps),

@@ -128,3 +128,4 @@ class Rule(NamedTuple):
     catch: str
     check: Callable[[Case], Iterable[Answer]]  # yields nothing when the pipeline is clean
     about_speed: bool = True
+    needs_trace: bool = True  # False: the ledger is enough, so it also runs on a loop that has no window

@@ -39,7 +39,10 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
         _describe(index, stages, consumer, context)
         others = (other.calls for other in consumers if other is not consumer and not other.in_background)
         other_calls = np.sort(Spans.joined(list(others)).start)
-        at_work = model_work.model_at_work(index, consumer, outside, devices, context)
+        validates = _validates(consumer.calls, context)
+        # The steps that the collector timed are training's.
+        own = replace(context, model_step_s=None, unprofiled_step_s=None) if validates else context
+        at_work = model_work.model_at_work(index, consumer, outside, devices, own)
         loop, waiting = _share_out_waits(index, consumer, other_calls, returns_to_python, at_work)
         model_cpu_ns = _model_cpu_ns(outside.computing, loop.spans, stages)
         pipeline = Pipeline(
@@ -47,13 +50,25 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
             loop,
             waiting,
             model_cpu_ns,
-            context,
+            own,
             consumer.in_background,
             devices,
             bool(trace.devices),
+            validates=validates,
         )
-        pipelines.append(replace(pipeline, runs_ahead=model_work.runs_ahead(trace, pipeline)))
+        pipelines.append(replace(pipeline, runs_ahead=model_work.runs_ahead(trace, pipeline, context)))
     return pipelines
+
+
+def _validates(reads: Spans, context: Context) -> bool:
+    if not len(reads):
+        return False
+    # The trace's clock starts a little after the profiler's, so a read is placed by its middle.
+    middles_s = (reads.start + reads.durations / 2) / 1e9
+    inside = np.zeros(len(reads), bool)
+    for start_s, end_s in context.validation_s:
+        inside |= (start_s <= middles_s) & (middles_s <= end_s)
+    return bool(np.average(inside, weights=reads.durations + reads.durations.mean() + 1) > 0.5)
 
 
 def _describe(index: EventIndex, stages: list[Stage], consumer: Consumer, context: Context) -> None:

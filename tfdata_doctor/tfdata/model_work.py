@@ -39,25 +39,13 @@ def model_at_work(
     # Only ops of the graph run that reads: any other may be a stage's, whose call left no event.
     reading = np.setdiff1d(index.events.id[index.rows(Is.CONSUMER_CALL)], [0])
     seen = index.spans(outside.rows[np.isin(outside.graph_run, reading)])
-    if (
-        context.model_step_s
-        and 0 < context.model_step_s < LONGEST_STEP_S
-        and not _validates(consumer, context)
-    ):
+    if context.model_step_s and 0 < context.model_step_s < LONGEST_STEP_S:
         seen += queued_steps(consumer.calls, consumer.calls_per_step, context.model_step_s * 1e9)
     return seen.merged()
 
 
-def _validates(consumer: Consumer, context: Context) -> bool:
-    """The step that was timed is training's."""
-    starts = consumer.calls.start / 1e9
-    inside = sum(((starts >= begin) & (starts < end)).sum() for begin, end in context.validation_s)
-    return bool(inside > len(starts) / 2)
-
-
-def runs_ahead(trace: Trace, pipeline: Pipeline) -> Literal["no", "perhaps", "likely"]:
+def runs_ahead(trace: Trace, pipeline: Pipeline, context: Context) -> Literal["no", "perhaps", "likely"]:
     """Whether the model may have been running, unseen, while the host waited."""
-    context = pipeline.context
     if pipeline.devices or pipeline.in_background or context.model_step_s or context.unprofiled_step_s:
         return "no"  # The collector times the model's step wherever it runs behind the host.
     if trace.devices or any(name.startswith(("PjitFunction", "JaxCompiled")) for name in trace.names):

@@ -4,6 +4,7 @@ A change removes a share of the window's lost time, and is taken to remove that 
 at an iterator's start is kept apart from waiting between steps: a window holds them in other proportions.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,8 +12,6 @@ from tfdata_doctor.result import Finding, Pipeline, Plan
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.registry import rule_named
 from tfdata_doctor.thresholds import NO_GAIN, SMALLEST_GAIN
-
-_ABOUT_STARTS = ("shuffle-fill", "iterator-restart")
 
 
 class Loss(NamedTuple):
@@ -38,32 +37,35 @@ def in_job(loop: JobLoop, pipeline: Pipeline) -> Loss:
 def for_an_epoch(pipeline: Pipeline, job: Loss) -> Pipeline:
     """Advice that gains something in the window, but nothing in the job, is dropped."""
     window = in_window(pipeline)
-    findings = []
-    for finding in pipeline.findings:
-        (converted,), _ = _in_turn([finding], window, job)
-        if (
-            not (converted.predicted_speedup or NO_GAIN)
-            < NO_GAIN
-            < SMALLEST_GAIN
-            <= (finding.predicted_speedup or 0)
-        ):
-            findings.append(converted)
+    alone = [_in_turn([finding], window, job)[0][0] for finding in pipeline.findings]
+    findings = _still_gaining(pipeline.findings, alone)
     plan = pipeline.plan and _plan(pipeline.plan, window, job)
-    return replace(pipeline, findings=tuple(findings), plan=plan)
+    return replace(pipeline, findings=findings, plan=plan)
+
+
+def _still_gaining(in_window: Sequence[Finding], in_job: Sequence[Finding]) -> tuple[Finding, ...]:
+    return tuple(
+        after
+        for before, after in zip(in_window, in_job, strict=True)
+        if (after.predicted_speedup or NO_GAIN) >= NO_GAIN or (before.predicted_speedup or 0) < SMALLEST_GAIN
+    )
 
 
 def _plan(plan: Plan, window: Loss, job: Loss) -> Plan | None:
-    steps, speedup = _in_turn(list(plan.steps), window, job)
+    converted, speedup = _in_turn(plan.steps, window, job)
+    steps = _still_gaining(plan.steps, converted)
+    if len(steps) < len(converted):  # The plan's diff would still make the dropped change.
+        plan = replace(plan, patch=steps[0].patch if len(steps) == 1 else None)
     if plan.predicted_speedup is None:
-        return replace(plan, steps=tuple(steps))
-    if speedup < NO_GAIN:
+        return replace(plan, steps=steps)
+    if speedup < NO_GAIN or not steps:
         return None
     scale = _saving(speedup) / (_saving(plan.predicted_speedup) or 1)
     span = _scaled(plan.speedup_range, scale, max(sum(job), _saving(speedup)))
-    return replace(plan, steps=tuple(steps), predicted_speedup=round(speedup, 2), speedup_range=span)
+    return replace(plan, steps=steps, predicted_speedup=round(speedup, 2), speedup_range=span)
 
 
-def _in_turn(steps: list[Finding], window: Loss, job: Loss) -> tuple[list[Finding], float]:
+def _in_turn(steps: Sequence[Finding], window: Loss, job: Loss) -> tuple[list[Finding], float]:
     """Each step's gain over those before it, and the gain of them all."""
     converted, window_left, job_left = [], 1.0, 1.0
     for step in steps:
@@ -72,7 +74,7 @@ def _in_turn(steps: list[Finding], window: Loss, job: Loss) -> tuple[list[Findin
             continue
         saving = _saving(step.predicted_speedup)
         if rule_named(step.rule).about_speed:
-            removed = _removed(saving * window_left, window, step.rule in _ABOUT_STARTS)
+            removed = _removed(saving * window_left, window, step.at_starts)
             job_saving = (removed.starts * job.starts + removed.steps * job.steps) / job_left
             span = _scaled(step.speedup_range, job_saving / saving if saving else 0, sum(job) / job_left)
             step = replace(step, predicted_speedup=_speedup(job_saving), speedup_range=span)

@@ -2,8 +2,6 @@
 
 from typing import get_args
 
-import numpy as np
-
 from tfdata_doctor.analysis.job import recurring
 from tfdata_doctor.ledger import Ledger, Window
 from tfdata_doctor.pipeline.pipeline import Pipeline
@@ -50,12 +48,4 @@ def loops_in(window: Window | None, ledger: Ledger) -> tuple[JobLoop, ...]:
 def reader_of(pipeline: Pipeline, loops: tuple[JobLoop, ...]) -> JobLoop | None:
     if not loops or pipeline.in_background:
         return None
-    loop = pipeline.loop
-    if len(loops) == 1 or not loop.steps:
-        return loops[0]
-    # The trace's clock starts a little after the profiler's, so a read is placed by its middle.
-    middles_s = (loop.spans.start + loop.wait / 2) / 1e9
-    inside = np.zeros(loop.steps, bool)
-    for start_s, end_s in pipeline.context.validation_s:
-        inside |= (start_s <= middles_s) & (middles_s <= end_s)
-    return loops[1] if np.average(inside, weights=loop.wait + loop.wait.mean() + 1) > 0.5 else loops[0]
+    return loops[-1] if pipeline.validates else loops[0]

@@ -16,8 +16,6 @@ from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.thresholds import FIRM_STEPS
 from tfdata_doctor.trace.runs import HostFiles
 
-_FROM_THE_LEDGER = {"fixed-shapes", "parallelize-pydataset"}
-
 
 def pipeline_of(loop: JobLoop, files: HostFiles, options: Options) -> result.Pipeline:
     """The rules get a loop of mean steps. What a trace would add, such as a timeline, is left out."""
@@ -37,7 +35,7 @@ def pipeline_of(loop: JobLoop, files: HostFiles, options: Options) -> result.Pip
         ones < 0,
         0.0,
     )
-    others = frozenset(rule.id for rule in all_rules()) - _FROM_THE_LEDGER
+    others = frozenset(rule.id for rule in all_rules() if rule.needs_trace)
     found = describe(Pipeline(stage, means), files, options._replace(ignore=options.ignore | others), loop)
     only = replace(
         found.stages[0],

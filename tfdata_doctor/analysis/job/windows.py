@@ -54,11 +54,12 @@ def _with_share(period: Period, role: LoopName, share: float) -> Period:
 
 
 def fills_cache(pipeline: Pipeline, windows: Windows) -> bool:
-    """Whether its waiting is that of a cache's first fill."""
-    window = windows.get(pipeline.run)
+    """Whether its waiting is that of a cache's first fill. A complete cache reads no stage."""
+    window, readers = windows.get(pipeline.run), {stage.parent for stage in pipeline.stages}
     before_cache: dict[int | None, bool] = {None: False}
     for stage in pipeline.stages:
-        before_cache[stage.id] = before_cache[stage.parent] or "cache" in stage.calls_in_code
+        fills = "cache" in stage.calls_in_code and stage.id in readers
+        before_cache[stage.id] = before_cache[stage.parent] or fills
     share = sum(stage.wait_share for stage in pipeline.stages if before_cache[stage.id])
     return bool(window and window.fills_cache and share > MOSTLY and pipeline.input_wait_fraction > MATTERS)
 

@@ -36,5 +36,6 @@ RULE = Rule(
     instead="ds = ds.padded_batch(32, padded_shapes=[512])",
     catch="The model computes on the padding too, so choose sizes close to the real ones.",
     check=check,
+    needs_trace=False,
     about_speed=False,
 )

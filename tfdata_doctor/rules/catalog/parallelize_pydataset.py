@@ -42,4 +42,5 @@ RULE = Rule(
     instead="model.fit(Batches(workers=8))",
     catch="Threads do not speed up Python that computes. For that, also pass `use_multiprocessing=True`.",
     check=check,
+    needs_trace=False,
 )
