@@ -82,4 +82,5 @@ def test_a_skip_that_stalls_once_is_not_credited_with_the_waiting_between_steps(
     (pipeline,) = watched(tmp_path, lambda: train(rows), steps=20).pipelines
     assert pipeline.startup_ms > 900
     assert "parallelize-map" in [finding.rule for finding in pipeline.findings]
-    assert "filter-early" not in [one.rule for one in (*pipeline.findings, *pipeline.plan.steps)]
+    planned = pipeline.plan.steps if pipeline.plan else ()
+    assert "filter-early" not in [finding.rule for finding in (*pipeline.findings, *planned)]

@@ -149,7 +149,7 @@ def finding(case: Case, candidate: Candidate) -> Finding:
         source=patch.source if patch else f"{site.file}:{site.line}" if site else None,
         patch=patch.diff if patch else None,
         needs=tuple(sorted(advice.fix.needs | (patch.needs if patch else frozenset()))),
-        at_starts=bool(prediction and prediction.at_starts),
+        at_starts=bool(candidate.prediction and candidate.prediction.at_starts),
         last_resort=advice.last_resort,
     )
 

@@ -39,6 +39,8 @@ def for_an_epoch(pipeline: Pipeline, job: Loss) -> Pipeline:
     window = in_window(pipeline)
     alone = [_in_turn([finding], window, job)[0][0] for finding in pipeline.findings]
     findings = _still_gaining(pipeline.findings, alone)
+    if window.starts and not job.starts:  # That also settles the advice whose gain is not known.
+        findings = tuple(finding for finding in findings if not finding.at_starts)
     plan = pipeline.plan and _plan(pipeline.plan, window, job)
     return replace(pipeline, findings=findings, plan=plan)
 
