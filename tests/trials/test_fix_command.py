@@ -1,5 +1,6 @@
 """`fix` on real scripts. Their faults sleep, so that a busy machine cannot hide them."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -91,13 +92,9 @@ for number in range(40):
 """
 
 WAITS = """
-import os, subprocess, sys, time
+import subprocess, sys, time
 helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-try:
-    open("pids", "w", buffering=1).write(f"{os.getpid()} {helper.pid}\\n")
-    time.sleep(600)
-finally:
-    open("finally", "w")
+time.sleep(600)
 """
 
 SHORT_TRIALS = (
@@ -166,16 +163,19 @@ def test_the_ceiling_feeds_one_batch_and_a_loops_own_writes_are_kept_away(folder
 def test_ctrl_c_leaves_no_process_behind(folder):
     Path("train.py").write_text(WAITS)
     with subprocess.Popen([*FIX, "train.py"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        while not (Path("pids").exists() and Path("pids").read_text().endswith("\n")):
+        while not any(map(_sleeps, started := psutil.Process(process.pid).children(recursive=True))):
             assert process.poll() is None
             time.sleep(0.05)
-        started = [psutil.Process(int(pid)) for pid in Path("pids").read_text().split()]
         process.send_signal(signal.SIGINT)
         stdout, stderr = process.communicate()
     assert (process.returncode, stdout, b"interrupted" in stderr) == (130, b"", True)
     while any(map(_runs, started)):
         time.sleep(0.05)
-    assert not Path("finally").exists()
+
+
+def _sleeps(process):
+    with contextlib.suppress(psutil.Error):
+        return "time.sleep(600)" in " ".join(process.cmdline())
 
 
 def _runs(process):

@@ -1,5 +1,7 @@
 """`tfdata-doctor fix`"""
 
+import json
+import os
 import signal
 import sys
 
@@ -7,10 +9,17 @@ import click
 
 from tfdata_doctor.cli.run import script_arguments
 from tfdata_doctor.cli.tune import allow_option, time_budget_option
+from tfdata_doctor.confinement.terms import Mechanism
+from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.terminal import tell
 
 TIME_BUDGET_S = 300.0
 EXIT_INTERRUPTED = 130
+_PROMISES = {
+    Mechanism.OVERLAY: "What it writes goes to a private overlay, and is thrown away.",
+    Mechanism.BAN: "It runs in a copy of the project, and the system forbids it to write anywhere else.",
+    Mechanism.NONE: "Nothing stops it from changing your files.",
+}
 
 
 @click.command(
@@ -19,6 +28,7 @@ EXIT_INTERRUPTED = 130
 )
 @allow_option
 @click.option("--write", is_flag=True, help="Also write the changes into your files.")
+@click.option("--unconfined", is_flag=True, help="Let the trial runs change your files, and send requests.")
 @time_budget_option(TIME_BUDGET_S)
 @click.option(
     "--format",
@@ -35,6 +45,7 @@ def command(
     is_module: bool,
     allow: frozenset[str],
     write: bool,
+    unconfined: bool,
     time_budget: float,
     format_: str,
 ) -> None:
@@ -59,16 +70,13 @@ def command(
     target = Script(script, arguments, is_module)
     target.check()
     require_tensorflow()
-    tell(
-        "note",
-        f"This runs {script} several times, with {VARIABLE}=1 set. Checkpoints, summaries and the files "
-        "that Python writes are kept away from your real ones. Uploads, databases, other programs and "
-        "what it deletes before training are not guarded.",
-    )
+    _check_can_run()
+    mechanism = Mechanism.NONE if unconfined else _mechanism(script)
+    tell("note", f"This runs {script} several times, with {VARIABLE}=1 set. {_PROMISES[mechanism]}")
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     with progress_bar() as progress:
-        result, sources = WholeScript(target, Budget(time_budget, progress)).fixed(allow)
+        result, sources = WholeScript(target, Budget(time_budget, progress), mechanism).fixed(allow)
     print(render(result, "text", renderers.__name__, stream=sys.stderr), end="", file=sys.stderr)
     printed = sources.diff() if format_ == "diff" else render(result, format_, renderers.__name__).encode()
     click.echo(printed, nl=False)
@@ -77,3 +85,37 @@ def command(
     if write and result.changes:
         sources.write()
         tell("note", f"Wrote {', '.join(sources.patched)}")
+
+
+def _check_can_run() -> None:
+    from tfdata_doctor.confinement.services import NEEDS_PEERS
+
+    if sys.platform == "win32":
+        raise TfdataDoctorError(
+            "fix cannot confine its trial runs on Windows. Run it in WSL, "
+            "or use `tfdata-doctor run`, which prints the patches without trying them."
+        )
+    try:
+        tasks = sum(map(len, json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {}).values()))
+    except (ValueError, AttributeError, TypeError):
+        raise TfdataDoctorError("TF_CONFIG does not describe a cluster. Correct it, or unset it.") from None
+    if tasks > 1:
+        raise TfdataDoctorError(NEEDS_PEERS)
+
+
+def _mechanism(script: str) -> Mechanism:
+    from tfdata_doctor.confinement.enclosure import strongest
+
+    try:
+        return strongest()
+    except Refused as reasons:
+        danger = (
+            f"This system cannot keep a trial run from changing your files ({reasons}). "
+            f"{script} would run several times, and may overwrite or remove whatever a real run does."
+        )
+    if not sys.stdin.isatty():
+        raise TfdataDoctorError(f"{danger} Give --unconfined to accept that.")
+    tell("warning", danger)
+    if not click.confirm("Run it all the same?", err=True):
+        raise TfdataDoctorError("Nothing was run. `tfdata-doctor run` prints the patches from one real run.")
+    return Mechanism.NONE

@@ -7,13 +7,13 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tfdata_doctor.collect.script import Script
+from tfdata_doctor.confinement.enclosure import enclosure, strongest
+from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.result import Pipeline
 from tfdata_doctor.trials.script.fingerprint import Sample
 from tfdata_doctor.trials.script.stopwatch import Pace, Wanted
@@ -22,6 +22,10 @@ VARIABLE = "TFDATA_DOCTOR_TRIAL"
 ORDER, OUTCOME = "order.pickle", "outcome.pickle"
 _OUTPUT_BYTES = 20_000
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
+_REMEDY = (
+    f"Skip that step when {VARIABLE} is set; if it prepares the data, first run the script once by itself. "
+    "Or give --unconfined, if the script can safely run several times."
+)
 
 Purpose = Literal["diagnose", "time", "ceiling", "check"]
 
@@ -33,6 +37,7 @@ class Order:
     sources: Mapping[str, bytes]  # to run in place of these files
     wanted: Wanted
     loops: Mapping[int, int | None] = field(default_factory=dict)  # to check or to feed, as in `Pace`
+    mechanism: Mechanism | None = None  # by default, the strongest that works here
 
 
 @dataclass
@@ -43,26 +48,23 @@ class Outcome:
     summary: str = ""  # of the diagnosis, or why there is none
     failure: str | None = None  # what the script died of
     output: str = ""  # its last lines, if it failed
+    obstacle: str = ""  # where the confinement stopped it, and the remedy
 
 
 def run(order: Order, seconds: float) -> Outcome | None:
     """None if it did not end in time. However this ends, no process of the trial is left."""
-    with tempfile.TemporaryDirectory(prefix="tfdata-doctor-", ignore_cleanup_errors=True) as scratch:
-        folder = Path(scratch)
-        (folder / ORDER).write_bytes(pickle.dumps(order))
-        environment = os.environ | {VARIABLE: "1", "PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": scratch}
+    script = order.script
+    folders = [] if script.is_module else [os.path.dirname(os.path.realpath(script.target))]
+    with enclosure(order.mechanism or strongest(), folders, order.sources) as place:
+        folder, script = place.scratch, replace(script, target=place.inside(script.target))
+        (folder / ORDER).write_bytes(pickle.dumps(replace(order, script=script)))
+        environment = os.environ | {VARIABLE: "1"}
         if order.purpose == "check":
             environment.setdefault("PYTHONHASHSEED", "0")
         with (folder / "output").open("w+b") as output:
+            command = [sys.executable, "-m", f"{__package__}.trial_process", str(folder)]
             # In a session of its own it gets no Ctrl-C, which would run the script's `finally` blocks.
-            process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.trial_process", scratch],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=environment,
-                start_new_session=True,
-            )
+            process = place.start(command, environment, stdout=output, stderr=output, start_new_session=True)
             try:
                 status = process.wait(max(seconds, 0))
             except subprocess.TimeoutExpired:
@@ -72,10 +74,11 @@ def run(order: Order, seconds: float) -> Outcome | None:
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
             output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
-            printed = output.read().decode(errors="replace").strip()
+            printed = place.outside(output.read().decode(errors="replace").strip())
         has_outcome = (folder / OUTCOME).exists()
         outcome: Outcome = pickle.loads((folder / OUTCOME).read_bytes()) if has_outcome else Outcome()
-    if status or not has_outcome:
-        outcome.failure = [f"exit status {status}", *_EXCEPTION.findall(printed)][-1][:300].rstrip(". ")
-        outcome.output = "\n".join(printed.splitlines()[-12:])
+        if status or not has_outcome:
+            outcome.failure = [f"exit status {status}", *_EXCEPTION.findall(printed)][-1][:300].rstrip(". ")
+            outcome.output = "\n".join(printed.splitlines()[-12:])
+            outcome.obstacle = (obstacle := place.obstacle(printed)) and f"{obstacle} {_REMEDY}"
     return outcome

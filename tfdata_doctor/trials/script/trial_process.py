@@ -20,7 +20,6 @@ from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.replacements import Replacements
 from tfdata_doctor.trials.script import fingerprint
 from tfdata_doctor.trials.script.loops import Loops, length_of
-from tfdata_doctor.trials.script.overlay import Overlay
 from tfdata_doctor.trials.script.stopwatch import Stopwatch
 from tfdata_doctor.trials.script.trial import ORDER, OUTCOME, Order, Outcome
 
@@ -38,7 +37,6 @@ class Timing:
         self._next_look, self._process = 0.0, os.getpid()
 
     def run(self) -> NoReturn:
-        Overlay(str(self.folder), self.order.sources, lambda: self.is_training).install()
         self.prepare()
         Loops(self.stopwatch, self._clock, self).install()
         self.end(script_ended=True, failed=bool(self.order.script.run()))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tfdata_doctor.collect.script import Script
+from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.result import Finding, Pipeline
 from tfdata_doctor.rules.registry import all_rules
@@ -43,8 +44,8 @@ class _OutOfTime(Exception):
 class WholeScript:
     clear_gain = 1.3  # Each run is several seconds of the real loop, and two differ by about 5%.
 
-    def __init__(self, script: Script, budget: Budget) -> None:
-        self._script, self._budget = script, budget
+    def __init__(self, script: Script, budget: Budget, mechanism: Mechanism | None = None) -> None:
+        self._script, self._budget, self._mechanism = script, budget, mechanism
         self._original = Version(Sources())
         self._seen = trial.Outcome()  # the first diagnosis
         self._took_s: dict[trial.Purpose, float] = {}  # the longest trial so far
@@ -124,7 +125,8 @@ class WholeScript:
             ) from None
         if seen.failure and not seen.pace:
             raise TfdataDoctorError(
-                f"The script failed. Check that it runs by itself. Its last lines were:\n{seen.output}"
+                f"The script failed. {seen.obstacle or 'Check that it runs by itself.'} "
+                f"Its last lines were:\n{seen.output}"
             )
         if not seen.pace:
             raise TfdataDoctorError(
@@ -133,7 +135,8 @@ class WholeScript:
             )
         if seen.failure:
             self._remarks.append(
-                f"In a trial run, the script failed after its loop had begun: {seen.failure}."
+                f"In a trial run, the script failed after its loop had begun: {seen.failure}. "
+                f"{seen.obstacle}".strip()
             )
         return seen
 
@@ -208,7 +211,12 @@ class WholeScript:
         epochs = 3 if purpose == "diagnose" else 2 if seen and seen.epochs else 0
         wanted = Wanted(LEAST_S[purpose], longest_s, epochs, version.awaited_step_s)
         order = trial.Order(
-            self._script, purpose, version.sources.patched, wanted, seen.loops if seen else {}
+            self._script,
+            purpose,
+            version.sources.patched,
+            wanted,
+            seen.loops if seen else {},
+            self._mechanism,
         )
         hangs_s = longest_s + _HANGS_AFTER * max(self._took_s.values()) if seen else math.inf
         start, limit = time.perf_counter(), min(hangs_s, self._budget.left)

@@ -1,0 +1,1 @@
+"""Run a command so that it changes nothing outside a scratch folder, and sees some files replaced."""
