@@ -13,6 +13,7 @@ from tfdata_doctor.records import dump_versioned, load_versioned
 FOLDER = "plugins/tfdata_doctor"
 SUFFIX = ".tfdata-ledger.json"
 FORMAT_VERSION = 1
+COMPILING_STEPS = 2  # The second often compiles again, once the optimizer has its variables.
 
 Label = Literal["warm-up", "training", "epoch start", "validation", "slowdown"]
 

@@ -183,7 +183,7 @@ def test_a_fit_has_epochs_validation_and_its_callbacks_pauses(watch, package, st
     steps = [(period.training.steps, period.validation.steps) for period in ledger.periods]
     assert steps == [(16 // steps_per_execution, 12 // steps_per_execution)] * 3
     assert any(pause.callback and points_at(pause.source, __file__, "pause") for pause in pauses(ledger))
-    reads_in_python = keras.__version__.startswith("3") and steps_per_execution == 1
+    reads_in_python = steps_per_execution == 1
     assert ledger.training.waits_known == ("input_wait_s" in fits[0].history) == reads_in_python
     if reads_in_python:
         lost = [period.training.lost_s + period.validation.lost_s for period in ledger.periods]

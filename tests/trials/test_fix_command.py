@@ -14,7 +14,7 @@ import pytest
 from tests.trials.scripts import files_in, finding, patch_for
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.trials.script import trial, whole_script
-from tfdata_doctor.trials.script.stopwatch import Pace, Wanted
+from tfdata_doctor.trials.script.pace import TrialPace, Wanted
 from tfdata_doctor.trials.search import Budget
 
 pytestmark = pytest.mark.tensorflow
@@ -138,7 +138,10 @@ def test_a_patch_that_changes_the_data_is_dropped(folder, monkeypatch):
     wrong = SimpleNamespace(
         findings=[finding(patch_for("train.py", LOOP, LOOP.replace("> 3", "> 30")))], plan=None
     )
-    diagnosed, run = trial.Outcome(Pace(0.1, (), {0: None}, "train.py:17", False), [], (wrong,)), trial.run
+    diagnosed, run = (
+        trial.Outcome(TrialPace(0.1, (), {0: None}, "train.py:17", False), [], (wrong,)),
+        trial.run,
+    )
     monkeypatch.setattr(
         trial, "run", lambda order, s: diagnosed if order.purpose == "diagnose" else run(order, s)
     )

@@ -13,7 +13,7 @@ from tests.trials.scripts import finding, patch_for
 from tfdata_doctor import TfdataDoctorError, failures
 from tfdata_doctor.cli import fix
 from tfdata_doctor.trials.script import fingerprint, trial
-from tfdata_doctor.trials.script.stopwatch import Pace
+from tfdata_doctor.trials.script.pace import TrialPace
 
 TEXT = "first = 0\nsecond = 0\n"
 BOTH = "first = 1\nsecond = 1\n"
@@ -46,7 +46,7 @@ class Job:
 
 
 def paced(step_s, reached=True):
-    return Pace(step_s, (), {0: None}, "train.py:9", True, reached)
+    return TrialPace(step_s, (), {0: None}, "train.py:9", True, reached)
 
 
 @pytest.fixture

@@ -46,14 +46,14 @@ class Controller:
         self._observer = observer
         self._yields = yields
         self._recording: Recording | None = None
-        self._closed = False
+        self.closed = False
         self.storage = Background("storage", self._fail)  # A slow disk must not hold a step up.
         self._profiler = Background("profiler", self._fail, tick=self._tick)
 
     def step(self, loop: WatchedLoop | None, *, counts: bool = True) -> bool:
         """The script is between two steps, of `loop` if one is given. Return whether it had to wait."""
         now, known = time.perf_counter(), loop or ANY_LOOP
-        if due := not self._closed and self.policy.is_due(known, now):
+        if due := not self.closed and self.policy.is_due(known, now):
             self._profiler.call(lambda: self._act(known))
             now = time.perf_counter()
         if counts:
@@ -67,7 +67,7 @@ class Controller:
 
     def close(self) -> None:
         """Keep what is being recorded, and wait until all is stored."""
-        self._closed = True
+        self.closed = True
         self._profiler.submit(self._stop)
         self._profiler.close()
         self.storage.close()
@@ -80,7 +80,7 @@ class Controller:
     def _act(self, loop: WatchedLoop | None = None) -> None:
         if self.failure:
             self._stop()
-        while not self._closed:
+        while not self.closed:
             growth = self._recording.memory_growth_bytes if self._recording else 0
             match self.policy.next_action(time.perf_counter(), loop, growth):
                 case Action.START:
@@ -122,6 +122,6 @@ class Controller:
                 self.storage.submit(lambda: self._keeper.keep(noted, kept))
 
     def _fail(self, error: Exception) -> None:
-        first, self.failure, self._closed = self.failure is None, self.failure or error, True
+        first, self.failure, self.closed = self.failure is None, self.failure or error, True
         if first:
             self._warn(error)

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.hooks.keras import KerasHooks
 from tfdata_doctor.collect.hooks.tfdata import TfdataHooks
+from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import ProfilerBusyError, Take
 from tfdata_doctor.collect.store import Store
@@ -25,6 +26,7 @@ from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.collect.window.policy import Kept, WindowPolicy
 from tfdata_doctor.collect.window_notes import WindowNotes
 from tfdata_doctor.failures import warn
+from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.notices import say
 from tfdata_doctor.replacements import Replacements
 from tfdata_doctor.thresholds import FIRM_STEPS
@@ -50,13 +52,14 @@ class Job:
         attach: bool = True,
         speak: bool = True,
         log_wait: bool = False,
-        when_answered: Callable[[], None] | None = None,
+        profiles: bool = True,
+        listener: Listener | None = None,
     ) -> None:
-        """With `when_answered`, the first answer is the last."""
+        """Without `profiles`, it keeps only the ledger."""
         self.path: str | None = None  # what to give `diagnose`, once there is something
         self._store = Store(Logdir(logdir), recovered)
         self.answers = Answers(self._store.logdir.path)
-        self._attach, self._speak, self._when_answered = attach, speak, when_answered
+        self._attach, self._speak, self._profiles = attach, speak, profiles
         self._untold: str | None = None  # how much the first window holds, until that is announced
         self._answer_due: float | None = None
         self._ledger_due = 0.0
@@ -65,13 +68,14 @@ class Job:
         self._process = os.getpid()
         self._stopping = self._was_ended = False
         self._patches = Replacements()
-        self._watcher = watcher = Watcher()
+        self.watcher = watcher = Watcher(listener)
         self._keras = KerasHooks(watcher, self._patches, log_wait=log_wait)
         self._tfdata = TfdataHooks(watcher, self._keras, self._patches)
         self._notes = WindowNotes(watcher, self._amend)
         buffer_bytes = min(machine.memory().available_bytes // 4, _LARGEST_BUFFER_BYTES)
         policy = WindowPolicy(plan or Plan(), buffer_bytes, rests=True)
         self._controller = Controller(policy, self, _warn_of_profiler, self._notes)
+        self._controller.closed = not profiles
         watcher.controller = self._controller
         self._speaker = Background(
             "answers", lambda error: warn("There is no diagnosis", error), self._tick, _TICK_S
@@ -87,6 +91,8 @@ class Job:
         when_imported("keras.src.trainers.epoch_iterator", keras.install_iterator)
         for package in ("keras", "tf_keras"):
             when_imported(f"{package}.src.callbacks", keras.install_callbacks)
+            if self.watcher.listener.feeds:
+                when_imported(package, keras.install_fit)
 
     def unhook(self) -> None:
         self._patches.undo()
@@ -125,7 +131,7 @@ class Job:
             self.answers.announce(f"Profiled {extent}.")
 
     def _tick(self) -> None:
-        now, account = time.perf_counter(), self._watcher.account
+        now, account = time.perf_counter(), self.watcher.account
         if self._stopping or (training := account.training) is None:
             return
         age_s = now - account.origin
@@ -142,14 +148,20 @@ class Job:
                 self._controller.storage.call(self._write_ledger)
                 self._answer(final=False)
 
-    def _write_ledger(self, finished_at: float | None = None) -> None:
-        watcher, logdir = self._watcher, self._store.logdir
+    def ledger(self, now: float, *, finished: bool) -> Ledger | None:
+        """The job's times so far, without its windows."""
+        watcher = self.watcher
         if watcher.account.training is None or watcher.failed:
-            return
+            return None
         with watcher.lock:
             watcher.catch_up()
-            draft = watcher.account.draft(finished_at or time.perf_counter())
-        ledger = draft.ledger(logdir.host, finished=finished_at is not None and not self._was_ended)
+            draft = watcher.account.draft(now)
+        return draft.ledger(self._store.logdir.host, finished=finished)
+
+    def _write_ledger(self, finished_at: float | None = None) -> None:
+        logdir, finished = self._store.logdir, finished_at is not None and not self._was_ended
+        if (ledger := self.ledger(finished_at or time.perf_counter(), finished=finished)) is None:
+            return
         windows = list(self._store.windows.values())
         # One that ended before training began shows a preview, or a loop that prepares the data.
         windows = [window for window in windows if window.end_s > ledger.setup_s] or windows
@@ -164,8 +176,12 @@ class Job:
         try:
             self._write_ledger(now)
         finally:
-            training = self._watcher.account.training
-            if not self._store.windows and (training is None or training.loop.reader.uses_tfdata):
+            training = self.watcher.account.training
+            if (
+                self._profiles
+                and not self._store.windows
+                and (training is None or training.loop.reader.uses_tfdata)
+            ):
                 say("warning", f"Nothing was profiled: {self._why_nothing()}")
         self._announce()
         has_news = training and (self._store.windows or training.steps >= FIRM_STEPS)
@@ -180,16 +196,14 @@ class Job:
                 self.path or self._store.folder or beside, beside if self._attach else None, final=final
             )
         finally:
-            if self._when_answered and not self._stopping:
-                self._was_ended = True
-                self._when_answered()
+            self._was_ended = not self._stopping and self.watcher.listener.answered()
 
     def _why_nothing(self) -> str:
         if self._controller.failure:
             return "the profile could not be recorded or saved, for the reason in the warning above."
         if self._controller.blocked:
             return "another profiler was running all the time. Point `tfdata-doctor analyze` at its logdir."
-        if self._watcher.account.training:
+        if self.watcher.account.training:
             return "a loop over a dataset was traced, but it read nothing while the script ran."
         return (
             "this process ran no loop that tfdata-doctor knows. It knows loops over a tf.data dataset, and "

@@ -16,7 +16,7 @@ def run_script(script: Script, logdir: str, plan: Plan, *, stop: bool, attach: b
     """Return the script's exit status."""
     script.check()
     require_keras_or_tensorflow()
-    job = Job(logdir, plan, attach=attach, when_answered=stopping.stop_script if stop else None)
+    job = Job(logdir, plan, attach=attach, listener=stopping.Stopper() if stop else None)
     job.start()
     process = os.getpid()
 

@@ -8,6 +8,9 @@ import sys
 import threading
 import time
 
+from tfdata_doctor.collect.listener import Listener
+from tfdata_doctor.collect.window.watched_loop import WatchedLoop
+
 # An exception that lands within TensorFlow's own code can corrupt it, so the next step is the place for it.
 _NEXT_STEP_S = 1.0
 # A loop inside a graph never returns to Python, where an exception could reach it.
@@ -24,17 +27,22 @@ class _Stop(SystemExit):
         _delivered.set()
 
 
-def stop_script() -> None:
-    """Raise SystemExit in the main thread, so that its `finally` blocks run. Failing that, just exit."""
-    if not script_ended.is_set() and not _wanted.is_set():
-        _wanted.set()
-        threading.Thread(target=_insist, name="tfdata-doctor-stop", daemon=True).start()
+class Stopper(Listener):
+    """Raises SystemExit in the main thread, so that its `finally` blocks run. Failing that, it just exits."""
 
+    def answered(self) -> bool:
+        if not script_ended.is_set() and not _wanted.is_set():
+            _wanted.set()
+            threading.Thread(target=_insist, name="tfdata-doctor-stop", daemon=True).start()
+        return True
 
-def stop_if_wanted() -> None:
-    """Called before each step."""
-    if _wanted.is_set() and not _delivered.is_set() and threading.current_thread() is threading.main_thread():
-        raise _Stop
+    def before_step(self, loop: WatchedLoop) -> None:
+        if (
+            _wanted.is_set()
+            and not _delivered.is_set()
+            and threading.current_thread() is threading.main_thread()
+        ):
+            raise _Stop
 
 
 def release_iterators() -> None:

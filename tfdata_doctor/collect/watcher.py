@@ -14,8 +14,8 @@ from tfdata_doctor.collect.accounting.account import Account, Wait
 from tfdata_doctor.collect.accounting.device import wait_for_devices
 from tfdata_doctor.collect.backlog import FAILED, GOT, READ, STEP, UNPACKED, Backlog, shape_of
 from tfdata_doctor.collect.controller import Controller
+from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.sizes import Outline
-from tfdata_doctor.collect.stopping import stop_if_wanted
 from tfdata_doctor.collect.window.leads import Finding, Leads
 from tfdata_doctor.collect.window.policy import ANY_LOOP
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
@@ -47,10 +47,17 @@ def _harmless(
     return guarded
 
 
+class _ThisThread(threading.local):
+    reading = False  # Whatever is read now is part of another read, or is ours.
+    stepping: WatchedLoop | None = None  # the loop of `fit` whose batch is running
+
+
 class Watcher:
     controller: Controller
 
-    def __init__(self) -> None:
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.listener, self.here = listener or Listener(), _ThisThread()
+        self.pass_steps: dict[WatchedLoop, int] = {}  # of each loop's first pass, once a second has begun
         self.account = Account(time.perf_counter())
         self.leads = Leads(self.account.progress, self.account.origin)
         self.lock = threading.RLock()  # for those two; never held while waiting for another thread
@@ -71,7 +78,7 @@ class Watcher:
 
     @property
     def sees_waits(self) -> bool:
-        return bool(self.account.training and self.account.training.reads)
+        return bool(self.account.training and self.account.training.sees_waits)
 
     def is_established(self, loop: WatchedLoop) -> bool:
         return self.account.is_training(loop) and loop.rank is Rank.WORKS and loop.reads >= FIRM_STEPS
@@ -81,6 +88,13 @@ class Watcher:
             self.iterators[loop] = (iterator, outline)
             if outline.caches and not loop.reader.caches:
                 loop.reader = replace(loop.reader, caches=True)
+
+    def data_for(self, loop: WatchedLoop, data: Any, **stated: Any) -> Any:
+        self.here.reading = True
+        try:
+            return self.listener.data_for(loop, data, **stated)
+        finally:
+            self.here.reading = False
 
     def may_be_over(self) -> None:
         self.controller.policy.may_be_over = True
@@ -117,6 +131,8 @@ class Watcher:
         """A new iterator is about to be made. A window that is to show its start must open now."""
         self.backlog.close()
         self.catch_up()
+        if loop.reads:
+            self.pass_steps.setdefault(loop, loop.reads)
         validation, policy = self._validates(loop), self.controller.policy
         self._book_teardown(time.perf_counter())
         self._teardown_is = Wait.NEXT_START
@@ -134,27 +150,23 @@ class Watcher:
         if policy.end_rest(time.perf_counter()) or policy.wants_another:
             self._give_turn(None)
 
-    def step(self, loop: WatchedLoop, *, fresh: bool, counts: bool = True) -> None:
-        """`counts`: toward warm-up and the first window."""
-        stop_if_wanted()
+    def step(self, loop: WatchedLoop, *, fresh: bool, counts: bool = True, traced: bool = False) -> None:
+        """`counts`: toward warm-up and the first window. `traced`: it is no step yet, but a graph's loop."""
+        self.catch_up()
+        if not traced:
+            self.listener.before_step(loop)
+            loop.note_read(time.perf_counter())
         self._step(loop, fresh, counts)
 
     @_harmless
     def _step(self, loop: WatchedLoop, fresh: bool, counts: bool) -> None:
-        self.catch_up()
         account, policy, now = self.account, self.controller.policy, time.perf_counter()
         self._book_teardown(now)
         self._teardown_is = Wait.START
         if (ending := account.stepping) and ending.wants_probe(now) and not policy.in_window:
             self._probe(now)
-        validation = self._validates(loop)
-        if policy.in_further_window:
-            self._steer(validation, now)
-        elif not fresh:
-            free = policy.is_free and loop.reader.uses_tfdata
-            policy.wants_another = self.leads.before_step(validation, now, free=free)
-        if counts or policy.has_window:
-            self._give_turn(loop if counts else None, steps=True)
+        if not (loop.timed and loop.reads > 1):  # A graph's window goes by the clock, whatever its calls do.
+            self._consider_window(loop, now, fresh=fresh, counts=counts)
         with self.lock:
             training, self.thread = self._training, threading.get_ident()
             account.step(loop, now := time.perf_counter(), fresh=fresh)
@@ -165,9 +177,24 @@ class Watcher:
             self._training = account.training
         self._open_backlog(loop, now, counts)
 
+    def _consider_window(self, loop: WatchedLoop, now: float, *, fresh: bool, counts: bool) -> None:
+        validation, policy = self._validates(loop), self.controller.policy
+        if policy.in_further_window:
+            self._steer(validation, now)
+        elif not fresh:
+            free = policy.is_free and loop.reader.uses_tfdata
+            policy.wants_another = self.leads.before_step(validation, now, free=free)
+        if counts or policy.has_window:
+            self._give_turn(loop if counts else None, steps=True)
+
     def _open_backlog(self, loop: WatchedLoop, now: float, counts: bool) -> None:
         backlog, gauge = self.backlog, self.account.stepping
-        steady = gauge and gauge.loop is loop and gauge.steps > FIRM_STEPS and not gauge.wants_probe(now)
+        steady = (
+            gauge
+            and gauge.loop is loop
+            and gauge.steps > FIRM_STEPS
+            and not (loop.timed or gauge.wants_probe(now))
+        )
         if not (gauge and steady and backlog.loop is loop):
             backlog.close()
         if gauge and steady:

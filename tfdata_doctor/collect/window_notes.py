@@ -97,7 +97,7 @@ class WindowNotes:
     def _model_step(self) -> dict[str, Any]:
         training = self._watcher.account.training
         # Where the reads are hidden, the step that was timed holds them too.
-        return {"model_step_s": training.model_step_s} if training and training.reads else {}
+        return {"model_step_s": training.model_step_s} if training and training.sees_waits else {}
 
     def _note_sizes(self) -> None:
         self._sized = time.perf_counter()

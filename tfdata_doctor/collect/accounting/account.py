@@ -9,12 +9,12 @@ from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
-from tfdata_doctor.collect.accounting.gauge import COMPILING_STEPS, Gauge
+from tfdata_doctor.collect.accounting.gauge import Gauge
 from tfdata_doctor.collect.accounting.periods import Draft, Periods
 from tfdata_doctor.collect.accounting.sums import SOMEWHERE, LoopSum, PeriodSum
 from tfdata_doctor.collect.window.leads import Progress
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
-from tfdata_doctor.ledger import Pause, Reader
+from tfdata_doctor.ledger import COMPILING_STEPS, Pause, Reader
 from tfdata_doctor.thresholds import FIRM_STEPS, SETTLING_S
 
 _PEEK_STEPS = 2
@@ -87,13 +87,13 @@ class Account:
         main = self.training
         replaces = main is None or (is_new and self._is_no_training(main, loop))
         if main and not replaces and gauge is not main:
-            if loop.timed or (main.loop.timed and loop.known_rank is not Rank.FIT):
+            if _hides_steps(loop) or (_hides_steps(main.loop) and loop.known_rank is not Rank.FIT):
                 return  # Steps inside a graph cannot be seen, so neither can their end.
             if gauge.rides_along_at not in (None, main.steps):
                 gauge.rides_along_at = main.steps  # A second input that is read once in a training step.
                 return
             gauge.rides_along_at = None
-        elif loop.timed and not replaces:
+        elif _hides_steps(loop) and not replaces:
             return
         begun, self._next_start = self._next_start, LoopSum()
         start = max(now - begun.host_wait_s, self._step.start if self._step else self.origin)
@@ -104,7 +104,7 @@ class Account:
             self._resume_training(start, fresh)
         else:
             self._visit_with(gauge, start, is_new)
-        begun.steps = int(not loop.timed)
+        begun.steps = int(not _hides_steps(loop))
         gauge.steps += begun.steps
         self.validating = gauge is not self.training
         self.epoch_ended &= self.validating
@@ -143,6 +143,7 @@ class Account:
         """The step that has begun has no element."""
         if (step := self._step) and step.sum.steps:
             step.sum.steps = 0
+            step.gauge.loop.reads -= 1
             self.progress[self.validating].steps -= 1
             self.epoch_ended |= not self.validating
 
@@ -233,7 +234,7 @@ class Account:
             return
         gauge, total, period = step.gauge, step.sum, self._periods.current
         work_s = self._work_s(step, end)
-        paused_s = 0.0 if gauge.loop.timed else self._judge(step, work_s, self._covered_s(step, work_s, end))
+        paused_s = self._judge(step, work_s, self._covered_s(step, work_s, end))
         total.model_s = end - step.start - step.held_s - paused_s - _seconds(total)
         gauge.model_s += total.model_s
         _book_holds(period, step, end)
@@ -268,12 +269,14 @@ class Account:
         usual_s, tolerance_s = gauge.usual_s, gauge.tolerance_s
         if total.steps:
             gauge.learn_step(work_s, new_shape=step.new_shape)
+        if gauge.loop.timed:  # Whatever a call took above the usual may be waiting.
+            return 0.0
         if step.new_shape and (usual_s is None or gauge.recompiles) and not place.callback:
             total.new_shape_steps, total.new_shape_s = 1, work_s
             gauge.new_shape_places.update(step.places[:1])
             return 0.0
         excess_s = work_s - max(total.steps * (usual_s or work_s), covered_s)
-        if not gauge.reads:  # Its reads are inside a graph, where any of the time may be waiting.
+        if not gauge.sees_waits:  # Its reads are inside a graph, where any of the time may be waiting.
             progress = self.progress[self.validating]
             if step.fresh and excess_s > tolerance_s and not (place.callback or place.recompiles):
                 total.start_s += excess_s
@@ -350,7 +353,7 @@ class Account:
             return False
         if loop.rank > main.loop.rank:
             return loop.rank is Rank.FIT or visit.steps > _PEEK_STEPS
-        brief = main.steps < FIRM_STEPS and not self._is_fit()
+        brief = main.steps < FIRM_STEPS and not (self._is_fit() or main.loop.timed)
         return visit.steps > main.steps and (brief or visit.model_s > main.model_s)
 
     def _train_with(self, gauge: Gauge, since: float) -> None:
@@ -367,6 +370,11 @@ class Account:
         else:
             self._periods, self._validation = Periods(since), None
             self.validations.clear()
+
+
+def _hides_steps(loop: WatchedLoop) -> bool:
+    """It runs inside a graph, and was only seen being traced. Otherwise each call of the graph is a step."""
+    return loop.timed and not loop.reads
 
 
 def _book_holds(period: PeriodSum, step: _Step, end: float) -> None:

@@ -7,9 +7,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
-from tfdata_doctor.ledger import Pause, Reader
+from tfdata_doctor.ledger import COMPILING_STEPS, Pause, Reader
 
-COMPILING_STEPS = 2  # The second often compiles again, once the optimizer has its variables.
 SHORTEST_PAUSE_S = 0.02
 _RECENT_STEPS = 15
 _FEWEST_STEPS = 3
@@ -45,10 +44,15 @@ class Gauge:
         self._next_probe = (COMPILING_STEPS + 1, 0.0)
 
     @property
+    def sees_waits(self) -> bool:
+        """Not if it reads inside a graph, even after a look at its first element."""
+        return 2 * self.reads >= max(self.steps, 1)
+
+    @property
     def reader(self) -> Reader:
         shapes = len(self._shapes) or None
         return replace(
-            self.loop.reader, waits_known=self.reads > 0, model_step_s=self.model_step_s, shapes=shapes
+            self.loop.reader, waits_known=self.sees_waits, model_step_s=self.model_step_s, shapes=shapes
         )
 
     def learn_step(self, work_s: float, *, new_shape: bool) -> None:
@@ -95,7 +99,7 @@ class Gauge:
         return self.usual_s or max(list(self._recent), default=None)
 
     def wants_probe(self, now: float) -> bool:
-        return self.steps >= self._next_probe[0] and now >= self._next_probe[1] and not self.loop.timed
+        return self.steps >= self._next_probe[0] and now >= self._next_probe[1]
 
     def learn_probe(self, now: float, host_s: float, device_s: float | None) -> None:
         """The device went on for `device_s` after the host's part of a step. None: there is no device."""

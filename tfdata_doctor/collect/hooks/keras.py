@@ -1,7 +1,7 @@
 """The epochs, steps and validation of `fit`, in Keras 3 on any backend and in tf-keras."""
 
 import functools
-import threading
+import inspect
 import time
 import weakref
 from collections.abc import Iterator
@@ -25,9 +25,8 @@ class KerasHooks:
     def __init__(self, watcher: Watcher, patches: Replacements, *, log_wait: bool) -> None:
         self.in_fit = False
         self.made: tuple[weakref.ref[Any], Outline | None] | None = None  # the newest tf.data iterator
-        self.thread = (
-            threading.local()
-        )  # `reading`: it is within a read; `stepping`: within a batch of this loop
+        self.reads_eagerly = False  # each step's read is taken out of its graph, to be timed
+        self._here = watcher.here
         self._watcher, self._patches, self._log_wait = watcher, patches, log_wait
         self._training = WatchedLoop(Rank.FIT)
         self._validation = WatchedLoop(Rank.WORKS, validates=True)
@@ -53,10 +52,29 @@ class KerasHooks:
 
     def install_iterator(self, module: ModuleType) -> None:
         with only_warn("This version of Keras hides its reads, so only those from tf.data are timed"):
-            self._patches.replace(module.EpochIterator, "_enumerate_iterator", self._enumerating)
+            name = "_enumerate_iterator" if hasattr(module.EpochIterator, "__iter__") else "enumerate_epoch"
+            self._patches.replace(module.EpochIterator, name, self._enumerating)
 
-    def stepping_here(self) -> WatchedLoop | None:
-        return getattr(self.thread, "stepping", None)
+    def install_fit(self, keras: ModuleType) -> None:
+        owner = next(kind for kind in keras.Model.__mro__ if "fit" in vars(kind))
+        self._patches.replace(owner, "fit", self._fitting)
+
+    def _fitting(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def fit(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+            call = inspect.signature(original).bind(model, *args, **kwargs)
+            given = call.arguments
+            for loop, name, steps in (
+                (self._training, "x", "steps_per_epoch"),
+                (self._validation, "validation_data", "validation_steps"),
+            ):
+                if name in given:
+                    given[name] = self._watcher.data_for(
+                        loop, given[name], steps=given.get(steps), at_once=_at_once(model)
+                    )
+            return original(*call.args, **call.kwargs)
+
+        return fit
 
     def next_wait(self) -> Wait:
         """What the read that is about to begin waits for."""
@@ -66,8 +84,9 @@ class KerasHooks:
     def _begin_fit(self, *_: Any, **__: Any) -> None:
         self.in_fit, self.made = True, None
 
-    def _begin_epoch(self, *_: Any, **__: Any) -> None:
+    def _begin_epoch(self, callbacks: Any, *_: Any, **__: Any) -> None:
         self.in_fit = True
+        self.reads_eagerly = self._log_wait and _at_once(getattr(callbacks, "model", None)) == 1
         self._epoch_began = (time.perf_counter(), self._watcher.lost_s)
         self._begin_pass(self._training)
 
@@ -77,7 +96,7 @@ class KerasHooks:
             self._begin_pass(self._validation)
 
     def _begin_pass(self, loop: WatchedLoop) -> None:
-        self._loop, self._fresh, self._unread, self.thread.stepping = loop, True, True, None
+        self._loop, self._fresh, self._unread, self._here.stepping = loop, True, True, None
         with only_warn(None):
             frame = next(frame for frame in live_stack() if owner_of(frame.file) == "user")
             loop.reader = replace(loop.reader, source=f"{shown_path(frame.file)}:{frame.line}")
@@ -85,7 +104,7 @@ class KerasHooks:
         self._watcher.before_pass(loop)
 
     def _beginning_batch(self, loop: WatchedLoop, original: Any) -> Any:
-        backlog, thread = self._watcher.backlog, self.thread
+        backlog, thread = self._watcher.backlog, self._here
 
         @functools.wraps(original)
         def on_batch_begin(*args: Any, **kwargs: Any) -> Any:
@@ -103,7 +122,7 @@ class KerasHooks:
     def _ending_batch(self, original: Any) -> Any:
         @functools.wraps(original)
         def on_batch_end(*args: Any, **kwargs: Any) -> Any:
-            self.thread.stepping = None
+            self._here.stepping = None
             if self.made:
                 self._adopt_iterator()
             return original(*args, **kwargs)
@@ -116,7 +135,7 @@ class KerasHooks:
             self._watcher.reads_from(self._loop, *made)
 
     def _end_validation(self, *_: Any, **__: Any) -> None:
-        self._loop, self.made, self.thread.stepping = self._training, None, None
+        self._loop, self.made, self._here.stepping = self._training, None, None
 
     def _end_epoch(self, _: Any, epoch: int, logs: Any = None) -> None:
         self._end_validation()
@@ -127,8 +146,9 @@ class KerasHooks:
             logs["input_wait_fraction"] = lost_s / (time.perf_counter() - began)
 
     def _end_fit(self, *_: Any, **__: Any) -> None:
-        self.in_fit, self.thread.stepping = False, None
+        self.in_fit, self._here.stepping = False, None
         self._watcher.may_be_over()
+        self._watcher.listener.fit_ended()
 
     def _enumerating(self, original: Any) -> Any:
         @functools.wraps(original)
@@ -142,6 +162,8 @@ class KerasHooks:
             site = py_datasets.site_of(adapter.py_dataset) if hasattr(adapter, "py_dataset") else None
             uses_tfdata = on_tensorflow or type(adapter).__name__ == "TFDatasetAdapter"
             loop.reader = replace(loop.reader, uses_tfdata=uses_tfdata, sites=(site,) if site else ())
+            if original.__name__ == "enumerate_epoch":  # Up to Keras 3.6, each step comes with its batches.
+                return _TimedBatches(steps, self)
             return steps if on_tensorflow else self._timed_steps(steps)
 
         return enumerate_iterator
@@ -157,16 +179,20 @@ class KerasHooks:
         watcher, kind, batch = self._watcher, self.next_wait(), None
         quick = kind is Wait.ELEMENT and watcher.backlog.loop is self._loop and watcher.backlog.takes(READ)
         start = 0.0 if quick else watcher.read_begins()
-        self.thread.reading = True
+        self._here.reading = True
         try:
             batch = next(batches)
         finally:
-            self.thread.reading = False
+            self._here.reading = False
             if quick:
                 watcher.backlog.got(batch)
             else:
                 watcher.read_ended(start, kind, batch, ends_pass=False)
         return batch
+
+
+def _at_once(model: Any) -> int:
+    return int(getattr(model, "steps_per_execution", None) or 1)
 
 
 class _TimedBatches:

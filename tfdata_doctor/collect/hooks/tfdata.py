@@ -1,7 +1,6 @@
 """Loops over a tf.data dataset, in Python or inside a graph."""
 
 import functools
-import threading
 import time
 import weakref
 from dataclasses import dataclass, replace
@@ -40,6 +39,7 @@ class _Pass:
     outline: Outline | None = None
     kind: Wait = Wait.START  # of its first read
     reads: int = 0
+    graph_loop: WatchedLoop | None = None  # if it is given to a `tf.function`
     rides_along: bool = False  # with another iterator of the same loop, as in `zip(a, b)`
 
 
@@ -51,15 +51,19 @@ class TfdataHooks:
         )
         self._loops: dict[tuple[object, ...], WatchedLoop] = {}
         self._latest: dict[WatchedLoop, tuple[weakref.ref[Any], _Pass]] = {}
-        self._thread: threading.local = keras.thread
+        self._here = watcher.here
 
     def install(self, _: ModuleType) -> None:
         with only_warn("This version of TensorFlow hides its loops, so only Keras's fit can be profiled"):
             from tensorflow.python.data.ops import dataset_ops, iterator_ops, optional_ops
             from tensorflow.python.distribute import input_lib
             from tensorflow.python.eager.context import executing_eagerly
+            from tensorflow.python.eager.polymorphic_function import polymorphic_function
 
             self._is_eager = executing_eagerly
+            self._runs_functions_eagerly = polymorphic_function.eager_function_run.functions_run_eagerly
+            self._iterators = (iterator_ops.OwnedIterator, input_lib.DistributedIteratorBase)
+            self._streams = (*self._iterators, dataset_ops.DatasetV2, input_lib._IterableInput)
             for owner, method, wrap in (
                 (iterator_ops.OwnedIterator, "_next_internal", self._reading),
                 (iterator_ops.OwnedIterator, "get_next_as_optional", self._reading),
@@ -69,6 +73,7 @@ class TfdataHooks:
                 (input_lib.DistributedDataset, "__iter__", self._iterating),
                 (input_lib.DistributedDatasetsFromFunction, "__iter__", self._iterating),
                 (dataset_ops.DatasetV2, "reduce", self._reducing),
+                (polymorphic_function.Function, "__call__", self._calling),
                 (optional_ops._OptionalImpl, "get_value", self._unpacking),
             ):
                 self._patches.replace(owner, method, wrap)
@@ -84,9 +89,10 @@ class TfdataHooks:
                 way = self._plan_pass(dataset)
             if way.loop and way.kind is Wait.START and way.loop.reads:
                 self._watcher.before_pass(way.loop)
+            dataset = self._watcher.data_for(way.loop, dataset) if way.loop else dataset
             start = time.perf_counter()
             iterator = original(dataset)
-            if way.loop or (self._keras.in_fit and not getattr(self._thread, "reading", False)):
+            if way.loop or (self._keras.in_fit and not self._here.reading):
                 self._watcher.waited(start, Wait.RESTART if way.kind is Wait.RESTART else Wait.NEXT_START)
             if hasattr(iterator, "__dict__"):
                 vars(iterator)[self._key] = way
@@ -99,7 +105,7 @@ class TfdataHooks:
         return iterate
 
     def _plan_pass(self, dataset: Any) -> _Pass:
-        if self._keras.in_fit or getattr(self._thread, "reading", False):
+        if self._keras.in_fit or self._here.reading:
             return _Pass(None, outline_of(dataset))
         # A dataset that has been trained on is the same loop, whichever line reads it next.
         loop = vars(dataset).get(self._key)
@@ -116,13 +122,13 @@ class TfdataHooks:
         return _Pass(loop, outline_of(dataset))
 
     def _reading(self, original: Any) -> Any:
-        watcher, backlog, thread = self._watcher, self._watcher.backlog, self._thread
+        watcher, backlog, thread = self._watcher, self._watcher.backlog, self._here
 
         @functools.wraps(original)
         def read(iterator: Any, *args: Any, **kwargs: Any) -> Any:
             quick = id(iterator) == backlog.iterator and backlog.takes(READ)
             # A distributed iterator reads from one iterator for each device, all in one step.
-            if not quick and getattr(thread, "reading", False):
+            if not quick and thread.reading:
                 return original(iterator, *args, **kwargs)
             kind = None if quick else self._before_read(iterator)
             start = watcher.read_begins() if kind else 0.0
@@ -145,9 +151,9 @@ class TfdataHooks:
         keras = self._keras
         if not self._is_eager():
             if not keras.in_fit and (loop := self._loop_here(Rank.WORKS, timed=True)):
-                self._watcher.step(loop, fresh=True)
+                self._watcher.step(loop, fresh=True, traced=True)
             return None
-        if loop := keras.stepping_here():
+        if loop := self._here.stepping:
             loop.read_floor_s = max(loop.read_floor_s, _floor_of(iterator))
             return self._join_backlog(loop, iterator, keras.next_wait())
         way = getattr(iterator, "__dict__", {}).setdefault(self._key, _Pass(None))
@@ -157,8 +163,6 @@ class TfdataHooks:
         if (loop := way.loop) is None:
             return None
         if not way.rides_along:
-            self._watcher.catch_up()
-            loop.note_read(time.perf_counter())
             self._watcher.step(loop, fresh=way.reads == 1 and way.kind is Wait.START, counts=not keras.in_fit)
         kind = way.kind if way.reads == 1 else Wait.ELEMENT
         return kind if way.rides_along else self._join_backlog(loop, iterator, kind)
@@ -183,11 +187,51 @@ class TfdataHooks:
         if not loop.reads:
             self._watcher.before_pass(loop)
 
+    def _calling(self, original: Any) -> Any:
+        """A `tf.function` that is given an iterator or a dataset reads it in its graph, as one step."""
+
+        @functools.wraps(original)
+        def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            streams = [given for given in (*args, *kwargs.values()) if isinstance(given, self._streams)]
+            if not streams or self._here.reading or not self._is_eager() or self._runs_functions_eagerly():
+                return original(function, *args, **kwargs)
+            if self._keras.in_fit:
+                if self._keras.reads_eagerly and self._here.stepping and len(args) == 1 and not kwargs:
+                    return original(_on_element(function, streams[0].element_spec), streams[0].get_next())
+                return original(function, *args, **kwargs)
+            fed = self._begin_call(streams)
+            self._here.reading = True
+            try:
+                return original(
+                    function,
+                    *(fed.get(id(given), given) for given in args),
+                    **{name: fed.get(id(given), given) for name, given in kwargs.items()},
+                )
+            finally:
+                self._here.reading = False
+
+        return call
+
+    def _begin_call(self, streams: list[Any]) -> dict[int, Any]:
+        """Return the datasets that it is to read, by the ids of those that it was given."""
+        iterators = [given for given in streams if isinstance(given, self._iterators)]
+        ways = [vars(iterator).setdefault(self._key, _Pass(None)) for iterator in iterators]
+        known = ways[0].graph_loop if ways else None
+        if (loop := known or self._loop_here(Rank.WORKS, timed=True)) is None:
+            return {}
+        self._watcher.step(loop, fresh=known is None)
+        for way in ways:
+            way.graph_loop = loop
+            (way.loop or loop).last_read_end = time.perf_counter()
+        loop.last_read_end = time.perf_counter()
+        datasets = [given for given in streams if not isinstance(given, self._iterators)]
+        return {id(dataset): self._watcher.data_for(loop, dataset) for dataset in datasets}
+
     def _unpacking(self, original: Any) -> Any:
         @functools.wraps(original)
         def get_value(*args: Any, **kwargs: Any) -> Any:
             element = original(*args, **kwargs)
-            if self._watcher.backlog.shapes and self._keras.stepping_here() and self._is_eager():
+            if self._watcher.backlog.shapes and self._here.stepping and self._is_eager():
                 self._watcher.unpacked(element)
             return element
 
@@ -197,12 +241,12 @@ class TfdataHooks:
         # AutoGraph turns `for x in dataset` into a reduce. Called eagerly, it mostly counts or sums.
         @functools.wraps(original)
         def reduce(*args: Any, **kwargs: Any) -> Any:
-            if self._keras.in_fit:
+            if self._keras.in_fit or self._here.reading:
                 return original(*args, **kwargs)
             eager = self._is_eager()
             loop = self._loop_here(Rank.READS if eager else Rank.WORKS, timed=True)
             if loop is not None:
-                self._watcher.step(loop, fresh=True)
+                self._watcher.step(loop, fresh=True, traced=True)
             result = original(*args, **kwargs)
             if loop is not None and eager:
                 self._watcher.controller.leave(loop)
@@ -224,6 +268,26 @@ class TfdataHooks:
                 self._loops[key] = WatchedLoop(rank, timed, reader=Reader(source))
             return self._loops[key]
         return None
+
+
+def _on_element(function: Any, spec: Any) -> Any:
+    """Keras's step for an element that has been read already, as Keras has it from 3.16."""
+    import tensorflow as tf
+
+    steps, step = vars(function).setdefault("_tfdata_doctor_on_element", {}), function.python_function
+    if repr(spec) not in steps:
+        steps[repr(spec)] = tf.function(lambda element: step(_OneElement(element)), [spec])
+    return steps[repr(spec)]
+
+
+class _OneElement:
+    def __init__(self, element: Any) -> None:
+        self._element = element
+
+    def get_next(self) -> Any:
+        return self._element
+
+    __next__ = get_next
 
 
 def _floor_of(iterator: Any) -> float:

@@ -16,7 +16,7 @@ from tfdata_doctor.confinement.enclosure import enclosure, strongest
 from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.result import Pipeline
 from tfdata_doctor.trials.script.fingerprint import Sample
-from tfdata_doctor.trials.script.stopwatch import Pace, Wanted
+from tfdata_doctor.trials.script.pace import TrialPace, Wanted
 
 VARIABLE = "TFDATA_DOCTOR_TRIAL"
 ORDER, OUTCOME = "order.pickle", "outcome.pickle"
@@ -36,13 +36,13 @@ class Order:
     purpose: Purpose
     sources: Mapping[str, bytes]  # to run in place of these files
     wanted: Wanted
-    loops: Mapping[int, int | None] = field(default_factory=dict)  # to check or to feed, as in `Pace`
+    loops: Mapping[int, int | None] = field(default_factory=dict)  # to check or to feed, as in `TrialPace`
     mechanism: Mechanism | None = None  # by default, the strongest that works here
 
 
 @dataclass
 class Outcome:
-    pace: Pace | None = None
+    pace: TrialPace | None = None
     samples: list[Sample] = field(default_factory=list)
     pipelines: tuple[Pipeline, ...] = ()
     summary: str = ""  # of the diagnosis, or why there is none

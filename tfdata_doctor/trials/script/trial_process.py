@@ -15,50 +15,70 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.listener import Listener
+from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.replacements import Replacements
-from tfdata_doctor.trials.script import fingerprint
-from tfdata_doctor.trials.script.loops import Loops, length_of
-from tfdata_doctor.trials.script.stopwatch import Stopwatch
+from tfdata_doctor.trials.script import fingerprint, pace
 from tfdata_doctor.trials.script.trial import ORDER, OUTCOME, Order, Outcome
 
-_LOOK_EVERY_S = 0.1
+_LOOK_EVERY_S = 0.25
 
 
-class Timing:
-    """Runs the script until the stopwatch has enough."""
+class Timing(Listener):
+    """Watches the script as `run` does, but with no profiler, until the ledger holds enough."""
+
+    feeds, profiles = True, False
 
     def __init__(self, order: Order, folder: Path) -> None:
         self.order, self.folder, self.outcome = order, folder, Outcome()
-        self._clock = time.perf_counter
-        self.stopwatch = Stopwatch(order.wanted, self._clock)
-        self.is_training = False
+        self._job = Job(folder / "logs", attach=False, speak=False, profiles=self.profiles, listener=self)
+        # Lines move when a script is patched, but it still opens its inputs in the same order.
+        self._inputs: dict[tuple[WatchedLoop, int | None, str], int] = {}
+        self._lengths: dict[WatchedLoop, int | None] = {}  # the steps in a pass, if they are stated
         self._next_look, self._process = 0.0, os.getpid()
 
     def run(self) -> NoReturn:
         self.prepare()
-        Loops(self.stopwatch, self._clock, self).install()
         self.end(script_ended=True, failed=bool(self.order.script.run()))
 
     def prepare(self) -> None:
-        pass
+        self._job.hook()
 
     def conclude(self) -> None:
         pass
 
-    def loop_data(self, data: Any, number: int) -> Any:
+    def data_for(self, loop: WatchedLoop, data: Any, *, steps: int | None = None, at_once: int = 1) -> Any:
+        if not _is_stream(data):
+            return data
+        length = _length(data)
+        self._lengths[loop] = steps or length
+        # One line may read the training set and then the validation set.
+        key = (loop, length, repr(getattr(data, "element_spec", None)))
+        return self.replacement(
+            self._inputs.setdefault(key, len(self._inputs)), data, 0 if steps else at_once
+        )
+
+    def replacement(self, number: int, data: Any, at_once: int) -> Any:
+        """`at_once` elements make a step. 0: the loop ends its passes by itself."""
         return data
 
-    def fit_data(self, model: Any, arguments: dict[str, Any]) -> None:
-        self.is_training = True
-
-    def stepped(self) -> None:
-        self.is_training = self.is_training or self.stopwatch.training is not None
-        if time.perf_counter() > self._next_look:
-            self._next_look = time.perf_counter() + _LOOK_EVERY_S
-            if self.stopwatch.has_enough():
-                self.end()
+    def before_step(self, loop: WatchedLoop) -> None:
+        now, wanted = time.perf_counter(), self.order.wanted
+        if now < self._next_look or (ledger := self._job.ledger(now, finished=False)) is None:
+            return
+        self._next_look, training = now + _LOOK_EVERY_S, self._training()
+        seconds = pace.seconds_in(ledger.periods)
+        # A loop that does little with its elements only counts them, unless its model runs in the background.
+        trains = training.rank > Rank.READS or ledger.training.model_step_s or seconds > wanted.longest_s / 2
+        if (
+            trains
+            and (loop is training or seconds >= wanted.longest_s)
+            and pace.has_enough(ledger, wanted, self._length())
+        ):
+            self.end()
 
     def fit_ended(self) -> None:
         self.end(script_ended=True)
@@ -66,7 +86,10 @@ class Timing:
     def end(self, *, script_ended: bool = False, failed: bool = False) -> NoReturn:
         try:
             if os.getpid() == self._process:  # A forked child may also come this way.
-                self.outcome.pace = self.stopwatch.pace(script_ended=script_ended)
+                if ledger := self._job.ledger(time.perf_counter(), finished=script_ended):
+                    self.outcome.pace = pace.pace_of(
+                        ledger, self.order.wanted, self._length(), self._loops(ledger)
+                    )
                 self.conclude()
                 (self.folder / OUTCOME).write_bytes(pickle.dumps(self.outcome))
         except Exception:
@@ -76,13 +99,36 @@ class Timing:
                 sys.stderr.flush()
             os._exit(failed)
 
+    def _training(self) -> WatchedLoop:
+        assert self._job.watcher.account.training is not None
+        return self._job.watcher.account.training.loop
+
+    def _length(self) -> int | None:
+        """A graph's loop is not the one that made its iterator."""
+        return self._lengths.get(self._training(), ENDLESS if ENDLESS in self._lengths.values() else None)
+
+    def _loops(self, ledger: Ledger) -> dict[int, int | None]:
+        watcher, training = self._job.watcher, self._training()
+        start, end = (
+            watcher.account.origin + moment for moment in (ledger.setup_s, ledger.periods[-1].end_s)
+        )
+        uncounted = training.timed and ledger.periods[-1].epoch > 1  # Its calls are not its elements.
+        return {
+            number: watcher.pass_steps.get(loop, 0 if uncounted else None)
+            for (loop, *_), number in self._inputs.items()
+            if loop is training
+            or loop.validates
+            or start <= (loop.last_read_end or 0.0) <= end + _LOOK_EVERY_S
+        }
+
 
 class Diagnosing(Timing):
-    """Watches the script as `run` does. The diagnosis is made here, where the patched sources can be read."""
+    """The diagnosis is made here, where the patched sources can be read."""
+
+    profiles = True
 
     def prepare(self) -> None:
         self._started_in = os.getcwd()
-        self._job = Job(self.folder / "logs", attach=False, speak=False)
         self._job.start()
 
     def conclude(self) -> None:
@@ -103,43 +149,33 @@ class Feeding(Timing):
     """Gives each loop its first batch again and again, which shows the pace if input cost nothing."""
 
     def prepare(self) -> None:
-        self._batches: dict[object, Any] = {}
+        super().prepare()
+        self._batches: dict[int, Any] = {}
 
-    def loop_data(self, data: Any, number: int) -> Any:
-        return self._repeated(data, number, self.order.loops[number]) if number in self.order.loops else data
-
-    def fit_data(self, model: Any, arguments: dict[str, Any]) -> None:
-        super().fit_data(model, arguments)
-        number, steps = next(iter(self.order.loops.items()))
-        at_once = int(getattr(model, "steps_per_execution", None) or 1)
-        count = None if arguments.get("steps_per_epoch") or not steps else steps * at_once
-        arguments["x"] = self._repeated(arguments.get("x"), number, count)
-        data: Any = arguments.get("validation_data")
-        if steps and _is_stream(data):
-            count = arguments.get("validation_steps") or _length(data) or len([None for _ in data])
-            arguments["validation_data"] = self._repeated(data, "validation", count)
-
-    def _repeated(self, data: Any, key: object, count: int | None) -> Any:
+    def replacement(self, number: int, data: Any, at_once: int) -> Any:
         import tensorflow as tf
 
-        if not isinstance(data, tf.data.Dataset) and not _is_keras_dataset(data):
+        steps, length = self.order.loops.get(number), _length(data)
+        can_repeat = isinstance(data, tf.data.Dataset) or _is_keras_dataset(data)
+        if number not in self.order.loops or not can_repeat or (steps == 0 and not length):
             return data
-        if key not in self._batches:
-            self._batches[key] = tf.data.Dataset.from_tensors(next(iter(data)))
-        return self._batches[key].repeat(_length(data) or count)
+        if number not in self._batches:
+            self._batches[number] = tf.data.Dataset.from_tensors(next(iter(data)))
+        return self._batches[number].repeat(length or (steps or 0) * at_once or None)
 
     def conclude(self) -> None:
-        if not self._batches.keys() >= self.order.loops.keys():
+        if not self._batches or self._batches.keys() != self.order.loops.keys():
             self.outcome.pace = None  # It is no ceiling: a loop read its real data.
-        elif (pace := self.outcome.pace) and pace.epochs:
+        elif (timed := self.outcome.pace) and timed.epochs:
             # One slow epoch would make the ceiling too low, and end the search too soon.
-            self.outcome.pace = pace._replace(epochs=(statistics.median(pace.epochs),) * len(pace.epochs))
+            self.outcome.pace = timed._replace(epochs=(statistics.median(timed.epochs),) * len(timed.epochs))
 
 
 class Checking(Timing):
     """Samples each loop's data under fixed seeds."""
 
     def prepare(self) -> None:
+        super().prepare()
         self._sampled: set[int] = set()
         self._generators: list[np.random.Generator] = []
         random.seed(0)
@@ -155,21 +191,16 @@ class Checking(Timing):
 
         return default_rng
 
-    def stepped(self) -> None:
-        self.is_training = self.is_training or self.stopwatch.training is not None
+    def before_step(self, loop: WatchedLoop) -> None:
+        pass
 
-    def loop_data(self, data: Any, number: int) -> Any:
+    def replacement(self, number: int, data: Any, at_once: int) -> Any:
         if number in self.order.loops and number not in self._sampled:
             self._sampled.add(number)
             self._sample(data)
             if len(self._sampled) == len(self.order.loops):
                 self.end()
         return data
-
-    def fit_data(self, model: Any, arguments: dict[str, Any]) -> None:
-        for data in filter(_is_stream, (arguments.get("x"), arguments.get("validation_data"))):
-            self._sample(data)
-        self.end()
 
     def _sample(self, data: Any) -> None:
         import tensorflow as tf
@@ -199,7 +230,9 @@ def _is_stream(data: Any) -> bool:
 
 def _length(data: Any) -> int | None:
     if not _is_keras_dataset(data):
-        return length_of(data)
+        stated: Any = getattr(data, "cardinality", ENDLESS - 1)  # A distributed dataset has it as a property.
+        count = int(stated() if callable(stated) else stated)
+        return count if count >= ENDLESS else None
     return (data.num_batches or ENDLESS) if hasattr(data, "num_batches") else len(data)
 
 

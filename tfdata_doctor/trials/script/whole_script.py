@@ -13,11 +13,11 @@ from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.result import Finding, Pipeline
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.thresholds import SMALLEST_GAIN
-from tfdata_doctor.trials.script import fingerprint, stopwatch, trial
+from tfdata_doctor.trials.script import fingerprint, trial
 from tfdata_doctor.trials.script.fingerprint import Established, Sample
+from tfdata_doctor.trials.script.pace import TrialPace, Wanted, speedup
 from tfdata_doctor.trials.script.result import FixResult, KeptPatch
 from tfdata_doctor.trials.script.sources import Sources
-from tfdata_doctor.trials.script.stopwatch import Pace, Wanted
 from tfdata_doctor.trials.search import Budget, Proposal, Rewrite, Search
 
 # The least seconds of the loop that a trial watches, by its purpose.
@@ -33,7 +33,7 @@ class Version:
     finding: Finding | None = None  # whose patch made it from the version before
     established: Established = Established.ORDER
     awaited_step_s: float | None = None
-    pace: Pace | None = None
+    pace: TrialPace | None = None
     samples: list[Sample] | None = None
 
 
@@ -49,7 +49,7 @@ class WholeScript:
         self._original = Version(Sources())
         self._seen = trial.Outcome()  # the first diagnosis
         self._took_s: dict[trial.Purpose, float] = {}  # the longest trial so far
-        self._ceiling: Pace | None = None
+        self._ceiling: TrialPace | None = None
         self._has_fed = False
         self._remarks: list[str] = []
 
@@ -79,8 +79,8 @@ class WholeScript:
                 "start. A larger --time-budget may reach them, and `tfdata-doctor run` watches the whole job."
             )
         result = FixResult(
-            speedup=stopwatch.speedup(first, last) if first and last else 1.0,
-            ceiling_speedup=stopwatch.speedup(first, self._ceiling) if first and self._ceiling else None,
+            speedup=speedup(first, last) if first and last else 1.0,
+            ceiling_speedup=speedup(first, self._ceiling) if first and self._ceiling else None,
             timed=("epochs" if first.epochs and last.epochs else "steps") if first and last else None,
             loop=first.source if first else None,
             changes=tuple(_kept_patch(kept.version, kept.measured_speedup) for kept in search.kept),
@@ -106,9 +106,9 @@ class WholeScript:
         first = self._pace(before)
         if after.finding and "cache" in after.finding.needs and not first.epochs:
             after.awaited_step_s = first.step_s / max(after.finding.predicted_speedup or 2, 1.3) ** 0.5
-        yield stopwatch.speedup(first, self._pace(after))
+        yield speedup(first, self._pace(after))
         for _ in range(_MOST_ROUNDS - 1):
-            yield stopwatch.speedup(self._pace(before, afresh=True), self._pace(after, afresh=True))
+            yield speedup(self._pace(before, afresh=True), self._pace(after, afresh=True))
 
     def has_time(self, *, to_try: bool) -> bool:
         timing_s = self._took_s.get("time", self._took_s.get("diagnose", 0.0))
@@ -175,7 +175,7 @@ class WholeScript:
             version.samples = self._run(version, "check").samples
         return version.samples
 
-    def _pace(self, version: Version, *, afresh: bool = False) -> Pace:
+    def _pace(self, version: Version, *, afresh: bool = False) -> TrialPace:
         if version.pace is None or afresh:
             self._budget.report(
                 f"Timing the script {f'with {version.finding.rule}' if version.finding else 'as it is'}"
@@ -198,7 +198,7 @@ class WholeScript:
             self._budget.report("Timing the model on one batch, fed again and again")
             with contextlib.suppress(Refused):
                 self._ceiling = self._run(self._original, "ceiling").pace
-        return stopwatch.speedup(self._pace(version), self._ceiling) if self._ceiling else math.inf
+        return speedup(self._pace(version), self._ceiling) if self._ceiling else math.inf
 
     def _run(self, version: Version, purpose: trial.Purpose) -> trial.Outcome:
         outcome = self._outcome(version, purpose)
