@@ -36,3 +36,26 @@ def test_a_full_disk_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
     with pytest.raises(TfdataDoctorError, match=r"No space left.*has room"):
         write_atomically(path, "new")
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"report.json": "old"}
+
+
+def test_a_hard_link_sees_the_new_contents(tmp_path):
+    (script := tmp_path / "train.py").write_text("old and long")
+    os.link(script, tmp_path / "other.py")
+    write_atomically(script, "new")
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"train.py": "new", "other.py": "new"}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's file")
+@pytest.mark.parametrize("may_give_away", [True, False])
+def test_the_owner_and_group_are_kept(tmp_path, monkeypatch, may_give_away):
+    def refuse(*_):
+        raise PermissionError
+
+    (script := tmp_path / "train.py").write_text("old")
+    os.chown(script, 1234, 4321)
+    os.utime(script, (0, 0))
+    if not may_give_away:
+        monkeypatch.setattr(os, "chown", refuse)
+    write_atomically(script, "new")
+    now = script.stat()
+    assert (script.read_text(), now.st_uid, now.st_gid, now.st_mtime > 0) == ("new", 1234, 4321, True)

@@ -22,7 +22,7 @@ def absolute(path: str) -> str:
 def write_atomically(path: str | os.PathLike[str], content: str | bytes | Path) -> None:
     """Write text as UTF-8, bytes, or a copy of a local file, to a local path or an fsspec URL.
 
-    A file that is replaced keeps its permissions, and a link to it stays a link.
+    A file that is replaced keeps its owner, group and permissions, and every link still leads to it.
     """
     path = os.fspath(path)
     content = content.encode("utf-8", "replace") if isinstance(content, str) else content
@@ -54,12 +54,28 @@ def _replace(path: str, content: bytes | Path) -> None:
     draft = target.with_name(f".{os.urandom(16).hex()}.tmp")
     try:
         _write(draft, content)
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        if not target.exists() or _can_stand_in(draft, target):
+            draft.replace(target)
+        else:  # Not atomic, but the draft has shown that there is room.
+            with draft.open("rb") as new, target.open("r+b") as old:
+                shutil.copyfileobj(new, old)
+                old.truncate()
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _can_stand_in(draft: Path, target: Path) -> bool:
+    """Gives the draft the target's owner and permissions. Only root can give a file away."""
+    old, new = target.stat(), draft.stat()
+    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+        try:
+            os.chown(draft, old.st_uid, old.st_gid)
+        except OSError:
+            return False
+    shutil.copystat(target, draft)  # with access lists
+    os.utime(draft)
+    return old.st_nlink == 1
 
 
 def _write(path: Path, content: bytes | Path) -> object:
