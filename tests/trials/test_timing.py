@@ -1,37 +1,49 @@
+"""The search's decision, on seeded timings with a known gain."""
+
+import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from tfdata_doctor.trials import timing
+from tfdata_doctor.trials.search import Budget, Proposal, Rewrite, Search
 
-pytestmark = pytest.mark.tensorflow
 
-
-def share_kept(gain, noise):
-    """How often the rounds end in a win, when each timing is off by about `noise`."""
-    rng, kept = random.Random(0), 0
-    for _ in range(2000):
-        found = []
-        for ratio in timing.ratios(
+def share_kept(gain, noise, clear_gain=math.inf):
+    """How often a change is kept, when each timing is off by about `noise`."""
+    rng, change = random.Random(0), Proposal("rule", None, Rewrite("change it", "", frozenset(), object))
+    subject = SimpleNamespace(
+        clear_gain=clear_gain,
+        proposals=lambda _: [change],
+        rounds=lambda *_: timing.ratios(
             lambda: gain * rng.lognormvariate(0, noise), lambda: rng.lognormvariate(0, noise)
-        ):
-            found.append(ratio)
-            if timing.wins(found) or timing.loses(found):
-                break
-        kept += timing.wins(found)
-    return kept / 2000
+        ),
+        has_time=lambda to_try: True,
+    )
+    searches = [Search(subject, None, frozenset(), Budget(1e9, lambda *_: None)) for _ in range(1000)]
+    for search in searches:
+        search.run()
+    return sum(bool(search.kept) for search in searches) / len(searches)
 
 
-@pytest.mark.parametrize("noise", [0.01, 0.05, 0.15])
-def test_noise_is_seldom_taken_for_a_gain(noise):
-    assert share_kept(1.0, noise) < 0.08
+@pytest.mark.parametrize(("noise", "most"), [(0.02, 0.002), (0.05, 0.04), (0.15, 0.08)])
+def test_noise_is_seldom_taken_for_a_gain(noise, most):
+    assert share_kept(1.0, noise) <= most
     assert share_kept(0.8, noise) < 0.005
 
 
-def test_a_real_gain_is_kept():
-    assert share_kept(1.15, 0.03) > 0.95
-    assert share_kept(2.0, 0.15) > 0.95
+@pytest.mark.parametrize(
+    ("gain", "noise", "least"), [(1.1, 0.03, 0.95), (1.1, 0.05, 0.8), (1.2, 0.05, 0.99), (2.0, 0.15, 0.99)]
+)
+def test_a_real_gain_is_kept(gain, noise, least):
+    assert share_kept(gain, noise) >= least
 
 
-def test_a_gain_too_small_to_matter_is_not():
+def test_one_round_may_settle_a_clear_gain_of_a_whole_script():
+    assert timing.wins([1.3], clear_gain=1.3)
+    assert share_kept(1.0, 0.05, clear_gain=1.3) <= 0.04
+
+
+def test_a_gain_too_small_to_matter_is_not_kept():
     assert share_kept(1.02, 0.001) == 0

@@ -21,7 +21,7 @@ from tfdata_doctor.trials import caching, names, rebuild, safety, stand_ins, tim
 from tfdata_doctor.trials.outcome import Change, Tuning
 from tfdata_doctor.trials.proposals import Proposer
 from tfdata_doctor.trials.request import Request
-from tfdata_doctor.trials.search import Budget, Kept, Proposal, Search
+from tfdata_doctor.trials.search import Budget, KeptChange, Proposal, Search
 from tfdata_doctor.units import percent, times
 
 _PROFILE_S = 0.5
@@ -165,7 +165,7 @@ class LiveDataset:
         return min(_FILL_SHARE * self._budget.seconds, self._budget.left / 2)
 
 
-def _changes(kept: list[Kept]) -> Iterator[Change]:
+def _changes(kept: list[KeptChange]) -> Iterator[Change]:
     last_change_to: dict[int | None, int] = {}
     for number, (proposal, rewrite, _, gain) in enumerate(kept, 1):
         summary = rewrite.summary

@@ -14,6 +14,7 @@ from tfdata_doctor.trials import timing
 from tfdata_doctor.units import times
 
 _WORTH_RETRYING = 1.2
+_USUAL_ROUNDS = 3
 
 Version = Any  # a dataset, or a script's sources
 
@@ -36,7 +37,7 @@ class Proposal:
     reason: str = ""
 
 
-class Kept(NamedTuple):
+class KeptChange(NamedTuple):
     proposal: Proposal
     rewrite: Rewrite
     version: Version
@@ -74,7 +75,7 @@ class Subject(Protocol):
 
 class Search:
     def __init__(self, subject: Subject, original: Version, allow: frozenset[str], budget: Budget) -> None:
-        self.best, self.kept = original, list[Kept]()
+        self.best, self.kept = original, list[KeptChange]()
         self._subject, self._allow, self._budget = subject, allow, budget
         self._untried: list[str] = []  # notes from the latest diagnosis
         self._rejected: dict[object, str] = {}
@@ -133,11 +134,11 @@ class Search:
             candidate = rewrite.apply()
             for ratio in self._subject.rounds(self.best, candidate):
                 found.append(ratio)
-                if timing.wins(found, self._subject.clear_gain):
+                if wins := timing.wins(found, self._subject.clear_gain):
                     self.best = candidate
-                    self.kept.append(Kept(proposal, rewrite, candidate, timing.speedup(found)))
+                    self.kept.append(KeptChange(proposal, rewrite, candidate, timing.speedup(found)))
                     return True
-                if timing.loses(found) or (len(found) > 1 and not self._subject.has_time(to_try=False)):
+                if wins is False or not self._has_time_after(len(found)):
                     break
         except Refused as refusal:
             self._rejected[attempt] = f"Could not {rewrite.summary}: {refusal}."
@@ -145,6 +146,11 @@ class Search:
             gain = times(timing.speedup(found))
             self._rejected[attempt] = f"Tried to {rewrite.summary}: {gain}, no clear gain."
         return False
+
+    def _has_time_after(self, rounds: int) -> bool:
+        """A close call must leave time for the other changes."""
+        is_late = rounds >= _USUAL_ROUNDS and self._budget.left < self._budget.seconds / 3
+        return rounds == 1 or (not is_late and self._subject.has_time(to_try=False))
 
     def _has_time_to_try(self) -> bool:
         if self._subject.has_time(to_try=True):

@@ -9,14 +9,16 @@ from typing import Any
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.thresholds import SMALLEST_GAIN
 
-MAX_ROUNDS = 5
+MAX_ROUNDS = 8
 _WARM_UP_S = 0.08
 _WINDOW_S = 0.3
 _LONGEST_WINDOW_S = 2.0
 _MIN_STEPS = 4
 
 # Student's t by the number of rounds, for 97.5% confidence on one side: each round is another look.
-_T = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78}
+_T = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36}
+_LEAST_NOISE = 0.03  # of one round; a few can agree better than that by luck
+_PLAIN_GAIN, _PLAIN_LOSS = 1.5, 0.85
 
 
 def epochs(dataset: Any) -> Iterator[Any]:
@@ -67,20 +69,14 @@ def speedup(found: Sequence[float]) -> float:
     return statistics.geometric_mean(found)
 
 
-def wins(found: Sequence[float], clear_gain: float = math.inf) -> bool:
-    """Whether the speed-ups show a gain that is worth having and is not noise."""
-    if min(found) >= clear_gain:
+def wins(found: Sequence[float], clear_gain: float = math.inf) -> bool | None:
+    """Whether the speed-ups show a gain that is worth having and is not noise. None: it takes more rounds."""
+    if min(found) >= (clear_gain if len(found) == 1 else min(clear_gain, _PLAIN_GAIN)):
         return True
-    if len(found) < 2 or speedup(found) < SMALLEST_GAIN:
-        return False
-    if len(found) == 2 and min(found) < 1.25:
-        return False  # Two rounds can agree by luck.
+    if len(found) == 1:
+        return False if found[0] < _PLAIN_LOSS else None
     logs = [math.log(ratio) for ratio in found]
-    return (
-        min(found) > 1.5 or statistics.mean(logs) > _T[len(logs)] * statistics.stdev(logs) / len(logs) ** 0.5
-    )
-
-
-def loses(found: Sequence[float]) -> bool:
-    """Whether more rounds are not worth their time."""
-    return speedup(found) < (0.85 if len(found) == 1 else SMALLEST_GAIN - 0.02)
+    gain, error = statistics.mean(logs), max(statistics.stdev(logs), _LEAST_NOISE) / len(logs) ** 0.5
+    if gain >= max(math.log(SMALLEST_GAIN), _T[len(logs)] * error):
+        return True
+    return False if gain + error < math.log(SMALLEST_GAIN) else None
