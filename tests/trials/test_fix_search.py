@@ -74,7 +74,7 @@ def test_it_goes_on_to_the_ceiling_and_prints_one_diff(job):
     assert "Training is 3.0× faster with 2 changes" in told(done)
     assert "Input that cost nothing would give 3.0×." in told(done)
     assert "1. first at train.py:1 · measured 1.5× (predicted 2.0×)" in told(done)
-    assert "the same elements in the same order" in told(done)
+    assert "In a sample of 4 examples, the data has the same elements in the same order" in told(done)
     assert job.purposes.count("diagnose") == 2
     assert Path("train.py").read_text() == TEXT
 

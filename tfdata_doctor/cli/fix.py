@@ -61,8 +61,8 @@ def command(
     from tfdata_doctor.cli.progress import progress_bar
     from tfdata_doctor.collect.script import Script
     from tfdata_doctor.failures import require_tensorflow
-    from tfdata_doctor.report.formats import render
-    from tfdata_doctor.trials import script as renderers
+    from tfdata_doctor.report import json_report
+    from tfdata_doctor.trials.script.fix_report import as_markdown, as_text
     from tfdata_doctor.trials.script.trial import VARIABLE
     from tfdata_doctor.trials.script.whole_script import WholeScript
     from tfdata_doctor.trials.search import Budget
@@ -77,9 +77,9 @@ def command(
         signal.signal(ending, signal.default_int_handler)
     with progress_bar() as progress:
         result, sources = WholeScript(target, Budget(time_budget, progress), mechanism).fixed(allow)
-    print(render(result, "text", renderers.__name__, stream=sys.stderr), end="", file=sys.stderr)
-    printed = sources.diff() if format_ == "diff" else render(result, format_, renderers.__name__).encode()
-    click.echo(printed, nl=False)
+    print(as_text(result, sys.stderr), end="", file=sys.stderr)
+    report = json_report.dumps(result.to_dict()) if format_ == "json" else as_markdown(result)
+    click.echo(sources.diff() if format_ == "diff" else report.encode(), nl=False)
     if result.interrupted:
         sys.exit(EXIT_INTERRUPTED)
     if write and result.changes:

@@ -7,11 +7,11 @@ from tfdata_doctor.records import to_json
 from tfdata_doctor.units import plural, times
 
 SCHEMA_VERSION = 1
-_ESTABLISHED = {
-    "same_order": "The data has the same elements in the same order.",
-    "other_order": "The data has the same elements in another order.",
-    "same_shapes": "The data has the same shapes and counts; random draws or another order kept its values "
-    "from being compared.",
+_LIKENESSES = {
+    "same_order": "the same elements in the same order",
+    "more_padding": "the same elements in the same order, with more of its own padding",
+    "other_order": "the same elements in another order",
+    "same_shapes": "the same shapes; random draws or another order kept its values from being compared",
 }
 
 
@@ -24,8 +24,9 @@ class KeptPatch:
     advice: str
     predicted_speedup: float | None
     measured_speedup: float
-    data: str  # what the check established: a key of `_ESTABLISHED`
+    data: str  # what the check showed: a key of `_LIKENESSES`
     needs: tuple[str, ...]
+    examples_checked: int = 0
 
     @property
     def title(self) -> str:
@@ -35,8 +36,9 @@ class KeptPatch:
 
     @property
     def details(self) -> str:
-        cache = " The gain starts once the cache is full." * ("cache" in self.needs)
-        return f"{self.advice} {_ESTABLISHED[self.data]}{cache}"
+        cache = " The gain starts once the cache is full." if "cache" in self.needs else ""
+        checked = f"In a sample of {self.examples_checked:,} examples, the data has {_LIKENESSES[self.data]}."
+        return f"{self.advice} {checked}{cache}"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,89 @@
+"""The check of the data on real datasets. With no time at all, it reads three batches and ends no pass."""
+
+import os
+import random
+import threading
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.trials.script import fingerprint
+from tfdata_doctor.trials.script.fingerprint import Likeness
+from tfdata_doctor.trials.script.sampling import sample_of
+
+pytestmark = pytest.mark.tensorflow
+
+NUMBERS = tf.data.Dataset.range(10**6)
+
+
+def check(before, after, *needs, seconds=0, steps=None):
+    old, new = ([sample_of(data, None, seconds, steps)] for data in (before, after))
+    return fingerprint.compare(old, new, needs, list).likeness
+
+
+def through_python(function, source=NUMBERS):
+    return source.map(lambda x: tf.ensure_shape(tf.numpy_function(function, [x], tf.float64), []))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: through_python(lambda x: x + np.random.normal()),
+        lambda: through_python(lambda x, own=random.Random(0): x + own.random()),  # noqa: B008
+        lambda: through_python(lambda x: np.float64(int.from_bytes(os.urandom(4), "big"))),
+        lambda: NUMBERS.map(lambda x: tf.random.uniform([], seed=1)),
+        lambda: tf.data.Dataset.from_generator(
+            lambda: iter(random.SystemRandom().random, None), output_signature=tf.TensorSpec([])
+        ),
+    ],
+)
+def test_a_cache_after_any_randomness_is_refused(make):
+    with pytest.raises(Refused, match="every epoch would be the same"):
+        check(make().batch(4), make().cache().batch(4), "cache")
+
+
+def test_a_cache_after_steady_python_passes_though_a_shuffle_comes_first():
+    def make():
+        return through_python(np.sqrt, NUMBERS.shuffle(100, seed=1))
+
+    assert check(make().batch(4), make().cache().batch(4), "cache") is Likeness.SAME_ORDER
+
+
+def test_a_cache_that_the_user_wrote_is_not_held_against_a_patch():
+    def make():
+        return through_python(lambda x, own=random.Random(0): x + own.random()).cache().batch(4)  # noqa: B008
+
+    assert check(make(), make().prefetch(1)) is Likeness.SAME_ORDER
+
+
+def test_the_padding_is_the_one_that_the_user_gave():
+    labels = NUMBERS.map(lambda x: tf.zeros([x % 7 + 1], tf.int32)).padded_batch(2, [None], -100).prefetch(1)
+
+    def wider(value):
+        return labels.map(lambda x: tf.pad(x, [[0, 0], [0, 8 - tf.shape(x)[1]]], constant_values=value))
+
+    assert check(labels, wider(-100), "vectorize") is Likeness.MORE_PADDING
+    with pytest.raises(Refused, match="padded with another value"):
+        check(labels, wider(0), "vectorize")
+
+
+@pytest.mark.skipif(not hasattr(tf.keras.utils, "PyDataset"), reason="needs Keras 3")
+def test_a_py_dataset_is_read_with_its_workers_and_its_epochs():
+    class Batches(tf.keras.utils.PyDataset):
+        epochs = 0
+
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, index):
+            return (np.array([index, self.epochs, threading.current_thread() is threading.main_thread()]),)
+
+        def on_epoch_end(self):
+            self.epochs += 1
+
+    alone, threaded = (sample_of(Batches(workers=workers), 6, 60, steps=4) for workers in (1, 2))
+    assert [batch.tolist() for (batch,) in alone.head] == [[index, 0, 1] for index in range(4)]
+    assert [batch.tolist() for (batch,) in threaded.head] == [[index, 0, 0] for index in range(4)]
+    assert not np.array_equal(alone.second_pass, alone.rows[: len(alone.second_pass)])
