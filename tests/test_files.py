@@ -42,7 +42,10 @@ def test_a_hard_link_sees_the_new_contents(tmp_path):
     (script := tmp_path / "train.py").write_text("old and long")
     os.link(script, tmp_path / "other.py")
     write_atomically(script, "new")
-    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"train.py": "new", "other.py": "new"}
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {
+        "train.py": "new",
+        "other.py": "new",
+    }
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's file")

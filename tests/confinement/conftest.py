@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,6 @@ def world(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "project, 1: a")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ELSEWHERE", str(tmp_path / "elsewhere"))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     monkeypatch.setenv("NO_GCE_CHECK", "true")
     return tmp_path

@@ -115,7 +115,10 @@ def padded(value, width=None, first=0):
 @pytest.mark.parametrize("value", [0, -100])
 def test_more_of_the_users_own_padding_needs_the_word_vectorize(value):
     before, after = sample(padded(value))._replace(padding=[np.array(value)]), sample(padded(value, 8))
-    assert fingerprint.compare([before], [after], ["vectorize"], lambda: [before]) == (Likeness.MORE_PADDING, 8)
+    assert fingerprint.compare([before], [after], ["vectorize"], lambda: [before]) == (
+        Likeness.MORE_PADDING,
+        8,
+    )
     with pytest.raises(Refused, match="other values"):
         compare(before, after)
 

@@ -69,11 +69,12 @@ class Enclosure:
         return ""
 
     def _users_lines(self, traceback: str) -> list[str]:
-        others = (_PACKAGE, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
         return [
             f"{os.path.relpath(file)}:{line}"
             for file, line in _FRAME.findall(traceback)
-            if not is_within(file, *others) and "-packages/" not in file and os.path.isfile(file)
+            if is_within(os.path.realpath(file), *self.terms.folders)
+            and not is_within(file, _PACKAGE, sysconfig.get_path("stdlib"))
+            and "-packages/" not in file
         ]
 
 

@@ -96,7 +96,10 @@ def _weights(number: int, count: int) -> Array:
 
 
 def compare(
-    before: Sequence[Sample], after: Sequence[Sample], needs: Collection[str], again: Callable[[], list[Sample]]
+    before: Sequence[Sample],
+    after: Sequence[Sample],
+    needs: Collection[str],
+    again: Callable[[], list[Sample]],
 ) -> Evidence:
     """Raises Refused if the data of a loop differs. `again` gives `before` from another run."""
     if not before or len(before) != len(after):
@@ -109,7 +112,9 @@ def _compare_loop(
     before: Sample, after: Sample, needs: Collection[str], again: Callable[[], list[Sample]]
 ) -> Evidence:
     if after.frozen_stages > before.frozen_stages:
-        raise Refused("what it would cache is different each time it is read, so every epoch would be the same")
+        raise Refused(
+            "what it would cache is different each time it is read, so every epoch would be the same"
+        )
     _check_counts(before, after)
     most = Likeness.SAME_ORDER
     if "vectorize" in needs and (unpadded := _without_more_padding(before, after)):
@@ -125,7 +130,9 @@ class _Comparison:
     def __init__(self, before: Sample, after: Sample, again: Callable[[], list[Sample]]) -> None:
         self._before, self._after, self._again = before, after, again
         # Each part has its own scale, so that a large image cannot hide a change in its label.
-        self._scales = np.array([np.median(abs(part[part != 0])) if part.any() else 1 for part in before.rows.T[1:]])
+        self._scales = np.array(
+            [np.median(abs(part[part != 0])) if part.any() else 1 for part in before.rows.T[1:]]
+        )
 
     def likeness(self, needs: Collection[str]) -> Likeness:
         before, after = self._before, self._after
