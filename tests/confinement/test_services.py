@@ -32,10 +32,16 @@ def received(world, monkeypatch):
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        for name in (
-            "SERVER STORAGE_EMULATOR_HOST WANDB_BASE_URL MLFLOW_TRACKING_URI COMET_URL_OVERRIDE "
-            "CLEARML_API_HOST CLEARML_WEB_HOST CLEARML_FILES_HOST"
-        ).split():
+        for name in [
+            "SERVER",
+            "STORAGE_EMULATOR_HOST",
+            "WANDB_BASE_URL",
+            "MLFLOW_TRACKING_URI",
+            "COMET_URL_OVERRIDE",
+            "CLEARML_API_HOST",
+            "CLEARML_WEB_HOST",
+            "CLEARML_FILES_HOST",
+        ]:
             monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

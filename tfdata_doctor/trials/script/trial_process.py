@@ -21,7 +21,7 @@ from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.replacements import Replacements
-from tfdata_doctor.trials.script import fingerprint, pace
+from tfdata_doctor.trials.script import pace
 from tfdata_doctor.trials.script.trial import ORDER, OUTCOME, Order, Outcome
 
 _LOOK_EVERY_S = 0.25
@@ -197,23 +197,17 @@ class Checking(Timing):
     def replacement(self, number: int, data: Any, at_once: int) -> Any:
         if number in self.order.loops and number not in self._sampled:
             self._sampled.add(number)
-            self._sample(data)
+            self._sample(data, (self.order.loops[number] or 0) * max(at_once, 1) or None)
             if len(self._sampled) == len(self.order.loops):
                 self.end()
         return data
 
-    def _sample(self, data: Any) -> None:
-        import tensorflow as tf
-
-        from tfdata_doctor.calls.live import facts, stages
-        from tfdata_doctor.calls.live.elements import arrays
+    def _sample(self, data: Any, steps: int | None) -> None:
+        from tfdata_doctor.trials.script.sampling import sample_of
 
         state = self._random_state()
-        sample = fingerprint.take(data, arrays, _length(data), self.order.wanted.least_s)
-        inner = getattr(data, "_original_dataset", data)  # of a distributed one
-        parts = stages.walk(stages.unwrap(inner)) if isinstance(inner, tf.data.Dataset) else []
-        draws = state != self._random_state() or any(map(facts.draws_random_numbers, parts))
-        self.outcome.samples.append(sample._replace(random=draws))
+        sample = sample_of(data, _length(data), self.order.wanted.least_s, steps)
+        self.outcome.samples.append(sample._replace(random=sample.random or state != self._random_state()))
 
     def _random_state(self) -> bytes:
         own = [generator.bit_generator.state for generator in self._generators]

@@ -14,24 +14,24 @@ from tfdata_doctor.result import Finding, Pipeline
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.thresholds import SMALLEST_GAIN
 from tfdata_doctor.trials.script import fingerprint, trial
-from tfdata_doctor.trials.script.fingerprint import Established, Sample
+from tfdata_doctor.trials.script.fingerprint import Evidence, Sample
+from tfdata_doctor.trials.script.fix_result import FixResult, KeptPatch
 from tfdata_doctor.trials.script.pace import TrialPace, Wanted, speedup
-from tfdata_doctor.trials.script.result import FixResult, KeptPatch
 from tfdata_doctor.trials.script.sources import Sources
 from tfdata_doctor.trials.search import Budget, Proposal, Rewrite, Search
+from tfdata_doctor.trials.timing import MAX_ROUNDS
 
 # The least seconds of the loop that a trial watches, by its purpose.
 LEAST_S = {"diagnose": 6.0, "time": 4.0, "ceiling": 2.5, "check": 2.0}
 _TRIAL_SHARE = 1 / 8  # of the time budget: the most that a trial spends in the loop
 _HANGS_AFTER = 3  # times the longest trial so far, on top of that
-_MOST_ROUNDS = 3
 
 
 @dataclass(eq=False)
 class Version:
     sources: Sources
     finding: Finding | None = None  # whose patch made it from the version before
-    established: Established = Established.ORDER
+    evidence: Evidence | None = None  # on its data, against the version before
     awaited_step_s: float | None = None
     pace: TrialPace | None = None
     samples: list[Sample] | None = None
@@ -107,7 +107,7 @@ class WholeScript:
         if after.finding and "cache" in after.finding.needs and not first.epochs:
             after.awaited_step_s = first.step_s / max(after.finding.predicted_speedup or 2, 1.3) ** 0.5
         yield speedup(first, self._pace(after))
-        for _ in range(_MOST_ROUNDS - 1):
+        for _ in range(MAX_ROUNDS - 1):
             yield speedup(self._pace(before, afresh=True), self._pace(after, afresh=True))
 
     def has_time(self, *, to_try: bool) -> bool:
@@ -153,21 +153,9 @@ class WholeScript:
         patched = Version(version.sources.with_patch(finding.patch or ""), finding)
         patched.awaited_step_s = version.awaited_step_s
         self._budget.report(f"Checking the data with {finding.rule}")
+        again = functools.cache(lambda: self._run(version, "check").samples)
         before, after = self._samples(version), self._samples(patched)
-        if not before or len(before) != len(after):
-            raise Refused("the data could not be checked, since the loop's dataset was not found")
-
-        @functools.cache
-        def again() -> list[Sample]:
-            return self._run(version, "check").samples
-
-        def is_repeatable(sample: Sample) -> bool:
-            return any(sample.starts_like(one.rows) for one in again())
-
-        patched.established = min(
-            fingerprint.compare(old, new, finding.needs, functools.partial(is_repeatable, old))
-            for old, new in zip(before, after, strict=True)
-        )
+        patched.evidence = fingerprint.compare(before, after, finding.needs, again)
         return patched
 
     def _samples(self, version: Version) -> list[Sample]:
@@ -245,17 +233,16 @@ def _findings(pipeline: Pipeline) -> Iterator[Finding]:
 
 
 def _kept_patch(version: Version, gain: float) -> KeptPatch:
-    finding = version.finding
+    finding, evidence = version.finding, version.evidence
     assert finding is not None
-    data = {Established.ORDER: "same_order", Established.ELEMENTS: "other_order"}.get(
-        version.established, "same_shapes"
-    )
+    assert evidence is not None
     return KeptPatch(
         finding.rule,
         finding.source,
         finding.advice,
         finding.predicted_speedup,
         gain,
-        data,
+        evidence.likeness.name.lower(),
         tuple(finding.needs),
+        evidence.examples,
     )
