@@ -41,10 +41,11 @@ class Enclosure:
         own = {
             VARIABLE: json.dumps(self.terms),
             "PYTHONDONTWRITEBYTECODE": "1",
-            "TMPDIR": self.terms.scratch,
             "HOME": self.inside(os.path.expanduser("~")),
             "PWD": folder,
         }
+        if self.terms.mechanism is not Mechanism.OVERLAY:
+            own["TMPDIR"] = self.terms.scratch
         return subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.launcher", *command],
             env={**environment, **services.environment(self.terms.scratch), **own},

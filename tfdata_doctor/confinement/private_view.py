@@ -1,6 +1,7 @@
 """Give this process a copy-on-write view of every mounted file system, in a mount namespace of its own."""
 
 import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -96,10 +97,11 @@ class _View:
             self.bind(path, path, _REMOUNT | _BIND | _READ_ONLY | flags & _LOCKED_FLAGS)
 
     def _overlay(self, path: str) -> bool:
-        os.chdir(self._new_folder())  # Options cannot hold every character of a path.
+        layers = self._terms.place(f"overlay-{hashlib.sha256(os.fsencode(path)).hexdigest()}")
+        os.makedirs(os.path.join(layers, "upper"), exist_ok=True)  # It may hold an earlier run's files.
+        os.chdir(layers)  # Options cannot hold every character of a path.
         os.symlink(path, "lower")
         os.mkdir("work")
-        os.mkdir("upper")
         # For an ordinary user, the kernel would not copy the folders of root's that lie on the way to these.
         for folder in map(os.path.realpath, (*self._terms.folders, os.path.expanduser("~"), "/var/tmp")):
             if os.geteuid() and is_within(folder, path) and os.path.isdir(folder):
@@ -107,8 +109,8 @@ class _View:
         shutil.copymode(path, "upper")
         for options in _OPTIONS:
             with contextlib.suppress(OSError):
-                layers = f"lowerdir=lower,upperdir=upper,workdir=work,volatile,{options}"
-                return not libc.call("mount", "overlay", self.root + path, "overlay", 0, layers)
+                given = f"lowerdir=lower,upperdir=upper,workdir=work,volatile,{options}"
+                return not libc.call("mount", "overlay", self.root + path, "overlay", 0, given)
         return False
 
     def _show_entries(self, path: str) -> None:
@@ -124,4 +126,4 @@ class _View:
                     self.show(entry.path)
 
     def _new_folder(self) -> str:
-        return tempfile.mkdtemp(prefix="layer-", dir=self._terms.scratch)
+        return tempfile.mkdtemp(prefix="view-", dir=self._terms.scratch)

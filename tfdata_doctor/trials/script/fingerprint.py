@@ -52,7 +52,7 @@ def take(
     data: Iterable[Any], flatten: Callable[[Any], list[Array]], length: int | None, seconds: float
 ) -> Sample:
     deadline, numbers, size, complete = time.perf_counter() + seconds, 0, 0, True
-    rows, shapes, head = [], [], []
+    rows, shapes, head = [], [], list[list[Array]]()
     for parts in map(flatten, data):
         if len(head) < _HEAD_BATCHES and size < _HEAD_BYTES:
             head.append([part.copy() for part in parts])

@@ -7,12 +7,14 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.confinement.enclosure import enclosure, strongest
+from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.result import Pipeline
 from tfdata_doctor.trials.script.fingerprint import Sample
@@ -38,6 +40,7 @@ class Order:
     wanted: Wanted
     loops: Mapping[int, int | None] = field(default_factory=dict)  # to check or to feed, as in `TrialPace`
     mechanism: Mechanism | None = None  # by default, the strongest that works here
+    prepared: PreparedFiles | None = None
 
 
 @dataclass
@@ -49,15 +52,18 @@ class Outcome:
     failure: str | None = None  # what the script died of
     output: str = ""  # its last lines, if it failed
     obstacle: str = ""  # where the confinement stopped it, and the remedy
+    training_began: float | None = None  # as `time.time` has it
 
 
 def run(order: Order, seconds: float) -> Outcome | None:
     """None if it did not end in time. However this ends, no process of the trial is left."""
-    script = order.script
+    script, prepared = order.script, order.prepared or PreparedFiles()
+    start = time.monotonic()
     folders = [] if script.is_module else [os.path.dirname(os.path.realpath(script.target))]
     with enclosure(order.mechanism or strongest(), folders, order.sources) as place:
         folder, script = place.scratch, replace(script, target=place.inside(script.target))
-        (folder / ORDER).write_bytes(pickle.dumps(replace(order, script=script)))
+        (folder / ORDER).write_bytes(pickle.dumps(replace(order, script=script, prepared=None)))
+        has_files = prepared.lend(place.terms)
         environment = os.environ | {VARIABLE: "1"}
         if order.purpose == "check":
             environment.setdefault("PYTHONHASHSEED", "0")
@@ -68,6 +74,7 @@ def run(order: Order, seconds: float) -> Outcome | None:
             try:
                 status = process.wait(max(seconds, 0))
             except subprocess.TimeoutExpired:
+                prepared.give_up()
                 return None
             finally:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -81,4 +88,8 @@ def run(order: Order, seconds: float) -> Outcome | None:
             outcome.failure = [f"exit status {status}", *_EXCEPTION.findall(printed)][-1][:300].rstrip(". ")
             outcome.output = "\n".join(printed.splitlines()[-12:])
             outcome.obstacle = (obstacle := place.obstacle(printed)) and f"{obstacle} {_REMEDY}"
+        prepared.take_back(place.terms, outcome.training_began)
+    if has_files and outcome.failure and not (outcome.pace or outcome.samples):
+        prepared.give_up()  # The script may refuse to find them there.
+        return run(order, seconds - (time.monotonic() - start))
     return outcome

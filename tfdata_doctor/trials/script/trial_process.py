@@ -87,6 +87,8 @@ class Timing(Listener):
         try:
             if os.getpid() == self._process:  # A forked child may also come this way.
                 if ledger := self._job.ledger(time.perf_counter(), finished=script_ended):
+                    began = self._job.watcher.account.origin + ledger.setup_s
+                    self.outcome.training_began = time.time() - (time.perf_counter() - began)
                     self.outcome.pace = pace.pace_of(
                         ledger, self.order.wanted, self._length(), self._loops(ledger)
                     )

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tfdata_doctor.collect.script import Script
+from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.result import Finding, Pipeline
@@ -46,6 +47,7 @@ class WholeScript:
 
     def __init__(self, script: Script, budget: Budget, mechanism: Mechanism | None = None) -> None:
         self._script, self._budget, self._mechanism = script, budget, mechanism
+        self._prepared = PreparedFiles()
         self._original = Version(Sources())
         self._seen = trial.Outcome()  # the first diagnosis
         self._took_s: dict[trial.Purpose, float] = {}  # the longest trial so far
@@ -205,6 +207,7 @@ class WholeScript:
             wanted,
             seen.loops if seen else {},
             self._mechanism,
+            self._prepared,
         )
         hangs_s = longest_s + _HANGS_AFTER * max(self._took_s.values()) if seen else math.inf
         start, limit = time.perf_counter(), min(hangs_s, self._budget.left)
