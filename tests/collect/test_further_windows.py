@@ -1,5 +1,6 @@
 """Windows open where the ledger points. Only the clock, the profiler and its thread are fakes."""
 
+import functools
 import time
 from dataclasses import dataclass, field
 
@@ -53,13 +54,16 @@ class Script:
     def settle(self):
         pass
 
+    def sleep(self, seconds):
+        self.now += seconds
+        return seconds
+
     def epoch(self, loop, steps, start=0.0, wait=0.0):
         self.watcher.before_pass(loop)
         for number in range(steps):
             self.watcher.step(loop, fresh=not number)
-            began = self.watcher.read_begins()
-            self.now += start if not number else wait(number) if callable(wait) else wait
-            self.watcher.read_ended(began, Wait.ELEMENT if number else Wait.START, element=number)
+            seconds = start if not number else wait(number) if callable(wait) else wait
+            self.watcher.read(Wait.ELEMENT if number else Wait.START, functools.partial(self.sleep, seconds))
             self.now += 0.01
             self.notes.tick()
 

@@ -39,9 +39,9 @@ def test_the_pipeline_ends_on_another_thread_before_the_script_goes_on():
     threads, reports = [], []
     dataset = generated(lambda: (time.sleep(0.05), threads.append(threading.get_ident())))
     taken_over(dataset, reports)
-    ((start, end),), (thread,) = reports, threads
+    (start,), (thread,) = reports, threads
     assert thread != threading.get_ident()
-    assert end - start >= 0.05
+    assert time.perf_counter() - start >= 0.05
 
 
 def test_a_file_caches_lock_is_free_for_the_next_pass(tmp_path):

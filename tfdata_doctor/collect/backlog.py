@@ -1,4 +1,4 @@
-"""Steps that have been timed, but not yet booked.
+"""What the hooks have timed, and the account has yet to book.
 
 A model's step leaves the CPU's caches cold, and Python then runs many times slower. So in a steady loop the
 hooks only append to this, and the steps are booked together a few times a second.
@@ -9,56 +9,56 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
+from tfdata_doctor.collect.accounting.account import Wait
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
 _SHAPED_PARTS = 8
 
-
-# A batch of Keras begins, a read begins (and in any other loop a step with it), a read ends or raises,
-# or Keras unpacks the element that it has read.
-STEP, READ, GOT, FAILED, UNPACKED = range(5)
+# A step begins; a read begins, ends, or finds the end of the data; Keras unpacks an element;
+# an iterator has been made, or freed.
+STEP, READ, GOT, ENDED, UNPACKED, MADE, FREED = range(7)
 
 
 class Backlog:
-    __slots__ = ("events", "iterator", "loop", "room", "shapes", "until")
-
     def __init__(self) -> None:
-        self.events: deque[tuple[int, float, Hashable]] = deque()
-        # It takes the events of this loop and of the iterator with this id, for so long and so many steps.
+        # Each with its start and end, what it waited for, and the shape of its element.
+        self.events: deque[tuple[int, float, float, Wait, Hashable]] = deque()
+        self.close()
+
+    def close(self) -> None:
+        # It takes the steps of this loop and of the iterator with this id, for so long and so many.
         self.loop: WatchedLoop | None = None
         self.iterator = self.room = 0
         self.until = 0.0
         self.shapes = True  # whether elements' shapes are worth a look
 
-    def takes(self, event: int) -> bool:
-        """Note that a step or a read begins, unless it is time to catch up."""
+    def takes_step(self) -> bool:
+        """Note that a step begins, unless it is time to catch up."""
         now = time.perf_counter()
         if now > self.until or self.room <= 0:
             return False
         self.room -= 1
-        self.events.append((event, now, None))
+        self.events.append((STEP, now, now, Wait.ELEMENT, None))
         return True
 
-    def got(self, element: Any) -> None:
-        event = FAILED if element is None else GOT
-        self.events.append((event, time.perf_counter(), shape_of(element) if self.shapes else None))
+    def add(self, event: int, start: float, kind: Wait = Wait.ELEMENT, element: Any = None) -> None:
+        """It ends now."""
+        end = time.perf_counter()
+        self.events.append((event, start, end, kind, _shape_of(element) if self.shapes else None))
 
     @property
     def newest(self) -> float:
         try:
-            return self.events[-1][1]
+            return self.events[-1][2]
         except IndexError:  # Another thread may empty it at any time.
             return 0.0
 
-    def close(self) -> None:
-        self.loop, self.iterator, self.room = None, 0, 0
 
-
-def shape_of(element: Any) -> Hashable:
+def _shape_of(element: Any) -> Hashable:
     if isinstance(element, dict):
         element = list(element.values())
     if isinstance(element, tuple | list):
-        return tuple([shape_of(part) for part in element[:_SHAPED_PARTS]])
+        return tuple([_shape_of(part) for part in element[:_SHAPED_PARTS]])
     if hasattr(element, "_shape_tuple"):  # Far quicker than `shape`.
         return element._shape_tuple()  # type: ignore[no-any-return]
     shape = getattr(element, "shape", None)

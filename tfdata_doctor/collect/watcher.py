@@ -5,14 +5,13 @@ import os
 import threading
 import time
 import weakref
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
 from tfdata_doctor.collect.accounting.account import Account, Wait
 from tfdata_doctor.collect.accounting.device import wait_for_devices
-from tfdata_doctor.collect.backlog import FAILED, GOT, READ, STEP, UNPACKED, Backlog, shape_of
+from tfdata_doctor.collect.backlog import ENDED, FREED, GOT, MADE, READ, STEP, Backlog
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.sizes import Outline
@@ -35,7 +34,7 @@ def _harmless(
     @functools.wraps(method)
     def guarded(watcher: "Watcher", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         if watcher.failed:
-            return
+            return watcher.backlog.events.clear()
         try:
             method(watcher, *args, **kwargs)
         except Exception as error:
@@ -63,11 +62,10 @@ class Watcher:
         self.lock = threading.RLock()  # for those two; never held while waiting for another thread
         self.iterators: dict[WatchedLoop, tuple[weakref.ref[Any], Outline]] = {}
         self.thread = threading.get_ident()  # that took the last step
-        self.teardowns: deque[tuple[float, float]] = deque()  # when each began and ended
         self.backlog = Backlog()
         self.failed = False
         _watchers.add(self)
-        self._backlog_counts = False
+        self._backlog_counts = False  # toward warm-up
         self._training = self.account.training  # as the leads know it
         self._teardown_is = Wait.START  # of the pass that is under way, or of the next
 
@@ -107,24 +105,30 @@ class Watcher:
     @_harmless
     def catch_up(self) -> None:
         """Book the backlog. Any thread may."""
-        account, events, policy = self.account, self.backlog.events, self.controller.policy
         with self.lock:
-            while events and (gauge := account.stepping):
-                (event, moment, shape), loop = events.popleft(), gauge.loop
-                if event == STEP or (event == READ and loop.known_rank is None):
-                    loop.note_read(moment)
-                    account.step(loop, moment, fresh=False)
-                    if self._backlog_counts:
-                        policy.count_step(ANY_LOOP, moment)
-                if event == READ:
-                    account.reading_since = moment
-                elif event in (GOT, FAILED):
-                    account.waited(account.reading_since or moment, moment, Wait.ELEMENT)
-                    loop.last_read_end = moment
-                    if event == FAILED and loop.known_rank is None:
-                        account.found_the_end()
-                if shape is not None:
-                    account.got_shape(shape)
+            while self.backlog.events:
+                self._book(*self.backlog.events.popleft())
+
+    def _book(self, event: int, start: float, end: float, kind: Wait, shape: Hashable) -> None:
+        account, policy, stats = self.account, self.controller.policy, self.account.stepping
+        if event == STEP and stats:
+            stats.loop.note_read(start)
+            account.step(stats.loop, start, fresh=False)
+            if self._backlog_counts:
+                policy.count_step(ANY_LOOP, start)
+        elif event == READ:
+            account.reading_since, policy.may_be_over = start, False
+        elif event in (GOT, ENDED, MADE):
+            account.waited(start, end, kind)
+            self._teardown_is = kind if kind is Wait.RESTART and event != MADE else self._teardown_is
+            if stats and event != MADE:
+                stats.loop.last_read_end, policy.may_be_over = end, True
+        elif event == FREED and stats:
+            account.waited(start, end, self._teardown_is, is_read=False)
+        if event == ENDED:
+            account.found_the_end()
+        if shape is not None:
+            account.got_shape(shape)
 
     @_harmless
     def before_pass(self, loop: WatchedLoop) -> None:
@@ -134,7 +138,6 @@ class Watcher:
         if loop.reads:
             self.pass_steps.setdefault(loop, loop.reads)
         validation, policy = self._validates(loop), self.controller.policy
-        self._book_teardown(time.perf_counter())
         self._teardown_is = Wait.NEXT_START
         if policy.in_further_window:
             self._steer(validation, time.perf_counter())
@@ -152,16 +155,16 @@ class Watcher:
 
     def step(self, loop: WatchedLoop, *, fresh: bool, counts: bool = True, traced: bool = False) -> None:
         """`counts`: toward warm-up and the first window. `traced`: it is no step yet, but a graph's loop."""
+        now = time.perf_counter()
         self.catch_up()
         if not traced:
             self.listener.before_step(loop)
-            loop.note_read(time.perf_counter())
+            loop.note_read(now)
         self._step(loop, fresh, counts)
 
     @_harmless
     def _step(self, loop: WatchedLoop, fresh: bool, counts: bool) -> None:
         account, policy, now = self.account, self.controller.policy, time.perf_counter()
-        self._book_teardown(now)
         self._teardown_is = Wait.START
         if (ending := account.stepping) and ending.wants_probe(now) and not policy.in_window:
             self._probe(now)
@@ -188,60 +191,30 @@ class Watcher:
             self._give_turn(loop if counts else None, steps=True)
 
     def _open_backlog(self, loop: WatchedLoop, now: float, counts: bool) -> None:
-        backlog, gauge = self.backlog, self.account.stepping
-        steady = (
-            gauge
-            and gauge.loop is loop
-            and gauge.steps > FIRM_STEPS
-            and not (loop.timed or gauge.wants_probe(now))
-        )
-        if not (gauge and steady and backlog.loop is loop):
+        backlog, stats = self.backlog, self.account.stepping
+        if backlog.loop is not loop:
             backlog.close()
-        if gauge and steady:
-            backlog.loop, backlog.shapes, self._backlog_counts = loop, gauge.has_many_shapes, counts
+        if (
+            stats
+            and stats.loop is loop
+            and stats.steps > FIRM_STEPS
+            and not (loop.timed or stats.wants_probe(now))
+        ):
+            backlog.loop, backlog.shapes, self._backlog_counts = loop, stats.has_many_shapes, counts
             backlog.room, backlog.until = self.controller.policy.idle_steps, now + _BACKLOG_S
+        else:
+            backlog.close()
 
-    def read_begins(self) -> float:
-        self.catch_up()
-        self.controller.policy.may_be_over = False
-        self.account.reading_since = now = time.perf_counter()
-        return now
-
-    @_harmless
-    def read_ended(self, start: float, kind: Wait, element: Any, *, ends_pass: bool = True) -> None:
-        """`element` is None if the read raised, as it does at the end of the data."""
-        now, account = time.perf_counter(), self.account
-        with self.lock:
-            account.waited(start, now, kind)
-            if kind is Wait.RESTART:
-                self._teardown_is = kind
-            if (shape := shape_of(element)) is not None:
-                account.got_shape(shape)
-            if element is None and ends_pass:
-                account.found_the_end()
-        if gauge := account.stepping:
-            gauge.loop.last_read_end = time.perf_counter()
-        self.controller.policy.may_be_over = True
-
-    @_harmless
-    def waited(self, start: float, kind: Wait) -> None:
-        self.catch_up()
-        self._book_teardown(start)
-        with self.lock:
-            self.account.waited(start, time.perf_counter(), kind)
-
-    @_harmless
-    def unpacked(self, element: Any) -> None:
-        self.backlog.events.append((UNPACKED, time.perf_counter(), shape_of(element)))
-        if not self.backlog.iterator:
-            self.catch_up()
-
-    def _book_teardown(self, before: float) -> None:
-        while self.teardowns and self.teardowns[0][1] <= before:
-            start, end = self.teardowns.popleft()
-            if self.account.stepping:
-                with self.lock:
-                    self.account.waited(start, end, self._teardown_is, is_read=False)
+    def read(self, kind: Wait, original: Callable[[], Any], failure: int = ENDED) -> Any:
+        """Time a read. If it raises, as it does at the end of the data, `failure` is the event."""
+        start, element = time.perf_counter(), None
+        self.backlog.events.append((READ, start, start, kind, None))
+        self.here.reading = True
+        try:
+            return (element := original())
+        finally:
+            self.here.reading = False
+            self.backlog.add(failure if element is None else GOT, start, kind, element)
 
     def _validates(self, loop: WatchedLoop) -> bool:
         training = self.account.training

@@ -51,6 +51,7 @@ class WindowNotes:
         watcher, start, end = self._watcher, self._opened, self._opened + take.seconds
         account, leads = watcher.account, watcher.leads
         with watcher.lock:
+            watcher.catch_up()
             account.profiling = False
             if not kept or (kept.complete and not leads.closed(end, sees_waits=watcher.sees_waits)):
                 return None

@@ -36,8 +36,8 @@ class _Token:
     """An iterator's last attribute, and so the last to be freed."""
 
 
-def take_over(iterator: Any, report: Callable[[tuple[float, float]], object]) -> None:
-    """`report` is given the start and the end of the teardown, before the script goes on."""
+def take_over(iterator: Any, report: Callable[[float], object]) -> None:
+    """`report` is called at the end of the teardown with its start, before the script goes on."""
     attributes, lock = vars(iterator), _new_lock()
     resources = [attributes.get(name) for name in _RESOURCES]
     dropped: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -47,7 +47,7 @@ def take_over(iterator: Any, report: Callable[[tuple[float, float]], object]) ->
         start = time.perf_counter()
         try:
             resources.clear()
-            report((start, time.perf_counter()))
+            report(start)
         finally:
             _living.pop(lock, None)
             _release(lock)

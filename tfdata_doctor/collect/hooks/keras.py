@@ -13,7 +13,7 @@ from tfdata_doctor.calls.recording import py_datasets
 from tfdata_doctor.calls.recording.callers import live_stack, owner_of
 from tfdata_doctor.calls.recording.files import shown_path
 from tfdata_doctor.collect.accounting.account import Wait
-from tfdata_doctor.collect.backlog import READ, STEP
+from tfdata_doctor.collect.backlog import GOT, MADE
 from tfdata_doctor.collect.sizes import Outline
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
@@ -108,7 +108,7 @@ class KerasHooks:
 
         @functools.wraps(original)
         def on_batch_begin(*args: Any, **kwargs: Any) -> Any:
-            if backlog.loop is loop and backlog.takes(STEP):
+            if backlog.loop is loop and backlog.takes_step():
                 thread.stepping = loop
             elif self.in_fit or not loop.validates:
                 fresh, self._fresh, self.in_fit = self._fresh, False, True
@@ -172,23 +172,12 @@ class KerasHooks:
         start = time.perf_counter()
         for *numbers, batches in steps:
             if self._fresh:  # Making the iterator may start workers.
-                self._watcher.waited(start, Wait.NEXT_START)
+                self._watcher.backlog.add(MADE, start, Wait.NEXT_START)
             yield (*numbers, _TimedBatches(batches, self))
 
     def read(self, batches: Iterator[Any]) -> Any:
-        watcher, kind, batch = self._watcher, self.next_wait(), None
-        quick = kind is Wait.ELEMENT and watcher.backlog.loop is self._loop and watcher.backlog.takes(READ)
-        start = 0.0 if quick else watcher.read_begins()
-        self._here.reading = True
-        try:
-            batch = next(batches)
-        finally:
-            self._here.reading = False
-            if quick:
-                watcher.backlog.got(batch)
-            else:
-                watcher.read_ended(start, kind, batch, ends_pass=False)
-        return batch
+        """The step before the end of the data has had its batch, so that end takes none away."""
+        return self._watcher.read(self.next_wait(), batches.__next__, failure=GOT)
 
 
 def _at_once(model: Any) -> int:

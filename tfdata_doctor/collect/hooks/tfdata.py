@@ -2,6 +2,7 @@
 
 import functools
 import time
+import uuid
 import weakref
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -12,7 +13,7 @@ from tfdata_doctor.calls.recording.callers import is_no_loop, live_stack, owner_
 from tfdata_doctor.calls.recording.files import shown_path
 from tfdata_doctor.collect.accounting import teardowns
 from tfdata_doctor.collect.accounting.account import Wait
-from tfdata_doctor.collect.backlog import READ
+from tfdata_doctor.collect.backlog import FREED, MADE, UNPACKED
 from tfdata_doctor.collect.hooks.keras import KerasHooks
 from tfdata_doctor.collect.sizes import Outline, outline_of
 from tfdata_doctor.collect.watcher import Watcher
@@ -46,9 +47,7 @@ class _Pass:
 class TfdataHooks:
     def __init__(self, watcher: Watcher, keras: KerasHooks, patches: Replacements) -> None:
         self._watcher, self._keras, self._patches = watcher, keras, patches
-        self._key = (
-            f"_tfdata_doctor_{id(self)}_{time.perf_counter()}"  # Another job may watch the same objects.
-        )
+        self._key = f"_tfdata_doctor_{uuid.uuid4().hex}"  # Another job may watch the same objects.
         self._loops: dict[tuple[object, ...], WatchedLoop] = {}
         self._latest: dict[WatchedLoop, tuple[weakref.ref[Any], _Pass]] = {}
         self._here = watcher.here
@@ -93,18 +92,21 @@ class TfdataHooks:
             start = time.perf_counter()
             iterator = original(dataset)
             if way.loop or (self._keras.in_fit and not self._here.reading):
-                self._watcher.waited(start, Wait.RESTART if way.kind is Wait.RESTART else Wait.NEXT_START)
+                self._watcher.backlog.add(
+                    MADE, start, Wait.RESTART if way.kind is Wait.RESTART else Wait.NEXT_START
+                )
             if hasattr(iterator, "__dict__"):
                 vars(iterator)[self._key] = way
                 if way.loop or self._keras.in_fit:
                     with only_warn(None):  # No thread can be started while Python shuts down.
-                        teardowns.take_over(iterator, self._watcher.teardowns.append)
+                        teardowns.take_over(iterator, functools.partial(self._watcher.backlog.add, FREED))
                 self._keras.made = (weakref.ref(iterator), way.outline)
             return iterator
 
         return iterate
 
     def _plan_pass(self, dataset: Any) -> _Pass:
+        self._watcher.catch_up()
         if self._keras.in_fit or self._here.reading:
             return _Pass(None, outline_of(dataset))
         # A dataset that has been trained on is the same loop, whichever line reads it next.
@@ -122,27 +124,21 @@ class TfdataHooks:
         return _Pass(loop, outline_of(dataset))
 
     def _reading(self, original: Any) -> Any:
-        watcher, backlog, thread = self._watcher, self._watcher.backlog, self._here
+        watcher, backlog, here = self._watcher, self._watcher.backlog, self._here
 
         @functools.wraps(original)
         def read(iterator: Any, *args: Any, **kwargs: Any) -> Any:
-            quick = id(iterator) == backlog.iterator and backlog.takes(READ)
             # A distributed iterator reads from one iterator for each device, all in one step.
-            if not quick and thread.reading:
+            if here.reading:
                 return original(iterator, *args, **kwargs)
-            kind = None if quick else self._before_read(iterator)
-            start = watcher.read_begins() if kind else 0.0
-            element = None
-            thread.reading = True
+            quick = id(iterator) == backlog.iterator and self._is_eager() and backlog.takes_step()
+            if kind := Wait.ELEMENT if quick else self._before_read(iterator):
+                return watcher.read(kind, functools.partial(original, iterator, *args, **kwargs))
+            here.reading = True
             try:
-                element = original(iterator, *args, **kwargs)
+                return original(iterator, *args, **kwargs)
             finally:
-                thread.reading = False
-                if quick:
-                    backlog.got(element)
-                elif kind:
-                    watcher.read_ended(start, kind, element)
-            return element
+                here.reading = False
 
         return read
 
@@ -155,7 +151,7 @@ class TfdataHooks:
             return None
         if loop := self._here.stepping:
             loop.read_floor_s = max(loop.read_floor_s, _floor_of(iterator))
-            return self._join_backlog(loop, iterator, keras.next_wait())
+            return keras.next_wait()
         way = getattr(iterator, "__dict__", {}).setdefault(self._key, _Pass(None))
         if not way.reads:
             self._begin_pass(iterator, way)
@@ -164,13 +160,9 @@ class TfdataHooks:
             return None
         if not way.rides_along:
             self._watcher.step(loop, fresh=way.reads == 1 and way.kind is Wait.START, counts=not keras.in_fit)
-        kind = way.kind if way.reads == 1 else Wait.ELEMENT
-        return kind if way.rides_along else self._join_backlog(loop, iterator, kind)
-
-    def _join_backlog(self, loop: WatchedLoop, iterator: Any, kind: Wait) -> Wait:
-        if kind is Wait.ELEMENT and (backlog := self._watcher.backlog).loop is loop:
-            backlog.iterator = id(iterator)
-        return kind
+            if way.reads > 1 and self._watcher.backlog.loop is loop:
+                self._watcher.backlog.iterator = id(iterator)
+        return way.kind if way.reads == 1 else Wait.ELEMENT
 
     def _begin_pass(self, iterator: Any, way: _Pass) -> None:
         here = None if _OVERLOOKED in getattr(iterator, "__dict__", ()) else self._loop_here(None)
@@ -232,7 +224,7 @@ class TfdataHooks:
         def get_value(*args: Any, **kwargs: Any) -> Any:
             element = original(*args, **kwargs)
             if self._watcher.backlog.shapes and self._here.stepping and self._is_eager():
-                self._watcher.unpacked(element)
+                self._watcher.backlog.add(UNPACKED, 0.0, element=element)
             return element
 
         return get_value
