@@ -2,14 +2,13 @@
 
 import enum
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tfdata_doctor.ledger import Label
 from tfdata_doctor.thresholds import FIRM_STEPS
 
-_MOST_WINDOWS = 4
-_MOST_TRIES = 10
-_NOTABLE = 0.05  # of the job, for an epoch's start or a validation
-_NOTABLE_IN_STEPS = 0.1
+_MOST_WINDOWS, _MOST_TRIES = 4, 10
+_NOTABLE = 0.05  # of the time. Steps must lose twice that, since a short stretch of them is noisy.
 _SHORTEST_LOSS_S = 0.05
 _STRETCH_S = 0.75
 _SAME_CAUSE = 2  # A window explains a wait that is up to this many times what it saw.
@@ -17,20 +16,12 @@ _SAME_CAUSE = 2  # A window explains a wait that is up to this many times what i
 
 @dataclass(slots=True)
 class Progress:
-    """Of training or of validation, since the job began."""
+    """Of training or of validation, since the job began or since some moment."""
 
     steps: int = 0
     passes: int = 0
     wait_s: float = 0.0
     start_s: float = 0.0
-
-    def since(self, earlier: "Progress") -> "Progress":
-        return Progress(
-            max(self.steps - earlier.steps, 0),
-            self.passes - earlier.passes,
-            self.wait_s - earlier.wait_s,
-            self.start_s - earlier.start_s,
-        )
 
 
 class Finding(enum.Enum):
@@ -39,157 +30,158 @@ class Finding(enum.Enum):
     OVER = enum.auto()  # the window has seen all that it can
 
 
-@dataclass
-class _Mark:
-    moment: float
-    progress: Progress
+class _Lap:
+    """What a loop has done since a moment."""
+
+    def __init__(self, progress: Progress, start: float) -> None:
+        self.start, self._now, self._then = start, progress, replace(progress)
+
+    def __call__(self) -> Progress:
+        now, then = self._now, self._then
+        steps, passes = max(now.steps - then.steps, 0), now.passes - then.passes
+        return Progress(steps, passes, now.wait_s - then.wait_s, now.start_s - then.start_s)
 
 
-@dataclass
-class _Lead:
-    label: Label
-    validation: bool
-    needed_s: float = 0.0  # what must be lost again, for the window to be worth keeping
-    stretch: Progress | None = None  # the steps that waited
+class _Shown(NamedTuple):
+    """The most that windows have shown of a loop's waiting."""
+
+    wait_s: float | None = None  # for each step
+    start_s: float = 0.0  # for each pass
+    stall_s: float = 0.0  # now and then, among quick steps
+    of_a_fill: bool = False  # It holds only until the loop's cache is full.
+
+    def steps_beyond(self, lost: Progress) -> float:
+        return max(lost.wait_s - _SAME_CAUSE * max((self.wait_s or 0) * lost.steps, self.stall_s), 0.0)
 
 
-class _Trail:
-    """What the windows have shown of one loop."""
-
+class _Loop:
     def __init__(self, progress: Progress, now: float) -> None:
-        self.progress = progress
-        self.pass_mark = self.stretch = self.window = self.mark(now)
-        self.wait_s = self.start_s = self.stall_s = 0.0  # per step, per pass, and now and then
-        self.shown = self.of_first_pass = self.caches = False
-        self.passes = 0
+        self.progress, self.shown, self.caches = progress, _Shown(), False
+        self.this_pass = self.stretch = self.window = _Lap(progress, now)
+        self.passes = self.passes_before_window = 0
 
-    def forget(self) -> None:
-        self.wait_s = self.start_s = self.stall_s = 0.0
-        self.shown = self.of_first_pass = False
 
-    def mark(self, now: float) -> _Mark:
-        return _Mark(now, replace(self.progress))
+class _Reason(NamedTuple):
+    label: Label
+    lost: Progress  # in the pass or the stretch that gave it
+    needed_s: float = 0.0  # what must be lost again, for the window to be worth keeping
 
 
 class Leads:
     def __init__(self, progress: tuple[Progress, Progress], now: float) -> None:
-        self._trails = [_Trail(one, now) for one in progress]
-        self._lead: _Lead | None = None
+        self._loops = [_Loop(one, now) for one in progress]
+        self._profiled = self._loops[False]
+        self._reason: _Reason | None = None
         self._kept = self._tries = 0
-        self.fills_cache = False  # said of the recording that opened last
 
     @property
     def label(self) -> Label | None:
-        return self._lead.label if self._lead else None
+        return self._reason.label if self._reason else None
+
+    @property
+    def fills_cache(self) -> bool:
+        """Said of the recording that opened last."""
+        return self._began_in_a_fill(self._profiled)
+
+    def _began_in_a_fill(self, loop: _Loop) -> bool:
+        return loop.caches and loop.passes_before_window <= 1 and self.label != "training"
 
     def begin_training(self, now: float) -> None:
         """Another loop has proved to be the training loop, and is in its first pass."""
-        training, validation = self._trails
-        training.pass_mark.moment, training.stretch = now, training.mark(now)
-        training.passes, validation.passes = 1, 0
-        for trail in self._trails:
-            trail.forget()
+        training, validation = self._loops
+        training.this_pass.start, training.stretch = now, _Lap(training.progress, now)
+        training.passes, validation.passes, self._profiled = 1, 0, training
+        for loop in self._loops:
+            loop.shown, loop.passes_before_window = _Shown(), 0
 
     def note_cache(self, validation: bool, *, caches: bool) -> None:
-        self._trails[validation].caches = caches
-        training = self._trails[False]
-        if not (validation or self._lead) and training.passes <= 1:
-            self.fills_cache = caches  # The first recording opens before its loop is known.
+        self._loops[validation].caches = caches
 
     def before_pass(
         self, validation: bool, now: float, *, caches: bool, sees_waits: bool, free: bool
     ) -> bool:
         """Whether to open a window now, if `free`, because the loop's last pass lost time."""
-        trail = self._trails[validation]
-        last, seconds = trail.progress.since(trail.pass_mark.progress), now - trail.pass_mark.moment
-        trail.pass_mark = trail.stretch = trail.mark(now)
-        trail.passes += 1
-        trail.caches = caches
-        if not last.steps:
+        loop = self._loops[validation]
+        last, needed_s = loop.this_pass(), max(_SHORTEST_LOSS_S, _NOTABLE * (now - loop.this_pass.start))
+        loop.this_pass = loop.stretch = _Lap(loop.progress, now)
+        loop.passes, loop.caches = loop.passes + 1, caches
+        if loop.shown.of_a_fill and last.steps:
+            loop.shown = _Shown()
+        if not (free and last.steps):
             return False
-        if caches and trail.of_first_pass:
-            trail.forget()
-        if free and not (sees_waits or validation or trail.shown):
-            return self._follow(_Lead("training", validation))
-        lost_s = max(last.start_s - _SAME_CAUSE * trail.start_s, 0.0)
-        if validation:
-            lost_s += max(last.wait_s - _SAME_CAUSE * trail.wait_s * last.steps, 0.0)
-        needed_s = max(_SHORTEST_LOSS_S, _NOTABLE * seconds)
-        label: Label = "validation" if validation else "epoch start"
-        return free and lost_s >= needed_s and self._follow(_Lead(label, validation, needed_s / 2))
+        if not (sees_waits or validation) and loop.shown.wait_s is None:
+            return self._follow(_Reason("training", last))
+        lost_s = max(last.start_s - _SAME_CAUSE * loop.shown.start_s, 0.0)
+        lost_s += loop.shown.steps_beyond(last) if validation else 0
+        reason = _Reason("validation" if validation else "epoch start", last, needed_s / 2)
+        return lost_s >= needed_s and self._follow(reason)
 
     def before_step(self, validation: bool, now: float, *, free: bool) -> bool:
         """Whether to open a window now, if `free`, because the loop's last steps waited."""
-        trail = self._trails[validation]
-        seconds = now - trail.stretch.moment
-        if seconds < _STRETCH_S or trail.progress.steps - trail.stretch.progress.steps < FIRM_STEPS:
+        loop = self._loops[validation]
+        if (seconds := now - loop.stretch.start) < _STRETCH_S or (last := loop.stretch()).steps < FIRM_STEPS:
             return False
-        last, trail.stretch = trail.progress.since(trail.stretch.progress), trail.mark(now)
-        if not free or last.wait_s < _NOTABLE_IN_STEPS * (seconds - last.start_s):
+        loop.stretch = _Lap(loop.progress, now)
+        # Behind `cache().repeat()`, the end of the fill shows only as a drop in the waiting.
+        if loop.shown.of_a_fill and _SAME_CAUSE * last.wait_s < (loop.shown.wait_s or 0) * last.steps:
+            loop.shown = _Shown()
+        notable = last.wait_s >= 2 * _NOTABLE * (seconds - last.start_s)
+        if not (free and notable and loop.shown.steps_beyond(last)):
             return False
-        ratio = last.wait_s / last.steps / max(trail.wait_s, 1e-9)
-        if validation:  # Later ones are judged as a whole, before they begin.
-            lost_s = trail.progress.since(trail.pass_mark.progress).wait_s
-            notable = lost_s >= _NOTABLE * (now - self._trails[False].pass_mark.moment)
-            first = trail.passes <= 1 and not trail.caches
-            return first and notable and ratio > _SAME_CAUSE and self._follow(_Lead("validation", True))
-        if ratio > _SAME_CAUSE and last.wait_s > _SAME_CAUSE * trail.stall_s:
-            return self._follow(_Lead("slowdown" if trail.shown else "training", False, stretch=last))
-        # Once a cache is full, what is left of the wait has another cause.
-        return trail.caches and ratio < 1 / _SAME_CAUSE and self._follow(_Lead("training", False))
+        if not validation:
+            return self._follow(_Reason("training" if loop.shown.wait_s is None else "slowdown", last))
+        # Later validations are judged as a whole, before they begin.
+        notable = loop.this_pass().wait_s >= _NOTABLE * (now - self._loops[False].this_pass.start)
+        return notable and loop.passes <= 1 and not loop.caches and self._follow(_Reason("validation", last))
 
     def opened(self, now: float, *, further: bool, validation: bool) -> None:
-        self._lead = self._lead if further else None
-        for trail in self._trails:
-            trail.window = trail.mark(now)
-        trail = self._trails[self._lead.validation if self._lead else validation]
-        self.fills_cache = trail.caches and trail.passes <= 1 and self.label != "training"
+        self._reason = self._reason if further else None
+        self._profiled = self._loops[self.label == "validation" if further else validation]
+        for loop in self._loops:
+            loop.window, loop.passes_before_window = _Lap(loop.progress, now), loop.passes
 
     def seen(self, validation: bool) -> Progress:
         """By the recording that opened last."""
-        trail = self._trails[validation]
-        return trail.progress.since(trail.window.progress)
+        return self._loops[validation].window()
 
     def finding(self, validation: bool, now: float) -> Finding:
         """Of the further window that is open, before a step of training or of `validation`."""
-        assert self._lead is not None
-        if self._lead.validation:
+        if self.label == "validation":
             return Finding.SEEN if validation else Finding.OVER
-        worth_keeping, steps = self._is_worth_keeping(self._lead, now), self.seen(False).steps
-        if self._lead.label == "epoch start" and steps > 1 and not worth_keeping:
-            return Finding.OVER
-        return Finding.SEEN if worth_keeping else Finding.NOT_YET
+        if self._is_worth_keeping(now):
+            return Finding.SEEN
+        return Finding.OVER if self.label == "epoch start" and self.seen(False).steps > 1 else Finding.NOT_YET
 
     def closed(self, now: float, *, sees_waits: bool) -> bool:
         """A full window has ended. Return whether to keep it."""
-        if self._lead and sees_waits and not self._is_worth_keeping(self._lead, now):
+        if sees_waits and not self._is_worth_keeping(now):
             return False
-        self._kept += self._lead is not None
-        for validation, trail in zip((False, True), self._trails, strict=True):
-            seen = self.seen(validation)
-            if trail.caches and trail.passes > 1 and trail.passes - seen.passes <= 1 and self.fills_cache:
-                continue  # It began while the cache filled, and that is over.
-            if seen.passes:
-                trail.start_s = max(trail.start_s, seen.start_s / seen.passes)
+        self._kept += self._reason is not None
+        for loop in self._loops:
+            seen, (wait_s, start_s, stall_s, _) = loop.window(), loop.shown
+            if (of_a_fill := self._began_in_a_fill(loop)) and loop.passes > 1:
+                continue
             if seen.steps >= FIRM_STEPS or (seen.steps and seen.passes):
-                wait_s = seen.wait_s / seen.steps
-                trail.wait_s = wait_s if trail.caches else max(trail.wait_s, wait_s)
-                trail.shown, trail.of_first_pass = True, trail.passes <= 1
-        training, stretch = self._trails[False], self._lead.stretch if self._lead else None
-        if stretch and stretch.wait_s > _SAME_CAUSE * training.wait_s * stretch.steps:
-            training.stall_s = stretch.wait_s  # The window's other steps were quick.
+                wait_s = max(wait_s or 0, seen.wait_s / seen.steps)
+            start_s = max(start_s, seen.start_s / seen.passes) if seen.passes else start_s
+            loop.shown = _Shown(wait_s, start_s, stall_s, of_a_fill)
+        if self._reason and self.label in ("training", "slowdown"):
+            training, lost = self._loops[False], self._reason.lost
+            if training.shown.steps_beyond(lost):  # The window's other steps were quick.
+                training.shown = training.shown._replace(stall_s=lost.wait_s)
         return True
 
-    def _follow(self, lead: _Lead) -> bool:
+    def _follow(self, reason: _Reason) -> bool:
         if self._kept >= _MOST_WINDOWS or self._tries >= _MOST_TRIES:
             return False
-        self._lead = lead
-        self._tries += 1
+        self._reason, self._tries = reason, self._tries + 1
         return True
 
-    def _is_worth_keeping(self, lead: _Lead, now: float) -> bool:
-        seen = self.seen(lead.validation)
-        if lead.label == "epoch start":
-            return seen.start_s >= lead.needed_s
-        share_s = _NOTABLE * (now - self._trails[lead.validation].window.moment)
-        return seen.wait_s + lead.validation * seen.start_s >= max(share_s, _SHORTEST_LOSS_S / 2)
+    def _is_worth_keeping(self, now: float) -> bool:
+        if self._reason is None:
+            return True
+        window = self._profiled.window
+        if self.label == "epoch start":
+            return window().start_s >= self._reason.needed_s
+        lost_s = window().wait_s + (window().start_s if self.label == "validation" else 0)
+        return lost_s >= max(_NOTABLE * (now - window.start), _SHORTEST_LOSS_S / 2)

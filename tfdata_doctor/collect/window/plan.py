@@ -16,9 +16,7 @@ _REST_S = (1.0, 2.5)  # Between these, enough for a firm pace once buffers have 
 
 _TARGET_BYTES = 10 * 2**20
 _STEPS_OF_UNKNOWN_SIZE = 100
-_SECONDS_AT_UNKNOWN_PACE = 5.0
-_PATIENCE_S = 5.0
-_PATIENCE_STEPS = 5
+_PATIENCE_S, _PATIENCE_STEPS = 5.0, 5
 _LONGEST_STALL_S = 120.0
 _MAX_MEMORY_GROWTH_BYTES = 512 * 2**20
 
@@ -67,7 +65,7 @@ class Plan:
     def is_full_by_time(self, seconds: float, pace: Pace | None) -> bool:
         """For a loop whose steps cannot be counted while it runs."""
         if pace is None:
-            return seconds >= (self.duration_s or _SECONDS_AT_UNKNOWN_PACE)
+            return seconds >= (self.duration_s or _PATIENCE_S)
         return self.is_full(int(seconds / pace.step_s), seconds, pace)
 
     def is_too_large(self, seconds: float, memory_growth_bytes: int) -> bool:

@@ -14,10 +14,7 @@ from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _TRIAL_STEPS = 100
-_TRIAL_S = 2.0
-_LONGEST_TRIAL_S = 64.0
-_LONGEST_IDLE_TRIAL_S = 8.0
-_SMALL_TRIAL_BYTES = 4 * 2**20
+_TRIAL_S = (2.0, 64.0)  # Between these, as long as warm-up has lasted: slow steps need longer trials.
 _TRIAL_MEMORY_BYTES = 64 * 2**20
 _PEEK_STEPS = 2
 _BUSY_RETRY_S = 0.5
@@ -60,7 +57,6 @@ class _WarmUp:
     loop: WatchedLoop
     first_step: int
     start: float
-    trial_s: float = _TRIAL_S
     wants_trial: bool = True
     rests_until: float = 0.0
 
@@ -106,7 +102,7 @@ class WindowPolicy:
 
     @property
     def in_window(self) -> bool:
-        return (running := self._running) is not None and running.plan is not None
+        return bool((running := self._running) and running.plan)
 
     @property
     def in_further_window(self) -> bool:
@@ -144,8 +140,8 @@ class WindowPolicy:
         action = self._choose(now, at_step=loop is not None, growth=growth)
         if action is Action.SETTLE:
             self._settle_after = None
-        elif action is Action.STOP and self._running:
-            self._running.full = self._is_full(self._running, now) or self._is_too_large(now, growth)
+        elif action is Action.STOP and (running := self._running):
+            running.full = self._is_full(running, now) or self._is_too_large(running, now, growth)
         return action
 
     def started(self, now: float) -> None:
@@ -228,18 +224,18 @@ class WindowPolicy:
         return self._plan.is_warm(steps, now - warm_up.start if steps != 1 else 0.0)
 
     def _trial_is_over(self, trial: _Running, now: float, between_steps: bool, growth: int) -> bool:
-        seconds, warm_up = now - trial.start, self._warm_up
-        if warm_up is None or seconds >= _LONGEST_TRIAL_S:
+        seconds, warm_up, (shortest_s, longest_s) = now - trial.start, self._warm_up, _TRIAL_S
+        if warm_up is None or seconds >= longest_s:
             return True
-        if seconds >= warm_up.trial_s and (between_steps or self.may_be_over):
+        if seconds >= max(trial.start - warm_up.start, shortest_s) and (between_steps or self.may_be_over):
             return True
         if between_steps and not trial.loop.timed:
             return self._steps - trial.first_step >= _TRIAL_STEPS or self._is_warm(warm_up, now)
-        return seconds >= _TRIAL_S and growth > _TRIAL_MEMORY_BYTES
+        return seconds >= shortest_s and growth > _TRIAL_MEMORY_BYTES
 
     def _window_is_over(self, window: _Running, now: float, between_steps: bool, growth: int) -> bool:
         assert window.plan is not None
-        if self._is_too_large(now, growth) or not (window.further or self._warm_up):
+        if self._is_too_large(window, now, growth) or not (window.further or self._warm_up):
             return True
         if between_steps:
             return self._is_full(window, now)
@@ -254,11 +250,9 @@ class WindowPolicy:
         steps, seconds = (self._steps - running.first_step) // times, (now - running.start) / times
         return self.has_seen_all or running.plan.is_full(steps, seconds, self._pace)
 
-    def _is_too_large(self, now: float, growth: int) -> bool:
-        running = self._running
-        if running and not (self.may_be_over or running.loop.timed):
-            growth -= self._buffer_bytes
-        return bool(running and running.plan and running.plan.is_too_large(now - running.start, growth))
+    def _is_too_large(self, running: _Running, now: float, growth: int) -> bool:
+        growth -= 0 if self.may_be_over or running.loop.timed else self._buffer_bytes
+        return bool(running.plan and running.plan.is_too_large(now - running.start, growth))
 
     def _learn_pace(self, now: float, recorded: Recorded, steps: int | None) -> int:
         """Return the number of steps, which is looked up in the trace if it is not known."""
@@ -268,14 +262,10 @@ class WindowPolicy:
             self._steps += steps
             if first_event_s is not None:
                 self._last_step = now
-        if steps and first_event_s is not None:
-            self._pace = Pace(max(recorded.seconds - first_event_s, 1e-3) / steps, recorded.size / steps)
+        if steps:
+            self._pace = Pace(max(recorded.seconds - (first_event_s or 0), 1e-3) / steps, recorded.size / steps)
         if warm_up := self._warm_up:
             warm_up.wants_trial = steps < FIRM_STEPS
             if self._rests and self._pace and not (warm_up.wants_trial or warm_up.loop.timed):
                 warm_up.rests_until = now + self._plan.rest_s(self._pace)
-            # Slow steps need longer trials, which are safe as long as they stay small.
-            if warm_up.wants_trial and recorded.size < _SMALL_TRIAL_BYTES:
-                longest_s = _LONGEST_IDLE_TRIAL_S if first_event_s is None else _LONGEST_TRIAL_S
-                warm_up.trial_s = min(2 * warm_up.trial_s, longest_s)
         return steps
