@@ -3,13 +3,10 @@ PYTHON ?= python3
 # TensorFlow 2.15 needs Python 3.10 or 3.11.
 OLD_PYTHON ?= $(PYTHON)
 
-.PHONY: sample demo test test-tf215 test-release lint docs
+.PHONY: sample test test-tf215 test-release lint docs
 
 sample: .venv-demo/ready
 	.venv-demo/bin/tfdata-doctor analyze sample_traces/sequential_map
-
-# Another name for `sample`. `tfdata-doctor demo` is something else: it runs experiments.
-demo: sample
 
 test: .venv/ready
 	.venv/bin/pytest

@@ -7,7 +7,7 @@ import time
 import tensorflow as tf
 
 from benchmarks.kit import Dataset, as_written
-from tfdata_doctor.tfdata.events import EventIndex, Is
+from tfdata_doctor.tfdata.event_index import EventIndex, Is
 from tfdata_doctor.trace.load import read_trace
 from tfdata_doctor.trace.runs import find_runs
 

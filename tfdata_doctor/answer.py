@@ -7,15 +7,6 @@ from tfdata_doctor.diagnosis import diagnose
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report import text
 from tfdata_doctor.report.attach import attach
-from tfdata_doctor.result import Result
-
-
-def attach_report(result: Result, folder: str) -> tuple[str, str]:
-    """Return what to tell the user: the kind of message, and its text."""
-    try:
-        return "note", f"The full report: {attach(result, folder)}"
-    except TfdataDoctorError as error:
-        return "warning", f"The profile has no report beside it: {error}"
 
 
 def main(path: str, attach_to: str) -> None:
@@ -35,7 +26,7 @@ def main(path: str, attach_to: str) -> None:
         ),
         "text": text.render(diagnosis, stream=sys.stdout),
         "warnings": diagnosis.warnings,
-        "attached": attach_report(diagnosis, attach_to) if attach_to else None,
+        "attached": attach(diagnosis, attach_to) if attach_to else None,
         "pickled": pickle.dumps(diagnosis),
     }
     pickle.dump(answer, sys.stdout.buffer)

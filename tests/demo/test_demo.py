@@ -1,4 +1,3 @@
-import dataclasses
 import re
 
 import pytest
@@ -6,7 +5,7 @@ from click.testing import CliRunner
 
 from tfdata_doctor import TfdataDoctorError
 from tfdata_doctor.cli import demo
-from tfdata_doctor.demo import experiments, page, trials
+from tfdata_doctor.demo import experiments, page, timed_runs
 
 pytestmark = pytest.mark.tensorflow
 
@@ -33,7 +32,7 @@ def test_the_command_writes_one_page_that_needs_nothing_else(tmp_path):
 
 
 def test_what_tensorflow_does_by_itself_is_read_from_the_trace():
-    outcome = trials.run_experiment(dataclasses.replace(BY_NAME["vectorize"], profiler_distorts=False))
+    outcome = timed_runs.run_experiment(BY_NAME["vectorize"]._replace(profiler_distorts=False))
     assert "It only makes the map parallel and fuses the map with the batch" in page.by_default(outcome)
     assert outcome.before.pipeline.bottleneck.label == "map"
 
@@ -53,6 +52,6 @@ def test_training_is_cut_out_of_the_waits():
 
 
 def test_an_output_that_cannot_be_written_is_refused_before_anything_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(trials, "run_experiment", pytest.fail)
+    monkeypatch.setattr(timed_runs, "run_experiment", pytest.fail)
     with pytest.raises(TfdataDoctorError, match="folder that exists"):
         CliRunner().invoke(demo.command, ["-o", str(tmp_path / "no" / "tour.html")], catch_exceptions=False)

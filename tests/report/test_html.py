@@ -10,9 +10,9 @@ import pytest
 from tests.report.support import on_hosts, result_of, sample, with_stages, with_text
 from tfdata_doctor.report import html, markdown
 from tfdata_doctor.report.diagram import diagram
+from tfdata_doctor.report.figures.lane_chart import timeline_svg
 from tfdata_doctor.report.figures.plot import WIDTH
-from tfdata_doctor.report.figures.steps import steps_svg
-from tfdata_doctor.report.figures.timeline import timeline_svg
+from tfdata_doctor.report.figures.step_chart import steps_svg
 from tfdata_doctor.result import Series
 
 MOST_BYTES = 2_000_000

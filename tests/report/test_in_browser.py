@@ -142,7 +142,7 @@ def test_a_notebook_and_its_report_leave_each_other_alone(shown):
     )
     head = "<!doctype html><meta charset=utf-8><style>.cell svg { max-width: 100%; height: auto }</style>"
     before = shown(head + outside).page.evaluate(style)
-    cell = html.for_notebook(with_text(sample("sequential_map"), HOSTILE))
+    cell = html.render(with_text(sample("sequential_map"), HOSTILE), in_cell=True)
     seen = shown(f"{head}{outside}<div class=cell>{cell}</div>")
     assert seen.page.evaluate(style) == before
     assert seen.page.locator("img, script").count() == 0

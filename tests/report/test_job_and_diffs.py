@@ -8,7 +8,7 @@ import pytest
 
 from tests.report.support import PATCHES, planned_job, sample
 from tfdata_doctor.report import diffs, formats
-from tfdata_doctor.report.figures.job import job_svg
+from tfdata_doctor.report.figures.epoch_chart import job_svg
 from tfdata_doctor.report.figures.plot import WIDTH
 
 FOR_PEOPLE = ["text", "markdown", "html"]

@@ -181,6 +181,24 @@ def test_a_stored_report_opens_whole(path):
     assert holds(diagnose(path).to_dict(), json.loads(path.read_text()))
 
 
+@pytest.mark.parametrize("commit", ["94e9dc9", "bc39539"])
+def test_what_the_code_of_a_release_wrote_opens_whole(commit):
+    """One job with validation and a checkpoint, under `run`. Never rewrite these files."""
+    folder = STORED[0].with_name(commit)
+    opened = diagnose(folder / "report.json")
+    assert holds(opened.to_dict(), json.loads((folder / "report.json").read_text()))
+    assert all(formats.render(opened, format_) for format_ in FORMATS)
+    data = (folder / f"vm{context.SUFFIX}").read_bytes()
+    assert holds(json.loads(context.dumps(context.loads(data))), json.loads(data))
+
+
+def test_so_does_its_ledger():
+    data = (STORED[0].with_name("bc39539") / f"vm{ledger.SUFFIX}").read_bytes()
+    stored = json.loads(data)
+    assert [period.pop("autotuner_s") for period in stored["periods"]] == [0, 0, 0]  # Any is now a pause.
+    assert holds(json.loads(ledger.dumps(ledger.loads(data))), stored)
+
+
 def test_the_collectors_stored_files_open_whole():
     """Those of the samples are the first release's. Never rewrite any of them."""
     logs = STORED[0].with_name("job") / "logs"

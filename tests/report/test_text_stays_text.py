@@ -28,7 +28,7 @@ def job(text, format_):
 
 def comparison(text, format_):
     sides = (with_text(sample(name), text) for name in ("missing_prefetch", "parallel_map"))
-    return formats.render(compare(*sides), format_, "tfdata_doctor.comparison")
+    return formats.render(compare(*sides), format_)
 
 
 def structure(page):

@@ -1,7 +1,7 @@
 """Freeze a measured pipeline and its findings into the small result that reports are drawn from."""
 
 from tfdata_doctor import result
-from tfdata_doctor.analysis import branches, libraries, verdict
+from tfdata_doctor.analysis import folding, verdict
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline import timeline
@@ -25,9 +25,8 @@ def describe(
     case = Case(pipeline, forecast, job)
     candidates, unknowns = engine.ranked(case, options.ignore)
     judged = verdict.verdict_of(loop)
-    stages = tuple(_stage(pipeline, stage, judged == "input_bound") for stage in pipeline.stages)
-    stages, suspect = libraries.fold(pipeline, stages)
-    stages = branches.fold(pipeline, stages, suspect.id)
+    stages = [_stage(pipeline, stage, judged == "input_bound") for stage in pipeline.stages]
+    blamed = folding.fold(pipeline, stages)
     samples = pipeline.context.cpu
     return result.Pipeline(
         run=files.run,
@@ -49,12 +48,12 @@ def describe(
         cores=_rounded(forecast.cores),
         cores_needed=_rounded(forecast.cores_needed),
         ceiling_speedup=_rounded(forecast.ceiling),
-        bottleneck=stages[suspect.id] if judged == "input_bound" else None,
-        stages=stages,
+        bottleneck=blamed if judged == "input_bound" else None,
+        stages=tuple(stages),
         findings=tuple(engine.finding(case, candidate) for candidate in candidates),
         plan=make_plan(case, candidates, options.ignore),
         unknowns=tuple(dict.fromkeys(unknowns)),
-        notes=verdict.notes(pipeline, forecast, job is not None),
+        notes=tuple(verdict.notes(pipeline, forecast, job is not None)),
         series=timeline.series(loop),
         timelines=timeline.timelines(pipeline, options.timeline_reach),
         role=job.role if job else None,
@@ -88,9 +87,8 @@ def _stage(pipeline: Pipeline, stage: Stage, input_bound: bool) -> result.Stage:
     cost = stage.cost
     site = None if stage.role is Role.WRAPPER else stage.site()
     shares = [] if stage.role is Role.DEVICE_LINK else [(op, stage.op_share(op)) for op in stage.function.ops]
-    ops = tuple(
-        result.Op(op, _ms(share * cost.function_ns), round(share, 4)) for op, share in shares[:MOST_OPS]
-    )
+    ops = tuple(result.Op(op, _ms(part * cost.function_ns), round(part, 4)) for op, part in shares[:MOST_OPS])
+    stands_out = input_bound and (stage.wait_share >= NEVER_FOLDED_SHARE or stage is pipeline.most_waited)
     return result.Stage(
         id=stage.id,
         parent=stage.parent.id if stage.parent else None,
@@ -101,8 +99,7 @@ def _stage(pipeline: Pipeline, stage: Stage, input_bound: bool) -> result.Stage:
         name=stage.dataset,
         added_by_tensorflow=stage.added,
         fused=stage.fused,
-        folded=stage.folded
-        and not (input_bound and (stage.wait_share >= NEVER_FOLDED_SHARE or stage is pipeline.most_waited)),
+        folded=stage.folded and not stands_out,
         asynchronous=stage.asynchronous,
         parameters=stage.parameters,
         parallelism=stage.parallelism,

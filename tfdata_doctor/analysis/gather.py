@@ -11,21 +11,16 @@ STRAGGLING = 0.05
 
 
 def ordered_pipelines(outcomes: Sequence[HostOutcome]) -> tuple[Pipeline, ...]:
-    """A background reader always waits, at no cost to training, so its pipelines come last."""
-    pipelines = (pipeline for outcome in outcomes for pipeline in outcome.pipelines)
-    return tuple(sorted(pipelines, key=lambda one: (one.background, -_cost(one))))
+    return tuple(sorted((pipeline for outcome in outcomes for pipeline in outcome.pipelines), key=_place))
 
 
-def _cost(pipeline: Pipeline) -> float:
-    """In a job, training goes first unless validation loses clearly more."""
+def _place(pipeline: Pipeline) -> tuple[bool, bool, float]:
+    """A background reader always waits, at no cost to training, so it comes last."""
     if pipeline.job_wait_fraction is None:
-        return pipeline.wait_ms * pipeline.steps
+        return pipeline.background, False, -pipeline.wait_ms * pipeline.steps
     # Of two losses of a like size, the one with a known cause is the one to start with.
-    unexplained = pipeline.verdict == "input_bound" and pipeline.bottleneck is None
-    return (
-        pipeline.job_wait_fraction / (2 if unexplained else 1)
-        + (pipeline.role == "training") * (pipeline.verdict != "input_bound") * 0.02
-    )
+    loss = pipeline.job_wait_fraction if pipeline.bottleneck else pipeline.job_wait_fraction / 2
+    return pipeline.background, pipeline.role == "validation" and pipeline.verdict != "input_bound", -loss
 
 
 def host_groups(pipelines: Sequence[Pipeline]) -> tuple[HostGroup, ...]:
@@ -40,19 +35,14 @@ def host_groups(pipelines: Sequence[Pipeline]) -> tuple[HostGroup, ...]:
         for host, numbers in hosts.items():
             alike[_diagnosis_of(pipelines[numbers[0]])].append(host)
         for members in alike.values():
-            shown = straggler if straggler in members else members[0]
             named = straggler if straggler in members else None
-            groups.append(HostGroup(run, tuple(sorted(members)), tuple(hosts[shown or members[0]]), named))
+            groups.append(HostGroup(run, tuple(sorted(members)), tuple(hosts[named or members[0]]), named))
     return tuple(groups)
 
 
-def _diagnosis_of(pipeline: Pipeline) -> tuple[str, str | None, str | None]:
-    bottleneck = pipeline.bottleneck.long_name if pipeline.bottleneck else None
-    return (
-        pipeline.verdict,
-        bottleneck,
-        pipeline.findings[0].rule if bottleneck and pipeline.findings else None,
-    )
+def _diagnosis_of(pipeline: Pipeline) -> object:
+    rules = tuple(finding.rule for finding in pipeline.findings[:1])
+    return pipeline.verdict, pipeline.bottleneck and (pipeline.bottleneck.long_name, rules)
 
 
 def _straggler(main_pipelines: list[Pipeline]) -> str | None:

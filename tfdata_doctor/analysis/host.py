@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfdata_doctor import result
 from tfdata_doctor.analysis.describe import describe
-from tfdata_doctor.analysis.job.loops import reader_of
+from tfdata_doctor.analysis.job.roles import reader_of
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import Context
 from tfdata_doctor.errors import TfdataDoctorError
@@ -43,10 +43,8 @@ def diagnose_host(
         except TfdataDoctorError as error:
             errors.append(str(error))
         except MemoryError:
-            errors.append(
-                f"{path}: there is not enough memory. Reading takes up to twice the file's size, for each "
-                "of --jobs."
-            )
+            remedy = "Reading takes up to twice the file's size, for each of --jobs."
+            errors.append(f"{path}: there is not enough memory. {remedy}")
         else:
             warnings += [f"{error} Using {path} instead." for error in errors]
             warnings += [f"{path}: {warning}" for warning in trace.warnings]
@@ -63,16 +61,10 @@ def diagnose_trace(
     pipelines = measure_pipelines(trace, context)
     if not pipelines:
         raise load.explain_no_pipeline(trace)
-    return _named_apart(
-        [describe(pipeline, files, options, reader_of(pipeline, options.loops)) for pipeline in pipelines]
-    )
-
-
-def _named_apart(pipelines: list[result.Pipeline]) -> tuple[result.Pipeline, ...]:
-    """One line of code often builds both the training and the validation pipeline."""
-    seen: Counter[str] = Counter()
-    named = []
-    for pipeline in sorted(pipelines, key=lambda pipeline: -pipeline.calls):
+    described = [describe(one, files, options, reader_of(one, options.loops)) for one in pipelines]
+    # One line of code often builds both the training and the validation pipeline.
+    seen, named = Counter[str](), []
+    for pipeline in sorted(described, key=lambda pipeline: -pipeline.calls):
         seen[pipeline.name] += 1
         number = seen[pipeline.name]
         named.append(replace(pipeline, name=f"{pipeline.name} #{number}") if number > 1 else pipeline)

@@ -12,7 +12,7 @@ from tfdata_doctor import units
 from tfdata_doctor.analysis import gather, saved
 from tfdata_doctor.analysis.host import HostOutcome, diagnose_host
 from tfdata_doctor.analysis.job import diagnose_job, stored
-from tfdata_doctor.analysis.job.loops import loops_in
+from tfdata_doctor.analysis.job.roles import loops_in
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.ledger import Ledger
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 MOST_MESSAGES = 5
+_WORKER_REMEDY = (
+    "Check that the workers have enough memory and this version of tfdata-doctor, or use --jobs 1."
+)
 
 Task = tuple[HostFiles, Options]
 ExecutorFor = Callable[[Sequence[HostFiles]], contextlib.AbstractContextManager["Executor | None"]]
@@ -74,44 +77,36 @@ class Survey(NamedTuple):
 
     def _of_runs(self, runs: Sequence[Run], warnings: list[str]) -> list[HostOutcome]:
         """One outcome for each host of each run."""
-        hosts: list[tuple[Run, str, Ledger | None, list[Task]]] = []
+        hosts: list[tuple[HostFiles, Ledger | None, list[Task]]] = []
         for run in runs:
             ledgers, windows = stored.ledgers_of(run, warnings), defaultdict(list)
             for files in run.hosts:
                 windows[files.host].append(files)
             for host in sorted(windows.keys() | ledgers.keys()):
-                hosts.append(
-                    (run, host, ledgers.get(host), self._tasks(run, windows[host], ledgers.get(host)))
-                )
-        done = iter(self._diagnose([task for *_, tasks in hosts for task in tasks]))
-        outcomes = []
-        for run, host, ledger, tasks in hosts:
-            parts = [next(done) for _ in tasks]
-            outcomes.append(
-                self._of_job(HostFiles(run.name, host, (), None), ledger, parts) if ledger else parts[0]
-            )
-        return outcomes
+                if ledger := ledgers.get(host):
+                    tasks = self._tasks(windows[host], ledger)
+                else:
+                    tasks = [(windows[host][0]._replace(run=run.name), self.options)]
+                hosts.append((HostFiles(run.name, host, (), None), ledger, tasks))
+        tasks = [task for *_, tasks in hosts for task in tasks]
+        with self.executor_for([files for files, _ in tasks]) as executor:
+            done = iter(list(self._here(tasks)) if executor is None else self._through(executor, tasks))
+        return [
+            self._of_job(files, ledger, [next(done) for _ in tasks]) if ledger else next(done)
+            for files, ledger, tasks in hosts
+        ]
 
-    def _tasks(self, run: Run, windows: list[HostFiles], ledger: Ledger | None) -> list[Task]:
-        if ledger is None:
-            return [(windows[0]._replace(run=run.name), self.options)]
+    def _tasks(self, windows: list[HostFiles], ledger: Ledger) -> list[Task]:
         known = {window.run: window for window in ledger.windows}
         named = [files._replace(run=files.run.rpartition("/")[2]) for files in windows]
-        return [
-            (files, self.options._replace(loops=loops_in(known.get(files.run), ledger))) for files in named
-        ]
+        return [(one, self.options._replace(loops=loops_in(known.get(one.run), ledger))) for one in named]
 
     def _of_job(self, files: HostFiles, ledger: Ledger, windows: list[HostOutcome]) -> HostOutcome:
         seen = [pipeline for window in windows for pipeline in window.pipelines]
         job, pipelines = diagnose_job(replace(ledger, host=files.host), files.run, seen, self.options)
         warnings = tuple(text for window in windows for text in window.warnings)
-        return HostOutcome(
-            files, pipelines, warnings, tuple(text for one in windows for text in one.errors), job
-        )
-
-    def _diagnose(self, tasks: Sequence[Task]) -> list[HostOutcome]:
-        with self.executor_for([files for files, _ in tasks]) as executor:
-            return list(self._here(tasks)) if executor is None else self._through(executor, tasks)
+        errors = tuple(text for window in windows for text in window.errors)
+        return HostOutcome(files, pipelines, warnings, errors, job)
 
     def _here(self, tasks: Sequence[Task]) -> Iterator[HostOutcome]:
         done = 0.0
@@ -135,19 +130,12 @@ class Survey(NamedTuple):
         finally:
             for future in futures:
                 future.cancel()
-        outcomes = []
-        for (host, _), future in zip(tasks, futures, strict=True):
-            if error := future.exception():
-                remedy = (
-                    "Check that the workers have enough memory and this version of tfdata-doctor, or use "
-                    "--jobs 1."
-                )
-                outcomes.append(
-                    HostOutcome(host, errors=(f"{host.traces[0]}: its worker failed ({error!r}). {remedy}",))
-                )
-            else:
-                outcomes.append(future.result())
-        return outcomes
+        return [
+            HostOutcome(host, errors=(f"{host.traces[0]}: its worker failed ({error!r}). {_WORKER_REMEDY}",))
+            if (error := future.exception())
+            else future.result()
+            for (host, _), future in zip(tasks, futures, strict=True)
+        ]
 
 
 def _abridged(messages: list[str]) -> list[str]:

@@ -15,6 +15,11 @@ INPUT_BOUND = 0.10
 NOTABLE_SHARE = 0.1  # of the wait
 LITTLE_HEADROOM = 0.85
 NOTABLE_FACTOR = 1.25  # between two times
+OPENINGS = {
+    "input_bound": "Input-bound",
+    "not_input_bound": "Not input-bound",
+    "inconclusive": "Inconclusive",
+}
 CAPTURE_MORE = "Capture 20 steps or more: `tfdata-doctor run train.py`, or `profile_batch=(10, 30)` in Keras."
 
 
@@ -39,80 +44,50 @@ def summary(pipeline: Pipeline) -> str:
     if not loop.calls:
         return "Inconclusive: the pipeline ran, but no call to it began and ended within the capture"
     if verdict == "inconclusive":
-        return (
-            f"Inconclusive: {units.plural(loop.calls, 'call')} waited {share} of the time, which is too few "
-            "to judge"
-        )
+        calls = units.plural(loop.calls, "call")
+        return f"Inconclusive: {calls} waited {share} of the time, which is too few to judge"
     waiter = "its reader" if pipeline.in_background else "training"
-    if pipeline.runs_ahead == "likely" and verdict == "input_bound":
-        share = f"up to {share}"
-    if verdict == "not_input_bound":
-        return f"Not input-bound: {waiter} waits for data {share} of the time"
-    if loop.steps >= FEWEST_STEPS and loop.steady_wait_fraction < INPUT_BOUND:
-        when = "each epoch's start" if len(loop.restarts) else "start-up"
-        return f"Input-bound at {when}: {waiter} waits for data {share} of the time"
-    return f"Input-bound: {waiter} waits for data {share} of the time"
+    opening = OPENINGS[verdict]
+    if verdict == "input_bound":
+        share = f"up to {share}" if pipeline.runs_ahead == "likely" else share
+        if loop.steps >= FEWEST_STEPS and loop.steady_wait_fraction < INPUT_BOUND:
+            opening += " at each epoch's start" if len(loop.restarts) else " at start-up"
+    return f"{opening}: {waiter} waits for data {share} of the time"
 
 
-def notes(pipeline: Pipeline, forecast: Forecast, in_job: bool = False) -> tuple[str, ...]:
-    loop, found = pipeline.loop, []
+def notes(pipeline: Pipeline, forecast: Forecast, in_job: bool = False) -> Iterator[str]:
+    loop = pipeline.loop
     if not loop.calls:
-        found.append(
+        yield (
             "Either nothing read this pipeline, or one call lasted longer than the capture. Capture for "
             "longer."
         )
     elif is_weak(loop) and not in_job:  # A job's verdict is its ledger's.
-        found.append(
-            f"Weak evidence: the capture holds only {units.plural(loop.steps, 'step')}. {CAPTURE_MORE}"
-        )
-    found += _about_the_model(pipeline, forecast)
-    found += [
-        f"The stages before {stage.label} left no events, so their time shows as its own. Up to TensorFlow "
-        "2.15 that happens to an epoch that ends before the capture does. Capture within one epoch."
-        for stage in pipeline.with_role(Role.PREFETCH, Role.MAP, Role.BATCH)
-        if stage.asynchronous and not stage.inputs and stage.wait_share >= NOTABLE_SHARE
-    ]
-    if loop.startup_ns > 0.02 * loop.time.sum():
-        found.append(f"Start-up is {units.nanoseconds(loop.startup_ns)} of the waiting.")
-        if loop.steps >= FEWEST_STEPS:
-            found[-1] += (
-                f" Apart from it, a step takes {units.nanoseconds(loop.steady_step_ns)} and waits "
-                f"{units.percent(loop.steady_wait_fraction)} of the time."
+        yield f"Weak evidence: the capture holds only {units.plural(loop.steps, 'step')}. {CAPTURE_MORE}"
+    yield from _about_the_model(pipeline, forecast)
+    for stage in pipeline.with_role(Role.PREFETCH, Role.MAP, Role.BATCH):
+        if stage.asynchronous and not stage.inputs and stage.wait_share >= NOTABLE_SHARE:
+            yield (
+                f"The stages before {stage.label} left no events, so their time shows as its own. Up to "
+                "TensorFlow 2.15 that happens to an epoch that ends before the capture does. Capture within "
+                "one epoch."
             )
-    if (
-        verdict_of(loop) == "not_input_bound"
-        and loop.host_wait_fraction < INPUT_BOUND
-        and forecast.recorded.supply().ns > LITTLE_HEADROOM * loop.step_ns
-    ):
-        found.append(
-            "The input only just keeps up: it is busy for most of each step, so a faster model would wait."
-        )
+    if loop.startup_ns > 0.02 * loop.time.sum():
+        step, share = units.nanoseconds(loop.steady_step_ns), units.percent(loop.steady_wait_fraction)
+        rest = f" Apart from it, a step takes {step} and waits {share} of the time."
+        startup = f"Start-up is {units.nanoseconds(loop.startup_ns)} of the waiting."
+        yield startup + rest if loop.steps >= FEWEST_STEPS else startup
+    keeps_up = verdict_of(loop) == "not_input_bound" and loop.host_wait_fraction < INPUT_BOUND
+    if keeps_up and forecast.recorded.supply().ns > LITTLE_HEADROOM * loop.step_ns:
+        yield "The input only just keeps up: it is busy for most of each step, so a faster model would wait."
     if pipeline.in_background and loop.calls:
-        found.append(
-            "No training loop reads this pipeline here: TensorFlow does, as on a tf.data service worker."
-        )
+        yield "No training loop reads this pipeline here: TensorFlow does, as on a tf.data service worker."
     if loop.holds_gil:
-        found.append(
+        yield (
             "The wait includes time spent taking back the GIL. More of that may be hidden in the training "
             "step."
         )
-    if (use := pipeline.cpu_in_use) and use[1] - use[0] > max(0.25 * (pipeline.context.host_cpus or 0), 0.5):
-        found.append(
-            f"Other processes kept {units.number(use[1] - use[0])} of this host's cores busy during the "
-            "capture."
-        )
-        if sharing.crowded_cores(pipeline):
-            found[-1] += (
-                " Waiting for a core looks like slow input, and gains that need more cores are left out."
-            )
-    found += _about_the_measurement(pipeline, forecast)
-    if forecast.given_cores and pipeline.cores and forecast.given_cores != pipeline.cores:
-        gain = forecast.recorded.step_ns() / forecast.base.step_ns()
-        found.append(
-            f"On {units.plural(forecast.given_cores, 'core')} instead of {pipeline.cores:g}, the job as it "
-            f"is should run {units.times(gain)} as fast. The gains below come on top of that."
-        )
-    return tuple(found)
+    yield from _about_the_measurement(pipeline, forecast)
 
 
 def _about_the_model(pipeline: Pipeline, forecast: Forecast) -> Iterator[str]:
@@ -129,7 +104,7 @@ def _about_the_model(pipeline: Pipeline, forecast: Forecast) -> Iterator[str]:
     if (busy := pipeline.device_busy_share) is not None:
         count, copies = len(pipeline.devices), pipeline.device_copy_share or 0
         subject = "The accelerator was" if count == 1 else f"On average, the {count} accelerators were"
-        copying = f" Copies from the host took another {units.percent(copies)}." * (copies >= 0.01)
+        copying = f" Copies from the host took another {units.percent(copies)}." if copies >= 0.01 else ""
         yield f"{subject} busy {units.percent(busy)} of the time.{copying}"
     if loop.host_wait_fraction - loop.wait_fraction >= INPUT_BOUND / 2:
         yield (
@@ -146,9 +121,8 @@ def _about_the_model(pipeline: Pipeline, forecast: Forecast) -> Iterator[str]:
             f"{cause} The time that is lost lies between 0% and {units.percent(loop.wait_fraction)}, so the "
             "gains are upper bounds. `tfdata-doctor run train.py` settles it by timing the model."
         )
-    if (
-        lost_ns := forecast.fit.contention.likely_ns
-    ) > NOTABLE_SHARE * 2 * loop.step_ns and not loop.holds_gil:
+    lost_ns = forecast.fit.contention.likely_ns
+    if lost_ns > NOTABLE_SHARE * 2 * loop.step_ns and not loop.holds_gil:
         yield (
             f"The model trains on the same cores as the input, which costs it about "
             f"{units.nanoseconds(lost_ns)} a step on top of any waiting."
@@ -156,6 +130,11 @@ def _about_the_model(pipeline: Pipeline, forecast: Forecast) -> Iterator[str]:
 
 
 def _about_the_measurement(pipeline: Pipeline, forecast: Forecast) -> Iterator[str]:
+    if (use := pipeline.cpu_in_use) and use[1] - use[0] > max(0.25 * (pipeline.context.host_cpus or 0), 0.5):
+        cores = units.number(use[1] - use[0])
+        busy = f"Other processes kept {cores} of this host's cores busy during the capture."
+        crowded = " Waiting for a core looks like slow input, and gains that need more cores are left out."
+        yield busy + crowded if sharing.crowded_cores(pipeline) else busy
     step_ns, unprofiled_s = pipeline.loop.steady_step_ns, pipeline.context.unprofiled_step_s
     if unprofiled_s and 0 < NOTABLE_FACTOR * unprofiled_s * 1e9 < step_ns:
         yield (
@@ -167,4 +146,10 @@ def _about_the_measurement(pipeline: Pipeline, forecast: Forecast) -> Iterator[s
         yield (
             f"The stages' times explain the step only to within {units.times(forecast.fit.misfit)}, so the "
             "ranges of the gains are that much wider."
+        )
+    if forecast.given_cores and pipeline.cores and forecast.given_cores != pipeline.cores:
+        gain = forecast.recorded.step_ns() / forecast.base.step_ns()
+        yield (
+            f"On {units.plural(forecast.given_cores, 'core')} instead of {pipeline.cores:g}, the job as it "
+            f"is should run {units.times(gain)} as fast. The gains below come on top of that."
         )

@@ -6,7 +6,6 @@ from tfdata_doctor.cli import gates
 from tfdata_doctor.cli.explain import complete_rule
 from tfdata_doctor.cli.imports import quick_imports
 from tfdata_doctor.cli.output import Output, output_options
-from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.terminal import tell
 
 
@@ -60,8 +59,7 @@ def command(
         from tfdata_doctor.cli.progress import progress_bar
         from tfdata_doctor.diagnosis import checked_cores
         from tfdata_doctor.files import is_url
-        from tfdata_doctor.report.attach import attach as attach_report
-        from tfdata_doctor.report.attach import part_for_run
+        from tfdata_doctor.report import attach as attaching
         from tfdata_doctor.rules.registry import rule_named
 
     if run is not None and all_runs:
@@ -81,12 +79,7 @@ def command(
             how_to_choose="Choose with --run NAME or --all-runs.",
             profile_options=[name for name, value in given.items() if value],
         ).of(path)
-    for warning in result.warnings:
-        tell("warning", warning)
     for each in runs if attach else ():
-        try:
-            tell("note", f"Attached {attach_report(part_for_run(result, each.name), each.folder)}")
-        except TfdataDoctorError as error:  # A read-only logdir must not cost the user the report.
-            tell("warning", str(error))
+        tell(*attaching.attach(attaching.part_for_run(result, each.name), each.folder, "Attached"))
     output.write(result, verbose=verbose)
     gates.exit_if_tripped(gates.waiting(result, fail_on_input_bound, max_wait))

@@ -1,9 +1,8 @@
 """`tfdata-doctor capture`"""
 
-import sys
-
 import click
 
+from tfdata_doctor.cli.output import Output
 from tfdata_doctor.files import DEFAULT_LOGDIR, absolute
 from tfdata_doctor.terminal import tell
 
@@ -28,11 +27,10 @@ def command(addresses: tuple[str, ...], *, duration: float, logdir: str, no_atta
     its own machine. It listens on every interface and has no authentication, so keep its port behind a
     firewall.
     """
-    from tfdata_doctor.answer import attach_report
     from tfdata_doctor.collect import remote
     from tfdata_doctor.collect.answers import analyze_command
     from tfdata_doctor.diagnosis import diagnose
-    from tfdata_doctor.report.text import show
+    from tfdata_doctor.report.attach import attach
 
     logdir = absolute(logdir)  # Each job has a working directory of its own.
     folder = remote.capture(addresses, logdir, duration)
@@ -49,8 +47,6 @@ def command(addresses: tuple[str, ...], *, duration: float, logdir: str, no_atta
         return
     tell("note", f"The jobs saved their profile. To see this again: {analyze_command(folder)}")
     diagnosis = diagnose(folder)
-    for warning in diagnosis.warnings:
-        tell("warning", warning)
-    show(diagnosis, sys.stdout)
+    Output({}, "text").write(diagnosis)
     if not no_attach:
-        tell(*attach_report(diagnosis, folder))
+        tell(*attach(diagnosis, folder))

@@ -2,7 +2,6 @@ import click
 
 from tfdata_doctor.cli import gates
 from tfdata_doctor.cli.output import Output, output_options
-from tfdata_doctor.terminal import tell
 
 
 @click.command("compare")
@@ -11,16 +10,12 @@ from tfdata_doctor.terminal import tell
 @output_options
 @click.option(
     "--fail-on-regression",
+    "limit",
     type=gates.Percent(),
     help="Exit with 1 if a step takes this much longer, and that is not noise.",
 )
 def command(
-    *,
-    before: str,
-    after: str,
-    format_: str | None,
-    outputs: tuple[str, ...],
-    fail_on_regression: float | None,
+    before: str, after: str, format_: str | None, outputs: tuple[str, ...], limit: float | None
 ) -> None:
     """Show what a change did.
 
@@ -37,7 +32,5 @@ def command(
         with progress_bar("Reading traces") as progress:
             sides.append(Survey(executor_for=Executors(None, None), progress=progress).of(path)[0])
     comparison = compare(*sides)
-    for warning in comparison.warnings:
-        tell("warning", warning)
-    output.write(comparison, "tfdata_doctor.comparison")
-    gates.exit_if_tripped(gates.regression(comparison, fail_on_regression))
+    output.write(comparison)
+    gates.exit_if_tripped(gates.regression(comparison, limit))

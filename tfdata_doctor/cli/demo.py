@@ -28,13 +28,13 @@ def command(names: tuple[str, ...], output: str) -> None:
         raise TfdataDoctorError(f"Cannot write {output}. Name a file in a folder that exists.")
     require_tensorflow()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # The profiler logs five lines for each capture.
-    from tfdata_doctor.demo import experiments, page, trials
+    from tfdata_doctor.demo import experiments, page, timed_runs
 
     chosen = [each for each in experiments.EXPERIMENTS if not names or each.name in names]
     outcomes = []
     for number, experiment in enumerate(chosen, 1):
         click.echo(f"Running {number} of {len(chosen)}: {experiment.title}…", err=True)
-        outcomes.append(trials.run_experiment(experiment))
+        outcomes.append(timed_runs.run_experiment(experiment))
     write_atomically(output, page.render(outcomes))
     click.echo(page.summary(outcomes))
     click.echo(f"The diagnoses and timelines are in {output}", err=True)

@@ -51,27 +51,21 @@ def waiting(result: Result, on_input_bound: bool, max_wait: float | None) -> Ite
     judged = [pipeline for pipeline in result.pipelines if not pipeline.background]
     if not any(pipeline.verdict != "inconclusive" for pipeline in judged):
         tell("warning", "The gate has too little to judge by. Capture 20 or more steps of the training loop.")
-    shares = _shares(judged)
-    bound = [pair for pair in shares if pair[1].verdict == "input_bound"]
-    if on_input_bound and bound:
-        yield f"--fail-on-input-bound: {_worst(bound, result)}."
-    if max_wait is not None and (over := [pair for pair in shares if pair[0] > max_wait / 100]):
-        yield f"--max-wait {max_wait:g}: {_worst(over, result)}."
-
-
-def _shares(pipelines: list[Pipeline]) -> list[tuple[float, Pipeline]]:
-    """In a job, it is what all the pipelines of its host lose together."""
     lost: dict[tuple[str, str], float] = defaultdict(float)
-    for one in pipelines:
+    for one in judged:
         lost[one.run, one.host] += one.job_wait_fraction or 0
-    return [
-        (one.input_wait_fraction if one.job_wait_fraction is None else lost[one.run, one.host], one)
-        for one in pipelines
-    ]
+
+    def share(one: Pipeline) -> float:
+        """In a job, it is what all the pipelines of its host lose together."""
+        return one.input_wait_fraction if one.job_wait_fraction is None else lost[one.run, one.host]
+
+    if on_input_bound and (bound := [one for one in judged if one.verdict == "input_bound"]):
+        yield f"--fail-on-input-bound: {_loss(worst := max(bound, key=share), share(worst), result)}."
+    if max_wait is not None and judged and share(worst := max(judged, key=share)) > max_wait / 100:
+        yield f"--max-wait {max_wait:g}: {_loss(worst, share(worst), result)}."
 
 
-def _worst(shares: list[tuple[float, Pipeline]], result: Result) -> str:
-    share, worst = max(shares, key=lambda pair: pair[0])
+def _loss(worst: Pipeline, share: float, result: Result) -> str:
     if worst.job_wait_fraction is not None:
         where = f" on {worst.host} in {worst.run}" if len(result.host_groups) > 1 else ""
         return f"{share:.1%} of the job is lost waiting for data{where}"

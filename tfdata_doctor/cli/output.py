@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
@@ -52,16 +52,15 @@ class Output(NamedTuple):
             raise TfdataDoctorError(f"Will not write to {same[0]}, which is being read. Choose another name.")
         return cls(files, format_ or "text" if "-" in outputs or not outputs else None)
 
-    def write(self, subject: object, package: str = "tfdata_doctor.report", **text_options: bool) -> None:
-        """`package` holds the subject's renderers."""
+    def write(self, subject: Any, **text_options: bool) -> None:
         from tfdata_doctor.report.formats import render
 
+        for warning in subject.warnings:
+            tell("warning", warning)
         if self.printed == "text":
-            print(render(subject, "text", package, stream=sys.stdout, **text_options), end="")
-        elif self.printed:
-            click.echo(
-                render(subject, self.printed, package).encode(), nl=False
-            )  # UTF-8, whatever the locale
+            print(render(subject, "text", stream=sys.stdout, **text_options), end="")
+        elif self.printed:  # It is UTF-8, whatever the locale.
+            click.echo(render(subject, self.printed).encode(), nl=False)
         for path, format_ in self.files.items():
-            write_atomically(path, render(subject, format_, package, **text_options))
+            write_atomically(path, render(subject, format_, **text_options))
             tell("note", f"Wrote {path}")

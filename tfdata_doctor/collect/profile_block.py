@@ -79,12 +79,12 @@ class _Block:
         self._controller.close()
         self._store.logdir.close()
         if folder := self._store.folder:
-            from tfdata_doctor.answer import attach_report
             from tfdata_doctor.diagnosis import diagnose
+            from tfdata_doctor.report.attach import attach
 
             self.capture._outcome = diagnosis = diagnose(folder)
             say("note", f"Saved a profile. To see its diagnosis: {analyze_command(folder)}")
-            say(*attach_report(diagnosis, folder))
+            say(*attach(diagnosis, folder))
 
     def _fail(self, error: Exception) -> None:
         self.capture._outcome = f"This block has no diagnosis: {explain(error)}"

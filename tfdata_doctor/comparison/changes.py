@@ -25,7 +25,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Cost:
+class StageCost:
     """Of one stage, or of the several that are one stage on the other side."""
 
     label: str
@@ -36,8 +36,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class StageChange:
-    before: Cost | None  # None: the stage is new
-    after: Cost | None  # None: it is gone, or did not run
+    before: StageCost | None  # None: the stage is new
+    after: StageCost | None  # None: it is gone, or did not run
 
 
 @dataclass(frozen=True)

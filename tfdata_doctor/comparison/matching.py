@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import networkx
 
@@ -19,7 +20,7 @@ _BRANCH = re.compile(r"(?:Zip|Concatenate|DirectedInterleave|ChooseFastest|Weigh
 
 
 @dataclass(eq=False)
-class _Call:
+class _ApiCall:
     api: str
     row: Row
     branch: tuple[str, ...]
@@ -28,8 +29,7 @@ class _Call:
     top_op: str | None
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     """One side has several stages if the other has fused them, and none if the stage is new or gone."""
 
     before: list[Row]
@@ -37,7 +37,7 @@ class Match:
 
 
 # From the most telling to the least. A key with None in it tells nothing.
-_KEYS: tuple[Callable[[_Call], tuple[Hashable, ...]], ...] = (
+_KEYS: tuple[Callable[[_ApiCall], tuple[Hashable, ...]], ...] = (
     lambda call: (call.function, call.branch, call.ops),
     lambda call: (call.function if call.function != "<lambda>" else None,),
     lambda call: (call.ops or None, call.branch),
@@ -75,21 +75,20 @@ def _apis(stage: Stage) -> list[str]:
     return [_SAME_CALL.get(api, api) for api in stage.calls_in_code or [stage.label]]
 
 
-def _calls(rows: list[Row]) -> list[_Call]:
+def _calls(rows: list[Row]) -> list[_ApiCall]:
     calls = []
     for row in rows:
         stage = row.stage
         branch, (first, *fused) = tuple(_BRANCH.findall(stage.long_name)), _apis(stage)
-        calls.append(
-            _Call(first, row, branch, stage.function, frozenset(op.type for op in stage.ops), stage.top_op)
-        )
-        calls += [_Call(api, row, branch, None, frozenset(), None) for api in fused]
+        ops = frozenset(op.type for op in stage.ops)
+        calls.append(_ApiCall(first, row, branch, stage.function, ops, stage.top_op))
+        calls += [_ApiCall(api, row, branch, None, frozenset(), None) for api in fused]
     return calls
 
 
-def _same_calls(old: list[_Call], new: list[_Call]) -> Iterator[tuple[Row, Row]]:
+def _same_calls(old: list[_ApiCall], new: list[_ApiCall]) -> Iterator[tuple[Row, Row]]:
     for key in _KEYS:
-        waiting: dict[Hashable, list[_Call]] = defaultdict(list)
+        waiting: dict[Hashable, list[_ApiCall]] = defaultdict(list)
         for call in reversed(new):
             waiting[call.api, key(call)].append(call)
         matched = set()
@@ -128,11 +127,8 @@ def match_pipelines(before: Sequence[Pipeline], after: Sequence[Pipeline]) -> di
 def _likeness(one: Pipeline, other: Pipeline) -> float:
     mine, theirs = _traits(one), _traits(other)
     shared = (mine & theirs).total() / max((mine | theirs).total(), 1)
-    return (
-        (one.role == other.role)
-        + shared
-        + 0.25 * min(one.steps, other.steps) / max(one.steps, other.steps, 1)
-    )
+    length = min(one.steps, other.steps) / max(one.steps, other.steps, 1)
+    return (one.role == other.role) + shared + 0.25 * length
 
 
 def _traits(pipeline: Pipeline) -> Counter[str]:

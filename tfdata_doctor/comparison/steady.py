@@ -1,13 +1,13 @@
-"""A loop's steady pace, and whether two paces differ by more than noise."""
+"""The steady pace of a loop or of a job, and whether two paces differ by more than noise."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tfdata_doctor.analysis.verdict import INPUT_BOUND
 from tfdata_doctor.comparison.changes import Outcome
 from tfdata_doctor.pipeline.loop import BUFFERED
-from tfdata_doctor.result import Pipeline
+from tfdata_doctor.result import Job, Pipeline
 
 STEPS_TO_TELL_NOISE = 5  # Resampling fewer gives a range that is too narrow.
 BATCHES = 8
@@ -17,8 +17,7 @@ RESAMPLES = 4000
 SHORTEST_STEP_MS = 1e-6
 
 
-@dataclass(frozen=True)
-class Pace:
+class SteadyPace(NamedTuple):
     step_ms: float
     wait_ms: float
     # (time, steps) of each stretch of the capture. Neighbouring steps are not independent, since a
@@ -26,21 +25,21 @@ class Pace:
     batches: np.ndarray | None
 
 
-def steady_pace(pipeline: Pipeline) -> Pace:
+def steady_pace(pipeline: Pipeline) -> SteadyPace:
     series = pipeline.series
     step, wait = np.array(series.step_ms), np.array(series.wait_ms)
     if len(step) < STEPS_TO_TELL_NOISE:
-        return Pace(pipeline.step_ms, pipeline.wait_ms, None)
+        return SteadyPace(pipeline.step_ms, pipeline.wait_ms, None)
     steps = np.minimum(series.steps_per_point, pipeline.steps - series.steps_per_point * np.arange(len(step)))
     startup = _startup_of_each(wait, steps, pipeline.startup_ms)
     kept = slice(_buffered_points(step, wait), None)
     step, wait, steps = (step - startup)[kept], (wait - startup)[kept], steps[kept]
     mean = float(np.average(step, weights=steps))
     if mean < SHORTEST_STEP_MS:
-        return Pace(pipeline.step_ms, pipeline.wait_ms, None)
+        return SteadyPace(pipeline.step_ms, pipeline.wait_ms, None)
     parts = np.array_split(np.arange(len(step)), min(BATCHES, len(step)))
     batches = np.array([(step[part] @ steps[part], steps[part].sum()) for part in parts])
-    return Pace(mean, float(np.average(wait, weights=steps)), batches)
+    return SteadyPace(mean, float(np.average(wait, weights=steps)), batches)
 
 
 def _startup_of_each(wait: np.ndarray, steps: np.ndarray, startup_ms: float) -> np.ndarray:
@@ -60,7 +59,22 @@ def _buffered_points(step: np.ndarray, wait: np.ndarray) -> int:
     return min(int(np.argmax(wait >= BUFFERED * usual)), len(wait) - STEPS_TO_TELL_NOISE)
 
 
-def judge(before: Pace, after: Pace) -> tuple[Outcome, float, tuple[float, float] | None]:
+def job_pace(job: Job, seconds: float) -> SteadyPace:
+    """Its periods tell the noise. Epochs' starts are spread evenly, since only a part of some recurs."""
+    spread_s = job.recurring.epoch_start_s / (job.steps or job.epochs or 1)
+    periods = [
+        (period.times.seconds - period.times.epoch_start_s + spread_s * amount, amount)
+        for period in job.periods
+        if period.recurs and (amount := period.steps if job.steps else period.epochs)
+    ]
+    batches = np.array(periods).reshape(-1, 2)
+    time, amount = batches.sum(axis=0)
+    if not time or 0 < job.steps < STEPS_TO_TELL_NOISE:
+        return SteadyPace(1000 * seconds, 0, None)
+    return SteadyPace(1000 * seconds, 0, batches * [1000 * seconds * amount / time, 1])
+
+
+def judge(before: SteadyPace, after: SteadyPace) -> tuple[Outcome, float, tuple[float, float] | None]:
     """The verdict, the speed-up, and the range in which noise leaves it."""
     speedup = before.step_ms / after.step_ms
     if before.batches is None or after.batches is None:

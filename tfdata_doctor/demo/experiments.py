@@ -1,16 +1,13 @@
 """The experiments of TensorFlow's guide "Better performance with the tf.data API"."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfdata_doctor.demo import pipelines
+from tfdata_doctor.rules.catalog import add_prefetch, cache, parallelize_map, parallelize_reads, vectorize_map
 
-STEP_S = 0.01
 
-
-@dataclass(frozen=True)
-class Experiment:
+class Experiment(NamedTuple):
     name: str
     title: str
     story: str
@@ -18,7 +15,7 @@ class Experiment:
     after: Callable[[], Any]
     rules: tuple[str, ...]  # the advice that `after` follows
     epochs: int = 2
-    step_s: float = STEP_S
+    step_s: float = 0.01
     profiler_distorts: bool = False  # Its calls are so cheap that it must be timed apart from the trace.
     guide_s: tuple[float, float] | None = None  # the guide's own times, where it runs the same sizes
 
@@ -31,7 +28,7 @@ EXPERIMENTS = (
         " Without a prefetch they take turns. With one, the next record is read during the step.",
         pipelines.naive,
         pipelines.prefetched,
-        ("add-prefetch",),
+        (add_prefetch.RULE.id,),
     ),
     Experiment(
         "interleave",
@@ -40,7 +37,7 @@ EXPERIMENTS = (
         " A parallel one opens and reads both at once.",
         pipelines.sequential_interleave,
         pipelines.parallel_interleave,
-        ("parallelize-reads",),
+        (parallelize_reads.RULE.id,),
     ),
     Experiment(
         "map",
@@ -49,7 +46,7 @@ EXPERIMENTS = (
         " prepared at once.",
         pipelines.sequential_map,
         pipelines.parallel_map,
-        ("parallelize-map",),
+        (parallelize_map.RULE.id,),
     ),
     Experiment(
         "cache",
@@ -57,7 +54,7 @@ EXPERIMENTS = (
         "Every epoch opens, reads and prepares the same records again. A cache after the map does that once.",
         pipelines.parallel_map,
         pipelines.cached_map,
-        ("cache",),
+        (cache.RULE.id,),
         epochs=5,
     ),
     Experiment(
@@ -67,7 +64,7 @@ EXPERIMENTS = (
         " turns 10,000 calls into 40.",
         pipelines.scalar_map,
         pipelines.vectorized_map,
-        ("vectorize-map",),
+        (vectorize_map.RULE.id,),
         epochs=1,
         step_s=0.0,
         profiler_distorts=True,
@@ -80,7 +77,7 @@ EXPERIMENTS = (
         " The cache goes after the slow half of the map and before the half that needs memory.",
         pipelines.whole_naive,
         pipelines.whole_optimized,
-        ("parallelize-reads", "parallelize-map", "cache", "add-prefetch"),
+        (parallelize_reads.RULE.id, parallelize_map.RULE.id, cache.RULE.id, add_prefetch.RULE.id),
         epochs=5,
         guide_s=(13.2, 6.8),
     ),

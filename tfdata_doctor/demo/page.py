@@ -4,24 +4,27 @@ import dataclasses
 import inspect
 import os
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from markupsafe import Markup
 
 from tfdata_doctor import units
-from tfdata_doctor.demo.trials import Outcome, Run
+from tfdata_doctor.demo.timed_runs import ExperimentResult, TimedRun
+from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.report import advice, pages
-from tfdata_doctor.report.figures.timeline import timeline_svg
+from tfdata_doctor.report.figures.lane_chart import timeline_svg
 from tfdata_doctor.result import Pipeline
+from tfdata_doctor.rules.catalog import add_prefetch, parallelize_map
 
 _MOST_FINDINGS = 3
 
 Span = tuple[float, float]  # start and length
 
 
-def render(outcomes: Sequence[Outcome]) -> str:
+def render(outcomes: Sequence[ExperimentResult]) -> str:
     content = pages.fill(
         "demo.html",
         outcomes=outcomes,
@@ -36,7 +39,7 @@ def render(outcomes: Sequence[Outcome]) -> str:
     return pages.document("A tour of tf.data performance", content)
 
 
-def summary(outcomes: Sequence[Outcome]) -> str:
+def summary(outcomes: Sequence[ExperimentResult]) -> str:
     rows = [("", "as written", "TF's own fixes", "fixed", "faster")]
     for outcome in outcomes:
         runs = outcome.before, outcome.by_default, outcome.after
@@ -45,7 +48,7 @@ def summary(outcomes: Sequence[Outcome]) -> str:
     return "\n".join("{:18}{:>12}{:>16}{:>10}{:>8}".format(*row) for row in rows)
 
 
-def by_default(outcome: Outcome) -> str:
+def by_default(outcome: ExperimentResult) -> str:
     """What TensorFlow did to the slow code by itself, as its trace shows."""
     done = _own_fixes(outcome.before.pipeline, outcome.by_default.pipeline)
     if not done:
@@ -63,15 +66,15 @@ def _own_fixes(written: Pipeline, default: Pipeline) -> dict[str, str]:
     new = [stage for stage in default.stages if stage.kind not in before]
     done = {}
     if any(stage.kind == "Prefetch" for stage in new):
-        done["add-prefetch"] = "adds a final prefetch"
+        done[add_prefetch.RULE.id] = "adds a final prefetch"
     if any("map" in stage.calls_in_code and stage.autotuned for stage in new):
-        done["parallelize-map"] = "makes the map parallel"
+        done[parallelize_map.RULE.id] = "makes the map parallel"
     if any(stage.kind == "MapAndBatch" for stage in new):
         done["fusion"] = "fuses the map with the batch"
     return done
 
 
-def _fixes(outcome: Outcome) -> list[advice.Fix]:
+def _fixes(outcome: ExperimentResult) -> list[advice.Fix]:
     """The best few, and any other that the experiment follows."""
     alone = advice.advice_for(dataclasses.replace(outcome.before.pipeline, plan=None))
     fixes = alone.steps + alone.others
@@ -83,25 +86,19 @@ def _code(build: Callable[[], Any]) -> str:
     return textwrap.dedent("\n".join(body))
 
 
-def _timeline(outcome: Outcome, run: Run) -> Markup:
+def _timeline(outcome: ExperimentResult, run: TimedRun) -> Markup:
     """The whole run, to the scale of the longer of the two."""
     longest = max(each.pipeline.timelines[0].duration_ms for each in (outcome.before, outcome.after))
     whole = run.pipeline.timelines[0]
     whole = dataclasses.replace(whole, waiting=tuple(_outside(whole.waiting, whole.training)))
-    return Markup(timeline_svg(run.pipeline, whole, duration_ms=longest, mark_step=False))
+    return timeline_svg(run.pipeline, whole, duration_ms=longest, mark_step=False)
 
 
-def _outside(spans: Iterable[Span], others: Sequence[Span]) -> Iterator[Span]:
+def _outside(spans: Sequence[Span], others: Sequence[Span]) -> list[Span]:
     """In a long timeline, the microseconds between steps are joined into what looks like one long wait."""
-    for start, length in spans:
-        end = start + length
-        for other_start, other_length in others:
-            if other_start < end and other_start + other_length > start:
-                if other_start > start:
-                    yield start, other_start - start
-                start = other_start + other_length
-        if start < end:
-            yield start, end - start
+    mine, theirs = (Spans(*np.reshape(pairs, (-1, 2)).cumsum(axis=1).T) for pairs in (spans, others))
+    left = mine.without(theirs)
+    return list(zip(left.start.tolist(), left.durations.tolist(), strict=True))
 
 
 def _seconds(seconds: float) -> str:

@@ -11,18 +11,16 @@ HTML_NAME = "tfdata-doctor-report.html"
 JSON_NAME = "tfdata-doctor-report.json"
 
 
-def attach(result: Result, run_folder: str) -> str:
-    """Return the path of the HTML. Raises TfdataDoctorError if the folder cannot be written to."""
-    for name in (HTML_NAME, JSON_NAME):
-        try:
+def attach(result: Result, run_folder: str, opening: str = "The full report:") -> tuple[str, str]:
+    """Return what to tell the user: the kind of message, and its text. A read-only folder is no error."""
+    try:
+        for name in (HTML_NAME, JSON_NAME):
             formats.save(result, storage.join(run_folder, name))
-        except TfdataDoctorError as error:
-            cause = getattr(error.__cause__, "strerror", None) or error.__cause__
-            raise TfdataDoctorError(
-                f"Cannot attach the report to {run_folder}: {cause}. "
-                "To keep it elsewhere, use `tfdata-doctor analyze` with `-o report.html`."
-            ) from error
-    return storage.join(run_folder, HTML_NAME)
+    except TfdataDoctorError as error:
+        cause = getattr(error.__cause__, "strerror", None) or error.__cause__
+        remedy = "To keep it elsewhere, use `tfdata-doctor analyze` with `-o report.html`."
+        return "warning", f"Cannot attach the report to {run_folder}: {cause}. {remedy}"
+    return "note", f"{opening} {storage.join(run_folder, HTML_NAME)}"
 
 
 def part_for_run(result: Result, run: str) -> Result:

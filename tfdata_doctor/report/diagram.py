@@ -4,7 +4,7 @@ The inputs of a stage that has several are indented, and join a trunk that leads
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfdata_doctor.report.outline import Row, costliest, distinct_labels, in_code_order, outline
 from tfdata_doctor.result import Pipeline
@@ -13,8 +13,7 @@ MOST_BOXES = 60
 DEEPEST = 5
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(NamedTuple):
     row: Row
     label: str
     depth: int
@@ -24,8 +23,7 @@ class Box:
     skips: bool  # stages between it and the next box are left out
 
 
-@dataclass(frozen=True)
-class Diagram:
+class Diagram(NamedTuple):
     boxes: list[Box]
     left_out: int
     left_out_share: float
@@ -45,7 +43,7 @@ def diagram(pipeline: Pipeline) -> Diagram:
     for row in filter(kept.__contains__, reversed(rows)):
         below, siblings = reader[row], inputs[reader[row]]
         depth[row] = min(depth[below] + (len(siblings) > 1), DEEPEST)
-        trunks[row] = trunks[below] + (depth[row] - 1,) * (row is not siblings[0])
+        trunks[row] = trunks[below] if row is siblings[0] else (*trunks[below], depth[row] - 1)
     boxes = [
         Box(
             row,

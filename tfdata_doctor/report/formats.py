@@ -11,14 +11,14 @@ from tfdata_doctor.report import json_report
 from tfdata_doctor.trace import runs
 
 BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json", ".txt": "text"}
+_PROFILE_SUFFIXES = (*(f".{suffix}" for suffix in runs.SUFFIXES), context.SUFFIX, ledger.SUFFIX)
 
 
-def render(subject: Any, format_: str, package: str = __package__, **text_options: Any) -> str:
-    """`package` has a module for each format but JSON, with a `render` that takes the subject."""
+def render(subject: Any, format_: str, **text_options: Any) -> str:
     if format_ == "json":
         return json_report.dumps(subject.to_dict())
-    renderer = importlib.import_module(f"{package}.{format_}")
-    return str(renderer.render(subject, **(text_options if format_ == "text" else {})))
+    renderer = getattr(subject, "_renderer", Reportable._renderer)(format_)
+    return str(renderer(subject, **(text_options if format_ == "text" else {})))
 
 
 def implied_format(path: str) -> str | None:
@@ -28,9 +28,7 @@ def implied_format(path: str) -> str | None:
 def format_for(path: str, chosen: str | None = None) -> str:
     """The format to write `path` in. A name that a profile's file could have is refused."""
     for name in map(os.path.basename, (path, os.path.realpath(path))):
-        if f".{name}".lower().endswith(
-            (*(f".{suffix}" for suffix in runs.SUFFIXES), context.SUFFIX, ledger.SUFFIX)
-        ):
+        if f".{name}".lower().endswith(_PROFILE_SUFFIXES):
             raise TfdataDoctorError(
                 f"Will not write to {path}: the files of a profile have such names. "
                 "Choose another, such as report.html."
@@ -42,22 +40,24 @@ def format_for(path: str, chosen: str | None = None) -> str:
     )
 
 
-def save(subject: Any, path: str | os.PathLike[str], package: str = __package__) -> None:
+def save(subject: Any, path: str | os.PathLike[str]) -> None:
     path = os.path.expanduser(path)
-    write_atomically(path, render(subject, format_for(path), package))
+    write_atomically(path, render(subject, format_for(path)))
 
 
 class Reportable:
     """What every public result can do with its report."""
 
-    _renderers = __package__
+    @staticmethod
+    def _renderer(format_: str) -> Any:
+        return importlib.import_module(f"{__package__}.{format_}").render
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report in the format that the name ends in: .html, .md, .json or .txt."""
-        save(self, path, self._renderers)
+        save(self, path)
 
     def _repr_html_(self) -> str:
-        return str(importlib.import_module(f"{self._renderers}.html").for_notebook(self))
+        return str(self._renderer("html")(self, in_cell=True))
 
     def __repr__(self) -> str:
-        return render(self, "text", self._renderers)
+        return render(self, "text")

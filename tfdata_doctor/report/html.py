@@ -5,10 +5,10 @@ from markupsafe import Markup
 from tfdata_doctor.report import job_view, pages, view
 from tfdata_doctor.report.advice import advice_for
 from tfdata_doctor.report.diagram import diagram
-from tfdata_doctor.report.figures.cpu import cpu_svg
-from tfdata_doctor.report.figures.job import job_svg
-from tfdata_doctor.report.figures.steps import steps_svg
-from tfdata_doctor.report.figures.timeline import MOST_LANES, timeline_svg
+from tfdata_doctor.report.figures.cpu_chart import cpu_svg
+from tfdata_doctor.report.figures.epoch_chart import job_svg
+from tfdata_doctor.report.figures.lane_chart import MOST_LANES, timeline_svg
+from tfdata_doctor.report.figures.step_chart import steps_svg
 from tfdata_doctor.report.outline import distinct_labels, outline
 from tfdata_doctor.result import Job, Pipeline, Result
 
@@ -18,40 +18,29 @@ BYTES_IN_FULL = 1_200_000
 MOST_LINES = 200
 
 
-def render(result: Result) -> str:
-    first = view.entries(result)[0].pipeline
-    return pages.document(f"{(view.job_of(result, first) or first).summary} · {first.run}", _content(result))
-
-
-def for_notebook(result: Result) -> str:
-    return pages.fragment(_content(result))
-
-
-def _content(result: Result) -> Markup:
-    first, *others = view.entries(result)
-    job = view.job_of(result, first.pipeline)
-    sections = [_sections(first.pipeline, job)]
-    for entry in others[: MOST_IN_FULL - 1]:
-        section = _sections(entry.pipeline, view.job_of(result, entry.pipeline))
+def render(result: Result, *, in_cell: bool = False) -> str:
+    pipeline, job, _, _, others = overview = view.overview(result)
+    sections = [_sections(pipeline, job)]
+    for _, other in others[: MOST_IN_FULL - 1]:
+        section = _sections(other, view.job_of(result, other))
         if sum(len(html.encode()) for html in [*sections, section]) > BYTES_IN_FULL:
             break
         sections.append(section)
-    return pages.fill(
+    figure = job and job.periods and job_svg(job)
+    content = pages.fill(
         "report.html",
         result=result,
-        first=first,
-        job=job,
-        job_section=job and _job_section(job),
-        hosts=view.hosts(result, first.pipeline.run),
+        overview=overview,
+        job_section=job and pages.fill("job.html", job=job, shown=job_view.view_of(job), figure=figure),
         others=others[:MOST_LINES],
         unlisted=len(others[MOST_LINES:]),
         sections=sections,
     )
-
-
-def _job_section(job: Job) -> Markup:
-    figure = Markup(job_svg(job)) if job.periods else None
-    return pages.fill("job.html", job=job, shown=job_view.view_of(job), figure=figure)
+    return (
+        pages.fragment(content)
+        if in_cell
+        else pages.document(f"{overview.summary} · {pipeline.run}", content)
+    )
 
 
 def _sections(pipeline: Pipeline, job: Job | None) -> Markup:
@@ -62,9 +51,9 @@ def _sections(pipeline: Pipeline, job: Job | None) -> Markup:
         advice=advice_for(pipeline, job),
         in_job=bool(job and pipeline.role),
         diagram=diagram(pipeline),
-        timelines=[(shown, Markup(timeline_svg(pipeline, shown))) for shown in view.timelines(pipeline)],
+        timelines=[(shown, timeline_svg(pipeline, shown)) for shown in view.timelines(pipeline)],
         most_lanes=MOST_LANES,
-        steps=Markup(steps_svg(pipeline.series)) if pipeline.series.step_ms and pipeline.profiled else None,
+        steps=steps_svg(pipeline.series) if pipeline.series.step_ms and pipeline.profiled else None,
         ops=view.costliest_ops(pipeline),
-        cpu=Markup(cpu_svg(pipeline)) if pipeline.cpu else None,
+        cpu=cpu_svg(pipeline) if pipeline.cpu else None,
     )

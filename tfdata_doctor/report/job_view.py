@@ -31,7 +31,7 @@ class Part(NamedTuple):
 class JobView(NamedTuple):
     facts: str
     parts: list[Part]  # of the recurring time
-    pauses: list[str]
+    notes: list[str]  # the notable pauses come first
     once: str
 
     @property
@@ -45,7 +45,7 @@ def view_of(job: Job) -> JobView:
     return JobView(
         _facts(job),
         [part for part in parts(job.recurring, total) if part.share >= WORTH_NAMING],
-        [_pause(pause, total) for pause in notable],
+        [*(_pause(pause, total) for pause in notable), *job.notes],
         _once(job),
     )
 
@@ -75,15 +75,14 @@ def _facts(job: Job) -> str:
 
 
 def _pause(pause: Pause, total_s: float) -> str:
-    where = [
-        "to compile the model again" * pause.recompiles,
-        pause.callback and f"in the callback {pause.callback}",
-        pause.source
-        and f"at {pause.source}" + f", called from {pause.called_from}" * bool(pause.called_from),
-    ]
-    times = "once" if pause.count == 1 else f"{pause.count:,} times"
-    cost = units.percent(min(pause.seconds / total_s, 1))
-    said = f"For {cost} of the time, training paused: {' '.join(filter(None, [times, *where]))}."
+    how = ["once" if pause.count == 1 else f"{pause.count:,} times"]
+    how += ["to compile the model again"] if pause.recompiles else []
+    how += [f"in the callback {pause.callback}"] if pause.callback else []
+    if pause.source:
+        how.append(f"at {pause.source}" + (f", called from {pause.called_from}" if pause.called_from else ""))
+    said = (
+        f"For {units.percent(min(pause.seconds / total_s, 1))} of the time, training paused: {' '.join(how)}."
+    )
     return f"{said} The line is: {shortened(pause.code.strip(), LONGEST_CODE)}" if pause.code else said
 
 

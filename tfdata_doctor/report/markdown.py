@@ -6,10 +6,9 @@ from tfdata_doctor import units
 from tfdata_doctor.report import job_view, view, wording
 from tfdata_doctor.report.advice import ILLUSTRATION, Advice, Fix, advice_for
 from tfdata_doctor.report.diagram import Box, diagram
-from tfdata_doctor.report.markdown_text import code_block, diff_block, name, prose, table
-from tfdata_doctor.result import Job, Pipeline, Result
+from tfdata_doctor.report.markdown_text import code_block, diff_block, joined, name, prose, quoted, table
+from tfdata_doctor.result import Pipeline, Result
 
-MOST_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment.
 MOST_OTHERS = 30
 
 
@@ -17,29 +16,14 @@ def render(result: Result) -> str:
     return joined(_blocks(result))
 
 
-def joined(blocks: Iterator[str]) -> str:
-    """As many whole blocks as fit in a comment."""
-    text = ""
-    for block in filter(None, blocks):
-        if len(text) + len(block) > MOST_CHARACTERS:
-            return text + "The rest is left out here. The JSON report has it all.\n"
-        text += f"{block}\n\n"
-    return text[:-1]
-
-
 def _blocks(result: Result) -> Iterator[str]:
-    first, *others = view.entries(result)
-    pipeline, hosts = first.pipeline, view.hosts(result, first.pipeline.run)
-    job = view.job_of(result, pipeline)
-    yield f"## {prose((job or pipeline).summary)}"
-    yield " · ".join(
-        map(name, [pipeline.run] + [pipeline.host] * bool(hosts) + [pipeline.name] * bool(others and not job))
-    )
+    pipeline, job, hosts, subject, others = overview = view.overview(result)
+    yield from (f"## {prose(overview.summary)}", " · ".join(map(name, subject)))
     if job:
-        yield from _job(job)
+        shown = job_view.view_of(job)
+        yield from (f"{shown.facts} {shown.once}".strip(), shown.split, *quoted(shown.notes))
         yield f"**{prose(wording.cost_to_job(pipeline))}**"
-    yield wording.facts(pipeline)
-    yield from (f"> {prose(note)}" for note in pipeline.notes)
+    yield from (wording.facts(pipeline), *quoted(pipeline.notes))
     if hosts:
         yield f"**{prose(hosts.headline)}**"
     yield from _advice(advice_for(pipeline, job))
@@ -51,14 +35,7 @@ def _blocks(result: Result) -> Iterator[str]:
         )
     if others:
         yield from _others(others)
-    yield from (f"> Warning: {prose(warning)}" for warning in result.warnings)
-
-
-def _job(job: Job) -> Iterator[str]:
-    shown = job_view.view_of(job)
-    yield f"{shown.facts} {shown.once}".strip()
-    yield shown.split
-    yield from (f"> {prose(note)}" for note in [*shown.pauses, *job.notes])
+    yield from quoted(result.warnings, "Warning: ")
 
 
 def _advice(advice: Advice) -> Iterator[str]:
@@ -102,18 +79,15 @@ def _stages(pipeline: Pipeline) -> Iterator[str]:
 
 
 def _stage(pipeline: Pipeline, box: Box) -> list[str]:
-    row = box.row
-    lead = "│ " * (box.depth - 1) + ("└ " if box.ends_branch else "│ " if row.inputs else "┌ ") * (
-        box.depth > 0
-    )
-    return [
-        lead + name(box.label) + " **← bottleneck**" * (row.stage == pipeline.bottleneck),
-        name(row.stage.source or ""),
-        *view.cells(pipeline, row),
-    ]
+    row, label = box.row, name(box.label)
+    if box.depth:
+        label = "│ " * (box.depth - 1) + ("└ " if box.ends_branch else "│ " if row.inputs else "┌ ") + label
+    if row.stage == pipeline.bottleneck:
+        label += " **← bottleneck**"
+    return [label, name(row.stage.source or ""), *view.cells(pipeline, row)]
 
 
-def _others(others: list[view.Entry]) -> Iterator[str]:
+def _others(others: list[view.Listed]) -> Iterator[str]:
     yield "### Other pipelines, hosts and runs"
     rows = (
         [

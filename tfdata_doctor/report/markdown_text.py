@@ -6,11 +6,26 @@ from collections.abc import Iterable, Sequence
 from tfdata_doctor.report import diffs, wording
 from tfdata_doctor.terminal import code_line, one_line, printable, shortened
 
+MOST_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment.
 LONGEST_NAME, LONGEST_PROSE, LONGEST_CODE = 120, 800, 2000
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]")
 # GitHub finds mentions, issue numbers, emoji and links after it has undone the escapes.
 _LINKED = re.compile(r"@|#(?=\d)|GH-(?=\d)|:(?=//|[\w+-]+:)|www(?=\.)", re.IGNORECASE)
 _WORD_JOINER = "\u2060"
+
+
+def joined(blocks: Iterable[str]) -> str:
+    """As many whole blocks as fit in a comment."""
+    text = ""
+    for block in filter(None, blocks):
+        if len(text) + len(block) > MOST_CHARACTERS:
+            return text + "The rest is left out here. The JSON report has it all.\n"
+        text += f"{block}\n\n"
+    return text[:-1]
+
+
+def quoted(notes: Iterable[str], opening: str = "") -> list[str]:
+    return [f"> {opening}{prose(note)}" for note in notes]
 
 
 def prose(text: str) -> str:

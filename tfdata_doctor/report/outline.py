@@ -55,7 +55,7 @@ def _library_row(stage: Stage, shown: Stage, rows: dict[int, Row]) -> Row:
     row = row if row and row.stage is shown else Row(shown, 0.0, 0.0)
     row.wait_share += stage.wait_share
     row.own_ms_per_step += stage.own_ms_per_step
-    row.folded_in += [stage] * (stage is not shown)
+    row.folded_in += [] if stage is shown else [stage]
     return row
 
 

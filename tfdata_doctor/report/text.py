@@ -1,24 +1,29 @@
 """The terminal report: is it the input, where, what to change, and what that gains."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import NamedTuple, TextIO
 
 from rich.text import Text
 
 from tfdata_doctor.report import job_view, view, wording
 from tfdata_doctor.report.advice import ILLUSTRATION, Advice, Fix, advice_for
-from tfdata_doctor.report.text_layout import UNBROKEN, code_block, diff_block, paragraph, styled_for
+from tfdata_doctor.report.text_layout import (
+    UNBROKEN,
+    code_block,
+    diff_block,
+    paragraph,
+    paragraphs,
+    spaced,
+    styled_for,
+)
 from tfdata_doctor.report.text_tree import stage_table
 from tfdata_doctor.result import HostGroup, Job, Pipeline, Result
 from tfdata_doctor.terminal import one_line
 
 MOST_GROUPS = 5
 _VERDICT_STYLES = {"input_bound": "bold red", "not_input_bound": "bold green", "inconclusive": "bold yellow"}
-
-
-def show(result: Result, file: TextIO, verbose: bool = False) -> None:
-    file.write(render(result, verbose, file))
 
 
 def render(result: Result, verbose: bool = False, stream: TextIO | None = None) -> str:
@@ -33,52 +38,43 @@ class _Page(NamedTuple):
         runs = defaultdict(list)
         for group in result.host_groups:
             runs[group.run].append(group)
-        for number, (run, groups) in enumerate(runs.items()):
-            if len(runs) > 1:
-                yield from [Text()] * 2 if number else []
-                yield from (Text(f"Run {one_line(run)}", "bold underline"), Text())
-            yield from self._run(result, groups)
+        titles = {
+            run: [Text(f"Run {one_line(run)}", "bold underline")] if len(runs) > 1 else [] for run in runs
+        }
+        return spaced(*(spaced(titles[run], *self._run(result, runs[run])) for run in runs), gap=2)
 
-    def _run(self, result: Result, groups: list[HostGroup]) -> Iterator[Text]:
+    def _run(self, result: Result, groups: list[HostGroup]) -> Iterator[Iterable[Text]]:
         job = view.job_of(result, result.pipelines[groups[0].pipelines[0]])
-        yield from self._job(job) if job else ()
         hosts = view.hosts(result, groups[0].run, len(groups) if self.verbose else MOST_GROUPS)
-        yield from [Text()] if job and hosts else []
-        yield from self._hosts(hosts) if hosts else ()
+        yield from self._job(job) if job else ()
+        yield self._hosts(hosts) if hosts else ()
         shown = [
-            result.pipelines[n] for group in (groups if self.verbose else groups[:1]) for n in group.pipelines
+            result.pipelines[n] for one in (groups if self.verbose else groups[:1]) for n in one.pipelines
         ]
         for number, pipeline in enumerate(shown):
-            healthy = job is not None and pipeline.verdict == "not_input_bound" and not pipeline.findings
-            if healthy and number and not self.verbose:
-                continue  # The job's own line has said how little it waits.
-            title = [f"Host {pipeline.host}"] * bool(hosts)
-            title += [f"Pipeline: {pipeline.name}"] * (len(shown) > 1 and not (job and pipeline.role))
-            yield from [Text()] if number or hosts or job else []
-            yield from paragraph(" · ".join(title), self.width, style="underline")
+            named = len(shown) > 1 and not (job and pipeline.role)
+            parts = compress([f"Host {pipeline.host}", f"Pipeline: {pipeline.name}"], [hosts, named])
+            title = paragraph(" · ".join(parts), self.width, style="underline")
             advice = advice_for(pipeline, job)
-            if healthy and not self.verbose:
-                yield from paragraph(advice.opening, self.width)
+            if job and pipeline.verdict == "not_input_bound" and not (pipeline.findings or self.verbose):
+                # The job's own line has said how little it waits.
+                yield [] if number else [*title, *paragraph(advice.opening, self.width)]
             elif number and not self.verbose and (hosts or not (pipeline.findings or pipeline.role)):
-                yield from self._verdict(pipeline)
+                yield [*title, *self._verdict(pipeline)]
             else:
-                yield from self._pipeline(pipeline, job)
+                yield [*title, *self._pipeline(pipeline, job)]
+                yield stage_table(pipeline, self.width, self.verbose)
                 yield from self._advice(pipeline, advice, 1 if hosts and not self.verbose else None)
 
     def _verdict(self, subject: Job | Pipeline) -> Iterator[Text]:
         return paragraph(subject.summary, self.width, style=_VERDICT_STYLES[subject.verdict])
 
-    def _job(self, job: Job) -> Iterator[Text]:
+    def _job(self, job: Job) -> Iterator[Iterable[Text]]:
         shown = job_view.view_of(job)
-        yield from self._verdict(job)
-        yield from paragraph(shown.facts, self.width)
-        yield Text()
         split = shown.split.replace(" ", UNBROKEN).replace(f"·{UNBROKEN}", "· ")
-        yield from paragraph(split, self.width, "  ")
-        yield from paragraph(shown.once, self.width, "  ", "dim")
-        for number, note in enumerate([*shown.pauses, *job.notes]):
-            yield from [] if number else [Text()]
-            yield from paragraph(note, self.width, style="yellow")
+        yield [*self._verdict(job), *paragraph(shown.facts, self.width)]
+        yield [*paragraph(split, self.width, "  "), *paragraph(shown.once, self.width, "  ", "dim")]
+        yield paragraphs(shown.notes, self.width, "yellow")
 
     def _hosts(self, hosts: view.Hosts) -> Iterator[Text]:
         yield from paragraph(hosts.headline, self.width, style="bold")
@@ -93,33 +89,23 @@ class _Page(NamedTuple):
         else:
             yield from self._verdict(pipeline)
         yield from paragraph(wording.facts(pipeline), self.width)
-        for note in pipeline.notes:
-            yield from paragraph(note, self.width, style="yellow")
-        yield Text()
-        yield from stage_table(pipeline, self.width, self.verbose)
+        yield from paragraphs(pipeline.notes, self.width, "yellow")
 
-    def _advice(self, pipeline: Pipeline, advice: Advice, in_full: int | None) -> Iterator[Text]:
+    def _advice(self, pipeline: Pipeline, advice: Advice, in_full: int | None) -> Iterator[Iterable[Text]]:
         steps = advice.steps[:in_full]
         others = advice.steps[len(steps) :] + advice.others
         combined = advice.patch if steps == advice.steps else ""
         if not self.verbose:  # More cores are no news while a change to the code would help.
             hardware = {finding.rule for finding in pipeline.findings if finding.last_resort}
             others = [fix for fix in others if fix.rule not in hardware or fix.number == 1]
-        blocks = [
-            paragraph(advice.opening, self.width, style="bold" if steps and pipeline.plan else ""),
-            *(self._fix(fix, with_patch=not combined) for fix in steps),
-            [Text("The changes together:", "bold"), *diff_block(combined, "   ")] if combined else [],
-            self._others(others, bool(pipeline.plan and steps and steps == advice.steps)),
-            self._footer(pipeline, advice),
-        ]
-        for block in map(list, blocks):
-            yield from [Text(), *block] if block else []
-
-    def _others(self, fixes: list[Fix], after_plan: bool) -> Iterator[Text]:
-        yield from [Text("Other changes, each with its gain alone:")] if fixes and after_plan else []
-        for number, fix in enumerate(fixes):
-            yield from [Text()] if self.verbose and number else []
-            yield from self._fix(fix, with_patch=True) if self.verbose else self._title(fix, "")
+        yield paragraph(advice.opening, self.width, style="bold" if steps and pipeline.plan else "")
+        yield from (self._fix(fix, with_patch=not combined) for fix in steps)
+        yield [Text("The changes together:", "bold"), *diff_block(combined, "   ")] if combined else []
+        after_plan = others and pipeline.plan and steps and steps == advice.steps
+        heading = [Text("Other changes, each with its gain alone:")] if after_plan else []
+        listed = (self._fix(fix, with_patch=True) if self.verbose else self._title(fix, "") for fix in others)
+        yield [*heading, *spaced(*listed, gap=int(self.verbose))]
+        yield self._footer(pipeline, advice)
 
     def _title(self, fix: Fix, style: str) -> Iterator[Text]:
         first, title = f"{fix.number}. ", " · ".join(filter(None, [fix.rule, fix.promise]))

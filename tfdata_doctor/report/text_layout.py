@@ -50,6 +50,17 @@ def paragraph(
     return (Text(line.replace(UNBROKEN, " "), style) for line in lines)
 
 
+def paragraphs(texts: Iterable[str], width: int, style: str) -> Iterator[Text]:
+    return (line for text in texts for line in paragraph(text, width, style=style))
+
+
+def spaced(*blocks: Iterable[Text], gap: int = 1) -> Iterator[Text]:
+    """With empty lines between those that have any lines."""
+    for number, block in enumerate(filter(None, map(list, blocks))):
+        yield from (Text() for _ in range(gap if number else 0))
+        yield from block
+
+
 def code_block(code: str, indent: str) -> Iterator[Text]:
     """Never wrapped, so that it can be pasted."""
     return (Text(indent + line, "cyan") for line in printable(code).split("\n"))

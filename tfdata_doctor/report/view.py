@@ -1,5 +1,6 @@
 """What every format shows of a result, and in which words, however many runs, hosts and stages that holds."""
 
+from itertools import compress
 from typing import NamedTuple
 
 from tfdata_doctor import units
@@ -11,7 +12,7 @@ MOST_OPS = 8
 MOST_HOST_GROUPS = 12
 
 
-class Entry(NamedTuple):
+class Listed(NamedTuple):
     """A pipeline that stands for its group of hosts."""
 
     title: str  # as much of its run, hosts and name as tells it from the others
@@ -32,16 +33,33 @@ class Cells(NamedTuple):
     parallel: str
 
 
-def entries(result: Result) -> list[Entry]:
+class Overview(NamedTuple):
+    """A page leads with the costliest pipeline, and lists the others after it."""
+
+    pipeline: Pipeline
+    job: Job | None
+    hosts: Hosts | None
+    subject: list[str]  # its run, and its host and name if there are several
+    others: list[Listed]
+
+    @property
+    def summary(self) -> str:
+        return (self.job or self.pipeline).summary
+
+
+def overview(result: Result) -> Overview:
     many_runs = len({group.run for group in result.host_groups}) > 1
     many_hosts = len({host for group in result.host_groups for host in group.hosts}) > 1
-    found = []
+    listed = []
     for group in result.host_groups:
         for pipeline in (result.pipelines[number] for number in group.pipelines):
-            parts = [group.run] * many_runs + [wording.hosts(group)] * many_hosts
-            parts += [pipeline.name] * (len(group.pipelines) > 1 or not parts)
-            found.append(Entry(" · ".join(parts), pipeline))
-    return found
+            named = len(group.pipelines) > 1 or not (many_runs or many_hosts)
+            parts = compress([group.run, wording.hosts(group), pipeline.name], [many_runs, many_hosts, named])
+            listed.append(Listed(" · ".join(parts), pipeline))
+    (_, first), *others = listed
+    job, its_hosts = job_of(result, first), hosts(result, first.run)
+    subject = compress([first.run, first.host, first.name], [True, its_hosts, others and not job])
+    return Overview(first, job, its_hosts, list(subject), others)
 
 
 def hosts(result: Result, run: str, most_groups: int = MOST_HOST_GROUPS) -> Hosts | None:
@@ -51,18 +69,12 @@ def hosts(result: Result, run: str, most_groups: int = MOST_HOST_GROUPS) -> Host
         return None
     straggler = next((group.straggler for group in groups if group.straggler), None)
     pace = f"{straggler} is the straggler: synchronous training runs at its pace."
-    return Hosts(
-        f"{units.plural(count, 'host')}. {pace if straggler else 'None holds the others back.'}",
-        [
-            (
-                len(group.hosts),
-                wording.diagnosis_in_brief(result.pipelines[group.pipelines[0]]),
-                wording.hosts(group),
-            )
-            for group in groups[:most_groups]
-        ],
-        sum(len(group.hosts) for group in groups[most_groups:]),
-    )
+    lines = [
+        (len(one.hosts), wording.diagnosis_in_brief(result.pipelines[one.pipelines[0]]), wording.hosts(one))
+        for one in groups[:most_groups]
+    ]
+    headline = f"{units.plural(count, 'host')}. {pace if straggler else 'None holds the others back.'}"
+    return Hosts(headline, lines, sum(len(group.hosts) for group in groups[most_groups:]))
 
 
 def cells(pipeline: Pipeline, row: Row) -> Cells:
@@ -71,7 +83,7 @@ def cells(pipeline: Pipeline, row: Row) -> Cells:
     return Cells(
         units.percent(row.wait_share) if wording.wait_matters(pipeline) and row.wait_share >= 0.005 else "",
         units.milliseconds(own_ms) if own_ms >= max(min(0.005 * pipeline.step_ms, 0.1), 0.0005) else "",
-        "" if sequential else f"{stage.parallelism}{' (auto)' * stage.autotuned}",
+        "" if sequential else f"{stage.parallelism}{' (auto)' if stage.autotuned else ''}",
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.tfdata import names
-from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
+from tfdata_doctor.tfdata.event_index import NONE, EventIndex, Is
 from tfdata_doctor.tfdata.tree import Tree
 from tfdata_doctor.trace.table import Array
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.pipeline.stage import Cost, Role, Stage
-from tfdata_doctor.tfdata.events import NONE, EventIndex
+from tfdata_doctor.tfdata.event_index import NONE, EventIndex
 from tfdata_doctor.tfdata.kinds import Pulls, kind_of
 from tfdata_doctor.trace.table import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 from tfdata_doctor.ops import PYTHON
 from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.pipeline.stage import Function, Role, Stage
-from tfdata_doctor.tfdata.events import NONE, EventIndex, Is, contains, grouped, op_type
+from tfdata_doctor.tfdata.event_index import NONE, EventIndex, Is, contains, grouped, op_type
 from tfdata_doctor.trace.table import Array
 
 # Ops outside the pipeline that only wait for others.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfdata_doctor.pipeline.signals import Spans
-from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
+from tfdata_doctor.tfdata.event_index import NONE, EventIndex, Is
 
 # A free GIL is taken back in microseconds, or in a few hundred while several threads wake up.
 # A held one takes the rest of the function's call, up to Python's switch interval of 5 ms.

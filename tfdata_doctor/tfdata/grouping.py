@@ -9,7 +9,7 @@ import numpy as np
 from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.tfdata import names
-from tfdata_doctor.tfdata.events import EventIndex
+from tfdata_doctor.tfdata.event_index import EventIndex
 from tfdata_doctor.tfdata.instances import Family
 from tfdata_doctor.tfdata.kinds import kind_of
 from tfdata_doctor.trace import limits, problems

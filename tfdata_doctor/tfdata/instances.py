@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfdata_doctor.tfdata import names
-from tfdata_doctor.tfdata.events import EventIndex, Is, grouped
+from tfdata_doctor.tfdata.event_index import EventIndex, Is, grouped
 from tfdata_doctor.trace import limits, problems
 from tfdata_doctor.trace.table import NO_TEXT, Array, Texts
 

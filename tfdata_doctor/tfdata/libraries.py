@@ -33,7 +33,7 @@ def mark(stages: Sequence[Stage], sites: Sequence[CallSite]) -> None:
                 stage.library_top = stage
         if stage.library_top:
             stage.library = _library(stage.library_top.sites[0])
-            stage.label += f" in {stage.library}" * (stage.label != stage.library)
+            stage.label += f" in {stage.library}" if stage.label != stage.library else ""
 
 
 def _library(site: CallSite) -> str | None:

@@ -9,7 +9,7 @@ from tfdata_doctor.pipeline.overlap import Device, queued_steps
 from tfdata_doctor.pipeline.pipeline import COMPUTES, Pipeline
 from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.tfdata.consumer import Consumer
-from tfdata_doctor.tfdata.events import EventIndex, Is
+from tfdata_doctor.tfdata.event_index import EventIndex, Is
 from tfdata_doctor.tfdata.functions import OutsideOps
 from tfdata_doctor.trace.devices import Activity, DeviceEvents
 from tfdata_doctor.trace.table import Trace

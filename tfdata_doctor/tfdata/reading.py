@@ -6,7 +6,7 @@ import numpy as np
 
 from tfdata_doctor.pipeline.stage import Reading, Stage
 from tfdata_doctor.tfdata import names
-from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
+from tfdata_doctor.tfdata.event_index import NONE, EventIndex, Is
 
 _LOCAL_AND_COMPRESSED = re.compile(r"(?!\w+://).*\.(gz|gzip|zlib)(-\d+-of-\d+)?", re.I)
 

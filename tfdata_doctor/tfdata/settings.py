@@ -8,7 +8,7 @@ import statistics
 from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.tfdata.events import MOST_STATS, EventIndex
+from tfdata_doctor.tfdata.event_index import MOST_STATS, EventIndex
 from tfdata_doctor.tfdata.split_maps import labels_in
 
 STATS_IN_ALL = 50_000  # for a pipeline; of thousands of stages, each is known from a few events

@@ -7,7 +7,7 @@ import numpy as np
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS, Loop
 from tfdata_doctor.pipeline.signals import Array, Signal, Spans
 from tfdata_doctor.tfdata.consumer import Consumer
-from tfdata_doctor.tfdata.events import EventIndex
+from tfdata_doctor.tfdata.event_index import EventIndex
 
 FAST_CALL_NS = 50_000  # what TensorFlow's guide calls fast
 UNUSUAL = 3  # times the usual wait or gap

@@ -10,7 +10,7 @@ import numpy as np
 from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.tfdata import grouping, kinds, names
-from tfdata_doctor.tfdata.events import NONE, EventIndex, Is
+from tfdata_doctor.tfdata.event_index import NONE, EventIndex, Is
 from tfdata_doctor.tfdata.grouping import Group
 from tfdata_doctor.tfdata.instances import find_families
 

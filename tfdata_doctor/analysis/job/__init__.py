@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfdata_doctor.analysis.job import account, gains, loops, unprofiled, windows
+from tfdata_doctor.analysis.job import gains, roles, totals, unprofiled, windows
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.result import Job, Pipeline
@@ -17,10 +17,10 @@ def diagnose_job(
     ledger = windows.with_hidden_waits(ledger, seen)
     by_run = {window.run: window for window in ledger.windows}
     filling = any(one.role == "training" and windows.fills_cache(one, by_run) for one in seen)
-    job = account.job_of(ledger, run, filling)
+    job = totals.job_of(ledger, run, filling)
     pipelines: list[Pipeline] = []
     removable = 0.0
-    for loop in loops.loops_of(ledger).values():
+    for loop in roles.loops_of(ledger).values():
         chosen = windows.best_window(loop, seen, by_run)
         if not chosen and loop.role == "validation" and not loop.time.seconds:
             continue
@@ -29,5 +29,5 @@ def diagnose_job(
         pipelines += windows.for_the_job(chosen, loop, job.verdict, by_run)
     pipelines += [one for one in seen if one.background and one.run == seen[0].run]
     if job.ceiling_speedup:
-        job = replace(job, ceiling_speedup=account.ceiling(removable))
+        job = replace(job, ceiling_speedup=totals.ceiling(removable))
     return job, tuple(replace(pipeline, run=run) for pipeline in pipelines)

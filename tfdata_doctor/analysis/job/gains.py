@@ -102,10 +102,8 @@ def _less(loss: Loss, removed: Loss) -> Loss:
 
 
 def _scaled(span: tuple[float, float] | None, scale: float, most: float) -> tuple[float, float] | None:
-    return span and (
-        _speedup(min(_saving(span[0]) * scale, most)),
-        _speedup(min(_saving(span[1]) * scale, most)),
-    )
+    low, high = (_speedup(min(_saving(end) * scale, most)) for end in span or (1, 1))
+    return span and (low, high)
 
 
 def _saving(speedup: float) -> float:

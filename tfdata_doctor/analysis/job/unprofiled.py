@@ -25,16 +25,8 @@ def pipeline_of(loop: JobLoop, files: HostFiles, options: Options) -> result.Pip
     label = sites[0].api if sites else "the loop's data"
     stage = Stage(Role.GENERATOR, label=label, sites=sites, cost=Cost(own_ns=wait_ns), wait_share=1.0)
     starts, ones = np.arange(FIRM_STEPS) * step_ns, np.ones(FIRM_STEPS)
-    means = Loop(
-        FIRM_STEPS,
-        0,
-        Spans(starts, starts + step_ns),
-        ones * step_ns,
-        ones * wait_ns,
-        ones * 0,
-        ones < 0,
-        0.0,
-    )
+    spans = Spans(starts, starts + step_ns)
+    means = Loop(FIRM_STEPS, 0, spans, ones * step_ns, ones * wait_ns, ones * 0, ones < 0, 0.0)
     others = frozenset(rule.id for rule in all_rules() if rule.needs_trace)
     found = describe(Pipeline(stage, means), files, options._replace(ignore=options.ignore | others), loop)
     only = replace(
@@ -44,7 +36,7 @@ def pipeline_of(loop: JobLoop, files: HostFiles, options: Options) -> result.Pip
         wait_ms=round(time.lost_s * 1000, 6),
         source=found.stages[0].source or loop.reader.source,
     )
-    points = int(time.steps > 0)
+    points = ((found.step_ms,), (found.wait_ms,)) if time.steps else ((), ())
     return replace(
         found,
         calls=time.steps,
@@ -54,7 +46,7 @@ def pipeline_of(loop: JobLoop, files: HostFiles, options: Options) -> result.Pip
         stages=(only,),
         bottleneck=only,
         notes=(),
-        series=result.Series(steps, (found.step_ms,) * points, (found.wait_ms,) * points),
+        series=result.Series(steps, *points),
         timelines=(),
         profiled=False,
     )

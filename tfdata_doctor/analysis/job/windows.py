@@ -6,7 +6,7 @@ from typing import get_args
 
 from tfdata_doctor import units
 from tfdata_doctor.analysis.job import gains, recurring
-from tfdata_doctor.analysis.verdict import INPUT_BOUND
+from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
 from tfdata_doctor.ledger import Ledger, Period, Phase, Window
 from tfdata_doctor.result import LoopName, Pipeline, Verdict
 from tfdata_doctor.rules.job import JobLoop
@@ -112,17 +112,8 @@ def for_the_job(
 ) -> list[Pipeline]:
     """`pipelines` are one loop's. They share its lost time as they share the window's waiting."""
     waited_ms = sum(map(_waited_ms, pipelines))
-    return [
-        _restated(
-            pipeline,
-            number,
-            _waited_ms(pipeline) / waited_ms if waited_ms else number == 1,
-            loop,
-            verdict,
-            windows,
-        )
-        for number, pipeline in enumerate(pipelines, 1)
-    ]
+    parts = [_waited_ms(one) / waited_ms if waited_ms else one is pipelines[0] for one in pipelines]
+    return [_restated(one, n, parts[n - 1], loop, verdict, windows) for n, one in enumerate(pipelines, 1)]
 
 
 def _restated(
@@ -131,7 +122,7 @@ def _restated(
     share = min(part * loop.time.lost_s / (loop.job_s or 1), 1)
     if verdict == "input_bound" and (part if number > 1 else 1) * loop.time.lost_s < MATTERS * loop.job_s:
         verdict = "not_input_bound"
-    name, notes = loop.role + f" #{number}" * (number > 1), []
+    name, notes = f"{loop.role} #{number}" if number > 1 else loop.role, []
     past = _is_past(loop, pipeline, windows)
     explains = not past and _explained(loop, pipeline) >= A_TRACE * share
     if past:
@@ -144,27 +135,16 @@ def _restated(
         pipeline = replace(pipeline, findings=kept, plan=plan, bottleneck=None, unknowns=())
     elif verdict == "input_bound":
         most_waited = max(pipeline.stages, key=lambda stage: stage.wait_share)
-        pipeline = replace(pipeline, bottleneck=pipeline.bottleneck or most_waited)
         kinds = zip(gains.in_job(loop, pipeline), _shown(loop, pipeline), strict=True)
-        pipeline = gains.for_an_epoch(
-            pipeline, gains.Loss(*(part * lost * (shown >= A_TRACE) for lost, shown in kinds))
-        )
+        loss = gains.Loss(*(part * lost if shown >= A_TRACE else 0 for lost, shown in kinds))
+        pipeline = gains.for_an_epoch(replace(pipeline, bottleneck=pipeline.bottleneck or most_waited), loss)
     window = windows.get(pipeline.run)
     return replace(
         pipeline,
         name=name,
         verdict=verdict,
-        summary=_summary(verdict, name, share),
+        summary=f"{OPENINGS[verdict]}: {units.percent(share)} of the job is lost while {name} waits for data",
         notes=(*notes, *(() if past else pipeline.notes)),
         job_wait_fraction=round(share, 6),
         window=window.label if window else None,
     )
-
-
-def _summary(verdict: Verdict, name: str, share: float) -> str:
-    opening = {
-        "input_bound": "Input-bound",
-        "not_input_bound": "Not input-bound",
-        "inconclusive": "Inconclusive",
-    }
-    return f"{opening[verdict]}: {units.percent(share)} of the job is lost while {name} waits for data"

@@ -263,7 +263,9 @@ class WindowPolicy:
             if first_event_s is not None:
                 self._last_step = now
         if steps:
-            self._pace = Pace(max(recorded.seconds - (first_event_s or 0), 1e-3) / steps, recorded.size / steps)
+            self._pace = Pace(
+                max(recorded.seconds - (first_event_s or 0), 1e-3) / steps, recorded.size / steps
+            )
         if warm_up := self._warm_up:
             warm_up.wants_trial = steps < FIRM_STEPS
             if self._rests and self._pace and not (warm_up.wants_trial or warm_up.loop.timed):

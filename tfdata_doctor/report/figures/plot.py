@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from markupsafe import Markup
 from matplotlib.artist import Artist
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
@@ -96,7 +97,7 @@ class Plot:
         for y, text in labels.items():
             self.label("y", self._x[0], y, text)
 
-    def svg(self, kind: str, description: str) -> str:
+    def svg(self, kind: str, description: str) -> Markup:
         size = {"width": "100%", "height": str(self._height)}
         root = ElementTree.Element(
             "svg", {"class": f"plot {kind}", "role": "img", "aria-label": one_line(description), **size}
@@ -104,7 +105,7 @@ class Plot:
         stretch = {"viewBox": f"0 0 {WIDTH} {self._height}", "preserveAspectRatio": "none"}
         ElementTree.SubElement(root, "svg", size | stretch).extend(self._marks())
         root.extend(self._labels)
-        return ElementTree.tostring(root, encoding="unicode")
+        return Markup(ElementTree.tostring(root, encoding="unicode"))
 
     def _marks(self) -> list[ElementTree.Element]:
         FigureCanvasSVG(self._figure).print_svg(drawn := io.BytesIO())

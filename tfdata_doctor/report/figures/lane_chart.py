@@ -1,7 +1,9 @@
 """A few steps in detail: a lane for each stage, and below them what training did meanwhile."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
+
+from markupsafe import Markup
 
 from tfdata_doctor import units
 from tfdata_doctor.report.figures.plot import Pair, Plot, ticks, time_label
@@ -15,8 +17,7 @@ LABEL_CHARACTERS = 24
 FINEST = 1 / 800  # of the width: anything shorter is drawn this long, so that it can be seen
 
 
-@dataclass(frozen=True)
-class _Lane:
+class _Lane(NamedTuple):
     label: str
     kind: str
     spans: Iterable[Pair]
@@ -24,7 +25,7 @@ class _Lane:
 
 def timeline_svg(
     pipeline: Pipeline, timeline: Timeline, *, duration_ms: float | None = None, mark_step: bool = True
-) -> str:
+) -> Markup:
     """Give two timelines the same `duration_ms` to draw them to one scale."""
     end = duration_ms or timeline.duration_ms or 1.0
     stages = _stage_lanes(pipeline, timeline)

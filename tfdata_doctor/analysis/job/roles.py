@@ -24,7 +24,7 @@ def loops_of(ledger: Ledger) -> dict[LoopName, JobLoop]:
             recurring.seconds(periods),
             epochs,
             (ended and recurring.total(first, role).steps // first_epochs) or None,
-            recompiling_s * (role == "training"),
+            recompiling_s if role == "training" else 0,
         )
         for role in get_args(LoopName)
         if (reader := getattr(ledger, role))
@@ -40,9 +40,7 @@ def loops_in(window: Window | None, ledger: Ledger) -> tuple[JobLoop, ...]:
         loops.pop("validation", None)
     elif not window.training_steps and "validation" in loops:
         del loops["training"]
-    return tuple(
-        loop._replace(first_fill=window.fills_cache and loop.reader.caches) for loop in loops.values()
-    )
+    return tuple(loops.values())
 
 
 def reader_of(pipeline: Pipeline, loops: tuple[JobLoop, ...]) -> JobLoop | None:

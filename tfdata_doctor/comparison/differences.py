@@ -1,22 +1,15 @@
 """Work out what changed between two results."""
 
 from collections.abc import Iterator
+from dataclasses import astuple
 
 from tfdata_doctor import units
-from tfdata_doctor.comparison import epochs, steady
-from tfdata_doctor.comparison.changes import (
-    Changes,
-    Cost,
-    FindingChange,
-    JobChange,
-    PipelineChange,
-    Side,
-    StageChange,
-)
+from tfdata_doctor.comparison import changes, steady
+from tfdata_doctor.comparison.changes import Changes, FindingChange, JobChange, PipelineChange, Side
 from tfdata_doctor.comparison.matching import Match, match_pipelines, match_stages
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report.outline import Row, distinct_labels, outline
-from tfdata_doctor.result import Finding, Pipeline, Result
+from tfdata_doctor.result import Finding, Job, Pipeline, Result, Times
 
 MOST_PIPELINES = 8
 STARTUP_MATTERS = 0.02  # of the whole loop
@@ -26,21 +19,38 @@ def changes_between(before: Result, after: Result) -> Changes:
     warnings = [f"Before: {text}" for text in before.warnings] + [f"After: {text}" for text in after.warnings]
     old, new = _comparable(before, warnings), _comparable(after, warnings)
     matched = match_pipelines(old, new)
-    warnings += [
-        f"{p.name} ran only before, and is not compared." for n, p in enumerate(old) if n not in matched
-    ]
-    warnings += [
-        f"{p.name} ran only after, and is not compared."
-        for n, p in enumerate(new)
-        if n not in matched.values()
-    ]
-    job = epochs.job_change(before.job, after.job)
+    for when, side, compared in (("before", old, matched.keys()), ("after", new, matched.values())):
+        alone = (pipeline for number, pipeline in enumerate(side) if number not in compared)
+        warnings += [f"{pipeline.name} ran only {when}, and is not compared." for pipeline in alone]
+    job = _job_change(before.job, after.job)
     if not job and (before.job or after.job):
         warnings.append(
             "Both sides must be whole jobs to compare epochs, so these are the profiled steps alone."
         )
     pipelines = tuple(_change(old[mine], new[theirs], job) for mine, theirs in matched.items())
     return Changes(before.path, after.path, pipelines, tuple(warnings), job)
+
+
+def _job_change(before: Job | None, after: Job | None) -> JobChange | None:
+    """An epoch of each, or the time for each training step if one of them never ended an epoch."""
+    if not (before and after and before.recurring.seconds and after.recurring.seconds):
+        return None
+    by_epoch = before.epoch_s and after.epoch_s
+    if not (by_epoch or (before.steps and after.steps)):
+        return None
+    paces, sides = [], []
+    for job in (before, after):
+        seconds = (by_epoch and job.epoch_s) or job.recurring.seconds / job.steps
+        times = Times(
+            *(round(part * (seconds / job.recurring.seconds), 9) for part in astuple(job.recurring))
+        )
+        paces.append(steady.job_pace(job, seconds))
+        sides.append(
+            changes.JobSide(
+                job.run, job.verdict, job.epochs, job.input_wait_fraction, round(seconds, 9), times
+            )
+        )
+    return JobChange(*steady.judge(*paces), "epoch" if by_epoch else "step", *sides)
 
 
 def _comparable(result: Result, warnings: list[str]) -> list[Pipeline]:
@@ -59,22 +69,14 @@ def _comparable(result: Result, warnings: list[str]) -> list[Pipeline]:
 
 
 def _change(before: Pipeline, after: Pipeline, job: JobChange | None) -> PipelineChange:
-    old, new = steady.steady_pace(before), steady.steady_pace(after)
-    verdict, speedup, spread = steady.judge(old, new)
-    matches = match_stages(before, after)
+    old, new, matches = _Costs(before), _Costs(after), match_stages(before, after)
+    verdict, speedup, spread = steady.judge(old.pace, new.pace)
     # A prediction is for the whole loop, start-up included, so the gain set against it is too.
-    achieved = before.step_ms / after.step_ms if startup_matters(before) else speedup
-    old_costs, new_costs = _Costs(before, old), _Costs(after, new)
+    achieved = job.speedup if job else before.step_ms / after.step_ms if startup_matters(before) else speedup
+    stages = tuple(changes.StageChange(old.of(match.before), new.of(match.after)) for match in matches)
+    findings, notes = _findings(old, new, matches, achieved), tuple(_notes(before, after, matches))
     return PipelineChange(
-        name=after.name,
-        verdict=verdict,
-        speedup=speedup,
-        speedup_range=spread,
-        before=old_costs.side(),
-        after=new_costs.side(),
-        stages=tuple(StageChange(old_costs.of(match.before), new_costs.of(match.after)) for match in matches),
-        findings=tuple(_findings(old_costs, new_costs, matches, job.speedup if job else achieved)),
-        notes=tuple(_notes(before, after, matches)),
+        after.name, verdict, speedup, spread, old.side(), new.side(), stages, findings, notes
     )
 
 
@@ -83,8 +85,8 @@ def startup_matters(side: Pipeline | Side) -> bool:
 
 
 class _Costs:
-    def __init__(self, pipeline: Pipeline, pace: steady.Pace) -> None:
-        self.pipeline, self._pace = pipeline, pace
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline, self.pace = pipeline, steady.steady_pace(pipeline)
         self.labels = distinct_labels(outline(pipeline))
 
     def side(self) -> Side:
@@ -95,18 +97,18 @@ class _Costs:
             verdict=pipeline.verdict,
             bottleneck=self.labels[pipeline.bottleneck.id] if pipeline.bottleneck else None,
             steps=pipeline.steps,
-            step_ms=round(self._pace.step_ms, 6),
-            wait_ms=round(self._pace.wait_ms, 6),
+            step_ms=round(self.pace.step_ms, 6),
+            wait_ms=round(self.pace.wait_ms, 6),
             startup_ms=pipeline.startup_ms,
             series=pipeline.series,
         )
 
-    def of(self, rows: list[Row]) -> Cost | None:
+    def of(self, rows: list[Row]) -> changes.StageCost | None:
         if not rows:
             return None
         # The stages' shares are of all the wait, so start-up cannot be taken out of them.
-        wait_ms = self.pipeline.wait_ms if startup_matters(self.pipeline) else self._pace.wait_ms
-        return Cost(
+        wait_ms = self.pipeline.wait_ms if startup_matters(self.pipeline) else self.pace.wait_ms
+        return changes.StageCost(
             label=", ".join(self.labels[row.stage.id] for row in rows),
             own_ms_per_step=round(sum(row.own_ms_per_step for row in rows), 6),
             wait_ms_per_step=round(sum(row.wait_share for row in rows) * wait_ms, 6),
@@ -127,24 +129,21 @@ class _Costs:
         return None if finding.stage is None else self.labels[finding.stage]
 
 
-def _findings(
-    before: _Costs, after: _Costs, matches: list[Match], achieved: float
-) -> Iterator[FindingChange]:
-    old = before.findings([match.before for match in matches])
-    new = after.findings([match.after for match in matches])
-    for key, finding in old.items():
-        if key not in new:
-            yield FindingChange(
-                finding.rule, before.label(finding), "resolved", finding.predicted_speedup, achieved
+def _findings(old: _Costs, new: _Costs, matches: list[Match], achieved: float) -> tuple[FindingChange, ...]:
+    before = old.findings([match.before for match in matches])
+    after = new.findings([match.after for match in matches])
+    resolved, remaining = [], []
+    for key, one in before.items():
+        if same := after.pop(key, None):
+            remaining.append(FindingChange(one.rule, new.label(same), "remains", one.predicted_speedup, None))
+        else:
+            resolved.append(
+                FindingChange(one.rule, old.label(one), "resolved", one.predicted_speedup, achieved)
             )
-    for key, finding in old.items():
-        if key in new:
-            yield FindingChange(
-                finding.rule, after.label(new[key]), "remains", finding.predicted_speedup, None
-            )
-    for key, finding in new.items():
-        if key not in old:
-            yield FindingChange(finding.rule, after.label(finding), "new", finding.predicted_speedup, None)
+    added = [
+        FindingChange(one.rule, new.label(one), "new", one.predicted_speedup, None) for one in after.values()
+    ]
+    return (*resolved, *remaining, *added)
 
 
 def _notes(before: Pipeline, after: Pipeline, matches: list[Match]) -> Iterator[str]:
@@ -164,7 +163,4 @@ def _notes(before: Pipeline, after: Pipeline, matches: list[Match]) -> Iterator[
 
 
 def _batch_size(pipeline: Pipeline) -> object:
-    return next(
-        (stage.parameters["batch_size"] for stage in pipeline.stages if "batch_size" in stage.parameters),
-        None,
-    )
+    return next(filter(None, (stage.parameters.get("batch_size") for stage in pipeline.stages)), None)

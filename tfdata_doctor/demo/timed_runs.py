@@ -6,8 +6,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -21,26 +20,24 @@ _WHOLE_RUN = 10**6  # steps on either side of the one that a timeline is centred
 _UNTRACED_REPEATS = 5
 
 
-@dataclass(frozen=True)
-class Run:
+class TimedRun(NamedTuple):
     seconds: float
     pipeline: Pipeline
 
 
-@dataclass(frozen=True)
-class Outcome:
+class ExperimentResult(NamedTuple):
     experiment: Experiment
-    before: Run  # with TensorFlow's own fixes switched off
-    by_default: Run  # the same code with them on
-    after: Run
+    before: TimedRun  # with TensorFlow's own fixes switched off
+    by_default: TimedRun  # the same code with them on
+    after: TimedRun
 
     @property
     def speedup(self) -> float:
         return self.before.seconds / self.after.seconds
 
 
-def run_experiment(experiment: Experiment) -> Outcome:
-    return Outcome(
+def run_experiment(experiment: Experiment) -> ExperimentResult:
+    return ExperimentResult(
         experiment,
         before=_run(experiment, lambda: _as_written(experiment.before())),
         by_default=_run(experiment, experiment.before),
@@ -56,7 +53,7 @@ def _as_written(dataset: Any) -> Any:
     return dataset.with_options(options)
 
 
-def _run(experiment: Experiment, build: Callable[[], Any]) -> Run:
+def _run(experiment: Experiment, build: Callable[[], Any]) -> TimedRun:
     # TensorFlow's first use of an op is slow, and that is no part of the experiment.
     for _ in build().take(1):
         pass
@@ -69,7 +66,7 @@ def _run(experiment: Experiment, build: Callable[[], Any]) -> Run:
         result, _ = Survey(Options(timeline_reach=_WHOLE_RUN)).of(logdir)
     if experiment.profiler_distorts:
         seconds = statistics.median(_train(experiment, build()) for _ in range(_UNTRACED_REPEATS))
-    return Run(seconds, result.pipelines[0])
+    return TimedRun(seconds, result.pipelines[0])
 
 
 def _train(experiment: Experiment, dataset: Any) -> float:

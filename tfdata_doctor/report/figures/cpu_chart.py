@@ -1,5 +1,7 @@
 """Cores in use during the capture."""
 
+from markupsafe import Markup
+
 from tfdata_doctor import units
 from tfdata_doctor.report.figures.plot import Plot, ticks, time_label
 from tfdata_doctor.result import Pipeline
@@ -7,7 +9,7 @@ from tfdata_doctor.result import Pipeline
 HEIGHT_PX = 130
 
 
-def cpu_svg(pipeline: Pipeline) -> str:
+def cpu_svg(pipeline: Pipeline) -> Markup:
     edges = [0, *(sample.time_s * 1000 for sample in pipeline.cpu)]
     process = [sample.process_cores for sample in pipeline.cpu]
     host = [sample.host_cores for sample in pipeline.cpu]

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 from tfdata_doctor import result, units
 from tfdata_doctor.analysis.job import recurring
-from tfdata_doctor.analysis.job.loops import loops_of
-from tfdata_doctor.analysis.verdict import INPUT_BOUND
+from tfdata_doctor.analysis.job.roles import loops_of
+from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
 from tfdata_doctor.ledger import Ledger, Pause, Period
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 
 MOST_PERIODS = 120
 MOST_PAUSES = 10
-WORTH_A_NOTE = 0.03  # of the job's time
 
 
 def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
@@ -23,16 +23,13 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
     share = min(times.lost_s / times.seconds, 1) if times.seconds else 0.0
     doubt = _doubt(ledger, periods, share, filling)
     verdict: result.Verdict = "input_bound" if share >= INPUT_BOUND else "not_input_bound"
-    opening = ("Input-bound" if share >= INPUT_BOUND else "Not input-bound") + " so far" * (
-        not ledger.finished
-    )
+    opening = OPENINGS[verdict] if ledger.finished else f"{OPENINGS[verdict]} so far"
+    summary = f"{opening}: {_in_words(share)} of this job is lost waiting for data"
     return result.Job(
         run=run,
         host=ledger.host,
         verdict="inconclusive" if doubt else verdict,
-        summary=f"Inconclusive: {doubt}"
-        if doubt
-        else f"{opening}: {_in_words(share)} of this job is lost waiting for data",
+        summary=f"Inconclusive: {doubt}" if doubt else summary,
         finished=ledger.finished,
         wall_s=_s(ledger.wall_s),
         epochs=sum(period.epochs for period in ledger.periods),
@@ -62,13 +59,8 @@ def ceiling(removable: float) -> float | None:
 def _doubt(ledger: Ledger, periods: list[Period], share: float, filling: bool) -> str | None:
     if not ledger.training.waits_known and share < INPUT_BOUND:
         return "training reads its data inside a graph, and no window shows how long it waits there"
-    if (
-        ledger.training.waits_known
-        and recurring.total(periods, "training").steps < FEWEST_STEPS
-        and not ledger.windows
-    ):
-        return "the job has run too few steps to judge"
-    if not recurring.seconds(periods):
+    few = recurring.total(periods, "training").steps < FEWEST_STEPS
+    if (few and ledger.training.waits_known and not ledger.windows) or not recurring.seconds(periods):
         return "the job has run too few steps to judge"
     one_whole_pass = ledger.finished and ledger.last_epoch_ended and ledger.periods[-1].epoch == 1
     if filling and share >= INPUT_BOUND and periods[0].training.model_s and not one_whole_pass:
@@ -81,9 +73,7 @@ def _epoch_s(ledger: Ledger, periods: list[Period]) -> float | None:
     if loop.steps_per_epoch and loop.time.steps:
         return _s(loop.job_s * loop.steps_per_epoch / loop.time.steps)
     # A loop inside a graph may show its epochs, but not its steps.
-    ended = [
-        period for period in periods[: None if ledger.last_epoch_ended else -1] if recurring.seconds([period])
-    ]
+    ended = [one for one in periods[: None if ledger.last_epoch_ended else -1] if recurring.seconds([one])]
     epochs = sum(period.epochs for period in ended) if loop.epochs > 1 or ledger.last_epoch_ended else 0
     return _s(recurring.seconds(ended) / epochs) if epochs else None
 
@@ -117,26 +107,16 @@ def _pauses(periods: Sequence[Period]) -> tuple[result.Pause, ...]:
     alike: dict[Pause, list[Pause]] = defaultdict(list)
     for pause in (pause for period in periods for pause in period.pauses):
         alike[replace(pause, seconds=0, count=0)].append(pause)
-    merged = (
-        result.Pause(
-            _s(sum(pause.seconds for pause in pauses)),
-            sum(pause.count for pause in pauses),
-            place.source,
-            place.code,
-            place.called_from,
-            place.callback,
-            place.recompiles,
-        )
-        for place, pauses in alike.items()
-    )
+    merged = []
+    for place, pauses in alike.items():
+        seconds, count = _s(sum(one.seconds for one in pauses)), sum(one.count for one in pauses)
+        merged.append(result.Pause(**vars(replace(place, seconds=seconds, count=count))))
     return tuple(sorted(merged, key=lambda pause: -pause.seconds)[:MOST_PAUSES])
 
 
 def _periods(measured: Sequence[Period], counted: Sequence[Period]) -> Iterator[result.Period]:
     """Neighbours are merged until they are few, but never a one-off period with one that recurs."""
-    once = next(
-        (number for number, period in enumerate(counted) if recurring.seconds([period])), len(counted)
-    )
+    once = next((n for n, period in enumerate(counted) if recurring.seconds([period])), len(counted))
     size = -(-len(measured) // MOST_PERIODS)
     starts = [*range(0, once, size), *range(once, len(measured), size)]
     for start, end in zip(starts, [*starts[1:], len(measured)], strict=True):
@@ -155,7 +135,9 @@ def _periods(measured: Sequence[Period], counted: Sequence[Period]) -> Iterator[
 def _notes(ledger: Ledger, periods: list[Period], share: float) -> Iterator[str]:
     epochs = sum(period.epochs for period in ledger.periods)
     if not ledger.finished:
-        unseen = ["the start of a second epoch"] * (epochs < 2) + ["any validation"] * (not ledger.validation)
+        unseen = compress(
+            ["the start of a second epoch", "any validation"], [epochs < 2, not ledger.validation]
+        )
         listed = units.listed([*unseen, "how later steps go"], "or")
         yield f"The job is still running, or was stopped, so this has not seen {listed}."
     first = sum(period.epoch == 1 for period in periods)

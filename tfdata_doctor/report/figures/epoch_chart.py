@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from markupsafe import Markup
+
 from tfdata_doctor import units
 from tfdata_doctor.report.figures.plot import Plot, ticks
 from tfdata_doctor.report.job_view import parts
@@ -14,7 +16,7 @@ MOST_MARKS = 12
 _FROM_THE_BOTTOM = ("wait", "start", "validate-wait", "pause", "validate", "train")
 
 
-def job_svg(job: Job) -> str:
+def job_svg(job: Job) -> Markup:
     left = min(period.start_s for period in job.periods)
     span = max(max(period.end_s for period in job.periods) - left, 1e-3)
     plot = Plot(HEIGHT_PX, x=(left, left + span), y=(0, TOP))
@@ -26,7 +28,7 @@ def job_svg(job: Job) -> str:
         bottom = 0.0
         for kind in filter(shares.get, _FROM_THE_BOTTOM):
             box = period.start_s + gap, period.end_s - gap, bottom, bottom + shares[kind]
-            boxes[kind + " once" * (not period.recurs)].append(box)
+            boxes[kind if period.recurs else f"{kind} once"].append(box)
             bottom += shares[kind]
     for kind, drawn in boxes.items():
         plot.boxes(kind, drawn)
