@@ -29,7 +29,7 @@ import tensorflow as tf
 
 from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.recording import Recording
-from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.schedule import Schedule
 
 LIMIT, LIMIT_FROM_S = 0.01, 0.005
 BLOCK_S = 0.02
@@ -183,7 +183,7 @@ def main() -> int:
     missed = False
     for name in options.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory() as logdir:
-            job = Job(logdir, Plan(warmup=10, steps=10), speak=False)
+            job = Job(logdir, Schedule(warmup=10, steps=10), speak=False)
             bench = Bench(job, options.seconds)
             job.start()
             WORKLOADS[name](bench.script())

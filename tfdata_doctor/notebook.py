@@ -14,7 +14,7 @@ from tfdata_doctor.calls.recording import calls, naming
 from tfdata_doctor.calls.recording.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.answers import Answer
 from tfdata_doctor.collect.job import Job
-from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import DEFAULT_LOGDIR
 
@@ -49,7 +49,7 @@ class DoctorMagics(Magics):
         statements = _compiled(self.shell, line, cell)
         try:
             earlier = recover_sites(live_datasets()) if "tensorflow" in sys.modules else []
-            plan = Plan(given.warmup, given.steps, given.duration)
+            plan = Schedule(given.warmup, given.steps, given.duration)
             job = Job(given.logdir.strip("\"'"), plan, recovered=earlier)
         except TfdataDoctorError as error:
             raise UsageError(str(error)) from None

@@ -9,14 +9,14 @@ import pytest
 from tests.collect.support import stored_ledger
 from tfdata_doctor import context, diagnose
 from tfdata_doctor.collect.job import Job
-from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.schedule import Schedule
 
 tf = pytest.importorskip("tensorflow")
 pytestmark = pytest.mark.tensorflow
 
 
 def watched(logdir, script, steps):
-    job = Job(logdir, Plan(warmup=0, steps=steps), speak=False)
+    job = Job(logdir, Schedule(warmup=0, steps=steps), speak=False)
     job.start()
     try:
         script()

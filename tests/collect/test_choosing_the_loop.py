@@ -9,12 +9,12 @@ from tfdata_doctor import diagnose_dataset
 from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window import plan as sizing
-from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.schedule import Schedule
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
 
-SHORT = Plan(warmup=2, steps=10)
+SHORT = Schedule(warmup=2, steps=10)
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_a_window_spans_short_epochs(run):
             for _ in rows("other", 3):
                 time.sleep(0.002)
 
-    (trace,) = run(script, Plan(warmup=1, steps=40))
+    (trace,) = run(script, Schedule(warmup=1, steps=40))
     assert datasets_in(trace) == {"training", "other"}
 
 
@@ -133,7 +133,7 @@ def test_no_warm_up_puts_the_cold_start_in_the_window(run, warmup, cold):
         for _ in tf.data.Dataset.range(30).shuffle(100):
             time.sleep(0.002)
 
-    (trace,) = run(script, Plan(warmup=warmup, steps=10))
+    (trace,) = run(script, Schedule(warmup=warmup, steps=10))
     assert (b"Shuffle::Range" in trace) == cold  # The buffer takes in everything at the first step.
 
 
@@ -146,7 +146,7 @@ def test_the_window_starts_at_the_exact_step_after_a_long_warm_up(run):
         for _ in as_written(mixed):  # Nothing reads ahead.
             time.sleep(0.002)
 
-    (trace,) = run(script, Plan(warmup=150, steps=10))
+    (trace,) = run(script, Schedule(warmup=150, steps=10))
     assert datasets_in(trace) == {"training"}
 
 
@@ -172,7 +172,7 @@ def test_a_window_waits_out_a_stall_but_not_an_ended_loop(run, tmp_path, monkeyp
             assert time.monotonic() < deadline
             time.sleep(0.05)
 
-    (trace,) = run(script, Plan())
+    (trace,) = run(script, Schedule())
     assert b"PyFunc:PyFunc" in trace
 
 

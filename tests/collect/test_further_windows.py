@@ -10,8 +10,8 @@ from tfdata_doctor.collect import controller
 from tfdata_doctor.collect.accounting.account import Wait
 from tfdata_doctor.collect.recording import Take
 from tfdata_doctor.collect.watcher import Watcher
-from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.collect.window.policy import WindowPolicy
+from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.collect.window_notes import WindowNotes
 from tfdata_doctor.ledger import Reader
@@ -46,7 +46,7 @@ class Script:
     def begin(self):
         self.watcher = Watcher()
         self.notes = WindowNotes(self.watcher, self.amended.append)
-        self.watcher.controller = controller.Controller(WindowPolicy(Plan()), self, print, self.notes)
+        self.watcher.controller = controller.Controller(WindowPolicy(Schedule()), self, print, self.notes)
 
     def keep(self, take, kept):
         self.takes += [take] * kept.complete

@@ -12,7 +12,7 @@ import tfdata_doctor
 from tests.collect import support
 from tests.collect.support import points_at, stored_context, stored_ledger
 from tfdata_doctor.collect.job import Job
-from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.schedule import Schedule
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.filterwarnings("ignore:`shuffle=True`")]
 tf = pytest.importorskip("tensorflow")
@@ -23,7 +23,7 @@ def watch(tmp_path):
     """Call a function as `run` would a script, and return its ledger."""
 
     def call(script, plan=None, **options):
-        job = Job(tmp_path, plan or Plan(warmup=12, steps=10), speak=False, **options)
+        job = Job(tmp_path, plan or Schedule(warmup=12, steps=10), speak=False, **options)
         job.start()
         try:
             script()

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import pytest
 
 from tfdata_doctor.collect.window.block_policy import BlockPolicy
-from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.collect.window.policy import Action, WindowPolicy
+from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 
 STEP_S = 1 / 64
@@ -60,7 +60,7 @@ class Simulation:
 
 
 def job(**plan):
-    return Simulation(WindowPolicy(Plan(**plan), rests=True))
+    return Simulation(WindowPolicy(Schedule(**plan), rests=True))
 
 
 def training():
@@ -162,7 +162,7 @@ def test_a_window_that_fills_the_memory_ends_at_once():
 
 
 def test_a_buffer_that_fills_during_a_read_does_not_end_the_window_until_the_read_has():
-    run, loop = Simulation(WindowPolicy(Plan(), buffer_bytes=2**31)), training()
+    run, loop = Simulation(WindowPolicy(Schedule(), buffer_bytes=2**31)), training()
     run.train(loop, 80)
     run.growth = 2**30
     run.train(loop, 1, step_s=3)

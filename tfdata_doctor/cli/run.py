@@ -53,9 +53,9 @@ def command(
     """
     from tfdata_doctor.collect.script import Script
     from tfdata_doctor.collect.script_run import run_script
-    from tfdata_doctor.collect.window.plan import Plan
+    from tfdata_doctor.collect.window.schedule import Schedule
 
-    plan = Plan(warmup, steps, duration)
+    plan = Schedule(warmup, steps, duration)
     try:
         status = run_script(
             Script(script, arguments, is_module), logdir, plan, stop=stop, attach=not no_attach

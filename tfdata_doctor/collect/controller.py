@@ -6,12 +6,12 @@ from typing import Protocol
 
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.recording import ProfilerBusyError, Recording, Take
-from tfdata_doctor.collect.window.policy import ANY_LOOP, Action, Kept, WindowPolicy
+from tfdata_doctor.collect.window.policy import ANY_LOOP, Action, Extent, WindowPolicy
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
 
 class Keeper(Protocol):
-    def keep(self, take: Take, kept: Kept) -> None:
+    def keep(self, take: Take, kept: Extent) -> None:
         """Store the best take so far, in place of the one before."""
 
     def settle(self) -> None:
@@ -21,7 +21,7 @@ class Keeper(Protocol):
 class Observer(Protocol):
     def opened(self, now: float) -> None: ...
 
-    def closed(self, take: Take, kept: Kept | None) -> Take | None:
+    def closed(self, take: Take, kept: Extent | None) -> Take | None:
         """Return the take that is to be stored, if any."""
 
     def tick(self) -> None: ...

@@ -17,8 +17,8 @@ from tfdata_doctor.collect.hooks.tfdata import overlook
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import interrupt_background_recording
 from tfdata_doctor.collect.store import Store
-from tfdata_doctor.collect.window.plan import Plan
 from tfdata_doctor.collect.window.policy import WindowPolicy
+from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.failures import explain, require_tensorflow
@@ -48,7 +48,7 @@ def recorded(dataset: Any, steps: int | None, step_time: float) -> Iterator[str]
     """Yields the URL of a folder in memory, with a profile of the dataset."""
     import fsspec
 
-    plan = Plan() if steps is None else Plan(warmup=_WARMUP_FOR_GIVEN_STEPS, steps=int(steps))
+    plan = Schedule() if steps is None else Schedule(warmup=_WARMUP_FOR_GIVEN_STEPS, steps=int(steps))
     interrupt_background_recording()
     store = Store(Logdir(f"memory://tfdata-doctor-{uuid.uuid4().hex}"), recover_sites([dataset]))
     try:

@@ -22,8 +22,8 @@ from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import ProfilerBusyError, Take
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.watcher import Watcher
-from tfdata_doctor.collect.window.plan import Plan
-from tfdata_doctor.collect.window.policy import Kept, WindowPolicy
+from tfdata_doctor.collect.window.policy import Extent, WindowPolicy
+from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window_notes import WindowNotes
 from tfdata_doctor.failures import warn
 from tfdata_doctor.ledger import Ledger
@@ -46,7 +46,7 @@ class Job:
     def __init__(
         self,
         logdir: str | os.PathLike[str],
-        plan: Plan | None = None,
+        plan: Schedule | None = None,
         *,
         recovered: Sequence[Site] = (),
         attach: bool = True,
@@ -73,7 +73,7 @@ class Job:
         self._tfdata = TfdataHooks(watcher, self._keras, self._patches)
         self._notes = WindowNotes(watcher, self._amend)
         buffer_bytes = min(machine.memory().available_bytes // 4, _LARGEST_BUFFER_BYTES)
-        policy = WindowPolicy(plan or Plan(), buffer_bytes, rests=True)
+        policy = WindowPolicy(plan or Schedule(), buffer_bytes, rests=True)
         self._controller = Controller(policy, self, _warn_of_profiler, self._notes)
         self._controller.closed = not profiles
         watcher.controller = self._controller
@@ -108,7 +108,7 @@ class Job:
         self._speaker.submit(self._store.logdir.close)
         self._speaker.close()
 
-    def keep(self, take: Take, kept: Kept) -> None:
+    def keep(self, take: Take, kept: Extent) -> None:
         self._store.keep(take, kept)
         self._write_ledger()
         if len(self._store.windows) == 1:

@@ -8,11 +8,11 @@ import threading
 from tfdata_doctor.collect import stopping
 from tfdata_doctor.collect.job import Job
 from tfdata_doctor.collect.script import Script
-from tfdata_doctor.collect.window.plan import Plan
+from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.failures import require_keras_or_tensorflow
 
 
-def run_script(script: Script, logdir: str, plan: Plan, *, stop: bool, attach: bool) -> object:
+def run_script(script: Script, logdir: str, plan: Schedule, *, stop: bool, attach: bool) -> object:
     """Return the script's exit status."""
     script.check()
     require_keras_or_tensorflow()

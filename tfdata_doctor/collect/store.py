@@ -8,7 +8,7 @@ from tfdata_doctor.calls.recording import naming
 from tfdata_doctor.calls.recording.sites import Site
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.recording import Take
-from tfdata_doctor.collect.window.policy import Kept
+from tfdata_doctor.collect.window.policy import Extent
 from tfdata_doctor.context import Context
 from tfdata_doctor.ledger import Window
 
@@ -22,7 +22,7 @@ class Store:
         self._settled: set[str] = set()
         self._last: tuple[str, Context] | None = None
 
-    def keep(self, take: Take, kept: Kept) -> None:
+    def keep(self, take: Take, kept: Extent) -> None:
         run = self._free_run(take.window.label if take.window else "")
         facts = take.context([*self._recovered, *naming.named_sites()])
         self.logdir.add(run, take.xplane, facts)

@@ -15,8 +15,8 @@ from tfdata_doctor.collect.backlog import ENDED, FREED, GOT, MADE, READ, STEP, B
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.sizes import Outline
-from tfdata_doctor.collect.window.leads import Finding, Leads
 from tfdata_doctor.collect.window.policy import ANY_LOOP
+from tfdata_doctor.collect.window.unexplained_loss import Sighting, UnexplainedLoss
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.failures import only_warn, raised_by_signal_handler, warn
 from tfdata_doctor.thresholds import FIRM_STEPS
@@ -58,7 +58,7 @@ class Watcher:
         self.listener, self.here = listener or Listener(), _ThisThread()
         self.pass_steps: dict[WatchedLoop, int] = {}  # of each loop's first pass, once a second has begun
         self.account = Account(time.perf_counter())
-        self.leads = Leads(self.account.progress, self.account.origin)
+        self.unexplained = UnexplainedLoss(self.account.progress, self.account.origin)
         self.lock = threading.RLock()  # for those two; never held while waiting for another thread
         self.iterators: dict[WatchedLoop, tuple[weakref.ref[Any], Outline]] = {}
         self.thread = threading.get_ident()  # that took the last step
@@ -66,7 +66,7 @@ class Watcher:
         self.failed = False
         _watchers.add(self)
         self._backlog_counts = False  # toward warm-up
-        self._training = self.account.training  # as the leads know it
+        self._training = self.account.training  # as `unexplained` knows it
         self._teardown_is = Wait.START  # of the pass that is under way, or of the next
 
     @property
@@ -143,7 +143,7 @@ class Watcher:
             self._steer(validation, time.perf_counter())
             self._give_turn(None)
         with self.lock:
-            policy.wants_another = self.leads.before_pass(
+            policy.wants_another = self.unexplained.before_pass(
                 validation,
                 time.perf_counter(),
                 caches=loop.reader.caches,
@@ -174,9 +174,9 @@ class Watcher:
             training, self.thread = self._training, threading.get_ident()
             account.step(loop, now := time.perf_counter(), fresh=fresh)
             if account.training is not training:
-                self.leads.begin_training(now)
+                self.unexplained.begin_training(now)
             if fresh or account.training is not training:
-                self.leads.note_cache(account.validating, caches=loop.reader.caches)
+                self.unexplained.note_cache(account.validating, caches=loop.reader.caches)
             self._training = account.training
         self._open_backlog(loop, now, counts)
 
@@ -186,7 +186,7 @@ class Watcher:
             self._steer(validation, now)
         elif not fresh:
             free = policy.is_free and loop.reader.uses_tfdata
-            policy.wants_another = self.leads.before_step(validation, now, free=free)
+            policy.wants_another = self.unexplained.before_step(validation, now, free=free)
         if counts or policy.has_window:
             self._give_turn(loop if counts else None, steps=True)
 
@@ -221,8 +221,8 @@ class Watcher:
         return training is not None and training.loop is not loop and loop.known_rank is not Rank.FIT
 
     def _steer(self, validation: bool, now: float) -> None:
-        finding, policy = self.leads.finding(validation, now), self.controller.policy
-        policy.holds_on, policy.has_seen_all = finding is Finding.NOT_YET, finding is Finding.OVER
+        sighting, policy = self.unexplained.sighting(validation, now), self.controller.policy
+        policy.holds_on, policy.has_seen_all = sighting is Sighting.NOT_YET, sighting is Sighting.OVER
 
     def _give_turn(self, loop: WatchedLoop | None, *, steps: bool = False) -> None:
         start = time.perf_counter()

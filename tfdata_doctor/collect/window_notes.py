@@ -9,7 +9,7 @@ from tfdata_doctor.collect.accounting.places import place_of
 from tfdata_doctor.collect.recording import Take
 from tfdata_doctor.collect.sizes import Size, sizes_in
 from tfdata_doctor.collect.watcher import Watcher
-from tfdata_doctor.collect.window.policy import Kept
+from tfdata_doctor.collect.window.policy import Extent
 from tfdata_doctor.ledger import Window
 from tfdata_doctor.thresholds import FIRM_STEPS
 
@@ -44,27 +44,27 @@ class WindowNotes:
         with watcher.lock:
             watcher.account.profiling, self._opened, self._sized = True, now, now
             further = watcher.controller.policy.in_further_window
-            watcher.leads.opened(now, further=further, validation=watcher.account.validating)
+            watcher.unexplained.opened(now, further=further, validation=watcher.account.validating)
 
-    def closed(self, take: Take, kept: Kept | None) -> Take | None:
+    def closed(self, take: Take, kept: Extent | None) -> Take | None:
         """Return the take with our notes, or None if it is not worth keeping."""
         watcher, start, end = self._watcher, self._opened, self._opened + take.seconds
-        account, leads = watcher.account, watcher.leads
+        account, unexplained = watcher.account, watcher.unexplained
         with watcher.lock:
             watcher.catch_up()
             account.profiling = False
-            if not kept or (kept.complete and not leads.closed(end, sees_waits=watcher.sees_waits)):
+            if not kept or (kept.complete and not unexplained.closed(end, sees_waits=watcher.sees_waits)):
                 return None
-            trained, validated = leads.seen(False), leads.seen(True)
+            trained, validated = unexplained.seen(False), unexplained.seen(True)
             window = Window(
                 "",
-                leads.label or ("training" if kept.complete else "warm-up"),
+                unexplained.label or ("training" if kept.complete else "warm-up"),
                 round(start - account.origin, 6),
                 round(end - account.origin, 6),
                 trained.steps if account.training and not account.training.loop.timed else kept.steps,
                 validated.steps,
                 trained.passes,
-                leads.fills_cache,
+                unexplained.fills_cache,
             )
             facts = {"validation_s": account.validation_spans(start, end), **self._model_step()}
         if kept.complete and trained.steps > validated.steps and watcher.sees_waits:

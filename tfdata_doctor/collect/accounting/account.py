@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from tfdata_doctor.collect.accounting.gauge import Gauge
 from tfdata_doctor.collect.accounting.periods import Draft, Periods
 from tfdata_doctor.collect.accounting.sums import SOMEWHERE, LoopSum, PeriodSum
-from tfdata_doctor.collect.window.leads import Progress
+from tfdata_doctor.collect.window.unexplained_loss import Progress
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.ledger import COMPILING_STEPS, Pause, Reader
 from tfdata_doctor.thresholds import FIRM_STEPS, SETTLING_S

@@ -1,7 +1,7 @@
 """One window over a whole `with` block, cut short only to protect memory."""
 
-from tfdata_doctor.collect.window.plan import Plan
-from tfdata_doctor.collect.window.policy import Action, Kept, Recorded, WindowPolicy
+from tfdata_doctor.collect.window.policy import Action, Extent, Recorded, WindowPolicy
+from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
 # The profiler keeps every event in memory, and cannot save more than 2 GB.
@@ -12,7 +12,7 @@ _GROWTH_GRACE_S = 10.0  # A model that allocates its weights is not the profiler
 
 class BlockPolicy(WindowPolicy):
     def __init__(self) -> None:
-        super().__init__(Plan())
+        super().__init__(Schedule())
         self._start: float | None = None
         self._baseline = 0
         self.seconds: float | None = None  # that were recorded, once the window has ended
@@ -31,6 +31,6 @@ class BlockPolicy(WindowPolicy):
     def started(self, now: float) -> None:
         self._start = now
 
-    def stopped(self, now: float, recorded: Recorded) -> Kept:
+    def stopped(self, now: float, recorded: Recorded) -> Extent:
         self.seconds = recorded.seconds
-        return Kept(0, complete=True)
+        return Extent(0, complete=True)

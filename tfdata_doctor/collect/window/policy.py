@@ -9,7 +9,7 @@ import enum
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from tfdata_doctor.collect.window.plan import Pace, Plan
+from tfdata_doctor.collect.window.schedule import Schedule, StepCost
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.thresholds import FIRM_STEPS
 
@@ -45,8 +45,8 @@ class Recorded(Protocol):
         """The steps in the trace, and when tf.data first did anything."""
 
 
-class Kept(NamedTuple):
-    """A recording that is better than any that it would replace."""
+class Extent(NamedTuple):
+    """Of a recording that is better than any that it would replace."""
 
     steps: int
     complete: bool
@@ -66,22 +66,22 @@ class _Running:
     loop: WatchedLoop
     first_step: int
     start: float
-    plan: Plan | None  # None for a trial
+    schedule: Schedule | None  # None for a trial
     further: bool = False
     full: bool = False
 
 
 class WindowPolicy:
-    def __init__(self, plan: Plan, buffer_bytes: int = 0, *, rests: bool = False) -> None:
+    def __init__(self, schedule: Schedule, buffer_bytes: int = 0, *, rests: bool = False) -> None:
         """`buffer_bytes` of growth during a read are taken to be the pipeline's, as when a shuffle fills.
 
         With `rests`, a ledger gets the time to see the loop's pace without the profiler.
         """
-        self._plan, self._buffer_bytes, self._rests = plan, buffer_bytes, rests
+        self._schedule, self._buffer_bytes, self._rests = schedule, buffer_bytes, rests
         self._seen: set[WatchedLoop] = {ANY_LOOP}
         self._warm_up: _WarmUp | None = None
         self._running: _Running | None = None
-        self._pace: Pace | None = None
+        self._pace: StepCost | None = None
         self._steps = 0
         self._last_step = self._retry_at = 0.0
         self._best: tuple[int, bool, int] | None = None
@@ -102,7 +102,7 @@ class WindowPolicy:
 
     @property
     def in_window(self) -> bool:
-        return bool((running := self._running) and running.plan)
+        return bool((running := self._running) and running.schedule)
 
     @property
     def in_further_window(self) -> bool:
@@ -112,9 +112,11 @@ class WindowPolicy:
     def idle_steps(self) -> int:
         """How many steps may pass before `is_due` must be asked again."""
         running, warm_up = self._running, self._warm_up
-        if running or (warm_up and (warm_up.wants_trial or self._plan.warmup is None)):
+        if running or (warm_up and (warm_up.wants_trial or self._schedule.warmup is None)):
             return 0
-        left = (self._plan.warmup or 0) - (self._steps - warm_up.first_step) if warm_up else _MOST_IDLE_STEPS
+        left = (
+            (self._schedule.warmup or 0) - (self._steps - warm_up.first_step) if warm_up else _MOST_IDLE_STEPS
+        )
         return min(left, _MOST_IDLE_STEPS)
 
     def is_due(self, loop: WatchedLoop, now: float) -> bool:
@@ -134,7 +136,7 @@ class WindowPolicy:
             if self._running and not self._belongs(loop, self._running):
                 return Action.STOP
             self._seen.add(loop)
-            if not (self._running and self._running.plan) and loop.highest_rank > self._window_rank:
+            if not (self._running and self._running.schedule) and loop.highest_rank > self._window_rank:
                 self._warm_up = _WarmUp(loop, self._steps, now)
                 self._pace = self._settle_after = None
         action = self._choose(now, at_step=loop is not None, growth=growth)
@@ -146,10 +148,10 @@ class WindowPolicy:
 
     def started(self, now: float) -> None:
         if warm_up := self._warm_up:
-            plan = self._plan if self._is_warm(warm_up, now) else None
-            self._running = _Running(warm_up.loop, self._steps, now, plan)
+            schedule = self._schedule if self._is_warm(warm_up, now) else None
+            self._running = _Running(warm_up.loop, self._steps, now, schedule)
         else:
-            self._running = _Running(ANY_LOOP, self._steps, now, Plan(), further=True)
+            self._running = _Running(ANY_LOOP, self._steps, now, Schedule(), further=True)
         self.wants_another = self.holds_on = self.has_seen_all = False
 
     def postpone(self, now: float) -> None:
@@ -169,17 +171,17 @@ class WindowPolicy:
         if self._warm_up and self._warm_up.loop is loop:
             self._warm_up = None
 
-    def stopped(self, now: float, recorded: Recorded) -> Kept | None:
+    def stopped(self, now: float, recorded: Recorded) -> Extent | None:
         running, self._running = self._running, None
         assert running is not None
         steps = self._steps - running.first_step
         if running.further:
             self._settle_after = 0.0
-            return Kept(steps, complete=True)
+            return Extent(steps, complete=True)
         # A timed window runs its full time even if the loop ends, and then holds far fewer steps.
         expected = recorded.seconds / self._pace.step_s if running.loop.timed and self._pace else 0
         steps = self._learn_pace(now, recorded, None if running.loop.timed else steps)
-        complete = bool(running.plan) and ((running.full and steps > expected / 2) or steps >= FIRM_STEPS)
+        complete = bool(running.schedule) and ((running.full and steps > expected / 2) or steps >= FIRM_STEPS)
         rank = running.loop.rank if steps > _PEEK_STEPS or complete else -1
         repeats_window = Rank.READS <= rank <= self._window_rank
         merit = (rank, complete, steps)
@@ -188,17 +190,17 @@ class WindowPolicy:
             self._warm_up = None
             self._window_rank = max(self._window_rank, rank)
             self._settle_after = 0.0 if self._window_rank > Rank.READS else now + _BARE_LOOP_S
-        elif running.plan and running.loop.timed and self._warm_up:
+        elif running.schedule and running.loop.timed and self._warm_up:
             self._pace, self._warm_up = None, _WarmUp(running.loop, self._steps, now)
         if not is_best:
             return None
         self._best = merit
-        return Kept(steps, complete)
+        return Extent(steps, complete)
 
     def _choose(self, now: float, *, at_step: bool, growth: int = 0) -> Action | None:
         running, warm_up = self._running, self._warm_up
         if running:
-            over = self._window_is_over if running.plan else self._trial_is_over
+            over = self._window_is_over if running.schedule else self._trial_is_over
             return Action.STOP if over(running, now, at_step or running.loop.timed, growth) else None
         if warm_up:
             timed = warm_up.loop.timed
@@ -214,14 +216,14 @@ class WindowPolicy:
         """Is the new loop the validation of the recorded one, rather than the real thing after a preview?"""
         if running.further:
             return loop.highest_rank <= self._window_rank
-        enough = self._steps - running.first_step >= (FIRM_STEPS if running.plan else _PEEK_STEPS + 1)
+        enough = self._steps - running.first_step >= (FIRM_STEPS if running.schedule else _PEEK_STEPS + 1)
         return running.loop.rank == loop.highest_rank and (running.loop.timed or (enough and not loop.timed))
 
     def _is_warm(self, warm_up: _WarmUp, now: float) -> bool:
         steps = self._steps - warm_up.first_step
         if warm_up.loop.timed and self._pace and not warm_up.wants_trial:
             steps += int((now - self._last_step) / self._pace.step_s)
-        return self._plan.is_warm(steps, now - warm_up.start if steps != 1 else 0.0)
+        return self._schedule.is_warm(steps, now - warm_up.start if steps != 1 else 0.0)
 
     def _trial_is_over(self, trial: _Running, now: float, between_steps: bool, growth: int) -> bool:
         seconds, warm_up, (shortest_s, longest_s) = now - trial.start, self._warm_up, _TRIAL_S
@@ -234,25 +236,25 @@ class WindowPolicy:
         return seconds >= shortest_s and growth > _TRIAL_MEMORY_BYTES
 
     def _window_is_over(self, window: _Running, now: float, between_steps: bool, growth: int) -> bool:
-        assert window.plan is not None
+        assert window.schedule is not None
         if self._is_too_large(window, now, growth) or not (window.further or self._warm_up):
             return True
         if between_steps:
             return self._is_full(window, now)
-        return now - self._last_step > window.plan.patience_s(self._pace, self.may_be_over)
+        return now - self._last_step > window.schedule.patience_s(self._pace, self.may_be_over)
 
     def _is_full(self, running: _Running, now: float) -> bool:
-        if running.plan is None:
+        if running.schedule is None:
             return False
         if running.loop.timed:
-            return running.plan.is_full_by_time(now - running.start, self._pace)
+            return running.schedule.is_full_by_time(now - running.start, self._pace)
         times = _LONGEST_HOLD if self.holds_on else 1
         steps, seconds = (self._steps - running.first_step) // times, (now - running.start) / times
-        return self.has_seen_all or running.plan.is_full(steps, seconds, self._pace)
+        return self.has_seen_all or running.schedule.is_full(steps, seconds, self._pace)
 
     def _is_too_large(self, running: _Running, now: float, growth: int) -> bool:
         growth -= 0 if self.may_be_over or running.loop.timed else self._buffer_bytes
-        return bool(running.plan and running.plan.is_too_large(now - running.start, growth))
+        return bool(running.schedule and running.schedule.is_too_large(now - running.start, growth))
 
     def _learn_pace(self, now: float, recorded: Recorded, steps: int | None) -> int:
         """Return the number of steps, which is looked up in the trace if it is not known."""
@@ -263,11 +265,11 @@ class WindowPolicy:
             if first_event_s is not None:
                 self._last_step = now
         if steps:
-            self._pace = Pace(
+            self._pace = StepCost(
                 max(recorded.seconds - (first_event_s or 0), 1e-3) / steps, recorded.size / steps
             )
         if warm_up := self._warm_up:
             warm_up.wants_trial = steps < FIRM_STEPS
             if self._rests and self._pace and not (warm_up.wants_trial or warm_up.loop.timed):
-                warm_up.rests_until = now + self._plan.rest_s(self._pace)
+                warm_up.rests_until = now + self._schedule.rest_s(self._pace)
         return steps

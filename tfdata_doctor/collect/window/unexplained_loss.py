@@ -24,7 +24,7 @@ class Progress:
     start_s: float = 0.0
 
 
-class Finding(enum.Enum):
+class Sighting(enum.Enum):
     NOT_YET = enum.auto()
     SEEN = enum.auto()
     OVER = enum.auto()  # the window has seen all that it can
@@ -67,7 +67,7 @@ class _Reason(NamedTuple):
     needed_s: float = 0.0  # what must be lost again, for the window to be worth keeping
 
 
-class Leads:
+class UnexplainedLoss:
     def __init__(self, progress: tuple[Progress, Progress], now: float) -> None:
         self._loops = [_Loop(one, now) for one in progress]
         self._profiled = self._loops[False]
@@ -144,13 +144,15 @@ class Leads:
         """By the recording that opened last."""
         return self._loops[validation].window()
 
-    def finding(self, validation: bool, now: float) -> Finding:
+    def sighting(self, validation: bool, now: float) -> Sighting:
         """Of the further window that is open, before a step of training or of `validation`."""
         if self.label == "validation":
-            return Finding.SEEN if validation else Finding.OVER
+            return Sighting.SEEN if validation else Sighting.OVER
         if self._is_worth_keeping(now):
-            return Finding.SEEN
-        return Finding.OVER if self.label == "epoch start" and self.seen(False).steps > 1 else Finding.NOT_YET
+            return Sighting.SEEN
+        return (
+            Sighting.OVER if self.label == "epoch start" and self.seen(False).steps > 1 else Sighting.NOT_YET
+        )
 
     def closed(self, now: float, *, sees_waits: bool) -> bool:
         """A full window has ended. Return whether to keep it."""

@@ -22,7 +22,7 @@ _MAX_MEMORY_GROWTH_BYTES = 512 * 2**20
 
 
 @dataclass(frozen=True)
-class Pace:
+class StepCost:
     """What one step costs, as measured during warm-up."""
 
     step_s: float
@@ -30,7 +30,7 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     """What the user asked for. None: work it out."""
 
     warmup: int | None = None
@@ -46,7 +46,7 @@ class Plan:
     def is_warm(self, steps: int, seconds: float) -> bool:
         return _reached(_WARM, steps, seconds) if self.warmup is None else steps >= self.warmup
 
-    def rest_s(self, pace: Pace) -> float:
+    def rest_s(self, pace: StepCost) -> float:
         """How long to leave the profiler off after the start of warm-up was recorded."""
         needed_s = SETTLING_S + FIRM_STEPS * pace.step_s
         is_costly = pace.step_bytes >= _COSTLY_BYTES_PER_S * pace.step_s
@@ -54,7 +54,7 @@ class Plan:
             max(needed_s, _REST_S[0]) if is_costly and self.warmup is None and needed_s <= _REST_S[1] else 0
         )
 
-    def is_full(self, steps: int, seconds: float, pace: Pace | None) -> bool:
+    def is_full(self, steps: int, seconds: float, pace: StepCost | None) -> bool:
         if self.duration_s is not None:
             return seconds >= self.duration_s
         if self.steps is not None:
@@ -62,7 +62,7 @@ class Plan:
         affordable = _TARGET_BYTES / pace.step_bytes if pace else _STEPS_OF_UNKNOWN_SIZE
         return steps >= max(FIRM_STEPS, affordable) or _reached(_FULL, steps, seconds)
 
-    def is_full_by_time(self, seconds: float, pace: Pace | None) -> bool:
+    def is_full_by_time(self, seconds: float, pace: StepCost | None) -> bool:
         """For a loop whose steps cannot be counted while it runs."""
         if pace is None:
             return seconds >= (self.duration_s or _PATIENCE_S)
@@ -73,9 +73,9 @@ class Plan:
         sized_by_us = self.steps is None and self.duration_s is None
         return sized_by_us and seconds >= _FULL[0][1] and memory_growth_bytes > _MAX_MEMORY_GROWTH_BYTES
 
-    def patience_s(self, pace: Pace | None, may_be_over: bool) -> float:
+    def patience_s(self, pace: StepCost | None, may_be_over: bool) -> float:
         """With no step for this long, the window ends. A stall is what we look for, so it may last long."""
-        usual = _PATIENCE_S if may_be_over and pace and self == Plan() else _LONGEST_STALL_S
+        usual = _PATIENCE_S if may_be_over and pace and self == Schedule() else _LONGEST_STALL_S
         return max(usual, _PATIENCE_STEPS * pace.step_s if pace else 0)
 
 
