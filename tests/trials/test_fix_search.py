@@ -150,3 +150,10 @@ def test_a_script_that_cannot_be_tried_gets_the_cause(job, outcome, message):
 def test_an_all_clear_says_when_validation_was_not_reached(job, mid_epoch):
     job.instead = lambda *_: trial.Outcome(paced(0.01)._replace(is_mid_epoch=mid_epoch))
     assert ("it saw no validation" in told(fixed())) == mid_epoch
+
+
+def test_windows_is_refused_before_any_run(job, monkeypatch):
+    monkeypatch.setattr(fix, "sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(TfdataDoctorError, match=r"on Windows.*WSL"):
+        fixed()
+    assert not job.purposes
