@@ -45,6 +45,6 @@ def test_later_runs_find_the_data_and_start_afresh_if_they_fail_on_it(world, mon
     monkeypatch.setattr(trial, "_EXCEPTION", SimpleNamespace(findall=lambda text: outputs.append(text) or []))
     for turn in ("first", "later"):
         script = Script("train.py", (turn,), False)
-        trial.run(trial.Order(script, "time", {}, Wanted(99, 99, 0), {}, mechanism, prepared), 250)
+        trial.run(trial.Assignment(script, "time", {}, Wanted(99, 99, 0), {}, mechanism, prepared), 250)
     assert outputs == ["found ['data/images', 'data/labels']", "made them"]
     assert state_of(world) == before

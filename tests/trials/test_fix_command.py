@@ -139,7 +139,7 @@ def test_a_patch_that_changes_the_data_is_dropped(folder, monkeypatch):
         findings=[finding(patch_for("train.py", LOOP, LOOP.replace("> 3", "> 30")))], plan=None
     )
     diagnosed, run = (
-        trial.Outcome(TrialPace(0.1, (), {0: None}, "train.py:17", False), [], (wrong,)),
+        trial.Observation(TrialPace(0.1, (), {0: None}, "train.py:17", False), [], (wrong,)),
         trial.run,
     )
     monkeypatch.setattr(
@@ -156,7 +156,7 @@ def test_the_ceiling_feeds_one_batch_and_a_loops_own_writes_are_kept_away(folder
     Path("slow").touch()
     before = files_in(folder)
     outcome = trial.run(
-        trial.Order(Script("train.py", (), False), "ceiling", {}, Wanted(99, 99, 0), {0: None}), 250
+        trial.Assignment(Script("train.py", (), False), "ceiling", {}, Wanted(99, 99, 0), {0: None}), 250
     )
     assert outcome.failure is None, outcome.output
     assert 0.01 <= outcome.pace.step_s < 0.5

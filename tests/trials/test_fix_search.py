@@ -38,7 +38,7 @@ class Job:
             if f"{name} = 0" in text
         ]
         step_s = 0.01 * (1 + text.count("= 0") * (order.purpose != "ceiling"))
-        return trial.Outcome(
+        return trial.Observation(
             paced(step_s),
             [fingerprint.take([[np.arange(4)]], list, 1, 1)],
             (SimpleNamespace(findings=findings, plan=None),),
@@ -101,10 +101,10 @@ def test_what_is_not_allowed_is_named_with_its_gain(job):
 @pytest.mark.parametrize(
     ("purpose", "outcome", "reason"),
     [
-        ("check", trial.Outcome(failure="NameError: x"), "the script failed with it (NameError: x)"),
+        ("check", trial.Observation(failure="NameError: x"), "the script failed with it (NameError: x)"),
         ("time", None, "the script hung with it"),
-        ("time", trial.Outcome(paced(0.05)), "0.40×, no clear gain"),
-        ("time", trial.Outcome(paced(0.001, reached=False)), "So it was not measured"),
+        ("time", trial.Observation(paced(0.05)), "0.40×, no clear gain"),
+        ("time", trial.Observation(paced(0.001, reached=False)), "So it was not measured"),
     ],
 )
 def test_a_patch_that_fails_hangs_or_gains_nothing_is_dropped_with_the_reason(job, purpose, outcome, reason):
@@ -115,7 +115,7 @@ def test_a_patch_that_fails_hangs_or_gains_nothing_is_dropped_with_the_reason(jo
 
 
 def test_a_healthy_job_is_run_once(job):
-    job.instead = lambda *_: trial.Outcome(paced(0.01), summary="Not input-bound")
+    job.instead = lambda *_: trial.Observation(paced(0.01), summary="Not input-bound")
     done = fixed("--write")
     assert (done.exit_code, done.stdout, job.purposes) == (0, "", ["diagnose"])
 
@@ -135,8 +135,8 @@ def test_ctrl_c_prints_the_diff_so_far_and_writes_nothing(job):
 @pytest.mark.parametrize(
     ("outcome", "message"),
     [
-        (trial.Outcome(failure="KeyError", output="KeyError: 'lr'"), "KeyError: 'lr'"),
-        (trial.Outcome(), "without a loop that fix can time"),
+        (trial.Observation(failure="KeyError", output="KeyError: 'lr'"), "KeyError: 'lr'"),
+        (trial.Observation(), "without a loop that fix can time"),
         (None, "larger --time-budget"),
     ],
 )
@@ -148,7 +148,7 @@ def test_a_script_that_cannot_be_tried_gets_the_cause(job, outcome, message):
 
 @pytest.mark.parametrize("mid_epoch", [False, True])
 def test_an_all_clear_says_when_validation_was_not_reached(job, mid_epoch):
-    job.instead = lambda *_: trial.Outcome(paced(0.01)._replace(is_mid_epoch=mid_epoch))
+    job.instead = lambda *_: trial.Observation(paced(0.01)._replace(is_mid_epoch=mid_epoch))
     assert ("it saw no validation" in told(fixed())) == mid_epoch
 
 

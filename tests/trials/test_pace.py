@@ -106,7 +106,7 @@ def test_it_knows_when_it_stopped_within_the_first_epoch():
 def tried(tmp_path, monkeypatch):
     def run(source, purpose="time", loops=None):
         Path("train.py").write_text("import time, tensorflow as tf\n" + textwrap.dedent(source))
-        order = trial.Order(Script("train.py", (), False), purpose, {}, Wanted(999, 999, 2), loops or {})
+        order = trial.Assignment(Script("train.py", (), False), purpose, {}, Wanted(999, 999, 2), loops or {})
         return trial.run(order, 250)
 
     monkeypatch.chdir(tmp_path)

@@ -25,7 +25,7 @@ def enter(terms: Terms) -> None:
     """Raises OSError where the system does not allow it, or the project could not be written in the view."""
     _unshare(terms.folders[0])
     mounts = _mount_points()
-    view = _View(terms, mounts)
+    view = _Tree(terms, mounts)
     for path in sorted({*mounts, *_SOCKETS}):
         if path in _KERNELS:
             view.bind(path, path)
@@ -71,7 +71,7 @@ def _mount_points() -> set[str]:
     return found
 
 
-class _View:
+class _Tree:
     def __init__(self, terms: Terms, mounts: set[str]) -> None:
         self._terms, self._mounts = terms, mounts
         self.root = self._new_folder()

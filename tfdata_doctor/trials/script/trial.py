@@ -21,7 +21,7 @@ from tfdata_doctor.trials.script.fingerprint import Sample
 from tfdata_doctor.trials.script.pace import TrialPace, Wanted
 
 VARIABLE = "TFDATA_DOCTOR_TRIAL"
-ORDER, OUTCOME = "order.pickle", "outcome.pickle"
+ASSIGNMENT, OBSERVATION = "assignment.pickle", "observation.pickle"
 _OUTPUT_BYTES = 20_000
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
 _REMEDY = (
@@ -33,7 +33,7 @@ Purpose = Literal["diagnose", "time", "ceiling", "check"]
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     script: Script
     purpose: Purpose
     sources: Mapping[str, bytes]  # to run in place of these files
@@ -44,7 +44,7 @@ class Order:
 
 
 @dataclass
-class Outcome:
+class Observation:
     pace: TrialPace | None = None
     samples: list[Sample] = field(default_factory=list)
     pipelines: tuple[Pipeline, ...] = ()
@@ -55,17 +55,17 @@ class Outcome:
     training_began: float | None = None  # as `time.time` has it
 
 
-def run(order: Order, seconds: float) -> Outcome | None:
+def run(assignment: Assignment, seconds: float) -> Observation | None:
     """None if it did not end in time. However this ends, no process of the trial is left."""
-    script, prepared = order.script, order.prepared or PreparedFiles()
+    script, prepared = assignment.script, assignment.prepared or PreparedFiles()
     start = time.monotonic()
     folders = [] if script.is_module else [os.path.dirname(os.path.realpath(script.target))]
-    with enclosure(order.mechanism or strongest(), folders, order.sources) as place:
+    with enclosure(assignment.mechanism or strongest(), folders, assignment.sources) as place:
         folder, script = place.scratch, replace(script, target=place.inside(script.target))
-        (folder / ORDER).write_bytes(pickle.dumps(replace(order, script=script, prepared=None)))
+        (folder / ASSIGNMENT).write_bytes(pickle.dumps(replace(assignment, script=script, prepared=None)))
         has_files = prepared.lend(place.terms)
         environment = os.environ | {VARIABLE: "1"}
-        if order.purpose == "check":
+        if assignment.purpose == "check":
             environment.setdefault("PYTHONHASHSEED", "0")
         with (folder / "output").open("w+b") as output:
             command = [sys.executable, "-m", f"{__package__}.trial_process", str(folder)]
@@ -82,14 +82,18 @@ def run(order: Order, seconds: float) -> Outcome | None:
                 process.wait()
             output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
             printed = place.outside(output.read().decode(errors="replace").strip())
-        has_outcome = (folder / OUTCOME).exists()
-        outcome: Outcome = pickle.loads((folder / OUTCOME).read_bytes()) if has_outcome else Outcome()
-        if status or not has_outcome:
-            outcome.failure = [f"exit status {status}", *_EXCEPTION.findall(printed)][-1][:300].rstrip(". ")
-            outcome.output = "\n".join(printed.splitlines()[-12:])
-            outcome.obstacle = (obstacle := place.obstacle(printed)) and f"{obstacle} {_REMEDY}"
-        prepared.take_back(place.terms, outcome.training_began)
-    if has_files and outcome.failure and not (outcome.pace or outcome.samples):
+        has_observation = (folder / OBSERVATION).exists()
+        observation: Observation = (
+            pickle.loads((folder / OBSERVATION).read_bytes()) if has_observation else Observation()
+        )
+        if status or not has_observation:
+            observation.failure = [f"exit status {status}", *_EXCEPTION.findall(printed)][-1][:300].rstrip(
+                ". "
+            )
+            observation.output = "\n".join(printed.splitlines()[-12:])
+            observation.obstacle = (obstacle := place.obstacle(printed)) and f"{obstacle} {_REMEDY}"
+        prepared.take_back(place.terms, observation.training_began)
+    if has_files and observation.failure and not (observation.pace or observation.samples):
         prepared.give_up()  # The script may refuse to find them there.
-        return run(order, seconds - (time.monotonic() - start))
-    return outcome
+        return run(assignment, seconds - (time.monotonic() - start))
+    return observation

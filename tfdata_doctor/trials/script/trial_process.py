@@ -22,7 +22,7 @@ from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.replacements import Replacements
 from tfdata_doctor.trials.script import pace
-from tfdata_doctor.trials.script.trial import ORDER, OUTCOME, Order, Outcome
+from tfdata_doctor.trials.script.trial import ASSIGNMENT, OBSERVATION, Assignment, Observation
 
 _LOOK_EVERY_S = 0.25
 
@@ -32,8 +32,8 @@ class Timing(Listener):
 
     feeds, profiles = True, False
 
-    def __init__(self, order: Order, folder: Path) -> None:
-        self.order, self.folder, self.outcome = order, folder, Outcome()
+    def __init__(self, assignment: Assignment, folder: Path) -> None:
+        self.assignment, self.folder, self.observation = assignment, folder, Observation()
         self._job = Job(folder / "logs", attach=False, speak=False, profiles=self.profiles, listener=self)
         # Lines move when a script is patched, but it still opens its inputs in the same order.
         self._inputs: dict[tuple[WatchedLoop, int | None, str], int] = {}
@@ -42,7 +42,7 @@ class Timing(Listener):
 
     def run(self) -> NoReturn:
         self.prepare()
-        self.end(script_ended=True, failed=bool(self.order.script.run()))
+        self.end(script_ended=True, failed=bool(self.assignment.script.run()))
 
     def prepare(self) -> None:
         self._job.hook()
@@ -66,7 +66,7 @@ class Timing(Listener):
         return data
 
     def before_step(self, loop: WatchedLoop) -> None:
-        now, wanted = time.perf_counter(), self.order.wanted
+        now, wanted = time.perf_counter(), self.assignment.wanted
         if now < self._next_look or (ledger := self._job.ledger(now, finished=False)) is None:
             return
         self._next_look, training = now + _LOOK_EVERY_S, self._training()
@@ -88,12 +88,12 @@ class Timing(Listener):
             if os.getpid() == self._process:  # A forked child may also come this way.
                 if ledger := self._job.ledger(time.perf_counter(), finished=script_ended):
                     began = self._job.watcher.account.origin + ledger.setup_s
-                    self.outcome.training_began = time.time() - (time.perf_counter() - began)
-                    self.outcome.pace = pace.pace_of(
-                        ledger, self.order.wanted, self._length(), self._loops(ledger)
+                    self.observation.training_began = time.time() - (time.perf_counter() - began)
+                    self.observation.pace = pace.pace_of(
+                        ledger, self.assignment.wanted, self._length(), self._loops(ledger)
                     )
                 self.conclude()
-                (self.folder / OUTCOME).write_bytes(pickle.dumps(self.outcome))
+                (self.folder / OBSERVATION).write_bytes(pickle.dumps(self.observation))
         except Exception:
             sys.excepthook(*sys.exc_info())
         finally:
@@ -141,10 +141,10 @@ class Diagnosing(Timing):
         try:
             if self._job.path:
                 diagnosis = diagnose(self._job.path)
-                self.outcome.pipelines = tuple(diagnosis.pipelines)
-                self.outcome.summary = (diagnosis.job or diagnosis.pipelines[0]).summary
+                self.observation.pipelines = tuple(diagnosis.pipelines)
+                self.observation.summary = (diagnosis.job or diagnosis.pipelines[0]).summary
         except TfdataDoctorError as error:
-            self.outcome.summary = str(error)
+            self.observation.summary = str(error)
 
 
 class Feeding(Timing):
@@ -157,20 +157,22 @@ class Feeding(Timing):
     def replacement(self, number: int, data: Any, at_once: int) -> Any:
         import tensorflow as tf
 
-        steps, length = self.order.loops.get(number), _length(data)
+        steps, length = self.assignment.loops.get(number), _length(data)
         can_repeat = isinstance(data, tf.data.Dataset) or _is_keras_dataset(data)
-        if number not in self.order.loops or not can_repeat or (steps == 0 and not length):
+        if number not in self.assignment.loops or not can_repeat or (steps == 0 and not length):
             return data
         if number not in self._batches:
             self._batches[number] = tf.data.Dataset.from_tensors(next(iter(data)))
         return self._batches[number].repeat(length or (steps or 0) * at_once or None)
 
     def conclude(self) -> None:
-        if not self._batches or self._batches.keys() != self.order.loops.keys():
-            self.outcome.pace = None  # It is no ceiling: a loop read its real data.
-        elif (timed := self.outcome.pace) and timed.epochs:
+        if not self._batches or self._batches.keys() != self.assignment.loops.keys():
+            self.observation.pace = None  # It is no ceiling: a loop read its real data.
+        elif (timed := self.observation.pace) and timed.epochs:
             # One slow epoch would make the ceiling too low, and end the search too soon.
-            self.outcome.pace = timed._replace(epochs=(statistics.median(timed.epochs),) * len(timed.epochs))
+            self.observation.pace = timed._replace(
+                epochs=(statistics.median(timed.epochs),) * len(timed.epochs)
+            )
 
 
 class Checking(Timing):
@@ -197,10 +199,10 @@ class Checking(Timing):
         pass
 
     def replacement(self, number: int, data: Any, at_once: int) -> Any:
-        if number in self.order.loops and number not in self._sampled:
+        if number in self.assignment.loops and number not in self._sampled:
             self._sampled.add(number)
-            self._sample(data, (self.order.loops[number] or 0) * max(at_once, 1) or None)
-            if len(self._sampled) == len(self.order.loops):
+            self._sample(data, (self.assignment.loops[number] or 0) * max(at_once, 1) or None)
+            if len(self._sampled) == len(self.assignment.loops):
                 self.end()
         return data
 
@@ -208,8 +210,10 @@ class Checking(Timing):
         from tfdata_doctor.trials.script.sampling import sample_of
 
         state = self._random_state()
-        sample = sample_of(data, _length(data), self.order.wanted.least_s, steps)
-        self.outcome.samples.append(sample._replace(random=sample.random or state != self._random_state()))
+        sample = sample_of(data, _length(data), self.assignment.wanted.least_s, steps)
+        self.observation.samples.append(
+            sample._replace(random=sample.random or state != self._random_state())
+        )
 
     def _random_state(self) -> bytes:
         own = [generator.bit_generator.state for generator in self._generators]
@@ -240,9 +244,9 @@ def _end_with(parent: int) -> None:
 
 def main(folder: Path) -> NoReturn:
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
-    order: Order = pickle.loads((folder / ORDER).read_bytes())
+    assignment: Assignment = pickle.loads((folder / ASSIGNMENT).read_bytes())
     kinds = {"time": Timing, "diagnose": Diagnosing, "ceiling": Feeding, "check": Checking}
-    kinds[order.purpose](order, folder).run()
+    kinds[assignment.purpose](assignment, folder).run()
 
 
 if __name__ == "__main__":

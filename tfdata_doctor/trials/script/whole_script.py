@@ -49,7 +49,7 @@ class WholeScript:
         self._script, self._budget, self._mechanism = script, budget, mechanism
         self._prepared = PreparedFiles()
         self._original = Version(Sources())
-        self._seen = trial.Outcome()  # the first diagnosis
+        self._seen = trial.Observation()  # the first diagnosis
         self._took_s: dict[trial.Purpose, float] = {}  # the longest trial so far
         self._ceiling: TrialPace | None = None
         self._has_fed = False
@@ -116,7 +116,7 @@ class WholeScript:
         timing_s = self._took_s.get("time", self._took_s.get("diagnose", 0.0))
         return timing_s + self._took_s.get("check" if to_try else "time", timing_s) < self._budget.left
 
-    def _first_diagnosis(self) -> trial.Outcome:
+    def _first_diagnosis(self) -> trial.Observation:
         self._budget.report("Diagnosing the script")
         try:
             seen = self._seen = self._outcome(self._original, "diagnose")
@@ -190,17 +190,17 @@ class WholeScript:
                 self._ceiling = self._run(self._original, "ceiling").pace
         return speedup(self._pace(version), self._ceiling) if self._ceiling else math.inf
 
-    def _run(self, version: Version, purpose: trial.Purpose) -> trial.Outcome:
+    def _run(self, version: Version, purpose: trial.Purpose) -> trial.Observation:
         outcome = self._outcome(version, purpose)
         if outcome.failure and outcome.failure != self._seen.failure:
             raise Refused(f"the script failed with it ({outcome.failure})")
         return outcome
 
-    def _outcome(self, version: Version, purpose: trial.Purpose) -> trial.Outcome:
+    def _outcome(self, version: Version, purpose: trial.Purpose) -> trial.Observation:
         seen, longest_s = self._seen.pace, max(_TRIAL_SHARE * self._budget.seconds, LEAST_S[purpose])
         epochs = 3 if purpose == "diagnose" else 2 if seen and seen.epochs else 0
         wanted = Wanted(LEAST_S[purpose], longest_s, epochs, version.awaited_step_s)
-        order = trial.Order(
+        order = trial.Assignment(
             self._script,
             purpose,
             version.sources.patched,
