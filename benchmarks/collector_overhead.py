@@ -27,8 +27,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import tensorflow as tf
 
-from tfdata_doctor.collect.job import Job
-from tfdata_doctor.collect.recording import Recording
+from tfdata_doctor.collect.collector import Collector
+from tfdata_doctor.collect.profiler_session import Recording
 from tfdata_doctor.collect.window.schedule import Schedule
 
 LIMIT, LIMIT_FROM_S = 0.01, 0.005
@@ -102,15 +102,15 @@ class Overhead(NamedTuple):
 
 
 class Bench:
-    def __init__(self, job: Job, seconds: float) -> None:
-        self._job, self._seconds = job, seconds
+    def __init__(self, job: Collector, seconds: float) -> None:
+        self._collector, self._seconds = collector, seconds
         self.step_s = self.threads = self.booking = 0.0
         self.figures: dict[str, Overhead] = {}
 
     def script(self) -> Script:
         yield from [None] * 100  # Get past the window.
         start, cpu_s, steps = time.perf_counter(), _cpu_of_our_threads(), 0
-        watcher = self._job._watcher
+        watcher = self._collector._watcher
         with mock.patch.multiple(
             watcher, step=self._timed(watcher.step), catch_up=self._timed(watcher.catch_up)
         ):
@@ -118,7 +118,7 @@ class Bench:
                 steps += 1
                 yield
         self.step_s, self.threads = THREADS_S / steps, (_cpu_of_our_threads() - cpu_s) / THREADS_S
-        self._job.unhook()
+        self._collector.unhook()
         yield from self._compare("control", self._unhooked, BLOCK_S, self._seconds / 2)
         yield from self._compare("hooks", self._hooked, BLOCK_S, self._seconds)
         yield from self._compare("profiler", self._recording, WINDOW_BLOCK_S, self._seconds / 2)
@@ -148,14 +148,14 @@ class Bench:
 
     @contextlib.contextmanager
     def _hooked(self) -> Iterator[None]:
-        self._job.hook()
+        self._collector.hook()
         yield
-        self._job.unhook()
+        self._collector.unhook()
 
     @contextlib.contextmanager
     def _unhooked(self) -> Iterator[None]:
-        self._job.hook()
-        self._job.unhook()
+        self._collector.hook()
+        self._collector.unhook()
         yield
 
     @contextlib.contextmanager
@@ -183,11 +183,11 @@ def main() -> int:
     missed = False
     for name in options.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory() as logdir:
-            job = Job(logdir, Schedule(warmup=10, steps=10), speak=False)
-            bench = Bench(job, options.seconds)
-            job.start()
+            collector = Collector(logdir, Schedule(warmup=10, steps=10), speak=False)
+            bench = Bench(collector, options.seconds)
+            collector.start()
             WORKLOADS[name](bench.script())
-            job.stop()
+            collector.stop()
         cells = " | ".join(f"{one.share:+.1%} ± {100 * one.margin:.1f}" for one in bench.figures.values())
         cells += f" | {bench.booking:.1%} | {bench.threads:.1%}"
         print(f"| {name} | {1000 * bench.step_s:.1f} ms | {cells} |", flush=True)

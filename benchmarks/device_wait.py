@@ -18,7 +18,7 @@ import keras
 import numpy as np
 
 from tfdata_doctor import ledger
-from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.collector import Collector
 
 STEPS, EPOCHS = 150, 2
 LIMIT = 0.05
@@ -58,10 +58,10 @@ def main() -> int:
     worst = 0.0
     for ratio in (0.5, 1, 2):
         with tempfile.TemporaryDirectory() as logdir:
-            job = Job(logdir, speak=False)
-            job.start()
+            collector = Collector(logdir, speak=False)
+            collector.start()
             seconds = last_epoch_s(model, Batches(ratio * free_s / STEPS, width // 2))
-            job.stop()
+            collector.stop()
             stored = ledger.loads(next(Path(logdir).rglob(f"*{ledger.SUFFIX}")).read_bytes())
         phase, step_s = stored.periods[-1].training, stored.training.model_step_s
         lost, truth = phase.lost_s / seconds, 1 - free_s / seconds

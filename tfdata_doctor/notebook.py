@@ -13,7 +13,7 @@ from IPython.display import display
 from tfdata_doctor.calls.recording import calls, naming
 from tfdata_doctor.calls.recording.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.answers import Answer
-from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import DEFAULT_LOGDIR
@@ -50,18 +50,18 @@ class DoctorMagics(Magics):
         try:
             earlier = recover_sites(live_datasets()) if "tensorflow" in sys.modules else []
             plan = Schedule(given.warmup, given.steps, given.duration)
-            job = Job(given.logdir.strip("\"'"), plan, recovered=earlier)
+            collector = Collector(given.logdir.strip("\"'"), plan, recovered=earlier)
         except TfdataDoctorError as error:
             raise UsageError(str(error)) from None
-        job.answers.show = _Report().show
-        job.start()
+        collector.answers.show = _Report().show
+        collector.start()
         try:
             value = None
             for statement in statements:
                 value = eval(statement, self.shell.user_global_ns, self.shell.user_ns)
             return value
         finally:  # An interrupted training is diagnosed too.
-            job.stop()
+            collector.stop()
 
 
 class _Report:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.collect.support import stored_ledger
 from tfdata_doctor import context, diagnose
-from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.window.schedule import Schedule
 
 tf = pytest.importorskip("tensorflow")
@@ -16,12 +16,12 @@ pytestmark = pytest.mark.tensorflow
 
 
 def watched(logdir, script, steps):
-    job = Job(logdir, Schedule(warmup=0, steps=steps), speak=False)
-    job.start()
+    collector = Collector(logdir, Schedule(warmup=0, steps=steps), speak=False)
+    collector.start()
     try:
         script()
     finally:
-        job.stop()
+        collector.stop()
     return diagnose(logdir)
 
 

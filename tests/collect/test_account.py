@@ -11,9 +11,9 @@ import pytest
 
 from tfdata_doctor import ledger as stored
 from tfdata_doctor.analysis.job.profiling import without_profiling
-from tfdata_doctor.collect.accounting.account import Account, Wait
-from tfdata_doctor.collect.accounting.gauge import Gauge
+from tfdata_doctor.collect.accounting.loop_stats import LoopStats
 from tfdata_doctor.collect.accounting.places import place_of
+from tfdata_doctor.collect.accounting.time_account import Account, Wait
 from tfdata_doctor.collect.script import Script as UsersScript
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.ledger import Pause
@@ -49,7 +49,7 @@ class Script:
 
     def ledger(self):
         """Also checks that every second has one owner."""
-        ledger = self.account.draft(self.now).ledger("host", finished=True)
+        ledger = self.account.snapshot(self.now).ledger("host", finished=True)
         edges = [ledger.setup_s, *(period.end_s for period in ledger.periods)]
         assert edges[:-1] == [period.start_s for period in ledger.periods]
         assert edges[-1] + ledger.closing_s == pytest.approx(self.now - 50, abs=1e-4)
@@ -133,8 +133,8 @@ def test_waiting_is_lost_only_while_the_device_is_idle(input_s, lost_s):
     """The model takes 10 ms on a device that queues up to 32 steps, and the script logs every 100."""
     script, training, device_done = Script(), loop(), 0.0
     for number in range(2000):
-        gauge = script.account.stepping
-        if gauge and gauge.wants_probe(script.now):
+        stats = script.account.stepping
+        if stats and stats.wants_probe(script.now):
             start, script.now = script.now, max(script.now, device_done)
             script.account.probed(start, script.now, script.now - start)
         script.step(training, input_s, 0.0001, fresh=not number, place=SAVING)
@@ -162,13 +162,13 @@ def test_a_loop_before_training_is_set_up(rank, steps):
 
 
 def test_one_slow_timing_of_the_device_is_passed_over_and_a_slower_model_is_not():
-    gauge, seen = Gauge(loop()), []
+    stats, seen = LoopStats(loop()), []
     for device_s in (0.01, 0.02, 0.02, 0.02):
-        gauge.steps += 1000
+        stats.steps += 1000
         for _ in range(6):
-            gauge.steps += 1
-            gauge.learn_probe(0.0, 0.0, device_s)
-        seen.append(gauge.model_step_s)
+            stats.steps += 1
+            stats.learn_probe(0.0, 0.0, device_s)
+        seen.append(stats.model_step_s)
     assert seen == [0.01, 0.01, 0.01, 0.02]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.collect.support import profiles
 from tfdata_doctor import diagnose_dataset
-from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window import plan as sizing
 from tfdata_doctor.collect.window.schedule import Schedule
@@ -22,12 +22,12 @@ def run(tmp_path):
     """Call a function as `run` would a script, and return the traces that were kept."""
 
     def call(script, plan=SHORT):
-        job = Job(tmp_path / "logs", plan, speak=False)
-        job.start()
+        collector = Collector(tmp_path / "logs", plan, speak=False)
+        collector.start()
         try:
             script()
         finally:
-            job.stop()
+            collector.stop()
         return [xplane.read_bytes() for xplane in profiles(tmp_path / "logs")]
 
     return call

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from tfdata_doctor.collect import controller
-from tfdata_doctor.collect.accounting.account import Wait
-from tfdata_doctor.collect.recording import Take
+from tfdata_doctor.collect.accounting.time_account import Wait
+from tfdata_doctor.collect.profiler_session import RecordedTrace
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.policy import WindowPolicy
 from tfdata_doctor.collect.window.schedule import Schedule
@@ -24,7 +24,7 @@ class Recording:
         self.start = time.perf_counter()
 
     def stop(self):
-        return Take(b"trace", time.perf_counter() - self.start, None, None)
+        return RecordedTrace(b"trace", time.perf_counter() - self.start, None, None)
 
 
 class AtOnce:

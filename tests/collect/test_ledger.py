@@ -11,7 +11,7 @@ import pytest
 import tfdata_doctor
 from tests.collect import support
 from tests.collect.support import points_at, stored_context, stored_ledger
-from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.window.schedule import Schedule
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.filterwarnings("ignore:`shuffle=True`")]
@@ -23,12 +23,12 @@ def watch(tmp_path):
     """Call a function as `run` would a script, and return its ledger."""
 
     def call(script, plan=None, **options):
-        job = Job(tmp_path, plan or Schedule(warmup=12, steps=10), speak=False, **options)
-        job.start()
+        collector = Collector(tmp_path, plan or Schedule(warmup=12, steps=10), speak=False, **options)
+        collector.start()
         try:
             script()
         finally:
-            job.stop()
+            collector.stop()
         return stored_ledger(tmp_path)
 
     return call

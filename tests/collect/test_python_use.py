@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tfdata_doctor.calls.recording.recovery import recover_sites
-from tfdata_doctor.collect.recording import Recording
+from tfdata_doctor.collect.profiler_session import Recording
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")

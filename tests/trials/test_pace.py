@@ -8,7 +8,7 @@ import pytest
 
 from tests.collect.test_account import SAVING, loop
 from tests.collect.test_account import Script as FakeScript
-from tfdata_doctor.collect.accounting.account import Wait
+from tfdata_doctor.collect.accounting.time_account import Wait
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.trials.script import trial
@@ -41,7 +41,7 @@ class FakeTrial(FakeScript):
         return self.read_on(self.training, steps, wait_s, **options)
 
     def so_far(self, finished=False):
-        return self.account.draft(self.now).ledger("host", finished=finished)
+        return self.account.snapshot(self.now).ledger("host", finished=finished)
 
     @property
     def pace(self):

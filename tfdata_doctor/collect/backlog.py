@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
-from tfdata_doctor.collect.accounting.account import Wait
+from tfdata_doctor.collect.accounting.time_account import Wait
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
 _SHAPED_PARTS = 8

@@ -5,24 +5,24 @@ from collections.abc import Callable
 from typing import Protocol
 
 from tfdata_doctor.collect.background import Background
-from tfdata_doctor.collect.recording import ProfilerBusyError, Recording, Take
+from tfdata_doctor.collect.profiler_session import ProfilerBusyError, RecordedTrace, Recording
 from tfdata_doctor.collect.window.policy import ANY_LOOP, Action, Extent, WindowPolicy
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
 
 class Keeper(Protocol):
-    def keep(self, take: Take, kept: Extent) -> None:
-        """Store the best take so far, in place of the one before."""
+    def keep(self, trace: RecordedTrace, kept: Extent) -> None:
+        """Store the best trace so far, in place of the one before."""
 
     def settle(self) -> None:
-        """The take that was stored last is final."""
+        """The trace that was stored last is final."""
 
 
 class Observer(Protocol):
     def opened(self, now: float) -> None: ...
 
-    def closed(self, take: Take, kept: Extent | None) -> Take | None:
-        """Return the take that is to be stored, if any."""
+    def closed(self, trace: RecordedTrace, kept: Extent | None) -> RecordedTrace | None:
+        """Return the trace that is to be stored, if any."""
 
     def tick(self) -> None: ...
 
@@ -115,9 +115,9 @@ class Controller:
         if recording and self.failure:
             recording.abandon()
         elif recording:
-            take = recording.stop()
-            kept = self.policy.stopped(time.perf_counter(), take)
-            noted = self._observer.closed(take, kept) if self._observer else take
+            trace = recording.stop()
+            kept = self.policy.stopped(time.perf_counter(), trace)
+            noted = self._observer.closed(trace, kept) if self._observer else trace
             if kept and noted:
                 self.storage.submit(lambda: self._keeper.keep(noted, kept))
 

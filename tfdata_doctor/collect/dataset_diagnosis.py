@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from tfdata_doctor.calls.recording.recovery import recover_sites
 from tfdata_doctor.collect.controller import Controller
-from tfdata_doctor.collect.hooks.tfdata import overlook
+from tfdata_doctor.collect.hooks.iterators import overlook
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.recording import interrupt_background_recording
+from tfdata_doctor.collect.profiler_session import interrupt_background_recording
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.window.policy import WindowPolicy
 from tfdata_doctor.collect.window.schedule import Schedule

@@ -13,7 +13,7 @@ from tfdata_doctor.collect.answers import analyze_command
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.recording import interrupt_background_recording
+from tfdata_doctor.collect.profiler_session import interrupt_background_recording
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.window.block_policy import BlockPolicy
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop

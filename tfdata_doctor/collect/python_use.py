@@ -24,7 +24,7 @@ _NEARLY_IDLE_CORES = 0.2
 _MIN_SHARE_OF_PYTHON = 0.25
 
 
-class _Call(NamedTuple):
+class _TimedCall(NamedTuple):
     start: float
     end: float
     cpu_s: float
@@ -32,7 +32,7 @@ class _Call(NamedTuple):
 
 class PythonMeter:
     def __init__(self) -> None:
-        self._calls: dict[str, list[_Call]] = defaultdict(list)
+        self._calls: dict[str, list[_TimedCall]] = defaultdict(list)
         self._probes: list[tuple[float, bool]] = []  # when, and whether the GIL was taken
         self._patches = Replacements()
         self._threads_at_start: dict[int, float] = {}
@@ -60,7 +60,7 @@ class PythonMeter:
                 return original(registry, token, *args)
             finally:
                 cpu_s = time.thread_time() - cpu_start
-                self._calls[token].append(_Call(start, time.perf_counter(), cpu_s))
+                self._calls[token].append(_TimedCall(start, time.perf_counter(), cpu_s))
 
         return call
 
@@ -87,7 +87,7 @@ class PythonMeter:
         cpu_s = sum(call.cpu_s for call in calls)
         return PythonUse(len(calls), round(wall_s, 6), round(cpu_s, 6), self._holds_gil(calls, cpu_s))
 
-    def _holds_gil(self, calls: list[_Call], cpu_s: float) -> bool | None:
+    def _holds_gil(self, calls: list[_TimedCall], cpu_s: float) -> bool | None:
         starts, ends = _merge(calls)
         cores = cpu_s / max(sum(ends) - sum(starts), 1e-9)
         if cores > _MORE_THAN_ONE_CORE:
@@ -107,7 +107,7 @@ class PythonMeter:
         return False if cores < _NEARLY_IDLE_CORES else None
 
 
-def _merge(calls: list[_Call]) -> tuple[list[float], list[float]]:
+def _merge(calls: list[_TimedCall]) -> tuple[list[float], list[float]]:
     """The spans during which at least one call was running."""
     starts: list[float] = []
     ends: list[float] = []

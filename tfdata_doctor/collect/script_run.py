@@ -6,7 +6,7 @@ import sys
 import threading
 
 from tfdata_doctor.collect import stopping
-from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.failures import require_keras_or_tensorflow
@@ -16,8 +16,8 @@ def run_script(script: Script, logdir: str, plan: Schedule, *, stop: bool, attac
     """Return the script's exit status."""
     script.check()
     require_keras_or_tensorflow()
-    job = Job(logdir, plan, attach=attach, listener=stopping.Stopper() if stop else None)
-    job.start()
+    collector = Collector(logdir, plan, attach=attach, listener=stopping.Stopper() if stop else None)
+    collector.start()
     process = os.getpid()
 
     def release() -> None:
@@ -26,12 +26,12 @@ def run_script(script: Script, logdir: str, plan: Schedule, *, stop: bool, attac
 
     def finish() -> None:
         stopping.script_ended.set()
-        job.stop()
+        collector.stop()
 
     status = None
     atexit.register(release)  # Registered first, so it runs after the script's own exit handlers.
     status = script.run()
-    if not status and job.path is None and _other_threads_go_on():
+    if not status and collector.path is None and _other_threads_go_on():
         atexit.register(finish)
     else:
         finish()

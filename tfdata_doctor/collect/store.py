@@ -1,4 +1,4 @@
-"""Hold a job's profiles in its logdir. A better take replaces the last one, until that is settled."""
+"""Hold a job's profiles in its logdir. A better trace replaces the last one, until that is settled."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 from tfdata_doctor.calls.recording import naming
 from tfdata_doctor.calls.recording.sites import Site
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.recording import Take
+from tfdata_doctor.collect.profiler_session import RecordedTrace
 from tfdata_doctor.collect.window.policy import Extent
 from tfdata_doctor.context import Context
 from tfdata_doctor.ledger import Window
@@ -22,13 +22,13 @@ class Store:
         self._settled: set[str] = set()
         self._last: tuple[str, Context] | None = None
 
-    def keep(self, take: Take, kept: Extent) -> None:
-        run = self._free_run(take.window.label if take.window else "")
-        facts = take.context([*self._recovered, *naming.named_sites()])
-        self.logdir.add(run, take.xplane, facts)
+    def keep(self, trace: RecordedTrace, kept: Extent) -> None:
+        run = self._free_run(trace.window.label if trace.window else "")
+        facts = trace.context([*self._recovered, *naming.named_sites()])
+        self.logdir.add(run, trace.xplane, facts)
         self.folder, self._last = self.logdir.run_folder(run), (run, facts)
-        if take.window:
-            self.windows = {**self.windows, run: replace(take.window, run=run)}
+        if trace.window:
+            self.windows = {**self.windows, run: replace(trace.window, run=run)}
 
     def settle(self) -> None:
         if self._last:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
-from tfdata_doctor.collect.accounting.account import Account, Wait
 from tfdata_doctor.collect.accounting.device import wait_for_devices
+from tfdata_doctor.collect.accounting.time_account import Account, Wait
 from tfdata_doctor.collect.backlog import ENDED, FREED, GOT, MADE, READ, STEP, Backlog
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.listener import Listener

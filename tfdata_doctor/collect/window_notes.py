@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfdata_doctor.collect.accounting.places import place_of
-from tfdata_doctor.collect.recording import Take
+from tfdata_doctor.collect.profiler_session import RecordedTrace
 from tfdata_doctor.collect.sizes import Size, sizes_in
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.policy import Extent
@@ -46,9 +46,9 @@ class WindowNotes:
             further = watcher.controller.policy.in_further_window
             watcher.unexplained.opened(now, further=further, validation=watcher.account.validating)
 
-    def closed(self, take: Take, kept: Extent | None) -> Take | None:
-        """Return the take with our notes, or None if it is not worth keeping."""
-        watcher, start, end = self._watcher, self._opened, self._opened + take.seconds
+    def closed(self, trace: RecordedTrace, kept: Extent | None) -> RecordedTrace | None:
+        """Return the trace with our notes, or None if it is not worth keeping."""
+        watcher, start, end = self._watcher, self._opened, self._opened + trace.seconds
         account, unexplained = watcher.account, watcher.unexplained
         with watcher.lock:
             watcher.catch_up()
@@ -70,7 +70,7 @@ class WindowNotes:
         if kept.complete and trained.steps > validated.steps and watcher.sees_waits:
             self._timing = _PaceTiming(time.perf_counter(), account.steady_steps, account.steady_s)
         self._note_sizes()
-        return replace(take, window=window, facts=facts, sizes=dict(self._sizes))
+        return replace(trace, window=window, facts=facts, sizes=dict(self._sizes))
 
     def tick(self) -> None:
         watcher, now = self._watcher, time.perf_counter()

@@ -4,7 +4,7 @@ import functools
 import operator
 from typing import NamedTuple
 
-from tfdata_doctor.collect.accounting.gauge import Gauge
+from tfdata_doctor.collect.accounting.loop_stats import LoopStats
 from tfdata_doctor.collect.accounting.sums import PeriodSum
 from tfdata_doctor.ledger import Ledger, Reader
 
@@ -45,16 +45,16 @@ class Periods:
             self._merged *= 2
 
 
-class Draft(NamedTuple):
+class Snapshot(NamedTuple):
     """The job so far. It is quick to take, so the loop need not wait while it becomes a ledger."""
 
     origin: float
     end: float  # of the last step
     now: float
     periods: list[PeriodSum]
-    training: Gauge
+    training: LoopStats
     reader: Reader
-    validation: Gauge | None
+    validation: LoopStats | None
     epoch_ended: bool
 
     def ledger(self, host: str, *, finished: bool) -> Ledger:

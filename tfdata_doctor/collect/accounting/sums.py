@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from tfdata_doctor.collect.accounting.gauge import Gauge
+from tfdata_doctor.collect.accounting.loop_stats import LoopStats
 from tfdata_doctor.ledger import Pause, Period, Phase
 
 SOMEWHERE = Pause(0.0, 0)  # A pause with no time stands for its place.
@@ -40,16 +40,16 @@ class LoopSum:
     def __add__(self, other: "LoopSum") -> "LoopSum":
         return replace(self).__iadd__(other)
 
-    def judged(self, gauge: Gauge) -> tuple[Phase, Pause | None]:
-        usual_s = max(gauge.known_shape_s or 0.0, gauge.model_step_s or 0.0)
+    def judged(self, stats: LoopStats) -> tuple[Phase, Pause | None]:
+        usual_s = max(stats.known_shape_s or 0.0, stats.model_step_s or 0.0)
         compile_s = max(self.first_s - self.first_steps * usual_s, 0.0) if usual_s else 0.0
-        again_s = max(self.new_shape_s - self.new_shape_steps * usual_s, 0.0) if gauge.recompiles else 0.0
+        again_s = max(self.new_shape_s - self.new_shape_steps * usual_s, 0.0) if stats.recompiles else 0.0
         model_s = self.model_s - compile_s - again_s
         times = (model_s, self.wait_s, self.start_s, self.restart_s, compile_s, self.host_wait_s)
         phase = Phase(self.steps, *(round(max(seconds, 0.0), 6) for seconds in times))
         if not again_s:
             return phase, None
-        places = gauge.new_shape_places.copy()
+        places = stats.new_shape_places.copy()
         place = max(places, key=places.__getitem__, default=SOMEWHERE)
         return phase, replace(place, seconds=round(again_s, 6), count=self.new_shape_steps, recompiles=True)
 
@@ -89,7 +89,7 @@ class PeriodSum:
             both.add_pause(place, seconds, later.pauses[place])
         return both
 
-    def judged(self, origin: float, end: float, training: Gauge, validation: Gauge | None) -> Period:
+    def judged(self, origin: float, end: float, training: LoopStats, validation: LoopStats | None) -> Period:
         trained, recompiling = self.training.judged(training)
         validated, more = self.validation.judged(validation) if validation else (Phase(), None)
         pauses = [

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tfdata_doctor.collect.job import Job
+from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.errors import TfdataDoctorError
@@ -34,7 +34,9 @@ class Timing(Listener):
 
     def __init__(self, assignment: Assignment, folder: Path) -> None:
         self.assignment, self.folder, self.observation = assignment, folder, Observation()
-        self._job = Job(folder / "logs", attach=False, speak=False, profiles=self.profiles, listener=self)
+        self._collector = Collector(
+            folder / "logs", attach=False, speak=False, profiles=self.profiles, listener=self
+        )
         # Lines move when a script is patched, but it still opens its inputs in the same order.
         self._inputs: dict[tuple[WatchedLoop, int | None, str], int] = {}
         self._lengths: dict[WatchedLoop, int | None] = {}  # the steps in a pass, if they are stated
@@ -45,7 +47,7 @@ class Timing(Listener):
         self.end(script_ended=True, failed=bool(self.assignment.script.run()))
 
     def prepare(self) -> None:
-        self._job.hook()
+        self._collector.hook()
 
     def conclude(self) -> None:
         pass
@@ -67,7 +69,7 @@ class Timing(Listener):
 
     def before_step(self, loop: WatchedLoop) -> None:
         now, wanted = time.perf_counter(), self.assignment.wanted
-        if now < self._next_look or (ledger := self._job.ledger(now, finished=False)) is None:
+        if now < self._next_look or (ledger := self._collector.ledger(now, finished=False)) is None:
             return
         self._next_look, training = now + _LOOK_EVERY_S, self._training()
         seconds = pace.seconds_in(ledger.periods)
@@ -86,8 +88,8 @@ class Timing(Listener):
     def end(self, *, script_ended: bool = False, failed: bool = False) -> NoReturn:
         try:
             if os.getpid() == self._process:  # A forked child may also come this way.
-                if ledger := self._job.ledger(time.perf_counter(), finished=script_ended):
-                    began = self._job.watcher.account.origin + ledger.setup_s
+                if ledger := self._collector.ledger(time.perf_counter(), finished=script_ended):
+                    began = self._collector.watcher.account.origin + ledger.setup_s
                     self.observation.training_began = time.time() - (time.perf_counter() - began)
                     self.observation.pace = pace.pace_of(
                         ledger, self.assignment.wanted, self._length(), self._loops(ledger)
@@ -102,15 +104,15 @@ class Timing(Listener):
             os._exit(failed)
 
     def _training(self) -> WatchedLoop:
-        assert self._job.watcher.account.training is not None
-        return self._job.watcher.account.training.loop
+        assert self._collector.watcher.account.training is not None
+        return self._collector.watcher.account.training.loop
 
     def _length(self) -> int | None:
         """A graph's loop is not the one that made its iterator."""
         return self._lengths.get(self._training(), ENDLESS if ENDLESS in self._lengths.values() else None)
 
     def _loops(self, ledger: Ledger) -> dict[int, int | None]:
-        watcher, training = self._job.watcher, self._training()
+        watcher, training = self._collector.watcher, self._training()
         start, end = (
             watcher.account.origin + moment for moment in (ledger.setup_s, ledger.periods[-1].end_s)
         )
@@ -131,16 +133,16 @@ class Diagnosing(Timing):
 
     def prepare(self) -> None:
         self._started_in = os.getcwd()
-        self._job.start()
+        self._collector.start()
 
     def conclude(self) -> None:
         from tfdata_doctor.diagnosis import diagnose
 
-        self._job.stop()
+        self._collector.stop()
         os.chdir(self._started_in)
         try:
-            if self._job.path:
-                diagnosis = diagnose(self._job.path)
+            if self._collector.path:
+                diagnosis = diagnose(self._collector.path)
                 self.observation.pipelines = tuple(diagnosis.pipelines)
                 self.observation.summary = (diagnosis.job or diagnosis.pipelines[0]).summary
         except TfdataDoctorError as error:

@@ -23,7 +23,7 @@ _KEPT_TIMINGS = 3
 _BEHIND = 0.1  # A model runs behind the host if this share of its step comes after the host's part.
 
 
-class Gauge:
+class LoopStats:
     def __init__(self, loop: WatchedLoop) -> None:
         self.loop = loop
         self.steps = self.reads = 0

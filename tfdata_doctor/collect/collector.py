@@ -15,11 +15,11 @@ from tfdata_doctor.calls.recording.sites import Site, source_files
 from tfdata_doctor.collect.answers import Answers
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller
-from tfdata_doctor.collect.hooks.keras import KerasHooks
-from tfdata_doctor.collect.hooks.tfdata import TfdataHooks
+from tfdata_doctor.collect.hooks.iterators import TfdataHooks
+from tfdata_doctor.collect.hooks.keras_fit import KerasHooks
 from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.recording import ProfilerBusyError, Take
+from tfdata_doctor.collect.profiler_session import ProfilerBusyError, RecordedTrace
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.policy import Extent, WindowPolicy
@@ -40,7 +40,7 @@ _LONGEST_DELAY_S = 6.0
 _LARGEST_BUFFER_BYTES = 4 * 2**30  # If the growth is the profiler's after all, more could not be saved.
 
 
-class Job:
+class Collector:
     """Raises TfdataDoctorError if the logdir is unusable. Any later failure is only a warning."""
 
     def __init__(
@@ -108,11 +108,11 @@ class Job:
         self._speaker.submit(self._store.logdir.close)
         self._speaker.close()
 
-    def keep(self, take: Take, kept: Extent) -> None:
-        self._store.keep(take, kept)
+    def keep(self, trace: RecordedTrace, kept: Extent) -> None:
+        self._store.keep(trace, kept)
         self._write_ledger()
         if len(self._store.windows) == 1:
-            self._untold = f"{units.plural(kept.steps, 'step')} ({units.milliseconds(1000 * take.seconds)})"
+            self._untold = f"{units.plural(kept.steps, 'step')} ({units.milliseconds(1000 * trace.seconds)})"
             self._untold += (
                 "" if kept.complete else ", perhaps of warm-up: the loop ended before the window did"
             )
@@ -155,8 +155,8 @@ class Job:
             return None
         with watcher.lock:
             watcher.catch_up()
-            draft = watcher.account.draft(now)
-        return draft.ledger(self._store.logdir.host, finished=finished)
+            snapshot = watcher.account.snapshot(now)
+        return snapshot.ledger(self._store.logdir.host, finished=finished)
 
     def _write_ledger(self, finished_at: float | None = None) -> None:
         logdir, finished = self._store.logdir, finished_at is not None and not self._was_ended

@@ -9,8 +9,8 @@ from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
-from tfdata_doctor.collect.accounting.gauge import Gauge
-from tfdata_doctor.collect.accounting.periods import Draft, Periods
+from tfdata_doctor.collect.accounting.loop_stats import LoopStats
+from tfdata_doctor.collect.accounting.periods import Periods, Snapshot
 from tfdata_doctor.collect.accounting.sums import SOMEWHERE, LoopSum, PeriodSum
 from tfdata_doctor.collect.window.unexplained_loss import Progress
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
@@ -33,7 +33,7 @@ class Wait(enum.Enum):
 
 @dataclass(slots=True)
 class _Step:
-    gauge: Gauge
+    stats: LoopStats
     start: float
     began: float  # later than `start` if its iterator was made first
     fresh: bool
@@ -52,12 +52,12 @@ class _Visit:
     start: float
     first: bool  # of a loop that has not run before
     sum: LoopSum = field(default_factory=LoopSum)
-    steps: Counter[Gauge] = field(default_factory=Counter)
+    steps: Counter[LoopStats] = field(default_factory=Counter)
 
 
 class Account:
     def __init__(self, now: float) -> None:
-        self.training: Gauge | None = None
+        self.training: LoopStats | None = None
         self.progress = (Progress(), Progress())  # of training and of validation, never reset
         self.validating = False
         self.validations: deque[tuple[float, float]] = deque(maxlen=1024)
@@ -65,8 +65,8 @@ class Account:
         self.reading_since: float | None = None
         self.profiling = self.epoch_ended = False
         self.origin = self._last_event = now
-        self._gauges: dict[WatchedLoop, Gauge] = {}
-        self._validation: Gauge | None = None
+        self._stats: dict[WatchedLoop, LoopStats] = {}
+        self._validation: LoopStats | None = None
         self._periods = Periods(now)
         self._step: _Step | None = None
         self._visit: _Visit | None = None
@@ -74,58 +74,58 @@ class Account:
         self._device_busy_until = self._settled_at = now
 
     @property
-    def stepping(self) -> Gauge | None:
-        return self._step.gauge if self._step else None
+    def stepping(self) -> LoopStats | None:
+        return self._step.stats if self._step else None
 
     def is_training(self, loop: WatchedLoop) -> bool:
         return self.training is not None and self.training.loop is loop
 
     def step(self, loop: WatchedLoop, now: float, *, fresh: bool) -> None:
         """A step begins. `fresh`: it is the first of a pass over the data."""
-        is_new = loop not in self._gauges
-        gauge = self._gauges[loop] if not is_new else self._gauges.setdefault(loop, Gauge(loop))
+        is_new = loop not in self._stats
+        stats = self._stats[loop] if not is_new else self._stats.setdefault(loop, LoopStats(loop))
         main = self.training
         replaces = main is None or (is_new and self._is_no_training(main, loop))
-        if main and not replaces and gauge is not main:
+        if main and not replaces and stats is not main:
             if _hides_steps(loop) or (_hides_steps(main.loop) and loop.known_rank is not Rank.FIT):
                 return  # Steps inside a graph cannot be seen, so neither can their end.
-            if gauge.rides_along_at not in (None, main.steps):
-                gauge.rides_along_at = main.steps  # A second input that is read once in a training step.
+            if stats.rides_along_at not in (None, main.steps):
+                stats.rides_along_at = main.steps  # A second input that is read once in a training step.
                 return
-            gauge.rides_along_at = None
+            stats.rides_along_at = None
         elif _hides_steps(loop) and not replaces:
             return
         begun, self._next_start = self._next_start, LoopSum()
         start = max(now - begun.host_wait_s, self._step.start if self._step else self.origin)
         self._close_step(start)
         if replaces:
-            self._train_with(gauge, start)
-        elif gauge is main:
+            self._train_with(stats, start)
+        elif stats is main:
             self._resume_training(start, fresh)
         else:
-            self._visit_with(gauge, start, is_new)
+            self._visit_with(stats, start, is_new)
         begun.steps = int(not _hides_steps(loop))
-        gauge.steps += begun.steps
-        self.validating = gauge is not self.training
+        stats.steps += begun.steps
+        self.validating = stats is not self.training
         self.epoch_ended &= self.validating
         progress = self.progress[self.validating]
         progress.steps += 1
         progress.passes += fresh
         progress.start_s += begun.start_s
-        self._step, self._last_event = _Step(gauge, start, now, fresh, self._is_disturbed(now), begun), now
+        self._step, self._last_event = _Step(stats, start, now, fresh, self._is_disturbed(now), begun), now
 
     def waited(self, start: float, end: float, kind: Wait, *, is_read: bool = True) -> None:
         start = max(start, self._last_event)  # Another thread may have read meanwhile.
         self.reading_since, self._last_event = None, max(end, start)
         step, seconds = self._step, max(end - start, 0.0)
         lost_s = min(seconds, max(end - self._device_busy_until, 0.0))
-        if step and step.gauge.loop.timed and kind is not Wait.NEXT_START:
+        if step and step.stats.loop.timed and kind is not Wait.NEXT_START:
             return
         if kind is Wait.NEXT_START or step is None:
             self._next_start.host_wait_s += seconds
             self._next_start.start_s += lost_s
             return
-        step.gauge.reads += is_read
+        step.stats.reads += is_read
         step.sum.host_wait_s += seconds
         progress = self.progress[self.validating]
         if kind is Wait.START:
@@ -135,7 +135,7 @@ class Account:
         if kind is Wait.RESTART:
             step.sum.restart_s += lost_s
         else:
-            lost_s = min(lost_s, max(seconds - step.gauge.floor_of_read(seconds), 0.0))
+            lost_s = min(lost_s, max(seconds - step.stats.floor_of_read(seconds), 0.0))
             step.sum.wait_s += lost_s
         progress.wait_s += lost_s
 
@@ -143,12 +143,12 @@ class Account:
         """The step that has begun has no element."""
         if (step := self._step) and step.sum.steps:
             step.sum.steps = 0
-            step.gauge.loop.reads -= 1
+            step.stats.loop.reads -= 1
             self.progress[self.validating].steps -= 1
             self.epoch_ended |= not self.validating
 
     def got_shape(self, shape: Hashable) -> None:
-        if self._step and self._step.gauge.is_new_shape(shape):
+        if self._step and self._step.stats.is_new_shape(shape):
             self._step.new_shape = True
 
     def held(self, start: float, end: float) -> None:
@@ -160,26 +160,26 @@ class Account:
     def probed(self, start: float, end: float, device_s: float | None) -> None:
         """The step is over, and we have waited for its device."""
         if step := self._step:
-            step.gauge.learn_probe(end, self._work_s(step, start - self._next_start.host_wait_s), device_s)
+            step.stats.learn_probe(end, self._work_s(step, start - self._next_start.host_wait_s), device_s)
             step.probed_s = end - start
             self._last_event = end
 
     def is_overdue(self, now: float) -> bool:
         """Whether it is worth a look where the script is."""
         step = self._step
-        if step is None or self.reading_since is not None or step.gauge.loop.timed:
+        if step is None or self.reading_since is not None or step.stats.loop.timed:
             return False
-        usual_s = step.gauge.usual_s
+        usual_s = step.stats.usual_s
         if usual_s is None:
             return step.new_shape and not step.places
         late_s = now - self._last_event - step.sum.steps * usual_s
-        return late_s > step.gauge.tolerance_s / 4 + len(step.places) ** 2 / 1000  # Ever more seldom.
+        return late_s > step.stats.tolerance_s / 4 + len(step.places) ** 2 / 1000  # Ever more seldom.
 
     def saw(self, place: Pause) -> None:
         if self._step:
             self._step.places.append(place)
 
-    def draft(self, now: float) -> Draft:
+    def snapshot(self, now: float) -> Snapshot:
         main, step, visit = self.training, self._step, self._visit
         assert main is not None
         assert step is not None
@@ -196,7 +196,7 @@ class Account:
             rest.validation, validation = visit.sum + last, self._main_visitor(visit)
         periods = [*self._periods.closed, self._periods.current + rest]
         reader = self._training_reader(main)
-        return Draft(self.origin, end, now, periods, main, reader, validation, self.epoch_ended)
+        return Snapshot(self.origin, end, now, periods, main, reader, validation, self.epoch_ended)
 
     def validation_spans(self, start: float, end: float) -> tuple[tuple[float, float], ...]:
         """When other loops ran between these two moments, counted from the first."""
@@ -207,9 +207,9 @@ class Account:
             if until > start and since < end
         )
 
-    def _training_reader(self, main: Gauge) -> Reader:
-        riders = [gauge for gauge in self._gauges.values() if gauge.rides_along_at is not None]
-        restarts = [source for gauge in (main, *riders) if (source := gauge.loop.reader.restart_source)]
+    def _training_reader(self, main: LoopStats) -> Reader:
+        riders = [stats for stats in self._stats.values() if stats.rides_along_at is not None]
+        restarts = [source for stats in (main, *riders) if (source := stats.loop.reader.restart_source)]
         return replace(main.reader, restart_source=next(iter(restarts), None))
 
     def _so_far(self, step: _Step, now: float) -> tuple[float, LoopSum]:
@@ -219,10 +219,10 @@ class Account:
             end, waiting_s = now, max(now - max(self.reading_since, self._last_event), 0.0)
             first = (step.fresh and self._last_event == step.began) or self.epoch_ended
             last += LoopSum(start_s=first * waiting_s, wait_s=(not first) * waiting_s, host_wait_s=waiting_s)
-        elif step.gauge.loop.timed:
+        elif step.stats.loop.timed:
             end = now
         else:
-            end = min(now, self._last_event + step.sum.steps * (step.gauge.usual_s or 0.0))
+            end = min(now, self._last_event + step.sum.steps * (step.stats.usual_s or 0.0))
         last.model_s = end - step.start - step.held_s - _seconds(last)
         return end, last
 
@@ -232,11 +232,11 @@ class Account:
     def _close_step(self, end: float) -> None:
         if (step := self._step) is None:
             return
-        gauge, total, period = step.gauge, step.sum, self._periods.current
+        stats, total, period = step.stats, step.sum, self._periods.current
         work_s = self._work_s(step, end)
         paused_s = self._judge(step, work_s, self._covered_s(step, work_s, end))
         total.model_s = end - step.start - step.held_s - paused_s - _seconds(total)
-        gauge.model_s += total.model_s
+        stats.model_s += total.model_s
         _book_holds(period, step, end)
         if self._visit:
             self._visit.sum += total
@@ -250,7 +250,7 @@ class Account:
 
     def _covered_s(self, step: _Step, work_s: float, end: float) -> float:
         """Queue the step on the device, and return how long the device was busy during the host's part."""
-        step_s, begun = step.gauge.model_step_s, end - work_s
+        step_s, begun = step.stats.model_step_s, end - work_s
         if step.probed_s:
             self._device_busy_until = end
             return step_s or 0.0
@@ -261,29 +261,29 @@ class Account:
 
     def _judge(self, step: _Step, work_s: float, covered_s: float) -> float:
         """Book whatever the step took above a usual one, and return how much of that is a pause."""
-        gauge, total = step.gauge, step.sum
-        if total.steps and gauge.steps <= COMPILING_STEPS:
+        stats, total = step.stats, step.sum
+        if total.steps and stats.steps <= COMPILING_STEPS:
             total.first_steps, total.first_s = 1, work_s
             return 0.0
         place = max(step.places, key=step.places.count) if step.places else SOMEWHERE
-        usual_s, tolerance_s = gauge.usual_s, gauge.tolerance_s
+        usual_s, tolerance_s = stats.usual_s, stats.tolerance_s
         if total.steps:
-            gauge.learn_step(work_s, new_shape=step.new_shape)
-        if gauge.loop.timed:  # Whatever a call took above the usual may be waiting.
+            stats.learn_step(work_s, new_shape=step.new_shape)
+        if stats.loop.timed:  # Whatever a call took above the usual may be waiting.
             return 0.0
-        if step.new_shape and (usual_s is None or gauge.recompiles) and not place.callback:
+        if step.new_shape and (usual_s is None or stats.recompiles) and not place.callback:
             total.new_shape_steps, total.new_shape_s = 1, work_s
-            gauge.new_shape_places.update(step.places[:1])
+            stats.new_shape_places.update(step.places[:1])
             return 0.0
         excess_s = work_s - max(total.steps * (usual_s or work_s), covered_s)
-        if not gauge.sees_waits:  # Its reads are inside a graph, where any of the time may be waiting.
+        if not stats.sees_waits:  # Its reads are inside a graph, where any of the time may be waiting.
             progress = self.progress[self.validating]
             if step.fresh and excess_s > tolerance_s and not (place.callback or place.recompiles):
                 total.start_s += excess_s
                 progress.start_s += excess_s
                 return 0.0
             if self.validating or excess_s <= tolerance_s:
-                progress.wait_s += work_s if self.validating else max(work_s - _SLOWER * gauge.best_s, 0.0)
+                progress.wait_s += work_s if self.validating else max(work_s - _SLOWER * stats.best_s, 0.0)
         if excess_s <= tolerance_s or not (step.places or excess_s > _UNSEEN_PAUSE_S):
             return 0.0
         self._periods.current.add_pause(place, excess_s)
@@ -294,8 +294,8 @@ class Account:
         if visit and all(count == 1 and not one.loop.validates for one, count in visit.steps.items()):
             self._periods.current.training += replace(visit.sum, steps=0)
             self.progress[True].steps -= len(visit.steps)
-            for gauge in visit.steps:
-                gauge.rides_along_at = -1
+            for stats in visit.steps:
+                stats.rides_along_at = -1
         elif visit:
             self._book_validation(visit, now)
         if fresh:
@@ -307,16 +307,16 @@ class Account:
     def _is_disturbed(self, now: float) -> bool:
         return self.profiling or now < self._settled_at
 
-    def _visit_with(self, gauge: Gauge, now: float, is_new: bool) -> None:
+    def _visit_with(self, stats: LoopStats, now: float, is_new: bool) -> None:
         visit = self._visit
         if visit and is_new and visit.sum.steps > _PEEK_STEPS and not self._follows_training(visit):
             self._book_validation(visit, now)
             visit = None
-        self._visit = visit = visit or _Visit(now, is_new and not gauge.loop.validates)
-        visit.steps[gauge] += 1
-        if self._outgrows_training(gauge.loop, visit.sum):
+        self._visit = visit = visit or _Visit(now, is_new and not stats.loop.validates)
+        visit.steps[stats] += 1
+        if self._outgrows_training(stats.loop, visit.sum):
             self._visit = None
-            self._train_with(gauge, visit.start)
+            self._train_with(stats, visit.start)
             self._periods.current.training += visit.sum
             self.progress[True].steps -= visit.sum.steps
             self.progress[False].steps += visit.sum.steps
@@ -327,8 +327,8 @@ class Account:
         self._validation = self._main_visitor(visit)
         self.validations.append((visit.start, now))
 
-    def _main_visitor(self, visit: _Visit) -> Gauge:
-        return max([*visit.steps, *filter(None, [self._validation])], key=lambda gauge: gauge.steps)
+    def _main_visitor(self, visit: _Visit) -> LoopStats:
+        return max([*visit.steps, *filter(None, [self._validation])], key=lambda stats: stats.steps)
 
     def _follows_training(self, visit: _Visit) -> bool:
         """A loop that first runs after several epochs or a `fit` is a last test, unless training resumes."""
@@ -337,7 +337,7 @@ class Account:
     def _is_fit(self) -> bool:
         return self.training is not None and self.training.loop.known_rank is Rank.FIT
 
-    def _is_no_training(self, main: Gauge, newcomer: WatchedLoop) -> bool:
+    def _is_no_training(self, main: LoopStats, newcomer: WatchedLoop) -> bool:
         if newcomer.known_rank is Rank.FIT or main.loop.known_rank is Rank.READS:
             return True
         if self._is_fit() or main.loop.timed:
@@ -356,11 +356,11 @@ class Account:
         brief = main.steps < FIRM_STEPS and not (self._is_fit() or main.loop.timed)
         return visit.steps > main.steps and (brief or visit.model_s > main.model_s)
 
-    def _train_with(self, gauge: Gauge, since: float) -> None:
+    def _train_with(self, stats: LoopStats, since: float) -> None:
         """What came before was set-up, unless it was clearly training too."""
         if self._visit:
             self._book_validation(self._visit, since)
-        before, self.training, self._visit = self.training, gauge, None
+        before, self.training, self._visit = self.training, stats, None
         if (
             before
             and before.loop.rank > Rank.READS

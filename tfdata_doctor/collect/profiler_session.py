@@ -37,7 +37,7 @@ class ProfilerBusyError(TfdataDoctorError):
 
 
 @dataclass(frozen=True)
-class Take:
+class RecordedTrace:
     """A finished recording."""
 
     xplane: bytes
@@ -112,7 +112,7 @@ class Recording:
             self.start = time.perf_counter()
             with trace.Trace("tfdata-doctor"):  # A trace's clock starts at its first event.
                 pass
-            self._patches.replace(profiler_v2, "_pywrap_profiler", lambda real: _Doorway(real, self))
+            self._patches.replace(profiler_v2, "_pywrap_profiler", lambda real: _ProfilerModule(real, self))
             self._python.start()
             self._sampler.start()
         except BaseException:
@@ -128,7 +128,7 @@ class Recording:
         """The only sign of how many events there are, until the recording stops."""
         return machine.resident_bytes() - self._resident_at_start
 
-    def stop(self) -> Take:
+    def stop(self) -> RecordedTrace:
         from tensorflow.python.platform import gfile
 
         seconds = self.seconds
@@ -147,7 +147,7 @@ class Recording:
             self.abandon()
         if not xplane:
             raise TfdataDoctorError("TensorFlow wrote an empty profile. Capture a shorter window.")
-        return Take(xplane, seconds, self._cpu, self._python)
+        return RecordedTrace(xplane, seconds, self._cpu, self._python)
 
     def abandon(self) -> None:
         self._end_measurements()
@@ -172,9 +172,9 @@ class Recording:
 def interrupt_background_recording() -> None:
     from tensorflow.python.profiler import profiler_v2
 
-    doorway = profiler_v2._pywrap_profiler
-    if isinstance(doorway, _Doorway) and doorway.recording.background:
-        doorway.recording.give_way()
+    module = profiler_v2._pywrap_profiler
+    if isinstance(module, _ProfilerModule) and module.recording.background:
+        module.recording.give_way()
 
 
 def _start_session(folder: str) -> Any:
@@ -182,7 +182,7 @@ def _start_session(folder: str) -> Any:
     import tensorflow as tf
     from tensorflow.python.profiler import profiler_v2
 
-    if profiler_v2._profiler is not None or isinstance(profiler_v2._pywrap_profiler, _Doorway):
+    if profiler_v2._profiler is not None or isinstance(profiler_v2._pywrap_profiler, _ProfilerModule):
         raise ProfilerBusyError
     session = profiler_v2._pywrap_profiler.ProfilerSession()
     try:
@@ -192,7 +192,7 @@ def _start_session(folder: str) -> Any:
     return session
 
 
-class _Doorway:
+class _ProfilerModule:
     """Stands in for TensorFlow's profiler module. Without it, the user's own `start()` would raise."""
 
     def __init__(self, real: Any, recording: Recording) -> None:

@@ -12,9 +12,9 @@ from tfdata_doctor.calls.recording import calls
 from tfdata_doctor.calls.recording.callers import is_no_loop, live_stack, owner_of
 from tfdata_doctor.calls.recording.files import shown_path
 from tfdata_doctor.collect.accounting import teardowns
-from tfdata_doctor.collect.accounting.account import Wait
+from tfdata_doctor.collect.accounting.time_account import Wait
 from tfdata_doctor.collect.backlog import FREED, MADE, UNPACKED
-from tfdata_doctor.collect.hooks.keras import KerasHooks
+from tfdata_doctor.collect.hooks.keras_fit import KerasHooks
 from tfdata_doctor.collect.sizes import Outline, outline_of
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
