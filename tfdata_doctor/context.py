@@ -21,6 +21,17 @@ class PythonUse:
 
 
 @dataclass(frozen=True)
+class Element:
+    """What a dataset's elements are like."""
+
+    outer: str  # "tensor", "tuple", "dict", "dataset" or "other"
+    is_nested: bool = False
+    has_text: bool = False
+    scalars: tuple[str, ...] = ()  # the positions or keys of the parts that are single values
+    first_lengths: tuple[int | None, ...] = ()  # of its tensors; 0 for a scalar, None if it varies
+
+
+@dataclass(frozen=True)
 class CallSite:
     """Where the user's code made a dataset."""
 
@@ -43,9 +54,11 @@ class CallSite:
     # The function that the user called, if that made the dataset for them. `span` is then of that call.
     library: str | None = None
     library_arguments: dict[str, Setting] = field(default_factory=dict, hash=False)
-    effects: tuple[str, ...] = ()  # the names of `dataset.effects.Effect`, in lower case
+    effects: tuple[str, ...] = ()  # the names of `calls.live.effects.Effect`, in lower case
     function_line: str | None = None  # `file:line` of the def or lambda, if it is the user's
-    spec: str = ""  # of an element: `({image: uint8[?,?,3], words: ragged string[?]}, int64[])`
+    element: Element | None = None
+    spec: str = ""  # what release 0.2 stored in place of `element`
+    is_unbound: bool = False  # written as `Dataset.map(ds, f)`
     fixed_shape: bool | None = None  # whether every component is dense and has a full shape
     components: int = 0
     # What its function gives for a batch: "same", "same_shapes", "with_parse_example" or "differs".

@@ -18,7 +18,7 @@ def to_json(value: Any) -> Any:
 
 
 def _builtins(value: object) -> Any:
-    return msgspec.to_builtins(value, enc_hook=lambda scalar: scalar.item())
+    return msgspec.to_builtins(value, enc_hook=lambda one: str(one) if isinstance(one, str) else one.item())
 
 
 def parse(data: bytes) -> Any:

@@ -9,6 +9,7 @@ from tests.collect.support import FIRST_LINE
 from tfdata_doctor import context
 from tfdata_doctor.calls.recording import naming
 from tfdata_doctor.calls.recording.sites import source_files
+from tfdata_doctor.context import Element
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -112,9 +113,12 @@ def test_the_function_and_the_elements_are_described(sites_of):
         ds.map(rows)
         ds.map(lambda x: tf.ragged.range([x]))
     """)
-    assert (fixed.spec, fixed.fixed_shape, fixed.components) == ("({a: float32[2,3]}, string[])", True, 2)
+    assert (fixed.fixed_shape, fixed.components) == (True, 2)
+    assert fixed.element == Element(
+        "tuple", is_nested=True, has_text=True, scalars=("1",), first_lengths=(0, 2)
+    )
     assert (line(fixed.function_line), fixed.effects) == (3, ("reads_variable",))
-    assert (ragged.spec, ragged.fixed_shape, line(ragged.function_line)) == ("ragged int64[1,?]", False, 5)
+    assert (ragged.element.outer, ragged.fixed_shape, line(ragged.function_line)) == ("other", False, 5)
 
 
 LIBRARY_CALLS = {

@@ -3,12 +3,13 @@
 import pytest
 
 from tests.described import MS, mapped, pipeline, prefetched, source
-from tfdata_doctor.fixes.threads import AddPrefetch, Parallelize
 from tfdata_doctor.model.calibrate import fit
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY, Resource
+from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
 from tfdata_doctor.rules.engine import ranked
 from tfdata_doctor.rules.rule import Case
+from tfdata_doctor.rules.threads import Parallelize
 
 
 def slow_map(cores=8, traced_ms=40):

@@ -7,12 +7,12 @@ import pytest
 from tests.described import MS, mapped, pipeline, prefetched, source
 from tfdata_doctor.analysis import verdict
 from tfdata_doctor.context import Context
-from tfdata_doctor.fixes.caches import AddCache
-from tfdata_doctor.fixes.threads import Parallelize, ReadAtOnce
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY
 from tfdata_doctor.pipeline.stage import Cost, Role, Stage
 from tfdata_doctor.result import CpuSample
+from tfdata_doctor.rules.catalog.cache import AddCache
+from tfdata_doctor.rules.threads import Parallelize, ReadAtOnce
 
 
 def recorded(process, host=None, cores=2):

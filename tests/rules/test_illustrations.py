@@ -1,7 +1,7 @@
 """Every piece of code that a rule shows runs on TensorFlow, given the names that it leaves to the reader."""
 
+import concurrent.futures
 import importlib
-import inspect
 import itertools
 import pkgutil
 from types import SimpleNamespace
@@ -9,13 +9,31 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tfdata_doctor.context import CallSite
-from tfdata_doctor.fixes import batches, caches, moves, sources, threads
-from tfdata_doctor.fixes.fix import Fix, Manual
+from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import catalog
 from tfdata_doctor.rules.catalog import filter_early, shard_files
+from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
+from tfdata_doctor.rules.catalog.cache import AddCache, CompleteCache
+from tfdata_doctor.rules.catalog.decode_less import DecodeCrop
+from tfdata_doctor.rules.catalog.filter_early import DropFirst
+from tfdata_doctor.rules.catalog.fixed_shapes import FixShapes
+from tfdata_doctor.rules.catalog.gather_rows import GatherRows, GatherWindows, SliceWindows
+from tfdata_doctor.rules.catalog.intra_op import OneThreadPerOp
+from tfdata_doctor.rules.catalog.iterator_restart import KeepIterator
+from tfdata_doctor.rules.catalog.outer_parallelism import RunCopies
+from tfdata_doctor.rules.catalog.parallelize_pydataset import AddWorkers
+from tfdata_doctor.rules.catalog.reduce_memory import BufferFirst
+from tfdata_doctor.rules.catalog.relax_order import Unorder
+from tfdata_doctor.rules.catalog.shuffle_fill import ShrinkShuffle
+from tfdata_doctor.rules.catalog.vectorize_filter import MaskBatches, ParallelizeFilter
+from tfdata_doctor.rules.catalog.vectorize_map import DropUnbatch, Vectorize
+from tfdata_doctor.rules.catalog.yield_batches import YieldBatches
+from tfdata_doctor.rules.fix import Fix, Manual
+from tfdata_doctor.rules.moves import MoveBefore, StallFirst
+from tfdata_doctor.rules.patcher import Patcher
 from tfdata_doctor.rules.registry import all_rules
+from tfdata_doctor.rules.threads import Parallelize, ReadAtOnce
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -34,50 +52,63 @@ def fixes():
     rows, mapped = (Role.MEMORY, "from_tensor_slices"), (Role.MAP, "map")
     batched = (Role.BATCH, "batch", {"batch_size": 4, "drop_remainder": True})
     shuffled = (Role.SHUFFLE, "shuffle", {"buffer_size": 20})
-    source, _, _, mapping, batch, unbatch, rebatch = chain(
-        rows, shuffled, (Role.REPEAT, "repeat"), mapped, batched, (Role.UNBATCH, "unbatch"), batched
-    )
+    source, _, _, mapping, batch = chain(rows, shuffled, (Role.REPEAT, "repeat"), mapped, batched)
     reader, loop = chain((Role.FILE, "TFRecordDataset"), (Role.INTERLEAVE, "interleave"))
-    file_loop = Stage(Role.INTERLEAVE, ("interleave",), opens_files=True)
-    lone_map = Stage(Role.MAP, ("map",), parallelism=2)
-    yield from (threads.AddPrefetch(batch), threads.OneThreadPerOp(batch), threads.RunCopies(mapping, 2))
-    yield from (threads.Parallelize(mapping, 4, 8), threads.Parallelize(batch, 4, autotune=True))
-    yield from (threads.ParallelizeFilter(mapping, 2), threads.AddWorkers(source, None, 4, 0.0))
-    yield from (threads.ReadAtOnce(loop, reader, 2), threads.ReadAtOnce(file_loop, reader, 2, 4))
-    yield from (threads.Unorder(lone_map), threads.Unorder(file_loop))
-    yield from (caches.AddCache(mapping, fixed_share=0.5), caches.AddCache(source, on_disk=True))
-    yield from (caches.CompleteCache(mapping), batches.Vectorize(mapping), batches.Vectorize(lone_map))
-    yield from (batches.DropUnbatch(batch, mapping, unbatch, last) for last in (rebatch, None))
-    yield from (batches.MaskBatches(mapping), batches.FixShapes(None, 0.5), sources.YieldBatches(source))
-    yield from (sources.GatherRows(source, batch), sources.SliceWindows(source, loop, 0))
-    yield sources.GatherWindows(batch, 4, 3)
-    yield from (sources.DecodeCrop(mapping, 0.1), moves.ShrinkShuffle(chain(shuffled)[0], 10))
-    yield from (moves.KeepIterator(3, 0.1), moves.KeepIterator(None, 0.1, CallSite("", "iter", "a.py", 1)))
+    inner = Stage(Role.FILE, ("TFRecordDataset",), inner=True)
+    file_loop = Stage(Role.INTERLEAVE, ("flat_map",), [inner], opens_files=True, parallelism=2)
+    _, lone_map = chain(rows, mapped)
+    _, filtering = chain(rows, (Role.FILTER, "filter"))
+    arrays, arrays_batch = chain(rows, batched)
+    yield from (AddPrefetch(batch), OneThreadPerOp(batch), RunCopies(mapping, 2))
+    yield from (Parallelize(mapping, 4, 8), Parallelize(batch, 4, autotune=True))
+    yield from (ParallelizeFilter(filtering, 2), AddWorkers(source, None, 4, 0.0))
+    yield from (ReadAtOnce(loop, reader, 2), ReadAtOnce(file_loop, inner, 2, 4))
+    yield from (Unorder(lone_map), Unorder(file_loop))
+    yield from (AddCache(mapping, fixed_share=0.5), AddCache(source, on_disk=True), AddCache(mapping))
+    yield from (CompleteCache(mapping), Vectorize(mapping), Vectorize(lone_map))
+    _, *regrouping = chain(rows, batched, mapped, (Role.UNBATCH, "unbatch"), batched)
+    yield from (DropUnbatch(*regrouping), DropUnbatch(*regrouping[:3], None))
+    yield from (MaskBatches(filtering), FixShapes(None, 0.5), YieldBatches(source))
+    yield from (GatherRows(arrays, arrays_batch), SliceWindows(source, loop, 0))
+    yield GatherWindows(batch, 4, 3)
+    yield from (DecodeCrop(mapping, 0.1), ShrinkShuffle(chain(rows, shuffled)[1], 10))
+    yield from (KeepIterator(3, 0.1), KeepIterator(None, 0.1, CallSite("", "iter", "a.py", 1)))
     windowed = (Role.WINDOW, "window", {"window_size": 2, "window_shift": 4})
     for last in ((Role.FILTER, "filter"), (Role.SHARD, "shard", {"num_shards": 2}), windowed):
-        mapping, stage = chain(mapped, last)
-        yield moves.DropFirst(stage, (mapping,), 0.5)
+        _, mapping, stage = chain(rows, mapped, last)
+        yield DropFirst(stage, (mapping,), 0.5)
         yield filter_early._drop_first(chain(rows, last)[-1], 0.5).fix
     yield filter_early._split_by_class([(stage, 0.5)]).fix
     for between, last in itertools.product([[], [batched]], [shuffled, (Role.SKIP, "skip")]):
-        mapping, *_, stage = chain(mapped, *between, last)
-        yield moves.StallFirst(stage, (mapping,), 1.0)
+        _, mapping, *_, stage = chain(rows, mapped, *between, last)
+        yield StallFirst(stage, (mapping,), 1.0)
     for last in ((Role.CACHE, "cache"), (Role.PREFETCH, "prefetch", {"buffer_limit": 2})):
-        mapping, stage = chain(mapped, last)
-        yield moves.BufferFirst(stage, (mapping,), None)
+        _, mapping, stage = chain(rows, mapped, last)
+        yield BufferFirst(stage, (mapping,), None)
+
+
+def illustration(fix):
+    stage = next((one for one in vars(fix).values() if isinstance(one, Stage)), Stage(Role.OTHER))
+    *_, root = stage, *stage.above()
+    return Patcher(root, Context()).illustration(fix).code
 
 
 def illustrations():
     for rule in all_rules():
         yield from ((f"{rule.id}-example", rule.example), (f"{rule.id}-instead", rule.instead))
-    yield from ((type(fix).__name__, fix.code) for fix in fixes())
+    yield from ((type(fix).__name__, illustration(fix)) for fix in fixes())
     for reader in ("tf.data.TFRecordDataset", "tf.data.TextLineDataset"):
         yield "shard-files", shard_files._code(reader, 2)
     # The rules keep their other illustrations in constants.
-    blanks = {"records": "paths.map(tf.io.read_file)", "kind": ""}
+    blanks = {"records": "paths.map(tf.io.read_file)", "kind": "", "workers": 2}
     for module in pkgutil.iter_modules(catalog.__path__):
         for name, text in vars(importlib.import_module(f"{catalog.__name__}.{module.name}")).items():
-            if name.isupper() and isinstance(text, str) and "tf." in text:
+            if (
+                name.isupper()
+                and isinstance(text, str)
+                and "$name" not in text
+                and ("tf." in text or "pool" in text)
+            ):
                 yield f"{module.name}.{name}", text.format(**blanks)
 
 
@@ -85,10 +116,9 @@ ILLUSTRATIONS = list(illustrations())
 
 
 def test_no_kind_of_fix_is_left_out():
-    modules = (batches, caches, moves, sources, threads)
-    kinds = {kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)}
+    kinds = {*Fix.__subclasses__(), *MoveBefore.__subclasses__()}
     shown = {kind for fix in fixes() for kind in type(fix).__mro__}
-    assert {kind for kind in kinds if issubclass(kind, Fix) and "code" in vars(kind)} | {Manual} <= shown
+    assert {kind for kind in kinds if {"edits", "example"} & vars(kind).keys()} | {Manual} <= shown
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +158,10 @@ def readers_names():
     return dict.fromkeys(same, lambda *parts: parts[0]) | {
         "tf": tf,
         "itertools": itertools,
+        "np": np,
+        "concurrent": concurrent,
+        "load_example": np.ones,
+        "indices": [1, 1],
         "decode": lambda record: (record, 1),
         "label_of": lambda record: tf.constant(1),
         "keep": lambda x: x >= 0,
@@ -157,10 +191,10 @@ def readers_names():
 def given_to(code):
     """The `ds`, and any other name, whose elements the code says something about."""
     numbers = tf.data.Dataset.range(99)
-    if "files.interleave" in code:
-        return {"files": tf.data.Dataset.from_tensor_slices(["train-0"])}
-    if "padded_batch" in code or "tf.pad" in code:
-        return {"ds": numbers.batch(3).batch(3) if "tf.pad" in code else numbers.batch(3)}
+    if "interleave(read" in code:
+        return dict.fromkeys(["ds", "files"], tf.data.Dataset.from_tensor_slices(["train-0"]))
+    if "padded_batch" in code:
+        return {"ds": numbers.batch(3)}
     if "lambda x, y" in code:
         return {"ds": numbers.enumerate()}
     if "GZIP" in code:

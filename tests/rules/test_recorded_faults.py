@@ -220,7 +220,7 @@ def test_random_ops_are_never_put_before_a_cache():
 
 def test_a_repeat_moves_to_after_the_cache():
     code = finding(diagnose(RECORDED / "taking_turns").pipelines[0], "cache").code
-    assert code.index("cache()") < code.index("repeat(epochs)")
+    assert code.index("cache()") < code.index("repeat(")
 
 
 def test_a_cache_that_fills_for_the_first_time_is_no_fault():

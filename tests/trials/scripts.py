@@ -1,15 +1,11 @@
 """Helpers for the tests of `fix`, which need no TensorFlow."""
 
-import difflib
-
+from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.result import Finding
 
 
-def patch_for(path, old, new):
-    lines = difflib.unified_diff(old.splitlines(True), new.splitlines(True), f"a/{path}", f"b/{path}")
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )
+def patch_for(path, old, new, encoding="utf-8"):
+    return Diff({path: Rewritten(old.encode(encoding), new.encode(encoding))})
 
 
 def files_in(folder):

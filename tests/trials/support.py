@@ -8,9 +8,9 @@ import time
 import numpy as np
 import tensorflow as tf
 
-from tfdata_doctor.calls.live import stages
+from tests.trials import changes
+from tfdata_doctor.calls.live import rebuild, stages
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials import rebuild, rewrites
 
 Dataset = tf.data.Dataset
 
@@ -61,15 +61,19 @@ def pasted(code, stage, names=None):
     return scope["ds"]
 
 
+def replaced(root, old, new):
+    return rebuild.transform(root, lambda stage, _: new if stage is old else None)
+
+
 def with_every_default_change(dataset, paste=False):
     """Make each change that needs no permission, whether or not it helps. Returns how many, too.
 
     With `paste`, a change is made by running its printed code, where that could be written.
     """
     makers = {
-        "map": lambda root, stage: rewrites.parallel_map(root, stage, 3),
-        "batch": lambda root, stage: rewrites.parallel_batch(root, stage, 3),
-        "interleave": rewrites.parallel_interleave,
+        "map": lambda root, stage: changes.parallel(root, stage, 3),
+        "batch": lambda root, stage: changes.parallel(root, stage, 3),
+        "interleave": changes.read_at_once,
     }
     root, made = stages.unwrap(dataset), 0
     for key in [stages.key(stage) for stage in stages.walk(root, stages.is_sealed)]:
@@ -78,14 +82,10 @@ def with_every_default_change(dataset, paste=False):
             rewrite = makers[stages.kind(stage)](root, stage) if stages.kind(stage) in makers else None
             if rewrite and not rewrite.needs:
                 can_paste = paste and "(..." not in rewrite.code
-                root = (
-                    rebuild.replace(root, stage, pasted(rewrite.code, stage))
-                    if can_paste
-                    else rewrite.apply()
-                )
+                root = replaced(root, stage, pasted(rewrite.code, stage)) if can_paste else rewrite.apply()
                 made += 1
     with contextlib.suppress(Refused):
-        last = rewrites.with_threads(root, 6, rewrites.final_prefetch(root))
+        last = changes.final_prefetch(root)
         if not last.needs:
             root = pasted(last.code, root.take(1), {"ds": root}) if paste else last.apply()
     return rebuild.detach(root), made

@@ -5,7 +5,8 @@ from hypothesis import Phase, example, given, settings
 
 from tests.trials.random_pipelines import STEPS, build, recipes, two_epochs
 from tests.trials.support import elements, with_every_default_change
-from tfdata_doctor.trials import rebuild, stand_ins
+from tfdata_doctor.calls.live import rebuild
+from tfdata_doctor.trials import stand_ins
 
 pytestmark = pytest.mark.tensorflow
 

@@ -6,9 +6,9 @@ import gzip
 import pytest
 import tensorflow as tf
 
+from tests.trials import changes
 from tests.trials.support import Dataset, elements, find, pasted, values
 from tfdata_doctor.calls.live import stages
-from tfdata_doctor.trials import copying, rewrites, stand_ins, vectorizing
 
 pytestmark = pytest.mark.tensorflow
 
@@ -38,16 +38,16 @@ MAPS = [
 @pytest.mark.parametrize("build", MAPS)
 def test_a_function_keeps_its_arguments_and_its_object(build):
     ds = build(Dataset.range(9))
-    vectorized = vectorizing.vectorize(ds, ds, 4, stand_ins.Trials())
-    for rewrite in (rewrites.parallel_map(ds, ds, 2), vectorized):
+    vectorized = changes.vectorize(ds, ds)
+    for rewrite in (changes.parallel(ds, ds, 2), vectorized):
         assert values(pasted(rewrite.code, ds, globals())) == values(rewrite.apply()) == values(ds)
     again = vectorized.apply()
-    assert rewrites.parallel_map(again, find(again, "map"), 2).code == rewrites.parallel_map(ds, ds, 2).code
+    assert changes.parallel(again, find(again, "map"), 2).code == changes.parallel(ds, ds, 2).code
 
 
 def test_a_call_that_cannot_be_found_is_not_guessed():
     ds = eval("Dataset.range(9).map(functools.partial(scale, factor=10))")
-    assert rewrites.parallel_map(ds, ds, 2).code.startswith("ds = ds.map(..., ")
+    assert changes.parallel(ds, ds, 2).code.startswith("ds = ds.map(..., ")
 
 
 def test_a_reader_keeps_its_compression(tmp_path):
@@ -56,10 +56,12 @@ def test_a_reader_keeps_its_compression(tmp_path):
         with gzip.open(file, "wt") as lines:
             lines.write("\n".join(f"{index}.{line}" for line in range(index + 1)))
     ds = stages.unwrap(tf.data.TextLineDataset(files, "GZIP"))
-    wider = rewrites.parallel_interleave(ds, ds, 3)
+    wider = changes.read_at_once(ds, ds, 3)
     assert wider.needs == {"reorder"}
     assert values(wider.apply()) == values(pasted(wider.code, ds, {"files": files})) != values(ds)
-    unordered = rewrites.parallel_interleave(ds, ds, 3, ordered=False)
+    ds = stages.unwrap(tf.data.TextLineDataset(files, "GZIP", num_parallel_reads=3))
+    unordered = changes.unordered(ds, ds)
+    assert sorted(values(unordered.apply())) == sorted(values(ds))
     assert sorted(values(pasted(unordered.code, ds))) == sorted(values(ds))
 
 
@@ -70,6 +72,6 @@ def test_copies_repeat_every_call_in_full():
     ds = ds.filter(lambda x: x != 3)
     ds = ds.map(lambda x: {"row": tf.range(x % 3)})
     ds = ds.padded_batch(2, {"row": [4]}, {"row": tf.constant(-1, tf.int64)}, drop_remainder=True)
-    rewrite = copying.outer_parallelism(ds, ds, 3)
+    rewrite = changes.copies(ds, ds, 3)
     found = pasted(rewrite.code, ds, {**globals(), "ds": source})
     assert elements(found, 30) == elements(rewrite.apply(), 30)

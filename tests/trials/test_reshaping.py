@@ -1,29 +1,31 @@
 """The changes that alter a pipeline's shape: a cache, a vectorized map, copies over shards."""
 
 import random
+import time
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.trials import changes
 from tests.trials.support import Dataset, elements, find, values, waits
 from tfdata_doctor.calls.live import stages
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials import caching, copying, stand_ins, vectorizing
+from tfdata_doctor.trials import proposals, stand_ins
 
 pytestmark = pytest.mark.tensorflow
 
 
 def cached(ds, index=0, seconds=60, memory_bytes=10**8):
-    return caching.cache_after(ds, find(ds, "map", index), stand_ins.Trials(), seconds, memory_bytes).apply()
+    return changes.cache_after(ds, find(ds, "map", index), seconds=seconds, memory_bytes=memory_bytes).apply()
 
 
 def vectorized(ds):
-    return vectorizing.vectorize(ds, find(ds, "map"), 16, stand_ins.Trials()).apply()
+    return changes.vectorize(ds, find(ds, "map")).apply()
 
 
 def copied(ds, kind="filter"):
-    return copying.outer_parallelism(ds, find(ds, kind), 3).apply()
+    return changes.copies(ds, find(ds, kind), 3).apply()
 
 
 def is_odd(x):
@@ -55,14 +57,15 @@ def _in_python(function):
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
-        (lambda: Dataset.range(9).map(lambda _: tf.random.uniform([])), "random ops"),
-        (lambda: Dataset.range(9).shuffle(9).map(tf.square), "a shuffle comes first"),
-        (lambda: Dataset.random().take(9).map(tf.square), "Dataset.random"),
-        (lambda: Dataset.range(9).map(_in_python(lambda _: random.random())), "second pass"),
+        (lambda: Dataset.range(9).map(lambda _: tf.random.uniform([])), "draws random numbers"),
+        (lambda: Dataset.range(9).shuffle(9).take(5).map(tf.square), "keep the first pick"),
+        (lambda: Dataset.random().take(9).map(tf.square), "draws random numbers"),
+        (lambda: Dataset.range(9).map(_in_python(lambda _: random.random())), "draws random numbers"),
+        (lambda: Dataset.range(9).map(_in_python(lambda _: time.perf_counter_ns() % 9973.0)), "second pass"),
         (lambda: (lambda v: Dataset.range(9).map(lambda _: v + 1))(tf.Variable(1)), "reads a variable"),
-        (lambda: Dataset.range(9).repeat().filter(is_odd).map(tf.square), "never fill"),
+        (lambda: Dataset.range(9).repeat().batch(2).map(tf.square), "never fill"),
         (lambda: Dataset.range(9).map(tf.square).take(3), "thrown away"),
-        (lambda: Dataset.range(9).prefetch(2).map(tf.square), "can lose elements"),
+        (lambda: Dataset.range(9).prefetch(2).batch(2).map(tf.square), "can lose elements"),
         (lambda: Dataset.range(3).flat_map(lambda n: Dataset.range(n).prefetch(1)).map(abs), "can lose"),
     ],
 )
@@ -71,10 +74,29 @@ def test_no_cache_where_it_would_freeze_the_data_or_never_fill(build, reason):
         cached(build())
 
 
-def test_a_cache_goes_before_a_final_prefetch():
-    ds = Dataset.range(9).map(tf.square).prefetch(2)
-    changed = caching.cache_after(ds, ds, stand_ins.Trials(), 60, 10**8).apply()
-    assert [stages.kind(stage) for stage in stages.walk(changed)] == ["source", "map", "cache", "prefetch"]
+def test_a_shuffle_a_repeat_and_a_prefetch_move_to_after_the_cache():
+    def build():
+        return Dataset.range(9).shuffle(9, seed=1).prefetch(2).map(tf.square)
+
+    changed, ds = cached(build()), build()
+    assert [stages.kind(one) for one in stages.walk(changed)] == [
+        "source",
+        "map",
+        "cache",
+        "shuffle",
+        "prefetch",
+    ]
+    assert [values(changed), values(changed)] == [values(ds), values(ds)]
+
+
+def test_shuffled_batches_are_dealt_again_after_a_cache():
+    ds = Dataset.range(64).shuffle(64).batch(8).map(tf.negative)
+    change = changes.cache_after(ds, ds)
+    changed = change.apply()
+    first, second = (np.concatenate(values(changed)) for _ in range(2))
+    assert (change.needs, len(changed)) == ({"cache", "reorder"}, 8)
+    assert sorted(first) == sorted(second) == [*range(-63, 1)]
+    assert set(first[:8]) != set(second[:8])
 
 
 def test_a_cache_must_fit_the_memory_budget():
@@ -86,7 +108,7 @@ def test_a_cache_must_fit_the_memory_budget():
 def test_an_epoch_too_long_to_fill_needs_a_known_length():
     slow = Dataset.range(10**4).map(waits(0.01))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(caching, "_SAMPLE_ELEMENTS", 2)
+        patch.setattr(proposals, "_SAMPLE_ELEMENTS", 2)
         assert values(cached(slow, seconds=0.05), 2) == [0, 1]
         with pytest.raises(Refused, match="size is unknown"):
             cached(Dataset.range(10**4).filter(is_odd).map(waits(0.01)), seconds=0.05)
@@ -119,10 +141,10 @@ def test_an_unseeded_shuffle_does_not_upset_the_check():
     [
         (lambda x: x - tf.reduce_mean(x), "other values"),
         (lambda x: tf.reverse(x, [0]), "other values"),
-        (lambda x: tf.reduce_sum(x), "other shapes"),
+        (lambda x: tf.reduce_sum(x), "values or shapes"),
         (lambda x: tf.reshape(x, [3, 1]), "other shapes|fails"),
         (lambda x: tf.ensure_shape(x, [3]), "does not accept a batch"),
-        (lambda x: x + tf.random.uniform([], dtype=tf.float64), "once a batch"),
+        (lambda x: x + tf.random.uniform([], dtype=tf.float64), "not shown to give the same"),
     ],
 )
 def test_a_function_that_is_not_elementwise_is_not_vectorized(function, reason):

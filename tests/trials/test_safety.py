@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.trials import changes
 from tests.trials.support import Dataset, as_written, find, values, waits, with_every_default_change
+from tfdata_doctor.calls.live import reading, rebuild
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials import rebuild, rewrites, safety, stand_ins
+from tfdata_doctor.trials import side_effects, stand_ins
 
 pytestmark = pytest.mark.tensorflow
 
 
 def make_parallel(ds, index=0):
-    return rewrites.parallel_map(ds, find(ds, "map", index), 4)
+    return changes.parallel(ds, find(ds, "map", index), 4)
 
 
 def three_each(x):
@@ -31,22 +33,22 @@ def test_python_needs_permission_even_deep_in_a_function():
 
 
 def test_running_python_earlier_or_on_another_thread_needs_permission():
-    ds = Dataset.range(9).map(waits(0), 2).map(tf.square).batch(2)
-    changes = [
+    ds = Dataset.range(9).map(waits(0)).map(tf.square).batch(2)
+    made = [
         make_parallel(ds, 0),
         make_parallel(ds, 1),
-        rewrites.parallel_batch(ds, ds, 2),
-        rewrites.final_prefetch(ds),
-        rewrites.with_threads(ds, 8),
+        changes.parallel(ds, ds, 2),
+        changes.final_prefetch(ds),
     ]
-    assert [change.needs for change in changes] == [{"python-threads"}] * 5
+    assert [change.needs for change in made] == [{"python-threads"}] * 4
+    assert make_parallel(Dataset.range(9).map(waits(0), 2)).needs == set()  # It runs on threads already.
     assert make_parallel(Dataset.range(9).map(tf.square).map(waits(0))).needs == set()
 
 
 def test_nothing_is_the_first_to_read_ahead_of_a_variable():
     step = tf.Variable(0, dtype=tf.int64)
     ds = as_written(Dataset.range(9).map(lambda x: x + step).map(tf.square))
-    for make in (make_parallel, lambda ds: make_parallel(ds, 1), rewrites.final_prefetch):
+    for make in (make_parallel, lambda ds: make_parallel(ds, 1), changes.final_prefetch):
         with pytest.raises(Refused, match="stale values"):
             make(ds)
     assert make_parallel(ds.prefetch(2)).needs == set()
@@ -57,20 +59,19 @@ def test_interleaved_generators_need_permission():
         return Dataset.from_generator(lambda: range(3), output_signature=tf.TensorSpec([], tf.int64))
 
     ds = Dataset.range(4).interleave(generated, 2)
-    assert rewrites.parallel_interleave(ds, ds).needs == {"python-threads"}
+    assert changes.read_at_once(ds, ds).needs == {"python-threads"}
 
 
 def test_datasets_passed_as_elements_are_not_run_concurrently():
     calls = tf.Variable(0)
     counting = Dataset.range(3).map(lambda _: calls.assign_add(1))
     ds = Dataset.from_tensor_slices([counting, counting]).interleave(lambda inner: inner, 2)
-    with pytest.raises(Refused, match="cannot look into"):
-        rewrites.parallel_interleave(ds, ds)
+    with pytest.raises(Refused, match="cannot be looked into"):
+        changes.read_at_once(ds, ds)
 
 
-def test_seeded_random_ops_are_left_alone():
-    with pytest.raises(Refused, match="seeded random ops"):
-        make_parallel(Dataset.range(9).map(lambda _: tf.random.uniform([], seed=1)))
+def test_seeded_random_ops_need_permission():
+    assert make_parallel(Dataset.range(9).map(lambda _: tf.random.uniform([], seed=1))).needs == {"reorder"}
 
 
 def test_a_global_seed_counts_as_a_seed():
@@ -79,18 +80,16 @@ def test_a_global_seed_counts_as_a_seed():
         ds = Dataset.range(9).map(lambda _: tf.random.uniform([]))
     finally:
         tf.random.set_seed(None)
-    with pytest.raises(Refused, match="seeded random ops"):
-        make_parallel(ds)
+    assert make_parallel(ds).needs == {"reorder"}
 
 
-def test_a_random_generator_is_left_alone_and_not_advanced_by_trials():
+def test_a_random_generator_needs_permission_and_is_not_advanced_by_trials():
     generator = tf.random.Generator.from_seed(1)
     state = generator.state.numpy()
     ds = Dataset.range(9).map(lambda _: generator.uniform([]))
     assert len(set(values(stand_ins.Trials().copy(ds)))) == 9
     assert np.array_equal(generator.state.numpy(), state)
-    with pytest.raises(Refused, match="updates a variable"):
-        make_parallel(ds)
+    assert make_parallel(ds).needs == {"reorder"}
 
 
 def test_variables_and_tables_stay_live():
@@ -203,13 +202,15 @@ def test_what_trials_would_change_is_not_run(tmp_path):
         (generated(Reader(once).resuming), "assigns to Reader.position"),
     ]:
         with pytest.raises(Refused, match=reason):
-            safety.check_can_be_tried(ds)
+            side_effects.check_can_be_tried(reading.graph_of(ds))
     assert next(once) == 0
-    safety.check_can_be_tried(generated(Reader(once).resuming), frozenset({"python-threads"}))
+    side_effects.check_can_be_tried(
+        reading.graph_of(generated(Reader(once).resuming)), frozenset({"python-threads"})
+    )
     for harmless in (lambda: iter(range(5)), Reader(once).afresh, lambda: Reader([1]).resuming()):
         ds = generated(harmless)
         next(iter(ds))
-        safety.check_can_be_tried(ds)
+        side_effects.check_can_be_tried(reading.graph_of(ds))
 
 
 def test_arguments_that_python_forgets_survive():
@@ -223,14 +224,14 @@ def test_arguments_that_python_forgets_survive():
 
 def test_no_background_thread_is_added_after_a_cache_that_follows_a_prefetch():
     ds = as_written(Dataset.range(9).prefetch(2).cache().map(tf.square))
-    for make in (make_parallel, rewrites.final_prefetch):
+    for make in (make_parallel, changes.final_prefetch):
         with pytest.raises(Refused, match="can lose elements"):
             make(ds)
 
 
 def test_a_wider_interleave_needs_permission_and_keeps_the_elements():
     ds = Dataset.range(6).interleave(three_each, 2)
-    wider = rewrites.parallel_interleave(ds, ds, 4)
+    wider = changes.read_at_once(ds, ds, 4)
     found = values(wider.apply())
     assert wider.needs == {"reorder"}
     assert found != values(ds)
@@ -250,4 +251,4 @@ def test_a_wider_interleave_needs_permission_and_keeps_the_elements():
 def test_no_reordering_before_a_stage_that_goes_by_position(follow):
     interleave = Dataset.range(6).interleave(three_each, 2)
     with pytest.raises(Refused, match="by their position"):
-        rewrites.parallel_interleave(follow(interleave), interleave, 4)
+        changes.read_at_once(follow(interleave), interleave, 4)

@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from tests.trials.scripts import patch_for
+from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.trials.script.sources import Sources
 
@@ -31,19 +32,19 @@ def test_the_diff_and_the_written_file_keep_encoding_line_ends_and_permissions(t
     file.chmod(0o751)
     first = text.replace("a =", "aa =")
     second = first.replace("b = 1", "b = 2")
-    sources = Sources().with_patch(patch_for(file.name, text, first))
-    sources = sources.with_patch(patch_for(file.name, first, second))
+    sources = Sources().with_patch(patch_for(file.name, text, first, encoding))
+    sources = sources.with_patch(patch_for(file.name, first, second, encoding))
     assert file.read_bytes() == text.encode(encoding)
     sources.write()
     assert (file.read_bytes(), stat.S_IMODE(file.stat().st_mode)) == (second.encode(encoding), 0o751)
-    subprocess.run(["git", "apply", "--reverse"], input=sources.diff(), check=True)
+    subprocess.run(["git", "apply", "--reverse"], input=bytes(sources.diff()), check=True)
     assert file.read_bytes() == text.encode(encoding)
 
 
 def test_nothing_is_written_if_any_file_changed_meanwhile(tmp_path):
     for name in ("a.py", "b.py"):
         (tmp_path / name).write_text("x = 1\n")
-    sources = Sources().with_patch("".join(patch_for(n, "x = 1\n", "x = 2\n") for n in ("a.py", "b.py")))
+    sources = Sources().with_patch(Diff(dict.fromkeys(("a.py", "b.py"), Rewritten(b"x = 1\n", b"x = 2\n"))))
     (tmp_path / "b.py").write_text("x = 3\n")
     with pytest.raises(TfdataDoctorError, match=r"b\.py has changed"):
         sources.write()

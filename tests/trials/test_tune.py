@@ -8,7 +8,7 @@ from hypothesis import assume, example, given, settings
 from tests.trials import random_pipelines
 from tests.trials.support import Dataset, as_written, elements, values, waits
 from tfdata_doctor import TfdataDoctorError, tune
-from tfdata_doctor.trials import rewrites, timing
+from tfdata_doctor.trials import proposals, timing
 
 pytestmark = pytest.mark.tensorflow
 
@@ -78,14 +78,11 @@ def test_a_generator_through_keras_layers_is_tuned_and_trains():
 
 
 def test_a_change_that_turns_out_slower_is_dropped(monkeypatch):
-    def harmful(root):
-        return rewrites.Rewrite("end with a prefetch", "", frozenset(), lambda: root.map(waits(0.1)))
-
-    monkeypatch.setattr(rewrites, "final_prefetch", harmful)
+    monkeypatch.setattr(proposals.Proposer, "_dataset", lambda *_: ds.map(waits(0.1)))
     ds = as_written(Dataset.range(999).map(waits(0.01)))
-    tuning = tune(ds, step_time=0.01, time_budget=AMPLE_S)
+    tuning = tune(ds, step_time=0.01, allow="python-threads", time_budget=AMPLE_S)
     assert tuning.dataset is ds
-    assert any(note.startswith("Tried to end with a prefetch: 0.") for note in tuning.notes)
+    assert any(note.startswith("Tried to add prefetch after") and ": 0." in note for note in tuning.notes)
 
 
 def test_a_map_that_updates_a_variable_comes_back_with_the_reason_and_the_variable_unchanged():

@@ -79,7 +79,7 @@ def command(
         result, sources = WholeScript(target, Budget(time_budget, progress), mechanism).fixed(allow)
     print(as_text(result, sys.stderr), end="", file=sys.stderr)
     report = json_report.dumps(result.to_dict()) if format_ == "json" else as_markdown(result)
-    click.echo(sources.diff() if format_ == "diff" else report.encode(), nl=False)
+    click.echo(bytes(sources.diff()) if format_ == "diff" else report.encode(), nl=False)
     if result.interrupted:
         sys.exit(EXIT_INTERRUPTED)
     if write and result.changes:

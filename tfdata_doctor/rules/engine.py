@@ -4,14 +4,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.fix import Manual
-from tfdata_doctor.fixes.patching.edits import Patched, patched
-from tfdata_doctor.fixes.patching.source import Withheld
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.forecast import Prediction
 from tfdata_doctor.model.throughput import Limit, Resource
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.result import Finding, Unknown
+from tfdata_doctor.rules.fix import Manual
+from tfdata_doctor.rules.patcher import Patch
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, CannotTell, Case, Rule
 from tfdata_doctor.thresholds import MAIN_SUSPECT, SMALLEST_GAIN
@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
     rule: Rule
     advice: Advice
     prediction: Prediction | None
-    patch: Patched | None = None
+    patch: Patch | None = None
     withheld: str | None = None  # why there is no patch, though the source is known
 
     @property
@@ -71,7 +71,7 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
                 prediction = case.forecast.predict(fix.effect) if fix.modelled else None
                 found.append(Candidate(rule, _with_all_conditions(answer), prediction))
         found = sorted((one for one in found if _helps(case, one)), key=lambda candidate: -candidate.saving)
-        found = [one for one in (_with_patch(case, one) for one in found) if not _is_out_of_reach(one)]
+        found = [one for one in (_with_patch(case, one) for one in found) if not _is_out_of_reach(case, one)]
         candidates += sorted(found, key=lambda candidate: candidate.patch is None)[:MOST_PER_RULE]
     best = max((candidate.saving for candidate in candidates), default=0.0)
     return sorted(candidates, key=lambda candidate: _rank(candidate, best)), unknowns
@@ -93,26 +93,26 @@ def _helps(case: Case, candidate: Candidate) -> bool:
 
 
 def _with_patch(case: Case, candidate: Candidate) -> Candidate:
-    if not case.program.is_known or isinstance(candidate.advice.fix, Manual):
+    if not case.patcher.has_source or isinstance(candidate.advice.fix, Manual):
         return candidate
     try:
-        return candidate._replace(patch=patched(case.program, [candidate.advice.fix]))
-    except Withheld as reason:
+        return candidate._replace(patch=case.patcher.patch(candidate.advice.fix))
+    except Refused as reason:
         return candidate._replace(withheld=str(reason))
 
 
-def _is_out_of_reach(candidate: Candidate) -> bool:
+def _is_out_of_reach(case: Case, candidate: Candidate) -> bool:
     """A stage inside a library's call changes only through that call's arguments, or after it."""
     stage = candidate.advice.stage
-    return bool(stage and stage.library and candidate.withheld) and "cache" not in candidate.advice.fix.needs
+    is_inside = bool(stage and stage.library and candidate.withheld)
+    return is_inside and "cache" not in case.patcher.illustration(candidate.advice.fix).needs
 
 
 def _with_all_conditions(advice: Advice) -> Advice:
     """Stages before a cache stop running once it is full."""
     cached = advice.stage is not None and any(up.role is Role.CACHE for up in advice.stage.above())
-    return advice._replace(
-        conditions=advice.fix.conditions + advice.conditions + ("the cache is not yet full",) * cached
-    )
+    filling = ("the cache is not yet full",) if cached else ()
+    return advice._replace(conditions=advice.fix.conditions + advice.conditions + filling)
 
 
 def _rank(candidate: Candidate, best_saving: float) -> tuple[bool | float, ...]:
@@ -131,7 +131,8 @@ def _rank(candidate: Candidate, best_saving: float) -> tuple[bool | float, ...]:
 def finding(case: Case, candidate: Candidate) -> Finding:
     advice, patch = candidate.advice, candidate.patch
     prediction = candidate.prediction if candidate.is_predicted else None
-    conditions = (*advice.conditions, *(patch.differences if patch else ()))
+    conditions = dict.fromkeys([*advice.conditions, *(patch.conditions if patch else ())])
+    shown = case.patcher.illustration(advice.fix)
     site = advice.site or (advice.stage and (advice.stage.library_top or advice.stage).site())
     return Finding(
         rule=candidate.rule.id,
@@ -139,7 +140,7 @@ def finding(case: Case, candidate: Candidate) -> Finding:
         evidence=advice.evidence,
         advice=advice.advice
         + (f" There is no patch, because {candidate.withheld}." if candidate.withheld else ""),
-        code=advice.fix.code,
+        code=shown.code or candidate.rule.instead,
         catch=advice.catch or candidate.rule.catch,
         condition=f"if {units.listed(list(conditions))}" if conditions else None,
         predicted_speedup=round(prediction.speedup, 2) if prediction else None,
@@ -148,7 +149,7 @@ def finding(case: Case, candidate: Candidate) -> Finding:
         settings=dict(advice.fix.settings),
         source=patch.source if patch else f"{site.file}:{site.line}" if site else None,
         patch=patch.diff if patch else None,
-        needs=tuple(sorted(advice.fix.needs | (patch.needs if patch else frozenset()))),
+        needs=tuple(sorted(patch.needs if patch else shown.needs)),
         at_starts=bool(candidate.prediction and candidate.prediction.at_starts),
         last_resort=advice.last_resort,
     )

@@ -1,11 +1,10 @@
 """Faults hide behind each other. Make the best fix in the model, ask the rules again, and repeat."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
-from tfdata_doctor.fixes.fix import Fix, Manual
 from tfdata_doctor.result import Plan
 from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.fix import Fix, Manual
 from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.thresholds import SMALLEST_GAIN
 
@@ -21,7 +20,7 @@ def make_plan(case: Case, first: list[engine.Candidate], ignore: Collection[str]
         if (step := next((one for one in candidates if _can_follow(case, made, one)), None)) is None:
             break
         steps.append((now, step))
-        now = replace(now, forecast=now.forecast.after(step.advice.fix.effect))
+        now = now.after(step.advice.fix)
         candidates = engine.ranked(now, ignore)[0] if (now.forecast.ceiling or 1) >= SMALLEST_GAIN else []
     # A step that gains nothing alone is there only for a later one.
     while steps and (last := steps[-1][1].prediction) and last.speedup < SMALLEST_GAIN:
@@ -30,12 +29,11 @@ def make_plan(case: Case, first: list[engine.Candidate], ignore: Collection[str]
         return None
     fixes = [candidate.advice.fix for _, candidate in steps]
     whole = case.forecast.predict(Manual("", tuple(fixes)).effect)
-    patched = case.patch_of(*fixes)
     return Plan(
         steps=tuple(engine.finding(before, candidate) for before, candidate in steps),
         predicted_speedup=round(whole.speedup, 2),
         speedup_range=(round(whole.low, 2), round(whole.high, 2)),
-        patch=patched.diff if patched else None,
+        patch=case.patcher.patch(*fixes).diff if case.patcher.has_source else None,
     )
 
 
@@ -44,4 +42,4 @@ def _can_follow(case: Case, made: list[Fix], candidate: engine.Candidate) -> boo
     fix = candidate.advice.fix
     if not candidate.is_predicted or isinstance(fix, Manual) or not candidate.rule.about_speed or fix in made:
         return False
-    return not case.program.is_known or case.patch_of(*made, fix) is not None
+    return not case.patcher.has_source or case.patcher.can_patch(*made, fix)

@@ -3,20 +3,19 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from tfdata_doctor import units
+from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.context import CallSite
-from tfdata_doctor.fixes.fix import Fix
-from tfdata_doctor.fixes.patching.edits import Patched, patched
-from tfdata_doctor.fixes.patching.program import Program
-from tfdata_doctor.fixes.patching.source import Withheld
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.rules.fix import Fix
 from tfdata_doctor.rules.job import JobLoop
+from tfdata_doctor.rules.patcher import Patcher
 
 SUSPECT_SHARE = 0.1  # of the wait
 MOST_SUSPECTS = 6
@@ -49,16 +48,16 @@ class Case:
     pipeline: Pipeline
     forecast: Forecast
     job: JobLoop | None = None  # unknown in a bare profile
+    live: Graph | None = None  # of the dataset that `tune` has in hand
 
     @cached_property
-    def program(self) -> Program:
-        return Program(self.pipeline.context)
+    def patcher(self) -> Patcher:
+        return Patcher(self.pipeline.root, self.pipeline.context, self.job, self.live)
 
-    def patch_of(self, *fixes: Fix) -> Patched | None:
-        try:
-            return patched(self.program, fixes)
-        except Withheld:
-            return None
+    def after(self, fix: Fix) -> "Case":
+        later = replace(self, forecast=self.forecast.after(fix.effect))
+        vars(later)["patcher"] = self.patcher  # Its files are parsed already.
+        return later
 
     @property
     def most_waited(self) -> Stage:
@@ -128,4 +127,5 @@ class Rule(NamedTuple):
     catch: str
     check: Callable[[Case], Iterable[Answer]]  # yields nothing when the pipeline is clean
     about_speed: bool = True
+    about_buffers: bool = False  # Its findings depend on the sizes of buffers.
     needs_trace: bool = True  # False: the ledger is enough, so it also runs on a loop that has no window

@@ -5,19 +5,21 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import tensorflow as tf
 
-from tfdata_doctor.calls.live import stages
+from tfdata_doctor.calls import safety
+from tfdata_doctor.calls.live import reading, rebuild, stages
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.collect.dataset_diagnosis import recorded
+from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.terminal import tell
 from tfdata_doctor.tfdata.measure import measure_pipelines
 from tfdata_doctor.trace import load, runs
-from tfdata_doctor.trials import caching, names, rebuild, safety, stand_ins, timing
+from tfdata_doctor.trials import side_effects, stand_ins, timing
 from tfdata_doctor.trials.outcome import Change, Tuning
 from tfdata_doctor.trials.proposals import Proposer
 from tfdata_doctor.trials.request import Request
@@ -28,6 +30,7 @@ _PROFILE_S = 0.5
 _PROFILE_STEPS = (8, 200)
 _FILL_SHARE = 0.25  # of the time budget, for each cache
 _CONFIRMING_ROUNDS = 3
+_TRACED = [field.name for field in fields(CallSite) if field.name != "on_batches"]
 
 
 class LiveDataset:
@@ -36,6 +39,7 @@ class LiveDataset:
     def __init__(self, request: Request, budget: Budget) -> None:
         self._request, self._budget = request, budget
         self._original = stages.unwrap(request.dataset)
+        self._live = reading.graph_of(self._original)
         self._trials = stand_ins.Trials()
         self._remarks: list[str] = []
         self._run_s = 0.0  # what one timed run takes
@@ -44,8 +48,10 @@ class LiveDataset:
     def tuned(self) -> Tuning:
         given, search = self._request.dataset, Search(self, self._original, self._request.allow, self._budget)
         try:
-            safety.check_can_be_tried(self._original, self._request.allow)
-            if unchecked := ", ".join(dict.fromkeys(map(names.located, safety.unchecked(self._original)))):
+            side_effects.check_can_be_tried(self._live, self._request.allow)
+            if unchecked := ", ".join(
+                dict.fromkeys(one.located for one in side_effects.unchecked(self._live))
+            ):
                 tell("note", f"Trial runs will call {unchecked} many times. Any side effects there are real.")
             self._fill_caches()
             self._budget.report("Timing the dataset as it is")
@@ -59,9 +65,9 @@ class LiveDataset:
                 f"Reading the dataset failed: {_cause(error)}. Check that `for element in dataset` works."
             ) from error
         changes = tuple(_changes(search.kept)) if speedup > 1 else ()
-        if any(f"({names.UNKNOWN}" in change.code for change in changes):
+        if any(f"({reading.UNKNOWN}" in change.code for change in changes):
             self._remarks.append(
-                f"Your own call was not found: write its arguments in place of {names.UNKNOWN}"
+                f"Your own call was not found: write its arguments in place of {reading.UNKNOWN}"
             )
         notes = tuple(dict.fromkeys([*search.notes, *self._remarks]))
         return Tuning(rebuild.detach(search.best) if changes else given, max(speedup, 1.0), changes, notes)
@@ -72,13 +78,16 @@ class LiveDataset:
         fewest, most = _PROFILE_STEPS
         step_s = self._step_s.get(stages.key(version), _PROFILE_S)
         steps, trial = min(max(round(_PROFILE_S / step_s), fewest), most), self._trials.copy(version)
-        pipeline = self._profile(trial, steps)
-        if pipeline.loop.steps < steps / 2 and not stages.is_endless(trial):
+        live = reading.graph_of(version)
+        pipeline = self._profile(trial, steps, live)
+        if pipeline.loop.steps < steps / 2 and not live.graph.is_endless(live.root):
             # So short an epoch is served from the buffers that filled while the profiler started.
-            pipeline = self._profile(trial.repeat(), steps)
-        proposer = Proposer(version, pipeline, self._trials, self._fill_s, self._request.memory_budget)
+            pipeline = self._profile(trial.repeat(), steps, live)
+        proposer = Proposer(live, self._trials, self._fill_s, self._request.memory_budget)
         # A cache hides the stages before it from later profiles, though the first epoch still runs them.
-        found = sorted(proposer.proposals(), key=lambda proposal: proposal.rule == "cache")
+        found = sorted(
+            proposer.proposals(pipeline), key=lambda one: bool(one.rewrite and "cache" in one.rewrite.needs)
+        )
         return [self._checking(proposal, version) for proposal in found] or (
             f"There is nothing {'more ' * (version is not self._original)}to try."
             f" The loop waits for data {percent(pipeline.loop.wait_fraction)} of the time."
@@ -111,19 +120,21 @@ class LiveDataset:
 
     def _fill_caches(self) -> None:
         """Training spends most of its epochs reading a cache, not filling it."""
+        graph = self._live.graph
         for stage in stages.walk(self._original, stages.is_sealed):
-            if stages.kind(stage) != "cache" or stand_ins.is_on_disk(stage):
-                continue
-            timed = (
-                "the epochs after the first" if self._warm(stage) else "the first epoch, as it did not fill"
-            )
-            self._remarks.append(
-                f"There is a cache after {names.call(stages.inputs(stage)[0])}: the timings are of {timed}."
-            )
+            if stages.kind(stage) == "cache" and not stand_ins.is_on_disk(stage):
+                call = graph.calls[reading.label(stage)]
+                is_warm = (
+                    not graph.is_endless(call)
+                    and safety.is_read_to_its_end(graph, call)
+                    and self._warm(stage)
+                )
+                timed = "the epochs after the first" if is_warm else "the first epoch, as it did not fill"
+                self._remarks.append(
+                    f"There is a cache after {graph.before(call).name}: the timings are of {timed}."
+                )
 
     def _warm(self, cache: Dataset) -> bool:
-        if stages.is_endless(cache) or caching.stops_short(self._original, cache) is not None:
-            return False
         self._budget.report("Filling a copy of the dataset's cache")
         filled = self._trials.fill(self._original, cache, self._fill_s, self._request.memory_budget)
         if not filled.complete and stages.cardinality(cache) == stages.UNKNOWN:
@@ -131,11 +142,16 @@ class LiveDataset:
         self._trials.keep_warm(cache, filled)
         return True
 
-    def _profile(self, trial: Dataset, steps: int) -> Pipeline:
+    def _profile(self, trial: Dataset, steps: int, live: reading.LiveGraph) -> Pipeline:
         with recorded(trial, steps, self._request.step_time) as folder:
             (files,) = runs.find_runs(folder, [])[0].hosts
             trace = load.read_trace(files.traces[0])
-            pipelines = measure_pipelines(trace, load.read_context(files.context, []))
+            # No function has been tried on a batch yet.
+            sites = tuple(CallSite(**{name: vars(call)[name] for name in _TRACED}) for call in live.graph)
+            context = load.read_context(files.context, []) or Context()
+            python = {site.label: site.python for site in context.sites}
+            sites = tuple(replace(site, python=python.get(site.label)) for site in sites)
+            pipelines = measure_pipelines(trace, replace(context, sites=sites, files=()))
         if not pipelines:
             raise TfdataDoctorError(f"The dataset could not be profiled: {load.explain_no_pipeline(trace)}")
         return max(pipelines, key=lambda pipeline: pipeline.loop.steps)
@@ -166,13 +182,13 @@ class LiveDataset:
 
 
 def _changes(kept: list[KeptChange]) -> Iterator[Change]:
-    last_change_to: dict[int | None, int] = {}
+    last_change_to: dict[str | None, int] = {}
     for number, (proposal, rewrite, _, gain) in enumerate(kept, 1):
         summary = rewrite.summary
-        if rewrite.edits in last_change_to:  # This call has the earlier one's arguments in it.
-            summary += f", in place of the call in change {last_change_to[rewrite.edits]}"
-        if rewrite.edits is not None:
-            last_change_to[rewrite.edits] = number
+        if rewrite.call in last_change_to:  # This call has the earlier one's arguments in it.
+            summary += f", in place of the call in change {last_change_to[rewrite.call]}"
+        if rewrite.call is not None:
+            last_change_to[rewrite.call] = number
         yield Change(proposal.rule, summary, rewrite.code, proposal.predicted_speedup, gain)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfdata_doctor.terminal import printable
-from tfdata_doctor.units import times
+from tfdata_doctor.units import plural, times
 
 _WIDTH = 80
 
@@ -32,8 +32,8 @@ class Tuning:
 
     def __repr__(self) -> str:
         count = len(self.changes)
-        headline = f"{times(self.speedup)} faster, with {count} change{'s' * (count > 1)}"
-        if any(change.rule == "cache" for change in self.changes):
+        headline = f"{times(self.speedup)} faster, with {plural(count, 'change')}"
+        if any(".cache()" in change.code for change in self.changes):
             headline += ", once the first epoch has filled the cache"
         blocks = [headline if count else "No change was made"]
         for number, change in enumerate(self.changes, 1):

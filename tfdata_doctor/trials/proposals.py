@@ -1,144 +1,126 @@
 """Turn the fixes of a diagnosis into changes to a live dataset."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NoReturn
 
-from tfdata_doctor import machine
-from tfdata_doctor.calls.live import stages
+import tensorflow as tf
+
+from tfdata_doctor.calls import illustration
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.calls.live import rebuild, replay, stages
+from tfdata_doctor.calls.live.elements import same_elements
+from tfdata_doctor.calls.live.reading import LiveGraph
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.fixes.batches import Vectorize
-from tfdata_doctor.fixes.caches import AddCache
-from tfdata_doctor.fixes.threads import AddPrefetch, Parallelize, ReadAtOnce, RunCopies, Unorder
 from tfdata_doctor.model.forecast import Forecast
-from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import engine
-from tfdata_doctor.rules.rule import Advice, Case
-from tfdata_doctor.trials import caching, copying, names, rewrites, stand_ins, vectorizing
+from tfdata_doctor.rules.fix import Fix, Manual
+from tfdata_doctor.rules.patcher import Patcher
+from tfdata_doctor.rules.registry import all_rules
+from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.trials.search import Proposal, Rewrite
+from tfdata_doctor.trials.stand_ins import Trials
 
-_OPENS_INPUTS = ("interleave", "flat_map")
-# A trial copy has smaller shuffle buffers, so these findings need not hold for the dataset itself.
-_ABOUT_BUFFERS = ("shuffle-fill", "reduce-memory")
+_SAMPLE_ELEMENTS = 512
+_SAMPLE_BATCHES = 4
+_SAMPLE_S = 1.0
 
 
 @dataclass(frozen=True)
 class Proposer:
-    """Proposes changes to `root`, a trial copy of which `pipeline` measures."""
-
-    root: Dataset
-    pipeline: Pipeline
-    trials: stand_ins.Trials
+    live: LiveGraph
+    trials: Trials
     fill_seconds: float
     memory_bytes: int
 
-    def proposals(self) -> Iterator[Proposal]:
-        """Best first. A fix may give several: a safe form of its change, then a bolder one."""
-        candidates, _ = engine.ranked(Case(self.pipeline, Forecast(self.pipeline)), _ABOUT_BUFFERS)
-        for candidate in candidates:
-            rule, prediction = candidate.rule.id, candidate.prediction
-            predicted = round(prediction.speedup, 2) if prediction and candidate.is_predicted else None
-            for make in self._makers(candidate.advice):
+    def proposals(self, pipeline: Pipeline) -> Iterator[Proposal]:
+        """Best first. `pipeline` measures a trial copy of the dataset."""
+        case = Case(pipeline, Forecast(pipeline), live=self.live.graph)
+        # A trial copy has smaller shuffle buffers, so findings about them need not hold for the dataset.
+        ignored = [rule.id for rule in all_rules() if rule.about_buffers]
+        for candidate in engine.ranked(case, ignored)[0]:
+            advice = candidate.advice
+            for fix in filter(None, (advice.fix.cautious, advice.fix)):
+                gain = round(case.forecast.speedup(fix.effect), 2) if candidate.is_predicted else None
                 try:
-                    rewrite = make()
-                    # The safe form may be narrower than the one that the prediction is for.
-                    yield Proposal(rule, predicted and min(predicted, rewrite.most_gain), rewrite)
+                    if isinstance(fix, Manual):
+                        raise Refused(f"tune cannot apply it. {advice.advice}")
+                    yield Proposal(candidate.rule.id, gain, self.rewrite(case.patcher, fix))
                 except Refused as refusal:
-                    yield Proposal(rule, predicted, None, str(refusal))
+                    yield Proposal(candidate.rule.id, gain, None, str(refusal))
 
-    def _makers(self, advice: Advice) -> list[Callable[[], Rewrite]]:
-        root, live = self.root, self._live
-        match advice.fix:
-            case AddPrefetch():
-                # With one, the finding is about the repeat that a short epoch is profiled under.
-                return [] if _ends_with_prefetch(root) else [lambda: rewrites.final_prefetch(root)]
-            case AddCache(stage):
-                return [lambda: self._cache(stage)]
-            case Vectorize(stage) as batches:
-                return [lambda: vectorizing.vectorize(root, live(stage, "map"), batches.size, self.trials)]
-            case RunCopies(stage, copies):
-                return [lambda: copying.outer_parallelism(root, self._owners(stage)[-1], copies)]
-            case Unorder(stage):
-                return [lambda: self._unordered(live(stage, "map", "interleave"))]
-            case Parallelize(stage) as wider if stage.role is Role.BATCH:
-                return [lambda: rewrites.parallel_batch(root, live(stage, "batch"), wider.calls)]
-            case Parallelize(stage, width, pool) | ReadAtOnce(stage, _, width, pool) as wider:
-                if isinstance(wider, Parallelize) and not stage.per_file:
-                    return [lambda: self._more_calls(live(stage, "map"), wider.calls, pool)]
-                return self._more_reads(stage, width, pool)
-        return [lambda: _refuse(f"tune cannot apply it. {advice.advice}")]
-
-    def _owners(self, measured: Stage) -> list[Dataset]:
-        """The stages of `root` behind one in the trace. What a function builds belongs to its interleave."""
-        out_of_reach = lambda stage: stages.is_sealed(stage) or stages.kind(stage) == "copies"  # noqa: E731
-        by_key = {stages.key(stage): stage for stage in stages.walk(self.root, out_of_reach)}
-        for traced in (measured, *measured.above()):
-            if found := [by_key[key] for key in stand_ins.keys_in(traced.dataset) if key in by_key]:
-                if stages.kind(found[-1]) == "copies":
-                    raise Refused("its stage already runs in several copies")
-                if found := [s for s in found if traced is measured or stages.kind(s) in _OPENS_INPUTS]:
-                    return found
-                break
-        raise Refused("its stage is a source, or comes before a stage that cannot be built again")
-
-    def _live(self, measured: Stage, *kinds: str) -> Dataset:
-        owners = self._owners(measured)
-        found = [stage for stage in owners if stages.kind(stage) in kinds]
-        return found[0] if found else _refuse(f"it cannot be applied to {names.call(owners[-1])}")
-
-    def _cache(self, measured: Stage) -> Rewrite:
-        stage = self._owners(measured)[-1]
-        if stages.is_endless(stage):  # A patch would move the repeat, but a live dataset keeps its shape.
-            stage = self._owners(self.pipeline.most_waited)[-1]
-        return caching.cache_after(self.root, stage, self.trials, self.fill_seconds, self.memory_bytes)
-
-    def _unordered(self, stage: Dataset) -> Rewrite:
-        if stages.kind(stage) == "map":
-            calls = stages.parallel_calls(stage) or AUTOTUNE
-            return rewrites.parallel_map(self.root, stage, calls, ordered=False)
-        return rewrites.parallel_interleave(self.root, stage, ordered=False)
-
-    def _more_calls(self, stage: Dataset, calls: int, pool: int) -> Rewrite:
-        if calls != stages.parallel_calls(stage):
-            return self._on_threads(max(pool, calls), rewrites.parallel_map(self.root, stage, calls))
-        if max(pool, calls) <= self._threads:
-            raise Refused(f"{names.call(stage)} is already that parallel")
-        return rewrites.with_threads(self.root, max(pool, calls))
-
-    def _more_reads(self, measured: Stage, wanted: int, pool: int) -> list[Callable[[], Rewrite]]:
-        try:
-            stage = self._live(measured, *_OPENS_INPUTS)
-        except Refused as refusal:
-            return [lambda reason=str(refusal): _refuse(reason)]  # type: ignore[misc]
-        available, now = stages.cardinality(stages.inputs(stage)[0]), rewrites.cycle_length(stage)
-        if available == 1:
-            return [lambda: _refuse(f"{names.call(stage)} has a single input")]
-        wanted = min(wanted, available) if available > 0 else wanted
-
-        def maker(width: int) -> Callable[[], Rewrite]:
-            threads = pool if width >= wanted else min(pool, width + 1)
-            return lambda: self._on_threads(threads, rewrites.parallel_interleave(self.root, stage, width))
-
-        return [maker(now)] * (now > 1 and stages.parallel_calls(stage) != now) + [maker(wanted)] * (
-            wanted > now
+    def rewrite(self, patcher: Patcher, fix: Fix) -> Rewrite:
+        patch = patcher.patch(fix)
+        replay.check_replayable(self.live, patch.graph)
+        changed = next((call.key for call in patch.graph if call.given and not call.insertion), None)
+        return Rewrite(
+            illustration.summary(patch.graph),
+            illustration.illustration(patch.graph),
+            patch.needs,
+            functools.partial(self._dataset, patch.graph),
+            changed,
         )
 
-    def _on_threads(self, count: int, rewrite: Rewrite) -> Rewrite:
-        return rewrites.with_threads(self.root, count, rewrite) if count > self._threads else rewrite
+    def _dataset(self, after: Graph) -> Dataset:
+        original, built = self.live.datasets[self.live.root.key], replay.replayed(self.live, after)
+        for call, dataset in built.items():
+            if call.api == "cache" and call.insertion:
+                self._try_cache(original, dataset, has_python=after.has(call, "python"))
+            elif call.api == "map" and not call.insertion:
+                old = self.live.datasets[call.key]
+                if stages.inputs(dataset)[0].element_spec != stages.inputs(old)[0].element_spec:
+                    size = next(
+                        one.setting("batch_size") for one in after.upstream(call) if one.api == "batch"
+                    )
+                    self._try_on_batches(original, old, int(size or 1))
+        new = [*built.values()][-1]
+        if new.element_spec == original.element_spec:
+            return new
+        if not tf.data.DatasetSpec(new.element_spec).is_compatible_with(
+            tf.data.DatasetSpec(original.element_spec)
+        ):
+            raise Refused("its function gives other shapes for a batch than for the batch's elements")
+        return rebuild.with_spec(new, original.element_spec)
 
-    @property
-    def _threads(self) -> int:
-        return int(self.root.options().threading.private_threadpool_size or len(machine.allowed_cpus()))
+    def _try_on_batches(self, root: Dataset, stage: Dataset, size: int) -> None:
+        # One cached sample feeds both forms, so that shuffles and random ops before the map do not matter.
+        count = max(_SAMPLE_ELEMENTS, _SAMPLE_BATCHES * size)
+        sample = self.trials.sample(root, stages.inputs(stage)[0], count, _SAMPLE_S, at_least=2 * size)
+        written = rebuild.in_order(rebuild.rebuild(stage, [sample])).batch(size)
+        vectorized = rebuild.in_order(replay.for_other_elements(stage, sample.batch(size)))
+        try:
+            is_same = same_elements(written, vectorized, count, _SAMPLE_S)
+        except tf.errors.OpError as error:
+            raise Refused("its function fails when given a batch") from error
+        if not is_same:
+            raise Refused("its function gives other values or shapes for a batch than for its elements")
 
-
-def _refuse(reason: str) -> NoReturn:
-    raise Refused(reason)
-
-
-def _ends_with_prefetch(dataset: Dataset) -> bool:
-    while stages.kind(dataset) in ("with_options", "view", "assert_cardinality"):
-        (dataset,) = stages.inputs(dataset)
-    return stages.kind(dataset) == "prefetch"
+    def _try_cache(self, root: Dataset, cache: Dataset, *, has_python: bool) -> None:
+        (source,) = stages.inputs(cache)
+        first, second = (
+            rebuild.with_options(rebuild.in_order(self.trials.copy(source)), root.options()) for _ in range(2)
+        )
+        if has_python and not same_elements(first, second, _SAMPLE_ELEMENTS, _SAMPLE_S / 2):
+            raise Refused("its Python code gave other elements on a second pass, which a cache would not")
+        filled, length = (
+            self.trials.fill(root, cache, self.fill_seconds, self.memory_bytes),
+            stages.cardinality(cache),
+        )
+        size = (
+            filled.size_in_bytes
+            if filled.complete or length < 0
+            else filled.size_in_bytes * length // filled.elements
+        )
+        if size > self.memory_bytes:
+            raise Refused(
+                f"it needs {'about' if filled.complete or length > 0 else 'over'} {size / 1e6:,.1f} MB,"
+                f" and the memory budget is {self.memory_bytes / 1e6:,.1f} MB"
+            )
+        if not filled.complete and length < 0:
+            raise Refused(
+                f"an epoch did not end within {self.fill_seconds:.1f} s, so its size is unknown: raise the"
+                " time budget, or state the length with assert_cardinality"
+            )
+        self.trials.keep_warm(cache, filled)

@@ -3,7 +3,6 @@
 `tune` searches over the forms of a live dataset, and `fix` over the versions of a script.
 """
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -25,8 +24,7 @@ class Rewrite:
     code: str
     needs: frozenset[str]  # what `allow` must name
     apply: Callable[[], Version]  # may run the user's code, and may raise Refused
-    most_gain: float = math.inf
-    edits: int | None = None  # the key of the live stage whose call the code replaces
+    call: str | None = None  # the key of the call that the code replaces
 
 
 @dataclass(frozen=True)
@@ -160,4 +158,4 @@ class Search:
 
 
 def _attempt(rewrite: Rewrite) -> object:
-    return rewrite.edits, rewrite.summary, rewrite.code
+    return rewrite.call, rewrite.summary, rewrite.code

@@ -1,6 +1,5 @@
 """Copies of a dataset to run in its place, so that measuring leaves no mark on it."""
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +8,12 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops
 
-from tfdata_doctor.calls.live import effects, stages
+from tfdata_doctor.calls.live import effects, rebuild, stages
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.live.elements import size_in_bytes
+from tfdata_doctor.calls.live.reading import call_of, label
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials import names, rebuild
 
 # A shuffle costs the same per element whatever its size, but a large one takes long to fill.
 _SHUFFLE_BUFFER = 32
@@ -27,16 +26,6 @@ _DUMMIES = {
     "ShuffleAndRepeatDatasetV2": "DummySeedGenerator",
     "ShuffleDatasetV3": "DummySeedGenerator",
 }
-_LABEL = re.compile(r"(?<![\w/])tuning_(\d+)")
-
-
-def label(stage: Dataset) -> str:
-    return f"tuning_{stages.key(stage)}"
-
-
-def keys_in(name: str | None) -> list[int]:
-    """The keys of the stages that a name in the trace stands for: two, if TensorFlow fused them."""
-    return [] if not name or name.startswith("inject/") else [int(key) for key in _LABEL.findall(name)]
 
 
 @dataclass(frozen=True)
@@ -155,7 +144,7 @@ def _sealed_copy(stage: Dataset) -> Dataset:
         return stage
     graph = rebuild.serialised(stage._variant_tensor)
     if graph is None:
-        raise Refused(f"{names.call(stage)} cannot be copied, and running it could change it")
+        raise Refused(f"{call_of(stage).name} cannot be copied, and running it could change it")
     return dataset_ops._VariantDataset(_load(stage, graph), stage.element_spec)
 
 
@@ -172,7 +161,7 @@ def _may_hold_state(stage: Dataset) -> bool:
 
 def _load(stage: Dataset, graph: Any) -> Any:
     if Effect.WRITES_DATA in effects.of_graph(graph):
-        raise Refused(f"{names.call(stage)} {Effect.WRITES_DATA.value}, and trial runs would do so too")
+        raise Refused(f"{call_of(stage).name} {Effect.WRITES_DATA.value}, and trial runs would do so too")
     # The graph refers to the original's seed generators and caches. A dummy asks for a new one.
     for node in list(graph.node):
         if node.op in _DUMMIES:

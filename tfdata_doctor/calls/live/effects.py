@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import re
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -20,14 +21,14 @@ class Effect(enum.Enum):
     PYTHON = "calls Python"
     RANDOM = "uses random ops"
     SEEDED = "uses seeded random ops"
-    READS_VARIABLE = "reads a variable"
+    READS_VARIABLE = "reads a variable, or a table that can change"
     READS_TABLE = "reads a lookup table"
     UPDATES_VARIABLE = "updates a variable"
     UPDATES_RESOURCE = "updates a table, queue or iterator"
     WRITES_DATA = "writes files or draws on a tf.data service"
     PREFETCHES = "prefetches"
     OTHER = "has side effects"
-    HIDDEN = "holds a dataset that tune cannot look into"
+    HIDDEN = "holds a dataset that cannot be looked into"
 
 
 _BY_PREFIX = (
@@ -71,12 +72,14 @@ def of(stage: Dataset) -> frozenset[Effect]:
         if wrapper not in _by_function:
             _by_function[wrapper] = frozenset(of_graph(wrapper.function.graph.as_graph_def()))
         found |= _by_function[wrapper]
+    if Effect.READS_TABLE in found and any(map(_can_change, captured(stage, tf.resource))):
+        found.add(Effect.READS_VARIABLE)
     return frozenset(found)
 
 
-def up_to(stage: Dataset) -> frozenset[Effect]:
-    """The effects of a stage and of all that feeds it."""
-    return frozenset().union(*map(of, stages.walk(stage)))
+def _can_change(handle: Any) -> bool:
+    """Only its name tells a static table from a mutable one, without running an op on it."""
+    return hasattr(handle, "numpy") and not re.search(r'name="(hash_table|\d+")', repr(handle))
 
 
 def captured(stage: Dataset, dtype: Any) -> list[Any]:

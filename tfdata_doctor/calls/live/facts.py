@@ -3,12 +3,59 @@
 import functools
 import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfdata_doctor import ops
+from tfdata_doctor.context import Element
 
 _UNKNOWN_CARDINALITY = -2
+_MOST_KEYS = 32
+
+
+def of_elements(dataset: Any) -> dict[str, Any]:
+    """Fields of a `CallSite`."""
+    import tensorflow as tf
+
+    spec = dataset.element_spec
+    tensors = [part for part in tf.nest.flatten(spec) if isinstance(part, tf.TensorSpec)]
+    kinds = {tf.TensorSpec: "tensor", tuple: "tuple", Mapping: "dict", tf.data.DatasetSpec: "dataset"}
+    outer = next((name for kind, name in kinds.items() if isinstance(spec, kind)), "other")
+    parts = dict(spec) if outer == "dict" else dict(enumerate(spec)) if outer == "tuple" else {}
+    scalars = (
+        str(key) for key, one in parts.items() if isinstance(one, tf.TensorSpec) and one.shape.rank == 0
+    )
+    element = Element(
+        outer,
+        is_nested=any(map(tf.nest.is_nested, parts.values())),
+        has_text=any(part.dtype == tf.string for part in tensors),
+        scalars=tuple(itertools.islice(scalars, _MOST_KEYS)),
+        first_lengths=tuple({0 if part.shape.rank == 0 else part.shape[0] for part in tensors}),
+    )
+    return {
+        "element": element,
+        "fixed_shape": has_fixed_shape(spec),
+        "components": len(tf.nest.flatten(spec)),
+        "element_bytes": element_bytes(dataset),
+        "cardinality": cardinality(dataset),
+    }
+
+
+def of_function(dataset: Any) -> dict[str, Any]:
+    """Fields of a `CallSite`."""
+    from tfdata_doctor.calls.live import effects, python_state
+
+    random = draws_random_numbers(dataset)
+    if random is None and python_tokens(dataset, nested_stages=True) and python_state.of(dataset).draws:
+        random = True
+    return {"random": random, "effects": tuple(sorted(effect.name.lower() for effect in effects.of(dataset)))}
+
+
+def has_fixed_shape(spec: Any) -> bool:
+    import tensorflow as tf
+
+    parts = tf.nest.flatten(spec)
+    return all(isinstance(part, tf.TensorSpec) and part.shape.is_fully_defined() for part in parts)
 
 
 def traced_functions(dataset: Any) -> list[Any]:

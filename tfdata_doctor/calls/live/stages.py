@@ -11,8 +11,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdata_doctor.ops import ENDLESS
-
 Dataset = Any
 UNKNOWN = -2  # as a cardinality
 
@@ -147,38 +145,8 @@ def walk(root: Dataset, stop: Callable[[Dataset], bool] = lambda _: False) -> li
     return order
 
 
-def downstream(root: Dataset, stage: Dataset) -> list[tuple[Dataset, Dataset]]:
-    """Each (input, reader) pair that the stage's elements pass on their way to `root`."""
-    reached, links = {id(stage)}, []
-    for reader in walk(root):
-        for source in inputs(reader):
-            if id(source) in reached:
-                reached.add(id(reader))
-                links.append((source, reader))
-    return links
-
-
-def readers(root: Dataset, stage: Dataset) -> list[Dataset]:
-    return [reader for source, reader in downstream(root, stage) if source is stage]
-
-
 def cardinality(stage: Dataset) -> int:
     return int(stage.cardinality())
-
-
-def is_endless(stage: Dataset) -> bool:
-    """TensorFlow loses track of this at a filter or an interleave."""
-    length, api = cardinality(stage), kind(stage)
-    if length != UNKNOWN or api in ("take", "take_while", "unique", "opaque"):
-        return length == ENDLESS
-    if api == "repeat" and int(stage._count) < 0:
-        return True
-    if api == "sample_from_datasets":
-        selector, *choices = inputs(stage)
-        return is_endless(selector) and (all if stage._stop_on_empty_dataset else any)(
-            map(is_endless, choices)
-        )
-    return (all if api == "zip" else any)(map(is_endless, inputs(stage)))
 
 
 def key(stage: Dataset) -> int:

@@ -11,7 +11,7 @@ from tensorflow.python.data.ops.structured_function import StructuredFunctionWra
 from tfdata_doctor import ops
 from tfdata_doctor.calls.live import effects, elements, facts, stages
 from tfdata_doctor.calls.live.effects import Effect
-from tfdata_doctor.calls.recording import samples, specs
+from tfdata_doctor.calls.recording import samples
 from tfdata_doctor.calls.recording.files import no_warnings
 from tfdata_doctor.calls.recording.isolation import Isolator
 from tfdata_doctor.failures import only_warn
@@ -30,7 +30,7 @@ def try_on_batch(stage: Any) -> str | None:
     spec, acts = source.element_spec, effects.of(stage) - samples.HARMLESS
     if (
         not tf.executing_eagerly()
-        or not specs.is_fixed(spec)
+        or not facts.has_fixed_shape(spec)
         or (facts.element_bytes(source) or 0) > _MOST_BYTES
         or len(single.function.graph.get_operations()) > _MOST_OPS
         or not all(isinstance(part, tf.TensorSpec) for part in tf.nest.flatten(single.output_structure))

@@ -95,7 +95,7 @@ def describe(site: Site, dataset: Any) -> None:
     call = site.call
     if call.api in ("map", "filter") and call.span and not call.library:
         # Once for each call, since a script may build its pipeline again in every epoch.
-        file, specs = site.files[call.file], (call.spec, str(dataset._inputs()[0].element_spec))
+        file, specs = site.files[call.file], str([dataset.element_spec, dataset._inputs()[0].element_spec])
         key = (file, call.span, call.callers, call.function_line, call.function, call.effects, specs)
         if key not in _on_batches:
             _on_batches[key] = None

@@ -24,6 +24,7 @@ _NO_STAGES = ("_OptionsDataset", "_VariantDataset")
 # Advice is about these, and must change the user's own setting where there is one.
 _OPTIONS = (
     ("DistributeOptions", "auto_shard_policy"),
+    ("Options", "deterministic"),
     ("OptimizationOptions", "filter_parallelization"),
     ("ThreadingOptions", "max_intra_op_parallelism"),
     ("ThreadingOptions", "private_threadpool_size"),

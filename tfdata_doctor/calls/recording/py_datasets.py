@@ -21,8 +21,12 @@ def watch(patches: Replacements) -> None:
     def hook(module: ModuleType) -> None:
         with contextlib.suppress(AttributeError, KeyError):  # Another Keras: `site_of` still finds the class.
             patches.replace(module.PyDataset, "__init__", _noting_construction)
-            patches.replace(module.PyDatasetAdapter, "__init__", _noting_use)
 
+    def hook_reader(module: ModuleType) -> None:
+        with contextlib.suppress(AttributeError, KeyError):
+            patches.replace(module.EpochIterator, "__init__", _noting_use)
+
+    patches.when_imported("keras.src.trainers.epoch_iterator", hook_reader)
     patches.when_imported("keras.src.trainers.data_adapters.py_dataset_adapter", hook)
 
 
@@ -67,11 +71,25 @@ def _noting_construction(original: Any) -> Any:
 
 def _noting_use(original: Any) -> Any:
     @functools.wraps(original)
-    def initialize(adapter: Any, *args: Any, **kwargs: Any) -> None:
-        original(adapter, *args, **kwargs)
-        site_of(getattr(adapter, "py_dataset", None))
+    def initialize(reader: Any, *args: Any, **kwargs: Any) -> None:
+        original(reader, *args, **kwargs)
+        with only_warn(None):
+            py_dataset = reader.data_adapter.py_dataset
+            # Other backends, and a strategy, first take one batch to build the model.
+            peeks = type(reader).__name__ != "TFEpochIterator" or _has_strategy()
+            is_cut_short = peeks or reader.steps_per_epoch not in (None, reader.data_adapter.num_batches)
+            if site_of(py_dataset) and is_cut_short and (site := calls.remembered(py_dataset)):
+                site.note(arguments=site.call.arguments | {"is_cut_short": True})
 
     return initialize
+
+
+def _has_strategy() -> bool:
+    """`fit` enters the model's scope only later, so look for the model."""
+    models = (
+        frame.live.f_locals.get("self") for frame in live_stack() if frame.live and frame.function == "fit"
+    )
+    return any(getattr(model, "_distribute_strategy", None) for model in models)
 
 
 def _keep(py_dataset: Any, place: Site | None, takes_workers: bool) -> None:

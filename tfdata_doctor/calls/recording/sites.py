@@ -36,29 +36,22 @@ class Site:
         self.call = replace(self.call, **facts)
 
     def describe(self, dataset: Any) -> None:
-        from tfdata_doctor.calls.live import effects, facts, stages
-        from tfdata_doctor.calls.recording import specs
+        from tfdata_doctor.calls.live import facts, stages
 
         self.python_tokens = frozenset()
         self.note(inputs=input_labels(dataset))
-        if self.call.library:
-            applied = stages.kind(dataset) if self.call.api == "apply" else None
-            self.note(api=applied or _BY_CLASS.get(self.call.api, self.call.api))
+        if self.call.api == "apply" and stages.kind(dataset) != "opaque":
+            self.note(api=stages.kind(dataset))
+        elif self.call.library:
+            self.note(api=_BY_CLASS.get(self.call.api, self.call.api))
         with only_warn(None):  # A dataset of the user's own class may be half built.
-            self.note(
-                spec=specs.text(dataset.element_spec),
-                fixed_shape=specs.is_fixed(dataset.element_spec),
-                components=specs.components(dataset.element_spec),
-                element_bytes=facts.element_bytes(dataset),
-                cardinality=facts.cardinality(dataset),
-            )
+            self.note(**facts.of_elements(dataset))
         self.python_tokens = facts.python_tokens(dataset)
         if self.call.function is None:
             self.note(function=facts.function_name(dataset, self.python_tokens))
             for function in facts.given_functions(dataset):
                 self.note_function(function)
-        self.note(random=facts.draws_random_numbers(dataset))
-        self.note(effects=tuple(sorted(effect.name.lower() for effect in effects.of(dataset))))
+        self.note(**facts.of_function(dataset))
 
     def note_function(self, function: Any) -> None:
         while isinstance(function, functools.partial):

@@ -20,6 +20,7 @@ class Excerpt(NamedTuple):
     code: str = ""
     call_span: tuple[int, int] | None = None
     span: tuple[int, int, int, int] | None = None
+    is_unbound: bool = False
 
 
 def excerpt(caller: Caller, function: str | None = None, *, any_name: bool = False) -> Excerpt | None:
@@ -47,10 +48,26 @@ def excerpt(caller: Caller, function: str | None = None, *, any_name: bool = Fal
         name_start = (line, column - len(_name(call.func).encode()))
         code, (start, end) = _quote(source.text, named[call], name_start, _end(call))
         span = (call.lineno, call.col_offset, *_end(call))
-        return Excerpt(line, code, None if any_name or caller.library else (start, end), span)
+        return Excerpt(
+            line, code, None if any_name or caller.library else (start, end), span, _is_unbound(call, caller)
+        )
     if frame.converted and not named:
         return None
     return Excerpt(frame.line, _quote(source.text, statements[0])[0] if statements else "")
+
+
+def _is_unbound(call: ast.Call, caller: Caller) -> bool:
+    """Whether a method is called on its class, whatever that is called here: `Dataset.map(ds, f)`."""
+    frame, entry = caller.frame.live, caller.entry and caller.entry.live
+    if not (frame and entry and isinstance(call.func, ast.Attribute)) or caller.library:
+        return False
+    if entry.f_code.co_varnames[:1] != ("self",) or entry.f_code.co_name == "__init__":
+        return False
+    first, *rest = ast.unparse(call.func.value).split(".")
+    owner = frame.f_locals.get(first, frame.f_globals.get(first))
+    for name in rest:
+        owner = inspect.getattr_static(owner, name, None)
+    return inspect.isclass(owner) or first.startswith("type(") or rest[-1:] == ["__class__"]
 
 
 def definition_line(code: CodeType) -> int:

@@ -1,9 +1,35 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.threads import AddPrefetch
-from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.calls.edit import Edit, after
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.model.throughput import Mode, Model, Work
+from tfdata_doctor.ops import AUTOTUNE
+from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.fix import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
+
+
+@dataclass(frozen=True)
+class AddPrefetch(Fix):
+    after: Stage
+
+    def effect(self, model: Model) -> Model:
+        return model._replace(work=Work(model.work.stage, Mode.BUFFER, ahead=1.0, inputs=(model.work,)))
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"buffer_size": AUTOTUNE}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        last = graph.last_call(graph.call(self.after))
+        return (
+            []
+            if last.api == "prefetch" and not last.library
+            else [after(last, "prefetch", buffer_size=AUTOTUNE)]
+        )
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,10 +1,20 @@
-from collections.abc import Iterator
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from tfdata_doctor import ops, units
-from tfdata_doctor.fixes.caches import AddCache, CompleteCache
+from tfdata_doctor.calls.edit import Edit, Insert, Move, New, Replace, SetArgument, after
+from tfdata_doctor.calls.expressions import Argument, Code, Helper, Keywords, Parameter, Value
+from tfdata_doctor.calls.graph import Call, Graph
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.fix import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.rules.splitting import split_at_random
 
 WORTH_CACHING_NS = 60_000  # per element. Parsing text is worth it at any size.
 USABLE_MEMORY = 0.7
@@ -14,6 +24,215 @@ _ONE_TO_ONE = (Role.MAP, Role.REPEAT, Role.SHUFFLE, Role.WRAPPER, Role.PREFETCH)
 _PICKS = ("take", "skip", "shard")
 # A function's random part works on what these have made.
 _BEFORE_RANDOM = ("Decode", "ReadFile", "Parse", "Resize")
+CACHED_READ_NS = 2_000  # per element
+DEALING_NS = 1_000  # per tensor
+USUAL_BUFFER = 10_000
+_MUST_FOLLOW = ("shuffle", "repeat", "prefetch")
+_EPOCHS = ("make_csv_dataset", "make_batched_features_dataset")  # They take `num_epochs`.
+_RESHUFFLED = '''
+def $name(batch_size, drop_remainder=False, shuffle=True, seed=None):
+    """Make the batches once, and deal their rows into new batches in each epoch."""
+
+    def cached(batches):
+        if not shuffle:
+            return batches.cache()
+        rows = batches.cache().unbatch().shuffle(len(batches) * batch_size, seed)
+        dealt = rows.batch(batch_size, drop_remainder)
+        return dealt.apply($tf.data.experimental.assert_cardinality(len(batches)))
+
+    return cached
+'''
+
+
+@dataclass(frozen=True)
+class AddCache(Fix):
+    """A cache follows `stage`, or the fixed part of its function if the rest is random."""
+
+    stage: Stage
+    size: int | None = None  # in bytes
+    on_disk: bool = False
+    fixed_share: float = 1.0  # of the stage's own work
+    is_evaluated: bool = False  # Validation needs no new order in each epoch.
+
+    @property
+    def is_partial(self) -> bool:
+        return self.fixed_share < 1
+
+    def effect(self, model: Model) -> Model:
+        def cached(work: Work) -> Work:
+            read = _read_back(work, self.stage, self.dealing_ns)
+            if not self.is_partial or not work.inputs:
+                return read
+            return work.own_scaled(1 - self.fixed_share)._replace(
+                inputs=(read._replace(stage=work.inputs[0].stage),)
+            )
+
+        return model.edit(self.stage.id, cached)
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"bytes": self.size} if self.size else {}
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        # Even data that fits takes memory that the job may need, so that condition always stays.
+        return "there is a second epoch", "the disk keeps up" if self.on_disk else "the data fits in memory"
+
+    @property
+    def dealt_batch(self) -> int:
+        """Shuffled rows that are cached in batches of this size must be dealt again."""
+        batches = [below for below in self.stage.walk() if below.role is Role.BATCH]
+        if self.is_evaluated or not batches or all(one.role is not Role.SHUFFLE for one in batches[0].walk()):
+            return 0
+        return batches[0].count("batch_size") or 1
+
+    @property
+    def dealing_ns(self) -> float:
+        parts = len(str(self.stage.parameters.get("types", "")).split())
+        return DEALING_NS * parts * self.stage.cost.calls * self.dealt_batch
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        if self.on_disk:
+            raise Refused("only you know a disk that has room")
+        maps = [call for call in graph.calls_of(self.stage) if call.api == "map"]
+        run = [call := graph.result(maps[0] if maps else graph.call(self.stage))]
+        while (
+            not run[0].library
+            and run[0].reads
+            and run[0].api in ("map", "filter", "with_options", *_MUST_FOLLOW)
+        ):
+            run.insert(0, graph.before(run[0]))
+        # A prefetch before a cache can cut it short, and the other two would be frozen by it.
+        moved = [
+            one for one in run[1:-1] if one.api in _MUST_FOLLOW and (one.api != "shuffle" or one.reshuffles)
+        ]
+        edits = [*_cached(graph, run, moved, self.is_evaluated), *(Move(one, "after", call) for one in moved)]
+        if self.is_partial:
+            random_part = Helper(f"random_part_of_{call.function or 'fn'}")
+            calls = (
+                {"num_parallel_calls": Argument(call, "num_parallel_calls")}
+                if call.setting("num_parallel_calls")
+                else {}
+            )
+            drawing = New(
+                "map", {"map_func": random_part, **calls}, {"random": True, "effects": call.effects}
+            )
+            fixed = {"random": False, "effects": tuple(set(call.effects) - {"random", "seeded"})}
+            edits += [
+                Replace(call, fixed, rewrite=functools.partial(split_at_random, random_part)),
+                Insert((drawing,), "after", call),
+            ]
+        return edits
+
+    @property
+    def example(self) -> str:
+        movable = list(
+            itertools.takewhile(lambda one: one.role in (*_ONE_TO_ONE, Role.FILTER), self.stage.chain())
+        )
+        is_far = any(
+            one.role in (Role.REPEAT, Role.SHUFFLE) for one in self.stage.walk() if one not in movable
+        )
+        if self.is_partial:
+            return "ds = ds.map(decode).cache().map(augment)  # Only the second is random."
+        place = '"/local/disk/cache"' if self.on_disk else ""
+        return f"ds = ds.cache({place})  # Any shuffle or repeat goes after it." if place or is_far else ""
+
+
+@dataclass(frozen=True)
+class CompleteCache(Fix):
+    """The cache that `stage` is gets read to its end."""
+
+    stage: Stage
+
+    def effect(self, model: Model) -> Model:
+        return model.edit(self.stage.id, lambda work: _read_back(work, self.stage))
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"existing": True}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        """The `take` that stops short comes before the cache, and a `repeat` after it."""
+        cache = graph.own_call(self.stage, "cache")
+        if (source := graph.before(cache)).api == "repeat" and not source.library:
+            return [Move(source, "after", cache)]
+        taking = next((up for up in self.stage.above() if "take" in up.apis), None)
+        return [Move(graph.own_call(taking, "take"), "before", cache)]
+
+    @property
+    def example(self) -> str:
+        return "ds = ds.take(count).cache().repeat(epochs)"
+
+
+def _read_back(work: Work, stage: Stage, more_ns: float = 0.0) -> Work:
+    read_ns = more_ns + CACHED_READ_NS * max(
+        work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0
+    )
+    return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
+
+
+def _cached(graph: Graph, run: list[Call], moved: list[Call], is_evaluated: bool) -> list[Edit]:
+    """The user's shuffling survives: what the cache freezes is shuffled again after it."""
+    call = run[-1]
+    staying = [one for one in graph.upstream(call) if one not in moved]
+    shuffle = next((one for one in staying if one.reshuffles), None)
+    repeat = next((one for one in staying if one.api == "repeat" and one.library in _EPOCHS), None)
+    repeat = repeat if repeat and graph.is_endless(repeat) and graph.is_endless(call) else None
+    if shuffle is None and repeat:
+        raise Refused("its batches run on from one epoch into the next")
+    if shuffle is None or (is_evaluated and not repeat):
+        return [
+            Insert((New("cache", facts={"arguments": {"may_freeze_order": is_evaluated}}),), "after", call)
+        ]
+    is_counted = not repeat and all(one.cardinality is not None for one in run)
+    length = next((one.cardinality or 0 for one in run if is_counted and (one.cardinality or 0) > 0), 0)
+    # Workers that share the data out by position must all draw the same order.
+    seed = Argument(shuffle, "seed", Code("0", 0) if graph.use.has_several_workers else Code("None"))
+    has_seed = (
+        graph.use.has_several_workers
+        or "seed" in shuffle.code
+        or (not shuffle.library and shuffle.setting("seed") is not None)
+    )
+    seeds: dict[str, Value] = {"seed": seed} if has_seed else {}
+    switch = {None: "reshuffle_each_iteration", "tfds": "shuffle_files"}.get(shuffle.library, "shuffle")
+    assumed = (Argument(shuffle, switch),)
+    batch = next((one for one in staying[: staying.index(shuffle)] if one.api == "batch"), None)
+    if batch is None:
+        if not length and any(one.api == "shuffle" for one in moved):
+            return [after(call, "cache")]
+        template = f"apply(lambda $rows: $rows.shuffle(len($rows){', $seed' if seeds else ''}))"
+        whole = Code(template, rows=Parameter("rows"), seed=seed) if length else None
+        mixing = New("shuffle", {"buffer_size": length or USUAL_BUFFER, **seeds})
+        return [after(call, "cache"), Insert((mixing,), "after", call, whole, assumed)]
+    size = batch.setting("batch_size")
+    if moved or (call.element and not set(call.element.first_lengths) <= {None, size}):
+        raise Refused("its batches cannot be dealt again")
+    batching: dict[str, Value] = {"batch_size": Argument(batch, "batch_size")}
+    if batch.setting("drop_remainder"):
+        batching["drop_remainder"] = Argument(batch, "drop_remainder")
+    buffer = length * size if length and isinstance(size, int) else USUAL_BUFFER
+    dealing = [
+        New("cache"),
+        New("unbatch"),
+        New("shuffle", {"buffer_size": buffer, **seeds}),
+        New("batch", batching),
+    ]
+    if length:
+        dealing.append(New("assert_cardinality", {"expected_cardinality": length}))
+        whole = Code(
+            f"apply($helper($size$whole$shuffle{', seed=$seed' if seeds else ''}))",
+            helper=Helper("cached_and_reshuffled", _RESHUFFLED),
+            size=batching["batch_size"],
+            whole=Keywords(batch, (("drop_remainder", False),)),
+            shuffle=Keywords(shuffle, (("shuffle", True),)),
+            seed=seed,
+        )
+        return [Insert(tuple(dealing), "after", call, whole, () if switch == "shuffle" else assumed)]
+    if repeat is None:
+        return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(batch, "drop_remainder")))]
+    dealing.insert(-1, New("repeat"))
+    once = SetArgument(repeat, "num_epochs", 1)
+    return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(repeat, "num_epochs"))), once]
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -31,7 +250,7 @@ def check(case: Case) -> Iterator[Answer]:
             if _can_end(point) and not _is_left_early(case, point)
         ]
         if advice:
-            yield next((one for one in advice if case.patch_of(one.fix)), advice[0])
+            yield next((one for one in advice if case.patcher.can_patch(one.fix)), advice[0])
 
 
 def _is_worth_caching(case: Case, stage: Stage) -> bool:
@@ -83,9 +302,8 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
             if _fixed_share(case, stage) < LEAST_FIXED_SHARE:
                 break
             is_no_larger = 0 < (stage.element_bytes or 0) <= (places[-1].element_bytes or 0)
-            places += [stage] * (
-                stage in case.suspects() or (is_no_larger and _fixed_share(case, stage) == 1)
-            )
+            if stage in case.suspects() or (is_no_larger and _fixed_share(case, stage) == 1):
+                places.append(stage)
     return [place for place in reversed(places) if _fixed_share(case, place)]
 
 
@@ -105,16 +323,26 @@ def _is_left_early(case: Case, point: Stage) -> bool:
 
 
 def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
-    fix = AddCache(point, fixed_share=_fixed_share(case, point))
+    is_evaluated = case.job is not None and case.job.role == "validation"
+    fix = AddCache(point, fixed_share=_fixed_share(case, point), is_evaluated=is_evaluated)
     # Only an edit of the function shows that its random part leaves the size as it is.
-    each, total = _sizes(case, point) if not fix.is_partial or case.patch_of(fix) else (None, None)
+    each, total = (
+        _sizes(case, point)
+        if not fix.is_partial or (case.patcher.has_source and case.patcher.can_patch(fix))
+        else (None, None)
+    )
     memory = case.pipeline.context.memory_available_bytes
-    fix = AddCache(point, total, bool(total and memory and total > USABLE_MEMORY * memory), fix.fixed_share)
+    buffer = 0  # A shuffle shares the cache's tensors, but rows that are split off a batch are copies.
+    if fix.dealt_batch and each and total:
+        is_counted = any((site.cardinality or 0) > 0 for site in point.sites)
+        buffer = total if is_counted else min(total, each * USUAL_BUFFER // fix.dealt_batch)
+        total += buffer
+    fix = replace(fix, size=total, on_disk=bool(total and memory and total > USABLE_MEMORY * memory))
     misplaced = any(stage.role is Role.CACHE for stage in point.walk())
     evidence = f"{costly.label} does {case.cost_of(costly)}, again in every epoch"
     evidence += ", because the cache sits before it." if misplaced else "."
     if total:
-        evidence += f" The cache would take {units.size(total)}"
+        evidence += f" The cache{' and its shuffle' if buffer else ''} would take {units.size(total)}"
         evidence += f", with {units.size(memory)} free." if memory else "."
     elif each:
         evidence += f" The cache would take {units.size(each)} per element."
@@ -143,7 +371,8 @@ def _sizes(case: Case, point: Stage) -> tuple[int | None, int | None]:
             lengths.clear()
         sites = (site for site in stage.sites if site.api != "batch" or stage.role is Role.BATCH)
         lengths += [site.cardinality or 0 for site in sites if site.api != "repeat"]
-        lengths += [stage.count("buffered_elements") or 0] * (stage.role is Role.CACHE and not stage.inputs)
+        if stage.role is Role.CACHE and not stage.inputs:
+            lengths.append(stage.count("buffered_elements") or 0)
         if stage.role not in _ONE_TO_ONE or (stage is not point and "batch" in stage.apis):
             break
     if length := next((length for length in lengths if length > 0), None):

@@ -1,15 +1,35 @@
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.fix import Manual
-from tfdata_doctor.fixes.threads import MoreCores
+from tfdata_doctor.model.forecast import on_cores
+from tfdata_doctor.model.throughput import Mode, Model, Work
+from tfdata_doctor.pipeline.pipeline import Pipeline
+from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules import cpu
+from tfdata_doctor.rules.fix import Fix, Manual
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
 
 MOST_GROWTH = 8
 _SERVICE = """ds = ds.apply(tf.data.experimental.service.distribute(
     "distributed_epoch", "grpc://dispatcher:5050"))"""
+
+
+@dataclass(frozen=True)
+class MoreCores(Fix):
+    """The job has this many cores, and every parallel map uses them."""
+
+    pipeline: Pipeline
+    cores: int
+
+    def effect(self, model: Model) -> Model:
+        def widened(work: Work) -> Work:
+            is_map = work.mode is Mode.POOL and self.pipeline.stages[work.stage].role is Role.MAP
+            return work._replace(width=self.cores) if is_map else work
+
+        model = on_cores(model, self.pipeline, self.cores)
+        return model._replace(work=model.work.mapped(widened))
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.fix import Manual
 from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.rules.fix import Manual
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 from tfdata_doctor.thresholds import SMALLEST_GAIN
 

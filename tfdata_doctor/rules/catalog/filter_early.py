@@ -1,10 +1,25 @@
+import ast
+import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.fix import Lighten, Manual
-from tfdata_doctor.fixes.moves import DropFirst, StallFirst, own_call
+from tfdata_doctor.calls.edit import Edit, Move, Replace, SetArgument
+from tfdata_doctor.calls.expressions import (
+    Argument,
+    Code,
+    Parameter,
+)
+from tfdata_doctor.calls.graph import Call, Graph
+from tfdata_doctor.edits.draft import Splice
+from tfdata_doctor.edits.source import Function, parameters, read_in
+from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.rules.fix import Lighten, Manual
+from tfdata_doctor.rules.moves import MoveBefore, StallFirst
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, SUSPECT_SHARE, Advice, Answer, CannotTell, Case, Rule
 
 WASTEFUL = 0.75  # keeps at most this share
@@ -13,6 +28,98 @@ _MOVES_PAST = (Role.MAP, Role.REPEAT, Role.PREFETCH, Role.SHUFFLE, Role.WRAPPER)
 _BY_FILE = """options = tf.data.Options()
 options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.FILE
 ds = ds.with_options(options)"""
+
+
+@dataclass(frozen=True)
+class DropFirst(MoveBefore):
+    """The maps run only on the share of elements that a filter, shard or window keeps."""
+
+    kept: float
+
+    def effect(self, model: Model) -> Model:
+        def lighter(work: Work) -> Work:
+            # TensorFlow does not parallelize a map inside a window.
+            mode = Mode.INLINE if self.stage.role is Role.WINDOW else work.mode
+            return work.own_scaled(self.kept)._replace(mode=mode)
+
+        for stage in self.maps:
+            model = model.edit(stage.id, lighter)
+        return model
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return ("the test can be made before the map",) if self.stage.role is Role.FILTER else ()
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        if self.stage.role is Role.SHARD:
+            return super().edits(graph)
+        if len(calls := self.run(graph)) != 2:
+            raise Refused("more than one map lies before it")
+        mapping, dropping = calls
+        source, function = graph.before(mapping).element, Argument(mapping, "map_func")
+        move, names = (
+            Move(mapping, "after", dropping),
+            {name: Parameter(name) for name in ("window", "kind", "element")},
+        )
+        if self.stage.role is Role.WINDOW:
+            if any(element and element.outer != "tensor" for element in (mapping.element, source)):
+                raise Refused("its windows have several parts")
+            return [
+                move,
+                SetArgument(
+                    mapping, "map_func", Code("lambda $window: $window.map($f)", f=function, **names)
+                ),
+            ]
+        if not dropping.library:
+            test = functools.partial(_test_before, mapping, "predicate")
+            return [Replace(dropping, code=Code("filter(keep_raw_record)"), rewrite=test), move]
+        spread = "*" if source and source.outer == "tuple" else ""
+        paired = Code(f"lambda $kind, $element: ($kind, $f({spread}$element))", f=function, **names)
+        test = functools.partial(_test_before, mapping, "class_func")
+        return [Replace(dropping, rewrite=test), move, SetArgument(mapping, "map_func", paired)]
+
+    @property
+    def example(self) -> str:
+        return (
+            "ds = ds.rejection_resample(class_of_raw_record, [0.5, 0.5]).map(fn)"
+            if self.stage.library
+            else ""
+        )
+
+
+def _test_before(map_call: Call, argument: str, dropping: WrittenCall) -> None:
+    """The test calls the map's function itself. TensorFlow drops the ops whose results it does not use."""
+    mapping, test, source = dropping.writer.call(map_call), dropping.function(argument), dropping.source
+    names = parameters(test)
+    if not _reads_only_scalars(test, names, map_call.element.scalars if map_call.element else ()):
+        raise Refused("the test needs the part of the element that is costly to make")
+    raw = parameters(mapping.function("map_func"))
+    if (set(raw) - set(names)) & (read_in(test) | read_in(mapping.argument("map_func"))):
+        raise Refused("the names of the two functions would clash")
+    given = ", ".join(raw)
+    mapped = f"{mapping.operand(mapping.argument('map_func'))}({given})"
+    if not isinstance(test, ast.Lambda):
+        tested = f"*{mapped}" if len(names) > 1 else mapped
+        dropping.set(
+            **{argument: f"lambda {given}: {dropping.operand(dropping.argument(argument))}({tested})"}
+        )
+        return
+    plain = test.args.args[: len(names)]
+    dropping.draft.edits[test.args] = Splice(source.span(plain[0])[0], source.span(plain[-1])[1], given)
+    for position, name in enumerate(names):
+        for mention in source.mentions(name, test):
+            dropping.draft.replace(mention, f"{mapped}[{position}]" if len(names) > 1 else mapped)
+
+
+def _reads_only_scalars(test: Function, names: list[str], scalars: tuple[str, ...]) -> bool:
+    nodes = list(ast.walk(test))
+    read = [node for node in nodes if isinstance(node, ast.Name) and node.id in names]
+    if len(names) > 1:
+        return all(str(names.index(name.id)) in scalars for name in read)
+    keys = [n.slice for n in nodes if isinstance(n, ast.Subscript) and n.value in read]
+    return len(keys) == len(read) and all(
+        isinstance(k, ast.Constant) and str(k.value) in scalars for k in keys
+    )
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -95,8 +202,9 @@ def _drop_first(stage: Stage, kept: float) -> Advice:
             ("there is a file for each worker",),
         )
     # A window is a dataset, which `load` cannot read back.
-    joined = f".flat_map(lambda w: w.batch({stage.count('window_size')}))" * (stage.role is Role.WINDOW)
-    code = f'ds.{own_call(stage)}{joined}.save("kept")  # once\nds = tf.data.Dataset.load("kept")'
+    size, shift = stage.count("window_size"), stage.count("window_shift")
+    dropping = f"window({size}, {shift}).flat_map(lambda w: w.batch({size}))" if size else "filter(keep)"
+    code = f'ds.{dropping}.save("kept")  # once\nds = tf.data.Dataset.load("kept")'
     return Advice(
         stage,
         evidence,

@@ -1,8 +1,26 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from tfdata_doctor.fixes.threads import OneThreadPerOp
+from tfdata_doctor.calls.edit import Edit
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import cpu
+from tfdata_doctor.rules.fix import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.rules.threads import set_option
+
+
+@dataclass(frozen=True)
+class OneThreadPerOp(Fix):
+    root: Stage
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"max_intra_op_parallelism": 1}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        return [set_option(graph, self.root, "threading.max_intra_op_parallelism", 1, at_end=True)]
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,10 +1,77 @@
-from collections.abc import Iterator
+import ast
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.moves import KeepIterator
+from tfdata_doctor.calls.edit import Edit, Replace
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.context import CallSite
+from tfdata_doctor.edits.source import assigned_in, name_of, read_in
+from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Model
+from tfdata_doctor.ops import ENDLESS
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.fix import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 NOTICEABLE = 0.1  # of the loop
+
+
+@dataclass(frozen=True)
+class KeepIterator(Fix):
+    """One iterator serves every epoch, or every step if `site` makes one for each."""
+
+    steps_per_epoch: int | None
+    remaining: float  # the share of start-up that the first epoch has
+    site: CallSite | None = None
+
+    def effect(self, model: Model) -> Model:
+        # A shuffle still refills in each epoch, but no longer at each step.
+        for stage in [stall.stage for stall in model.stalls] if self.site else [None]:
+            model = model.with_stall_scaled(stage, 0.0 if self.site else self.remaining)
+        return model._replace(fixed_ns=0.0)
+
+    @property
+    def example(self) -> str:
+        if self.site:
+            return "batches = iter(ds.repeat())\nfor step in range(steps):\n    batch = next(batches)"
+        return (
+            f"steps = {self.steps_per_epoch or 'len(ds)'}  # the batches in one epoch\n"
+            "ds = ds.repeat().prefetch(tf.data.AUTOTUNE)\n"
+            "model.fit(ds, epochs=epochs, steps_per_epoch=steps)"
+        )
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"steps_per_epoch": self.steps_per_epoch} if self.steps_per_epoch else {}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        if self.site is None:
+            raise Refused("the loop would have to count the steps of an epoch")
+        call = graph.labelled(self.site)
+        is_endless = bool(call.reads) and all(one.cardinality == ENDLESS for one in graph.inputs(call))
+        taken = "each step may take the next batch, where it now takes a first one"
+        return [Replace(call, rewrite=functools.partial(_make_once, is_endless), needs={"reorder": taken})]
+
+
+def _make_once(is_endless: bool, call: WrittenCall) -> None:
+    source = call.source
+    if name_of(source.parents[call.node]) != "next":
+        raise Refused("it is not written as next(iter(dataset))")
+    (dataset,) = call.node.args
+    inside = itertools.takewhile(lambda outer: outer is not call.scope, source.around(call.node))
+    loops = [outer for outer in inside if isinstance(outer, ast.For | ast.While)]
+    loops = list(itertools.takewhile(lambda loop: not read_in(dataset) & assigned_in(loop), loops))
+    if not loops or not isinstance(dataset, ast.Name | ast.Attribute):
+        raise Refused("its dataset is not made before a loop in the same function")
+    name = call.draft.new_name("batches")
+    call.draft.insert_before(
+        loops[-1], f"{name} = iter({source.of(dataset)}{'' if is_endless else '.repeat()'})"
+    )
+    call.draft.replace(call.node, name)
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.fix import Lighten, Manual
-from tfdata_doctor.fixes.threads import reader_call
+from tfdata_doctor.calls.signatures import public_name
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.rules.fix import Lighten, Manual
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
 
 MOSTLY = 0.5
@@ -43,7 +43,7 @@ def check(case: Case) -> Iterator[Answer]:
             f"Opening files takes {units.percent(reading.opening_share)} of {source.label}'s time: it opened "
             f"{reading.opens:,}, with about {units.plural(round(records), 'record')} in each.",
             "Merge them into fewer, larger files.",
-            _merged(source, share, f"{reader_call(source)}(small_files)"),
+            _merged(source, share, f"{public_name(source.api)}(small_files)"),
             conditions=(CAN_REWRITE,),
         )
     for stage in case.suspects(Role.MAP):

@@ -1,11 +1,72 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from tfdata_doctor.fixes.threads import RunCopies
+from tfdata_doctor.calls import safety
+from tfdata_doctor.calls.edit import Edit, Insert, New, after
+from tfdata_doctor.calls.expressions import Code
+from tfdata_doctor.calls.graph import Call, Graph
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.fix import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 from tfdata_doctor.thresholds import MAIN_SUSPECT
 
 _NO_PARALLEL_FORM = (Role.FILTER, Role.BATCH, Role.UNBATCH, Role.WINDOW, Role.OTHER)
+# Copies of these, each over a shard, give the same elements between them.
+_PER_ELEMENT = (
+    "filter", "flat_map", "ignore_errors", "interleave", "map", "prefetch", "shuffle", "unbatch", "view",
+    "with_options",
+)  # fmt: skip
+_BATCHES = ("batch", "padded_batch")
+
+
+@dataclass(frozen=True)
+class RunCopies(Fix):
+    """Copies of the pipeline up to `stage` run side by side, each over a shard."""
+
+    stage: Stage
+    copies: int
+
+    def effect(self, model: Model) -> Model:
+        def fanned(work: Work) -> Work:
+            fan = Work(work.stage, Mode.FAN, width=self.copies, ahead=self.copies / max(work.calls, 1))
+            return fan._replace(inner=work.inner, inputs=(work._replace(inner=True),))
+
+        return model.edit(self.stage.id, fanned)
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"shards": self.copies}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        """All that comes before the copies is done once by each, so they start early."""
+        outer = next((one for one in (self.stage, *self.stage.above()) if not one.per_file), None)
+        first = last = graph.result(graph.own_call(outer))
+        if last.api not in (*_PER_ELEMENT, *_BATCHES):
+            raise Refused(f"{last.name} cannot be split: it keeps state")
+        while self._can_be_copied(graph, graph.before(first)):
+            first = graph.before(first)
+        # Merging costs time for each element, so merge batches if that is possible.
+        if [one.api in _BATCHES for one in graph.readers(last)] == [True] and graph.is_endless(last):
+            (last,) = graph.readers(last)
+        shard = New("shard", {"num_shards": self.copies, "index": Code("i", 0)})
+        return [Insert((shard,), "before", first), after(last, "copies", count=self.copies)]
+
+    def _can_be_copied(self, graph: Graph, call: Call) -> bool:
+        is_per_element = call.api in _PER_ELEMENT and (call.api != "shuffle" or call.reshuffles)
+        if (
+            call.library
+            or len(call.reads) != 1
+            or not (is_per_element or (call.api in _BATCHES and graph.is_endless(call)))
+        ):
+            return False
+        return not 0 <= (graph.before(call).cardinality or -1) < self.copies
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return (safety.ANY_ORDER,)
 
 
 def check(case: Case) -> Iterator[Answer]:

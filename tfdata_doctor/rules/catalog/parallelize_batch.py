@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.threads import Parallelize
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
+from tfdata_doctor.rules.threads import Parallelize
 
 # Only the copy runs in parallel. For smaller elements, the time is in pulling them one by one.
 COPYING_NS_PER_ELEMENT = 5_000

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.fix import Manual
-from tfdata_doctor.fixes.threads import Parallelize
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.rules.fix import Manual
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.rules.threads import Parallelize
 
 WORTH_A_THREAD_NS = 60_000  # Handing a shorter call to another thread costs about what it saves.
 MOST_THREADS = 32  # on a small machine

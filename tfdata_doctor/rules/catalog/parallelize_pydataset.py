@@ -1,13 +1,56 @@
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.threads import AddWorkers
-from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.calls.edit import Edit, Replace, SetArgument
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.context import CallSite
+from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Model
+from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.fix import Fix, Manual
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 MOST_WORKERS = 16
 HEADROOM = 1.5
+USUAL_QUEUE = 10  # Keras loads no more batches than this ahead.
+_IN_GETITEM = """pool = concurrent.futures.ThreadPoolExecutor({workers})  # once
+batch = np.stack(list(pool.map(load_example, indices)))  # in __getitem__"""
+
+
+@dataclass(frozen=True)
+class AddWorkers(Fix):
+    """Keras loads several batches of a PyDataset at once."""
+
+    stage: Stage
+    site: CallSite  # where it is constructed
+    workers: int
+    computing: float  # the share of its time that threads cannot overlap
+
+    def effect(self, model: Model) -> Model:
+        return model.edit(self.stage.id, lambda work: work.own_scaled(max(1 / self.workers, self.computing)))
+
+    @property
+    def example(self) -> str:
+        return f"dataset.workers = {self.workers}\ndataset.max_queue_size = {2 * self.workers}"
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"workers": self.workers}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        call = graph.labelled(self.site)
+        edits: list[Edit] = [SetArgument(call, "workers", self.workers)]
+        if self.workers > USUAL_QUEUE:
+            edits.append(SetArgument(call, "max_queue_size", self.workers))
+        return edits if call.setting("takes_workers") else [*edits, Replace(call, rewrite=_refuse)]
+
+
+def _refuse(_: WrittenCall) -> None:
+    raise Refused("its __init__ does not pass `workers` on to PyDataset's")
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -20,14 +63,23 @@ def check(case: Case) -> Iterator[Answer]:
     workers = min(max(needed, 2), MOST_WORKERS)
     use = next((site.python for site in sites if site.python and site.python.wall_s > 0), None)
     computing = min(use.cpu_s / use.wall_s, 1) if use else 0
+    fix: Fix = AddWorkers(stage, made, workers, computing)
+    advice = f"Let Keras load {workers} batches at once."
+    if made.arguments.get("is_cut_short"):
+        fix = Manual(_IN_GETITEM.format(workers=workers), (fix,))
+        advice = (
+            "Load the examples of a batch on several threads. Do not set `workers`: Keras leaves a pass over "
+            "this data unfinished, and its workers would then repeat and skip batches."
+        )
     yield Advice(
         stage,
         f"Training waits for this PyDataset's `__getitem__`, which does {case.cost_of(stage)}"
         + (f", {units.percent(computing)} of it on the CPU." if use else "."),
-        f"Let Keras load {workers} batches at once.",
-        AddWorkers(stage, made, workers, computing),
+        advice,
+        fix,
         conditions=("`__getitem__` is safe to call from several threads",)
-        + ("it mostly waits, as for a disk",) * (use is None),
+        + (() if use else ("it mostly waits, as for a disk",)),
+        site=made,
     )
 
 

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.threads import ReadAtOnce
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
+from tfdata_doctor.rules.threads import ReadAtOnce
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,14 +1,27 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.moves import BufferFirst
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.moves import MoveBefore
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
 
 WORTH_SAVING_BYTES = 100e6
 ENLARGED = 2
 CHEAP_MAP = 0.2  # of the step: a cache or prefetch may go before such a map at little cost
 _HANDS_ON = (Role.WRAPPER, Role.REPEAT, Role.PREFETCH, Role.SHUFFLE, Role.FILTER, Role.BATCH, Role.MAP)
+
+
+@dataclass(frozen=True)
+class BufferFirst(MoveBefore):
+    """The buffer holds elements before a map enlarges them."""
+
+    bytes_saved: int | None
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"bytes_saved": self.bytes_saved} if self.bytes_saved else {}
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -84,4 +97,5 @@ RULE = Rule(
     catch="It saves memory, not time. After a cache, the map runs again in every epoch.",
     check=check,
     about_speed=False,
+    about_buffers=True,
 )

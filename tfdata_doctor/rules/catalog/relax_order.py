@@ -1,13 +1,60 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.threads import Unorder
+from tfdata_doctor.calls import safety
+from tfdata_doctor.calls.edit import Edit, Replace, SetArgument
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.calls.signatures import call_text
+from tfdata_doctor.model.throughput import Model
+from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.fix import Fix
 from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
 
 HELD_UP = 1.25
+
+
+@dataclass(frozen=True)
+class Unorder(Fix):
+    """A parallel stage hands on whichever element is ready."""
+
+    stage: Stage
+
+    def effect(self, model: Model) -> Model:
+        return model.edit(self.stage.id, lambda work: work._replace(slack=1.0))
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"deterministic": False}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        call = graph.own_call(self.stage, *(() if self.stage.opens_files else ("map", "interleave")))
+        edits: list[Edit] = [SetArgument(call, "deterministic", False)]
+        if self.stage.opens_files:  # A reader has no such argument, so it becomes an interleave.
+            rest = {name: text for name, text in call.expressions.items() if name != "num_parallel_reads"}
+            reader = f"lambda filename: tf.data.{call_text(call.api, rest | {'filenames': 'filename'})}"
+            width = str(self.stage.parallelism)
+            expressions = {"map_func": reader, "cycle_length": width, "num_parallel_calls": width}
+            return [*edits, Replace(call, {"api": "interleave", "expressions": expressions})]
+        if (
+            call.setting("num_parallel_calls") is None
+        ):  # TensorFlow made it parallel, and would ignore the other.
+            edits.insert(0, SetArgument(call, "num_parallel_calls", AUTOTUNE))
+        return edits
+
+    @property
+    def example(self) -> str:
+        width = self.stage.parallelism
+        arguments = f"read, cycle_length={width}, num_parallel_calls={width}, deterministic=False"
+        return f"ds = files.interleave({arguments})" if self.stage.opens_files else ""
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return (safety.ANY_ORDER,)
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 
-from tfdata_doctor.fixes.fix import Manual
-from tfdata_doctor.fixes.threads import ReadAtOnce, reader_call
+from tfdata_doctor.calls.signatures import public_name
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
+from tfdata_doctor.rules.fix import Manual
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
+from tfdata_doctor.rules.threads import ReadAtOnce
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -23,7 +24,7 @@ def _advice(case: Case, source: Stage, loop: Stage) -> Advice:
         f"{source.label} does {case.cost_of(source)}, and the capture shows a single file.",
         f"Split it into at least {width} files, once, and read them together. If there already are "
         "several, only the last line is needed.",
-        Manual(_code(reader_call(source), width), (ReadAtOnce(loop, source, width),), settings),
+        Manual(_code(public_name(source.api), width), (ReadAtOnce(loop, source, width),), settings),
     )
 
 

@@ -1,11 +1,58 @@
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.fixes.moves import ShrinkShuffle, StallFirst
+from tfdata_doctor.calls import safety
+from tfdata_doctor.calls.edit import Edit, SetArgument
+from tfdata_doctor.calls.expressions import Argument, Code
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.moves import StallFirst
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 SMALLER = 10
+_IN_LIBRARY = ("make_csv_dataset", "make_batched_features_dataset")  # They take `shuffle_buffer_size`.
+
+
+@dataclass(frozen=True)
+class ShrinkShuffle(Fix):
+    stage: Stage
+    times: int
+
+    def effect(self, model: Model) -> Model:
+        return model.with_stall_scaled(self.stage.id, 1 / self.times)
+
+    @property
+    def size(self) -> int:
+        return max((self.stage.count("buffer_size") or 1) // self.times, 1)
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"buffer_size": self.size}
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return (safety.LESS_MIXING,)
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        call = graph.call(self.stage, "shuffle")
+        name = "shuffle_buffer_size" if call.library in _IN_LIBRARY else "buffer_size"
+        if name == "buffer_size" and call.library:
+            raise Refused(f"the stage is made inside {call.library}")
+        is_literal = call.expressions.get(name, "").isdigit() or re.search(
+            rf"[(=]\s*{call.setting(name)}\s*[,)]", call.code
+        )
+        smaller = Code(f"max($size // {self.times}, 1)", self.size, size=Argument(call, name))
+        return [
+            SetArgument(
+                call, name, self.size if is_literal or (call.library and name not in call.code) else smaller
+            )
+        ]
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -40,7 +87,7 @@ def _advice(case: Case, stage: Stage) -> Advice:
             catch="The buffer must hold as many elements as before, to mix as well.",
         )
     advice = "Shuffle the file names, and keep a smaller buffer of records."
-    advice += " With `repeat()` directly after it, it fills only once." * (fills > 1)
+    advice += " With `repeat()` directly after it, it fills only once." if fills > 1 else ""
     return Advice(stage, evidence, advice, ShrinkShuffle(stage, SMALLER))
 
 
@@ -55,4 +102,5 @@ RULE = Rule(
     instead="ds = ds.shuffle(32_000).map(decode).batch(32)",
     catch="A smaller buffer mixes only elements that lie close together in the files.",
     check=check,
+    about_buffers=True,
 )

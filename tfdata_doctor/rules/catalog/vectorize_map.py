@@ -1,13 +1,145 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
-from tfdata_doctor import units
-from tfdata_doctor.fixes.batches import DropUnbatch, Vectorize
+from tfdata_doctor import ops, units
+from tfdata_doctor.calls.edit import Edit, Insert, Move, New, Remove, after
+from tfdata_doctor.calls.expressions import RECEIVER, Argument, Code
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.batches import BATCHING_NS, CALL_OVERHEAD_NS, USUAL_BATCH, for_batches
+from tfdata_doctor.rules.fix import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 SHORT_CALL_NS = 120_000
 SHORT_PYTHON_CALL_NS = 250_000
 FEWEST_PER_BATCH = 4
+OP_OVERHEAD_NS = 15_000  # of one op, whatever the size of its tensors
+_ANY_ELEMENTS = (Role.MAP, Role.SHUFFLE, Role.REPEAT, Role.PREFETCH, Role.SKIP, Role.SHARD, Role.WRAPPER)
+
+
+@dataclass(frozen=True)
+class Vectorize(Fix):
+    """The map `stage` runs on batches."""
+
+    stage: Stage
+    unbatches: bool = False  # It gets a batch of its own, though the user's follows.
+
+    @property
+    def batch(self) -> Stage | None:
+        """The user's own, if the map can move to after it. Otherwise it gets a batch and an unbatch."""
+        for stage in (self.stage, *self.stage.above()):
+            if "batch" in stage.apis:
+                return stage
+            if stage.role not in _ANY_ELEMENTS and stage.api != "take":
+                break
+        return None
+
+    @property
+    def size(self) -> int:
+        return (self.batch and self.batch.count("batch_size")) or USUAL_BATCH
+
+    @property
+    def in_ops_ns(self) -> float:
+        """A cheap op leaves no event, and a Python op's time is mostly that of entering Python."""
+        stage = self.stage
+        return max(stage.op_share(*stage.function.ops) - 0.8 * stage.python_share, 0) * stage.cost.function_ns
+
+    @property
+    def left_in_ops_ns(self) -> float:
+        """What is not overhead grows with the batch."""
+        stage, overhead_ns = self.stage, OP_OVERHEAD_NS * self.stage.cost.function_calls
+        times = (
+            stage.op_share(op) * stage.cost.function_ns for op in stage.function.ops if op not in ops.PYTHON
+        )
+        in_python_ns = 0.1 * stage.python_share * stage.cost.function_ns
+        return in_python_ns + sum(max(ns - overhead_ns, 0.1 * ns) for ns in times)
+
+    def effect(self, model: Model) -> Model:
+        fused_ns = BATCHING_NS * self.stage.cost.function_calls if self.batch in (self.stage, None) else 0.0
+
+        def vectorized(work: Work) -> Work:
+            ns = min(self.left_in_ops_ns + work.own_ns / self.size + fused_ns, work.own_ns)
+            return work.own_scaled(ns / max(work.own_ns, 1.0))._replace(
+                dispatch_ns=min(fused_ns, ns), slack=1.0
+            )
+
+        return model.edit(self.stage.id, vectorized)
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"batch_size": self.size}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        """The map moves after the user's batch. The batch never moves, so shuffles and windows see rows."""
+        mapping = graph.own_call(self.stage, "map")
+        if self.batch and not self.unbatches:
+            *passed, batch = graph.path(mapping, graph.own_call(self.batch, "batch"))
+            maps = [call for call in passed if call.api == "map"]
+            return [edit for call in maps for edit in (Move(call, "after", batch), *for_batches(call))]
+        edits: list[Edit] = [
+            Insert((New("batch", {"batch_size": self.size}),), "before", mapping),
+            after(mapping, "unbatch"),
+        ]
+        if (mapping.cardinality or 0) > 0:  # Keras and `len` need the length, which `unbatch` can lose.
+            stated = New("assert_cardinality", {"expected_cardinality": mapping.cardinality or 0})
+            code = Code(
+                "apply($tf.data.experimental.assert_cardinality(len($rows)))",
+                rows=Argument(mapping, RECEIVER),
+            )
+            edits.append(Insert((stated,), "after", mapping, code))
+        return edits + for_batches(mapping)
+
+    @property
+    def fallback(self) -> Fix | None:
+        return replace(self, unbatches=True) if self.batch and not self.unbatches else None
+
+
+@dataclass(frozen=True)
+class DropUnbatch(Fix):
+    """`batch → map → unbatch` becomes the map alone, or keeps its batches if `rebatch` follows."""
+
+    batch: Stage
+    mapped: Stage
+    unbatch: Stage
+    rebatch: Stage | None
+
+    @property
+    def dropped(self) -> tuple[Stage, Stage]:
+        return self.unbatch, self.rebatch or self.batch
+
+    @property
+    def added_calls_ns(self) -> float:
+        return 0.0 if self.rebatch else CALL_OVERHEAD_NS * self.unbatch.cost.calls
+
+    def effect(self, model: Model) -> Model:
+        for stage in self.dropped:
+            model = model.edit(stage.id, lambda work: work.own_scaled(0))
+        return model.edit(
+            self.mapped.id, lambda w: w.own_scaled(1 + self.added_calls_ns / max(w.own_ns, 1.0))
+        )
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"remove_unbatch": True}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        """The later batch takes the place of the earlier."""
+        first, last = graph.own_call(self.batch, "batch"), graph.own_call(self.rebatch, "batch")
+        calls = graph.path(first, last)
+        if [call.api for call in calls] != ["batch", "map", "unbatch", "batch"]:
+            raise Refused("the stages between the two batches depend on their size")
+        return [
+            Remove(first, (Argument(first, "drop_remainder"),)),
+            Remove(calls[2]),
+            Move(last, "before", calls[1]),
+        ]
+
+    @property
+    def example(self) -> str:
+        return "" if self.rebatch else "ds = ds.map(fn)"
 
 
 def check(case: Case) -> Iterator[Answer]:

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.files import write_atomically
-from tfdata_doctor.fixes.patching import unified
-from tfdata_doctor.fixes.patching.source import encoding_of
 
 
 @dataclass(frozen=True)
@@ -17,24 +16,20 @@ class Sources:
     patched: Mapping[str, bytes] = field(default_factory=dict)
 
     def with_patch(self, patch: str) -> "Sources":
+        assert isinstance(patch, Diff)  # It comes from a trial's diagnosis, and was never stored.
         original, patched = dict(self.original), dict(self.patched)
-        for path, hunks in unified.hunks_by_file(patch):
+        for path, file in patch.files.items():
             if path not in original:
                 original[path] = patched[path] = _read_own(path)
-            encoding = encoding_of(patched[path])
-            if (text := unified.applied(patched[path].decode(encoding), hunks)) is None:
+            if patched[path] != file.old:
                 raise Refused(f"{path} has changed since it ran")
-            patched[path] = text.encode(encoding)
+            patched[path] = file.new
         return Sources(original, patched)
 
-    def diff(self) -> bytes:
-        """In each file's own encoding and line ends, as `git apply` and `patch -p1` need."""
-        # Latin-1 gives each byte a character of its own.
-        versions = (
-            (os.fsencode(path), self.original[path], self.patched[path]) for path in sorted(self.patched)
+    def diff(self) -> Diff:
+        return Diff(
+            {path: Rewritten(self.original[path], self.patched[path]) for path in sorted(self.patched)}
         )
-        diffs = (unified.diff(*(part.decode("latin-1") for part in version)) for version in versions)
-        return "".join(diffs).encode("latin-1")
 
     def write(self) -> None:
         for path, data in self.original.items():

@@ -87,7 +87,7 @@ class WholeScript:
             loop=first.source if first else None,
             changes=tuple(_kept_patch(kept.version, kept.measured_speedup) for kept in search.kept),
             notes=tuple(dict.fromkeys([*search.notes, *self._remarks])),
-            diff=best.sources.diff().decode(errors="replace"),
+            diff=best.sources.diff(),
             interrupted=interrupted,
         )
         return result, best.sources

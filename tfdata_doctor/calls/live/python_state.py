@@ -1,0 +1,110 @@
+"""What the user's Python holds from one pass to the next, found without running it."""
+
+import collections
+import dis
+import functools
+import inspect
+import itertools
+import queue
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from tensorflow.python.ops import script_ops
+
+from tfdata_doctor.calls.live import facts
+from tfdata_doctor.calls.live.stages import Dataset
+from tfdata_doctor.calls.recording.callers import owner_of
+from tfdata_doctor.calls.recording.files import nested_code
+
+# Where TensorFlow keeps the user's callable, and the methods that are called without being named.
+_ALWAYS_FOLLOWED = ("_func", "_generator", "__func__", "__call__", "__iter__", "__getitem__")
+_ITEMS_LOOKED_AT = 100  # of each container
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+_SEEDING = ("seed", "default_rng", "RandomState", "Random", "Generator")
+
+
+@dataclass
+class State:
+    used_up: list[str] = field(default_factory=list)  # names of iterators, open files and queues
+    assigned: list[str] = field(default_factory=list)  # names of globals, closures and attributes
+    _read: set[str] = field(default_factory=lambda: set(_ALWAYS_FOLLOWED))
+    _stored: set[str] = field(default_factory=set)
+    _has_generator: bool = False
+
+    @property
+    def draws(self) -> bool:
+        """Whether it draws random numbers, from a generator that it does not seed anew."""
+        return self._has_generator and self._read.isdisjoint(_SEEDING)
+
+
+def of(stage: Dataset) -> State:
+    functions = [script_ops._py_funcs.get(token) for token in facts.python_tokens(stage, nested_stages=True)]
+    state, names = State(), 0
+    while names < len(state._read):  # A method can name more attributes of an object that was passed by.
+        names = len(state._read)
+        seen, pending = {}, [("its function", function) for function in functions]
+        while pending:
+            name, value = pending.pop()
+            if id(value) not in seen:
+                seen[id(value)] = value
+                pending.extend(_held_by(name, value, state))
+    return state
+
+
+def _held_by(name: str, value: Any, state: State) -> Iterator[tuple[str, Any]]:
+    owner = value.__self__ if inspect.isroutine(value) and hasattr(value, "__self__") else value
+    if isinstance(owner, _GENERATORS):
+        state._has_generator = True
+    elif isinstance(value, Iterator | queue.Queue | queue.SimpleQueue):
+        if not ("seek" in state._read and hasattr(value, "seek")):
+            state.used_up.append(name)
+    elif inspect.isfunction(value):
+        yield from _used_by(value, state)
+    elif inspect.ismethod(value):
+        yield from ((name, value.__func__), (type(value.__self__).__name__, value.__self__))
+    elif isinstance(value, functools.partial):
+        yield from [*(("an argument", given) for given in (value.func, *value.args)), *value.keywords.items()]
+    elif isinstance(value, dict | list | tuple | set | collections.deque):
+        if not isinstance(value, dict | tuple) and not state._read.isdisjoint(("pop", "popleft")):
+            state.used_up.append(name)
+        items = itertools.islice(value.values() if isinstance(value, dict) else value, _ITEMS_LOOKED_AT)
+        yield from ((name, item) for item in items)
+    elif not inspect.ismodule(value) or _is_followed(value):
+        for attribute in list(state._read):
+            if (held := inspect.getattr_static(value, attribute, state)) is not state:
+                if attribute in state._stored and not inspect.isclass(value):
+                    state.assigned.append(f"{name}.{attribute}")
+                yield (name if attribute in _ALWAYS_FOLLOWED else f"{name}.{attribute}"), held
+
+
+def _used_by(function: FunctionType, state: State) -> Iterator[tuple[str, Any]]:
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        if cell != type(cell)():  # An empty cell has no contents to read.
+            yield name, cell.cell_contents
+    if not _is_users(code.co_filename):
+        return
+    yield from (("an argument", default) for default in function.__defaults__ or ())
+    for step in itertools.chain.from_iterable(map(dis.get_instructions, nested_code(code))):
+        if step.opname == "LOAD_GLOBAL":
+            yield step.argval, function.__globals__.get(step.argval)
+        elif step.opname == "STORE_GLOBAL" or (
+            step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        ):
+            state.assigned.append(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            state._read.add(step.argval)
+        elif step.opname == "STORE_ATTR":
+            state._stored.add(step.argval)
+
+
+def _is_followed(module: ModuleType) -> bool:
+    return module in (random, np, np.random) or _is_users(getattr(module, "__file__", None))
+
+
+def _is_users(file: str | None) -> bool:
+    return file is not None and owner_of(file) == "user"

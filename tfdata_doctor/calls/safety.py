@@ -1,0 +1,380 @@
+"""What edits may do to the data, decided from the graph before and after them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfdata_doctor.calls.edit import Need
+from tfdata_doctor.calls.graph import Call, Graph
+
+BY_POSITION = (
+    "zip", "take", "skip", "shard", "window", "enumerate", "scan", "take_while", "choose_from_datasets",
+)  # fmt: skip
+# A map gives the same elements whether it comes before these or after them.
+COMMUTE_WITH_MAPS = ("prefetch", "repeat", "shard", "shuffle", "skip", "take", "with_options")
+TAKES_BATCHES = ("same", "same_shapes", "with_parse_example")  # values of `on_batches`
+ANY_ORDER = "the order of elements may change"
+SINGLE_ELEMENTS = "single elements may be shuffled, where whole batches were"
+LESS_MIXING = "less mixing is acceptable"
+
+_THREAD_SAFE = "its Python code can run early and on other threads, so it reuses no array"
+_OTHER_DRAWS = "its seeded random draws may fall on other elements"
+_WIDTHS = ("num_parallel_calls", "num_parallel_reads", "reader_num_threads", "workers")
+_REGROUP = ("batch", "unbatch", "assert_cardinality")
+_PASS_BATCH_SIZE = (*COMMUTE_WITH_MAPS, "assert_cardinality", "cache", "filter")  # for `compute_batch_size`
+_STATE = {
+    "updates_variable": "updates a variable",
+    "updates_resource": "updates a table, queue or iterator",
+    "hidden": "holds a dataset that cannot be looked into",
+}
+_SIDE_EFFECTS = {"other": "has side effects", "writes_data": "writes files"}
+_VARYING = {"reads_variable": "reads a variable, or a table that can change", **_STATE, **_SIDE_EFFECTS}
+
+
+class Permissions(NamedTuple):
+    needs: frozenset[Need]
+    conditions: tuple[str, ...]  # each completes "if …"
+    refusal: str | None  # why no permission would do
+    # The answer holds for the pipelines that were seen, so the lines of these calls must build no others.
+    exclusive: tuple[Call, ...]
+
+
+class _Allowed(NamedTuple):
+    need: Need
+    condition: str = ""
+    exclusive: Call | None = None
+
+
+Concern = _Allowed | str  # or a reason to refuse
+
+
+def check(before: Graph, after: Graph) -> Permissions:
+    found = list(_Change(before, after).concerns())
+    allowed = [one for one in found if isinstance(one, _Allowed)]
+    return Permissions(
+        frozenset(one.need for one in allowed),
+        tuple(dict.fromkeys(one.condition for one in allowed if one.condition)),
+        next((one for one in found if isinstance(one, str)), None),
+        tuple(dict.fromkeys(one.exclusive for one in allowed if one.exclusive)),
+    )
+
+
+def _draws(call: Call) -> bool:
+    """From a seed, so that the order of its calls decides which element gets which draw."""
+    return "seeded" in call.effects or bool(call.random and "updates_variable" in call.effects)
+
+
+def _state_of(call: Call) -> str | None:
+    effects = set(call.effects) - ({"updates_variable"} if call.random else set())
+    return next((f"{call.name} {text}" for effect, text in _STATE.items() if effect in effects), None)
+
+
+def _stops_early(graph: Graph, reader: Call) -> bool:
+    if reader.api in ("zip", "sample_from_datasets") and not reader.library:
+        lengths = {one.cardinality for one in (reader, *graph.inputs(reader))}
+        return (len(lengths) > 1 or None in lengths) and not graph.is_endless(reader)
+    return reader.api in ("take", "take_while")
+
+
+def is_read_to_its_end(graph: Graph, call: Call) -> bool:
+    """By at least one of the pipelines that it feeds."""
+    pending, seen = [call], {call}
+    while pending:
+        readers = graph.next_calls(pending.pop())
+        if not readers or any(one.api == "repeat" for one in readers):
+            return True
+        pending += [one for one in readers if one not in seen and not _stops_early(graph, one)]
+        seen.update(readers)
+    return False
+
+
+def _grouping(graph: Graph, call: Call) -> str:
+    """Where TensorFlow stops when it looks back for the batch size of the call's pipeline."""
+    chain = graph.upstream(graph.last_call(call))
+    return next((one.api for one in chain if one.api not in _PASS_BATCH_SIZE), "")
+
+
+class _Change:
+    def __init__(self, before: Graph, after: Graph) -> None:
+        self.before, self.after = before, after
+        self.edited = [call for call in after if call.is_edited]
+        self.affected = after.downstream(*self.edited)
+
+    def concerns(self) -> Iterator[Concern]:
+        for call in self.after.removed:
+            if call.api == "batch" and call.setting("drop_remainder"):
+                yield "the stages between the two batches depend on their size"
+        for call in self.edited:
+            yield from self._of_new(call) if call.insertion else self._of_changed(call)
+        for call in self.affected:
+            if call.api == "cache" and (call.insertion or self._has_other_inputs(call)):
+                yield from self._of_cache(call)
+        if any(call.home for call in self.edited):
+            yield from self._of_batching()
+
+    def _of_new(self, call: Call) -> Iterator[Concern]:
+        later = self.after.downstream(call)
+        if call.api in _REGROUP:
+            yield from self._errors_pass(call)
+        if call.api == "prefetch" or (
+            call.api == "batch" and any(one.insertion and one.api == "unbatch" for one in later)
+        ):
+            yield from self._reading_ahead(call)
+        elif call.api == "shuffle":
+            yield from self._reordering(call, "a different shuffled order is acceptable")
+            if self.after.use.has_several_workers and call.setting("seed") is None:
+                yield "a new shuffle would give each worker another order, and they share the data out by it"
+        elif call.api == "copies":
+            yield from self._of_copies(call)
+        for one in self.after.upstream(call) if call.api == "with_options" else ():
+            if one.api == "filter" and call.setting("experimental_optimization.filter_parallelization"):
+                yield from self._reading_ahead(one)
+
+    def _of_changed(self, call: Call) -> Iterator[Concern]:
+        old = self.before[call]
+        for need, condition in call.replacement.needs.items() if call.replacement else ():
+            yield _Allowed(need, condition, call)
+            if need == "vectorize":
+                yield from self._errors_pass(call)
+        if not call.given.keys().isdisjoint(_WIDTHS):
+            yield from self._widening(call)
+        for one in self.after if call.api == "filter_parallelization" else ():
+            yield from self._reading_ahead(one) if one.api == "filter" else ()
+        cycle = ("cycle_length", "num_parallel_reads", "reader_num_threads")
+        if any(name in call.given and call.setting(name) != old.cycle_length for name in cycle):
+            yield from self._reordering(call, ANY_ORDER)
+        elif call.api not in ("map", "PyDataset") and not call.given.keys().isdisjoint(_WIDTHS):
+            yield from self._errors_pass(call)
+        if call.given.get("deterministic") is False:
+            yield from self._unordering(call)
+        if call.api == "shuffle" and call.given:
+            yield from self._reordering(call, "" if call.home else LESS_MIXING)
+        if call.home and call == self.after.result(call):
+            yield from self._of_moved(call)
+
+    def _widening(self, call: Call) -> Iterator[Concern]:
+        if call.setting("synchronous"):
+            yield "it is written with synchronous=True"
+        if "workers" in call.given:
+            yield _Allowed("python-threads", exclusive=call)
+            if call.setting("is_cut_short"):
+                yield "Keras leaves a pass over it unfinished, and workers would then repeat and skip batches"
+            return
+        # If its elements are datasets, it runs their functions too.
+        runs_inputs = any(one.element and one.element.outer == "dataset" for one in self.after.inputs(call))
+        for one in self.after.upstream(call) if runs_inputs else [call]:
+            yield from self._in_other_order(one, is_new=not call.is_parallel)
+        if not call.is_parallel:
+            yield from self._reading_ahead(call)
+
+    def _in_other_order(self, call: Call, *, is_new: bool = True) -> Iterator[Concern]:
+        """Its function is called in another order."""
+        if state := _state_of(call):
+            yield f"{state}, so calls in another order could give other values"
+        if is_new and _draws(call):
+            yield _Allowed("reorder", _OTHER_DRAWS)
+        if is_new and not _SIDE_EFFECTS.keys().isdisjoint(call.effects):
+            yield _Allowed("reorder", "its side effects may come in another order")
+
+    def _reading_ahead(self, call: Call) -> Iterator[Concern]:
+        """It pulls elements before they are asked for, and some never are."""
+        after = self.after
+        cutter = next((one for one in after.downstream(call)[1:] if _stops_early(after, one)), None)
+        for one in after.upstream(call):
+            if "python" in one.effects or ("hidden" in one.effects and not one.reads):
+                yield _Allowed("python-threads", _THREAD_SAFE)
+            if not after.use.is_prefetched and one in self.before:
+                yield from self._first_background_thread(one)
+            is_seeded = _draws(one) or (one.reshuffles and one.setting("seed") is not None)
+            if "updates_variable" in one.effects and not one.random:
+                others = (other for other in after if other != one and not other.random)
+                if cutter or self._forks(one) or any("variable" in " ".join(o.effects) for o in others):
+                    yield f"reading ahead would move the state of {one.name} on, and change other elements"
+            elif is_seeded and (self._forks(one) or (cutter and self._goes_on(one, call, cutter))):
+                yield _Allowed("reorder", _OTHER_DRAWS)
+
+    def _first_background_thread(self, call: Call) -> Iterator[Concern]:
+        if call.api == "cache" and self.after.has(call, "prefetches"):
+            yield "it would read the cache in the background, and after a prefetch that can lose elements"
+        is_ahead = any(one.is_parallel or one.api == "prefetch" for one in self.before.downstream(call))
+        if "reads_variable" in call.effects and not call.random and not is_ahead:
+            yield f"{call.name} uses a variable or a table, and reading ahead would give it stale values"
+
+    def _goes_on(self, seeded: Call, ahead: Call, cutter: Call) -> bool:
+        """Whether the elements that are read ahead, and never used, change its later ones."""
+        if not seeded.reshuffles:
+            is_repeated = any(one.api == "repeat" for one in self.after.downstream(cutter))
+            return is_repeated or "updates_variable" in seeded.effects
+        between = set(self.after.downstream(seeded)) & set(self.after.upstream(ahead))
+        return any(one.api in ("repeat", "cache", "concatenate") for one in between)
+
+    def _forks(self, call: Call) -> bool:
+        """Whether one pipeline runs it for each of several branches."""
+        later = set(self.after.downstream(call))
+        return any(sum(read in later for read in self.after.inputs(one)) > 1 for one in later)
+
+    def _errors_pass(self, call: Call) -> Iterator[Concern]:
+        if any(one.api == "ignore_errors" for one in self.after.downstream(call)):
+            yield "ignore_errors follows, and would drop other elements when one fails"
+
+    def _unordering(self, call: Call) -> Iterator[Concern]:
+        yield from self._reordering(call, ANY_ORDER)
+        if self.after.use.has_several_workers:
+            yield "each worker would get another order, and they share the data out by it"
+
+    def _reordering(self, call: Call, condition: str) -> Iterator[Concern]:
+        """Another order must not become other data, such as labels that are zipped with the wrong images."""
+        after = self.after
+        yield _Allowed("reorder", condition, call)
+        if call.is_shared:
+            yield f"line {call.line} also builds another pipeline, which must not get the change"
+        # What is taken from data that gets a new order in each epoch is a random choice already.
+        is_random = any(one.reshuffles and not one.insertion for one in after.upstream(call))
+        for source in after.downstream(after.result(call)):
+            readers = [one for one in after.next_calls(source) if one.api != "iter" and not one.insertion]
+            if not is_random and len({one.span or one.key for one in readers if one.library != "fit"}) > 1:
+                yield f"the dataset of line {source.line} also feeds another pipeline"
+            for reader in readers:
+                only_limits = reader.api in ("take", "skip") and is_random
+                if only_limits or (reader.api == "take" and after.is_endless(source)):
+                    continue
+                if reader.api in BY_POSITION or (reader.api in ("opaque", "apply") and not reader.library):
+                    yield f"{reader.api} follows, and picks or pairs elements by their position"
+
+    def _of_moved(self, call: Call) -> Iterator[Concern]:
+        before, after = self.before, self.after
+        now_later = set(before.upstream(call)) & set(after.downstream(call))
+        now_earlier = set(before.downstream(call)) & set(after.upstream(call))
+        for other in after.upstream(call)[1:] + after.downstream(call)[1:]:
+            if other in now_later | now_earlier and not other.is_same_call(call):
+                yield from self._of_swap(*((call, other) if other in now_later else (other, call)))
+
+    def _of_swap(self, first: Call, second: Call) -> Iterator[Concern]:
+        """`first` came after `second`."""
+        first = self.after.result(first)
+        apis = {one.library or self.before[one].api for one in (first, second)}
+        mapping = next((one for one in (second, first) if self.before[one].api == "map"), None)
+        if "prefetch" in apis and not mapping:
+            return
+        if "batch" in apis or "ignore_errors" in apis or not apis.isdisjoint(BY_POSITION):
+            yield from self._errors_pass(first)
+        if apis == {"shuffle", "batch"} and first.given:
+            yield from self._reordering(first, SINGLE_ELEMENTS)
+        elif apis == {"shuffle", "filter"}:
+            yield from self._reordering(second, "a different shuffled order is acceptable")
+        elif mapping and not mapping.library and len(apis) == 2:
+            yield from self._of_moved_map(mapping, first if mapping == second else second, mapping == second)
+        elif apis not in ({"take", "cache"}, {"repeat", "cache"}, {"repeat", "filter"}) and (
+            apis != {"skip", "batch"} or not first.given
+        ):
+            yield "a stage between them changes the elements"
+
+    def _of_moved_map(self, mapping: Call, other: Call, is_later: bool) -> Iterator[Concern]:
+        after = self.after
+        if other.api == "batch" and self._depth(self.before, mapping) == self._depth(after, mapping):
+            yield _Allowed("vectorize", "its function treats each row of a batch on its own", mapping)
+        elif other.api not in (*COMMUTE_WITH_MAPS, "batch", "cache"):
+            if not any(one.replacement or one.given for one in (mapping, *after.members(other))):
+                yield "a stage between them changes the elements"
+            elif other.api != "window" and (mapping.random or set(mapping.effects) - {"reads_table"}):
+                yield "the map does not give the same result twice"
+        if other.api == "shuffle" and any(self._errors_pass(other)):
+            yield _Allowed("reorder", ANY_ORDER)
+        is_cached = any(one.api == "cache" and one.insertion for one in after.downstream(mapping))
+        if other.api != "batch" and not is_cached:  # The checks of those two cover it.
+            yield from self._in_other_order(mapping)
+            if "python" in mapping.effects:
+                yield _Allowed("python-threads", "the map's Python code keeps no state between calls")
+        if (
+            is_later
+            and other.api in ("batch", "shuffle", "prefetch", "window")
+            and after.has(other, "python")
+        ):
+            yield _Allowed("python-threads", _THREAD_SAFE)  # The map's result was a copy.
+
+    def _of_batching(self) -> Iterator[Concern]:
+        before, after = self.before, self.after
+        for call in self.affected:
+            if call.insertion or before[call].api not in ("map", "filter") or "map_func" in call.given:
+                continue
+            if deeper := self._depth(after, call) - self._depth(before, call):
+                drawn = (
+                    "its random draws may fall on other elements" if call.on_batches == "same_shapes" else ""
+                )
+                yield _Allowed("vectorize", drawn, call)
+                yield from self._errors_pass(call)
+                if call.on_batches not in TAKES_BATCHES or deeper != 1:
+                    yield "its function was not shown to give the same results for a batch"
+        for call in self.edited if after.use.is_distributed else ():
+            was = _grouping(before, call.home.beside) if call.home and call.home.beside in before else ""
+            if was in ("batch", "padded_batch") and _grouping(after, call) == "map":
+                yield "a map after the batch would hide the batch size from the distribution"
+
+    @staticmethod
+    def _depth(graph: Graph, call: Call) -> int:
+        """How many times the elements that it reads have been put together."""
+        levels = {"batch": 1, "window": 1, "unbatch": -1}
+        calls = (one for one in graph.upstream(call)[1:] if one.api in levels and not one.library)
+        return sum(levels[one.api] for one in calls if one == graph.result(one))
+
+    def _has_other_inputs(self, cache: Call) -> bool:
+        def work(graph: Graph) -> set[Call]:
+            return {one for one in graph.upstream(cache) if one.api not in ("map", "with_options")}
+
+        return work(self.before) != work(self.after) or not set(self.before.upstream(cache)) >= {
+            one for one in self.after.upstream(cache) if one.api == "map"
+        }
+
+    def _of_cache(self, cache: Call) -> Iterator[Concern]:
+        after = self.after
+        held = after.upstream(cache)[1:]
+        yield _Allowed("cache", exclusive=cache)
+        yield from self._varying(held, "and a cache would make every epoch the same")
+        readers = (one for one in after.direct_readers(cache) if not one.library and one.api != "iter")
+        if sum(one.api != "take" or bool(after.direct_readers(one)) for one in readers) > 1:
+            yield "several datasets read it, and each would fill the cache"
+        if after.is_endless(cache):
+            yield "it comes after an endless repeat or source, so a cache would never fill"
+        if held[0].element and held[0].element.outer == "dataset":
+            yield "its elements are datasets, which are computed only when read"
+        if after.has(cache, "python"):
+            yield _Allowed("cache", "its Python code gives the same results in every epoch")
+        # A prefetch that is cancelled reports the end of its input, and a cache then counts as full.
+        if any("prefetches" in one.effects and not one.library for one in held):
+            yield "a cache after a prefetch can lose elements when an epoch is left early"
+        if not is_read_to_its_end(after, cache):
+            yield "a later stage may stop before the end, and then a cache is thrown away"
+        for shuffle in (one for one in held if one.reshuffles):
+            between = set(held) & set(after.downstream(shuffle))
+            if any(one.api in (*BY_POSITION, "padded_batch") and not one.library for one in between):
+                yield "it picks from shuffled data, and a cache would keep the first pick"
+            if any(one.api == "batch" and one.setting("drop_remainder") for one in between):
+                yield _Allowed("reorder", "drop_remainder may leave out the same few rows in every epoch")
+            if any(one.reshuffles for one in after.downstream(cache)):
+                yield from self._reordering(cache, "a different shuffled order is acceptable")
+            elif cache.setting("may_freeze_order"):
+                yield from self._reordering(cache, "every validation may have the first one's order")
+            else:
+                yield "a shuffle comes first, and a cache would keep its first order"
+
+    def _varying(self, calls: list[Call], consequence: str) -> Iterator[Concern]:
+        for call in calls:
+            if call.random or "random" in call.effects or call.api in ("random", "sample_from_datasets"):
+                yield f"{call.name} draws random numbers, {consequence}"
+            yield from (f"{call.name} {_VARYING[e]}, {consequence}" for e in call.effects if e in _VARYING)
+
+    def _of_copies(self, copies: Call) -> Iterator[Concern]:
+        upstream = self.after.upstream(copies)
+        shard = next(one for one in upstream if one.insertion and one.api == "shard")
+        shared, overlap = self.after.upstream(shard)[1:], "so the copies' shards could overlap"
+        for call in upstream[1 : upstream.index(shard)]:
+            yield from self._in_other_order(call)
+            if call.api.endswith("batch") and call.api != "unbatch" and not self.after.is_endless(call):
+                yield f"{call.name} cannot be split: each copy would end with a short batch"
+        yield from self._varying(shared, overlap)
+        for call in shared:
+            if call.reshuffles or "python" in call.effects or call.setting("deterministic") is False:
+                yield f"{call.name} need not give the same elements in the same order twice, {overlap}"
+            if call.api == "cache":
+                yield "a cache comes first, and every copy would fill it"
+        yield from self._reading_ahead(copies)
+        yield from self._reordering(copies, ANY_ORDER)

@@ -1,0 +1,1 @@
+"""Write an edited graph of calls down in the user's own source, as a unified diff."""

@@ -1,0 +1,76 @@
+"""The user's files, as they were when the collector saw them run."""
+
+import ast
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+
+from tfdata_doctor.context import Context, SourceFile
+from tfdata_doctor.edits.source import Source, name_of
+from tfdata_doctor.errors import Refused
+
+LARGEST_FILE_BYTES = 2**21
+
+
+class Project:
+    def __init__(self, context: Context) -> None:
+        self._folder, self._files = context.folder or "", {file.path: file for file in context.files}
+        self._sources: dict[str, Source | None] = {}
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self._files)
+
+    def source(self, path: str) -> Source:
+        source = self._source(path)
+        if _is_outside(source.path if source else path):
+            raise Refused(f"{path} is outside the folder where the script was started")
+        if source is None:
+            raise Refused(f"{path} is not here, or has changed since the capture")
+        return source
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return list(filter(None, map(self._source, self._files)))
+
+    def uses(self, function: ast.AST) -> int:
+        """How often the known files name a function. The collector saw only the calls that had run."""
+        if not isinstance(function, ast.FunctionDef):
+            return 1
+        nodes = (node for source in self.sources for node in ast.walk(source.tree))
+        return sum(isinstance(n, ast.Name | ast.Attribute) and name_of(n) == function.name for n in nodes)
+
+    def _source(self, path: str) -> Source | None:
+        if path not in self._sources:
+            self._sources[path] = self._open(self._files[path]) if path in self._files else None
+        return self._sources[path]
+
+    def _open(self, recorded: SourceFile) -> Source | None:
+        if recorded.text is not None:
+            return _parsed(recorded.path, recorded.text.encode(errors="replace"))
+        # A logdir is often read on another machine, in a checkout of the same code.
+        for folder in (self._folder, ""):
+            path = Path(folder, recorded.path)
+            if (
+                os.path.isfile(path)
+                and os.access(path, os.R_OK)
+                and path.stat().st_size <= LARGEST_FILE_BYTES
+            ):
+                data = path.read_bytes()
+                if hashlib.sha256(data).hexdigest() == recorded.sha256:
+                    real, top = path.resolve(), Path(folder).resolve()  # `patch` follows no link.
+                    return _parsed((real.relative_to(top) if top in real.parents else real).as_posix(), data)
+        return None
+
+
+def _is_outside(path: str) -> bool:
+    """`patch` refuses such a name."""
+    return os.path.isabs(path) or ".." in Path(path).parts
+
+
+def _parsed(path: str, data: bytes) -> Source | None:
+    try:
+        return Source(path, data)
+    except (SyntaxError, ValueError, RecursionError):
+        return None

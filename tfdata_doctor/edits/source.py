@@ -1,0 +1,179 @@
+"""One file of the user's, as it was when it ran: its text, its syntax tree, and where names come from."""
+
+import ast
+import io
+import itertools
+import re
+import tokenize
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+
+from tfdata_doctor.errors import Refused
+
+Function = ast.FunctionDef | ast.Lambda
+_SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class Source:
+    def __init__(self, path: str, data: bytes) -> None:
+        self.path, self.data = path, data
+        self.text = data.decode(encoding_of(data))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python has already warned about this source.
+            self.tree = ast.parse(data)
+        self.newline = "\r\n" if "\r\n" in self.text else "\n"
+        self._lines = re.split(r"(?<=\n)|(?<=\r)(?!\n)", self.text)
+        self._starts = [self.text.startswith("\ufeff") + 0, *itertools.accumulate(map(len, self._lines))]
+        self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    def span(self, node: ast.expr | ast.stmt | ast.keyword | ast.arg) -> tuple[int, int]:
+        start = self._offset(node.lineno, node.col_offset)
+        return start, self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
+
+    @staticmethod
+    def position(node: ast.expr) -> tuple[int | None, ...]:
+        return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+
+    def _offset(self, line: int, column: int) -> int:
+        """`ast` counts columns in UTF-8 bytes."""
+        before = self._lines[line - 1].removeprefix("\ufeff").encode()[:column]
+        return self._starts[line - 1] + len(before.decode())
+
+    def of(self, node: ast.expr | ast.stmt | ast.keyword) -> str:
+        return self.text[slice(*self.span(node))]
+
+    def line_around(self, offset: int) -> tuple[int, int]:
+        """From the line's first character to before its line end."""
+        start = max(self.text.rfind("\n", 0, offset) + 1, self._starts[0])
+        return start, offset + len(re.split(r"[\r\n]", self.text[offset : offset + 10_000], maxsplit=1)[0])
+
+    def indent(self, statement: ast.stmt) -> str | None:
+        """None unless the statement has its lines to itself."""
+        start, end = self.span(statement)
+        before, after = (
+            self.text[self.line_around(start)[0] : start],
+            self.text[end : self.line_around(end)[1]],
+        )
+        return None if before.strip() or after.strip()[:1] not in ("", "#") else before
+
+    def around(self, node: ast.AST) -> Iterator[ast.AST]:
+        """The nodes that hold it, innermost first."""
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def statement(self, node: ast.AST) -> ast.stmt:
+        return next(outer for outer in (node, *self.around(node)) if isinstance(outer, ast.stmt))
+
+    def top(self, node: ast.AST) -> ast.stmt:
+        """The statement at the top level that holds it."""
+        return self.statement([node, *self.around(node)][-2])
+
+    def imports_before(self, node: ast.AST) -> Iterator[ast.Import | ast.ImportFrom]:
+        """Those that have always run when it does, nearest first."""
+        for outer in (node, *self.around(node)):
+            if isinstance(outer, ast.stmt) and not isinstance(self.parents[outer], ast.ClassDef):
+                block = self.block(outer)
+                earlier = reversed(block[: block.index(outer)])
+                yield from (line for line in earlier if isinstance(line, ast.Import | ast.ImportFrom))
+
+    def block(self, node: ast.AST) -> list[ast.stmt]:
+        """The statements that always run together with it."""
+        statement = self.statement(node)
+        fields = (value for _, value in ast.iter_fields(self.parents[statement]))
+        return next(value for value in fields if isinstance(value, list) and statement in value)
+
+    def scope(self, node: ast.AST) -> ast.AST:
+        return next(outer for outer in self.around(node) if isinstance(outer, _SCOPES))
+
+    def is_conditional(self, node: ast.AST) -> bool:
+        """Whether its function can run without running it exactly once."""
+        inside = itertools.takewhile(lambda outer: not isinstance(outer, _SCOPES), self.around(node))
+        plain = ast.Call | ast.Attribute | ast.keyword | ast.Tuple | ast.Assign | ast.AnnAssign | ast.Return
+        return not all(isinstance(outer, plain | ast.With) or _is_main_guard(outer) for outer in inside)
+
+    def mentions(self, name: str, inside: ast.AST) -> list[ast.Name]:
+        """In the order in which they run: a statement reads its names before it assigns them."""
+        found = [node for node in ast.walk(inside) if isinstance(node, ast.Name) and node.id == name]
+        found = [node for node in found if self._owner(name, node, inside) is inside]
+        return sorted(found, key=lambda n: (self.span(self.statement(n)), isinstance(n.ctx, ast.Store)))
+
+    def _owner(self, name: str, node: ast.AST, outermost: ast.AST) -> ast.AST:
+        inner = itertools.takewhile(lambda outer: outer is not outermost, self.around(node))
+        return next((s for s in inner if isinstance(s, Function) and name in locals_of(s)), outermost)
+
+    def is_local(self, name: str, node: ast.AST) -> bool:
+        return self._owner(name, node, self.tree) is not self.tree
+
+    def function(self, reference: ast.expr) -> Function | None:
+        """The lambda that it is, or the one plain `def` that it names."""
+        if not isinstance(reference, ast.Name):
+            return reference if isinstance(reference, ast.Lambda) else None
+        owner = self._owner(reference.id, reference, self.tree)
+        if any(isinstance(node.ctx, ast.Store) for node in self.mentions(reference.id, owner)):
+            return None
+        named = [n for n in ast.walk(owner) if isinstance(n, ast.FunctionDef) and n.name == reference.id]
+        named = [n for n in named if self.scope(n) is owner and not isinstance(self.parents[n], ast.ClassDef)]
+        return named[0] if len(named) == 1 else None
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"\w+", self.text))
+
+
+def encoding_of(data: bytes) -> str:
+    """A byte order mark stays in the text, so that a diff of it fits the file."""
+    return tokenize.detect_encoding(io.BytesIO(data).readline)[0].removesuffix("-sig")
+
+
+def without_comments(text: str) -> str:
+    """With spaces in their place. For text that holds no string."""
+    return re.sub(r"#[^\r\n]*", lambda comment: " " * len(comment[0]), text)
+
+
+def _is_main_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+
+
+def assigned_in(node: ast.AST) -> set[str]:
+    """The names that it gives a value in the scope around it."""
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return {node.name}
+    if isinstance(node, ast.alias):
+        return {node.asname or node.name.partition(".")[0]}
+    if isinstance(node, ast.Name | ast.Lambda):
+        return {node.id} if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load) else set()
+    return {name for child in ast.iter_child_nodes(node) for name in assigned_in(child)}
+
+
+def locals_of(function: Function) -> set[str]:
+    body = function.body if isinstance(function.body, list) else []
+    own = {argument.arg for argument in ast.walk(function.args) if isinstance(argument, ast.arg)}
+    return own.union(*map(assigned_in, body))
+
+
+def read_in(*nodes: ast.AST) -> set[str]:
+    """The names that they take from outside."""
+    names: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Lambda):
+            names |= read_in(node.args) | (read_in(node.body) - locals_of(node))
+        else:
+            names |= {node.id} if isinstance(node, ast.Name) else read_in(*ast.iter_child_nodes(node))
+    return names
+
+
+def name_of(node: ast.AST) -> str:
+    """The last word of what a call calls, of an attribute, or of a name."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def parameters(function: Function) -> list[str]:
+    """Those without a default: tf.data fills them with an element's parts."""
+    arguments = function.args
+    if arguments.vararg:
+        raise Refused("its function takes any number of arguments")
+    positional = [*arguments.posonlyargs, *arguments.args]
+    return [argument.arg for argument in positional[: len(positional) - len(arguments.defaults)]]

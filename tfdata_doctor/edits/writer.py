@@ -1,0 +1,214 @@
+"""Write an edited graph down in the user's own source."""
+
+import ast
+from collections import defaultdict
+
+from tfdata_doctor.calls.expressions import MODULES, RECEIVER, Argument, Code, Helper, Variable, spelled
+from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
+from tfdata_doctor.calls.safety import Permissions
+from tfdata_doctor.calls.signatures import METHODS, call_text
+from tfdata_doctor.edits import reach
+from tfdata_doctor.edits.draft import Draft
+from tfdata_doctor.edits.project import Project
+from tfdata_doctor.edits.source import name_of
+from tfdata_doctor.edits.unified import Diff
+from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.errors import Refused
+
+_CHAINED = ("list_files", "rejection_resample", "bucket_by_sequence_length", "load")  # return just a dataset
+_LOADERS = ("_from_directory", "_from_array", "_dataset", "tfds")
+
+
+def written(project: Project, before: Graph, after: Graph, permissions: Permissions) -> Diff:
+    try:
+        return Writer(project, before, after).diff(permissions)
+    except (LookupError, ValueError, RecursionError) as error:  # The source can be any Python at all.
+        raise Refused("its code does not have the usual form") from error
+
+
+class Writer:
+    def __init__(self, project: Project, before: Graph, after: Graph) -> None:
+        self.project, self.before, self.after = project, before, after
+        self._drafts: dict[str, Draft] = {}
+        self._calls: dict[ast.Call, WrittenCall] = {}
+
+    def diff(self, permissions: Permissions) -> Diff:
+        edited = [call for call in self.after if call.is_edited and not call.is_twin]
+        for call in edited:
+            if not call.insertion:
+                self._change(call)
+        for call in self.after.removed:
+            self.call(call).removed = True
+        at_home = defaultdict(list)
+        for call in edited:
+            if call.home and call == self.after.result(call) and self.after.stands_for_its_edit(call):
+                at_home[call.home].append(call)
+        for home, calls in at_home.items():
+            self._put(sorted(calls, key=lambda call: len(self.after.upstream(call))), home)
+        self._check_reach(permissions)
+        files = {
+            draft.source.path: draft.rewritten(
+                [edit for call in self._calls.values() if call.draft is draft for edit in call.chain_edits()]
+            )
+            for draft in self._drafts.values()
+        }
+        if not (diff := Diff({path: file for path, file in files.items() if file.old != file.new})):
+            raise Refused("the code is already written that way")
+        return diff
+
+    def call(self, call: Call) -> WrittenCall:
+        if call.span is not None:
+            draft = self._draft(call.file)
+            for node in ast.walk(draft.source.tree):
+                if isinstance(node, ast.Call) and draft.source.position(node) == tuple(call.span):
+                    return self._calls.setdefault(node, WrittenCall(self, draft, self.before[call], node))
+        raise Refused("the call that made this stage is not known")
+
+    def words(self, beside: WrittenCall) -> "Words":
+        return Words(self, beside)
+
+    def is_reshaped_twice(self, call: Call) -> bool:
+        return sum(call in group for group in self.after.reshaped) > 1
+
+    def _draft(self, path: str) -> Draft:
+        source = self.project.source(path)
+        return self._drafts.setdefault(source.path, Draft(source))
+
+    def _change(self, call: Call) -> None:
+        if "value" in call.given:
+            self._assign(call)
+            return
+        written = self.call(call)
+        if call.api in METHODS and not call.library and written.name != self.before[call].api:
+            raise Refused(f"the stage is made inside {written.name}")
+        words = self.words(written)
+        written.set(**{name: spelled(value, words) for name, value in call.given.items()})
+        if call.replacement and call.replacement.rewrite:
+            call.replacement.rewrite(written)
+        elif code := code_of(call):
+            written.become(spelled(code, words))
+        elif call.api != self.before[call].api:
+            written.rename(call.api)
+
+    def _assign(self, option: Call) -> None:
+        """Give another value to an option where the user sets it."""
+        draft = self._draft(option.file)
+        for node in ast.walk(draft.source.tree):
+            is_assignment = isinstance(node, ast.Assign) and [*map(name_of, node.targets)] == [option.api]
+            if isinstance(node, ast.Assign) and is_assignment and node.lineno == option.line:
+                draft.replace(node.value, repr(option.setting("value")))
+                return
+        raise Refused(f"line {option.line} sets {option.api}, and is no plain assignment")
+
+    def _put(self, calls: list[Call], home: Home) -> None:
+        holder, links = self._place(home)
+        words = self.words(holder)
+        for call in calls:
+            if not call.insertion:
+                moved = self.call(call)
+                reach.check_names([*moved.node.args, *moved.node.keywords], moved, holder)
+                moved.removed = True
+                links.append(moved)
+            elif call.api == "copies":
+                raise Refused("it is more than an edit")
+            elif call.api == "with_options":
+                holder.set_options(call.given, links)
+            elif code := code_of(call):
+                links.append(spelled(code, words))
+            else:
+                links.append(call_text(call.api, {n: spelled(v, words) for n, v in call.given.items()}))
+            is_rebuilt = len({one.callers for one in self._runs(holder)}) < len(self._runs(holder))
+            if call.api == "cache" and is_rebuilt and holder.source.is_conditional(holder.node):
+                raise Refused("the dataset is built again and again, and each would have its own cache")
+        for argument in (one for call in calls if call.insertion for one in call.insertion.assumes):
+            words.fetched(argument)
+
+    def _place(self, home: Home) -> tuple[WrittenCall, list[WrittenCall | str]]:
+        call, library = self.call(home.beside), home.beside.library
+        if home.side == "before":
+            return call, call.before
+        if not library or library in _CHAINED:
+            return call, call.after
+        if len(readers := self.before.readers(home.beside)) == 1 and not readers[0].library:
+            # A loader may return several datasets, or one with attributes such as `class_names`.
+            reader = self.call(readers[0])
+            self._check_unshared(reader)
+            reach.check_always_runs(reader)
+            return reader, reader.before
+        if library.endswith(_LOADERS) and call.is_only_a_dataset:
+            self._check_unshared(call)
+            return call, call.after
+        raise Refused(f"what {library} returns is more than a dataset")
+
+    def _check_reach(self, permissions: Permissions) -> None:
+        for group in self.after.reshaped:
+            calls = [self.call(call) for call in self.before.run_through(*group)]
+            reach.check_flow(calls)
+            for written in () if reach.run_together(calls) else calls:
+                self._check_unshared(written)
+                reach.check_always_runs(written)
+        for call, name, _ in self.after.assumed:
+            written = self.call(call)
+            if not isinstance(written.given(name) or written.hidden_arguments, ast.Constant | None):
+                raise Refused(f"it would be right only for the present value of {name}")
+        for call in permissions.exclusive:
+            written = self.call(call.home.beside if call.insertion and call.home else call)
+            if self.project.uses(written.scope) > len(self._runs(written)):
+                self._refuse_shared(written)
+
+    def _runs(self, call: WrittenCall) -> list[Call]:
+        return self.before.instances(call.site)
+
+    def _check_unshared(self, call: WrittenCall) -> None:
+        if len({one.callers for one in self._runs(call)}) > 1 or self.project.uses(call.scope) > 1:
+            self._refuse_shared(call)
+
+    @staticmethod
+    def _refuse_shared(call: WrittenCall) -> None:
+        raise Refused(f"line {call.site.line} also builds another pipeline, which must not get the change")
+
+
+class Words:
+    """What things are called beside one of the user's calls."""
+
+    def __init__(self, writer: Writer, beside: WrittenCall) -> None:
+        self._writer, self._beside = writer, beside
+
+    def module(self, blank: str) -> str:
+        return self._beside.draft.module(MODULES[blank], blank, self._beside.node)
+
+    def autotune(self) -> str:
+        return self._beside.autotune
+
+    def fetched(self, argument: Argument) -> WrittenCall:
+        origin = self._writer.call(argument.call)
+        if not reach.run_together([origin, self._beside]):
+            reach.check_always_runs(origin)
+        return origin
+
+    def written(self, argument: Argument, default: str) -> str | None:
+        origin = self.fetched(argument)
+        if argument.name == RECEIVER:
+            return origin.unchanged_receiver()
+        given = origin.given(argument.name)
+        if (node := given or origin.hidden_arguments) is None:
+            return None
+        reach.check_names([node], origin, self._beside)
+        return (
+            origin.source.of(node) if given else f'{origin.operand(node)}.get("{argument.name}", {default})'
+        )
+
+    def name(self, defined: Helper | Variable) -> str:
+        draft = self._beside.draft
+        if defined not in draft.names:
+            draft.names[defined] = name = draft.new_name(defined.name)
+            if isinstance(defined, Variable):
+                place = self._writer.call(defined.before)
+                if place.scope is not self._beside.scope or isinstance(place.scope, ast.Lambda):
+                    raise Refused(f"its {defined.name} are made far from where they are used")
+                reach.check_always_runs(place)
+                code = spelled(defined.value, Words(self._writer, place))
+                draft.insert_before(place.node, f"{name} = {code}")
+            elif defined.text:
+                draft.define(self._beside.node, spelled(Code(defined.text.strip(), name=defined), self))
+        return draft.names[defined]

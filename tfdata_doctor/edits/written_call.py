@@ -1,0 +1,226 @@
+"""One call of the user's that makes a dataset, and what is to become of it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, cast
+
+from tfdata_doctor.calls.expressions import Value, operand, spelled
+from tfdata_doctor.calls.graph import Call
+from tfdata_doctor.calls.signatures import METHODS, arguments_of
+from tfdata_doctor.edits.draft import Draft, Splice
+from tfdata_doctor.edits.source import Function, name_of, without_comments
+from tfdata_doctor.errors import Refused
+
+if TYPE_CHECKING:
+    from tfdata_doctor.edits.writer import Writer
+
+
+class WrittenCall:
+    def __init__(self, writer: Writer, draft: Draft, site: Call, node: ast.Call) -> None:
+        self.writer, self.draft, self.source, self.site, self.node = writer, draft, draft.source, site, node
+        self.name, self.scope = name_of(node), draft.source.scope(node)
+        self.before: list[WrittenCall | str] = []  # calls to chain on, such as "cache()"
+        self.after: list[WrittenCall | str] = []
+        self.removed = False
+        self._is_inline = False  # `after` must stay in the call's own statement
+        self._options: str | None = None  # the name of the `tf.data.Options` that follow it
+
+    def spelled(self, value: Value) -> str:
+        return spelled(value, self.writer.words(self))
+
+    @property
+    def tf(self) -> str:
+        return self.draft.module("tensorflow", "tf", self.node)
+
+    @property
+    def autotune(self) -> str:
+        """The file's own name for it, if it has one."""
+        for line in self.source.tree.body:
+            if isinstance(line, ast.Assign) and name_of(line.value) == "AUTOTUNE":
+                name = ast.unparse(line.targets[0])
+                if line.lineno < self.node.lineno and not self.source.is_local(name, self.node):
+                    return name
+        return f"{self.tf}.data.AUTOTUNE"
+
+    @property
+    def receiver(self) -> ast.expr:
+        self.check_method()
+        return cast(ast.Attribute, self.node.func).value
+
+    @property
+    def is_only_a_dataset(self) -> bool:
+        """Whether its result goes to one name, of which no attribute or item is taken."""
+        if (variable := self._variable()) is None:
+            return False
+        mentions = self.source.mentions(variable, self.source.scope(self.node))
+        return not any(
+            isinstance(self.source.parents[name], ast.Attribute | ast.Subscript) for name in mentions
+        )
+
+    def unchanged_receiver(self) -> str:
+        """The name of the dataset that it reads, for use in its own statement."""
+        if not isinstance(self.receiver, ast.Name) or self.writer.is_reshaped_twice(self.site):
+            raise Refused("the dataset would lose its length")
+        self._is_inline = True
+        return self.receiver.id
+
+    @property
+    def _is_unbound(self) -> bool:
+        """As in `Dataset.map(ds, f)`."""
+        owner = name_of(self.node.func.value) if isinstance(self.node.func, ast.Attribute) else ""
+        return self.site.is_unbound or (owner == "Dataset" and self.name in METHODS)
+
+    def check_method(self) -> None:
+        """Only then can calls be put before it, or can it be taken out of its chain."""
+        is_method = isinstance(self.node.func, ast.Attribute) and not self._is_unbound
+        if not is_method or not (self.site.inputs and self.name in (self.site.api, self.site.library)):
+            raise Refused(f"{self.site.library or self.site.api} is not called as a method of its input")
+
+    def given(self, name: str) -> ast.expr | None:
+        if any(isinstance(argument, ast.Starred) for argument in self.node.args):
+            raise Refused("its arguments are passed with *")
+        found = arguments_of(self.node, self.name, is_unbound=self._is_unbound)
+        if found is None or (isinstance(self.node.func, ast.Name) and self.name in METHODS):
+            raise Refused("it cannot be told which of its arguments is which")
+        if isinstance(self.spread, ast.Dict):
+            keys = (getattr(key, "value", None) for key in self.spread.keys)
+            return found.get(name) or dict(zip(keys, self.spread.values, strict=True)).get(name)
+        return found.get(name)
+
+    @property
+    def spread(self) -> ast.expr | None:
+        """The dictionary after its `**`."""
+        spread = [word.value for word in self.node.keywords if word.arg is None]
+        if len(spread) > 1:
+            raise Refused("its arguments come from several dictionaries")
+        return spread[0] if spread else None
+
+    @property
+    def hidden_arguments(self) -> ast.expr | None:
+        return None if isinstance(self.spread, ast.Dict) and all(self.spread.keys) else self.spread
+
+    def argument(self, name: str) -> ast.expr:
+        if (given := self.given(name)) is None:
+            raise Refused(f"its {name} is not written in the call")
+        return given
+
+    def operand(self, node: ast.expr) -> str:
+        return operand(self.source.of(node))
+
+    def function(self, name: str) -> Function:
+        if (found := self.source.function(self.argument(name))) is None:
+            raise Refused("its function is not a lambda, or a def in the same file")
+        return found
+
+    def set(self, **values: str) -> None:
+        for name, value in values.items():
+            if given := self.given(name):
+                self.draft.replace(given, value)
+            elif self.spread:  # The dictionary may hold this argument too.
+                start, end = self.source.span(self.spread)
+                self.draft.edits[self.node, "{"] = Splice(start, start, "{**")
+                self.draft.edits.pop((self.node, "}"), None)
+                self.draft.edits[self.node, name] = Splice(end, end, f', "{name}": {value}')
+                self.draft.edits[self.node, "}"] = Splice(end, end, "}")
+            else:
+                self._add(name, f"{name}={value}")
+
+    def set_options(self, values: Mapping[str, Value], links: list[WrittenCall | str]) -> None:
+        if self._options is None:
+            self._options = self.draft.new_name("options")
+            self.draft.insert_before(self.node, f"{self._options} = {self.tf}.data.Options()")
+            links.append(f"with_options({self._options})")
+        for name, value in values.items():
+            self.draft.insert_before(
+                self.node, f"{self._options}.{name} = {value}", key=(self._options, name)
+            )
+
+    def become(self, text: str) -> None:
+        """A method keeps the dataset that it is called on."""
+        start, end = self.source.span(self.node)
+        if self.site.inputs:
+            self.check_method()
+            start = self.source.span(self.node.func)[1] - len(self.name)
+        self.draft.edits[self.node] = Splice(start, end, text)
+
+    def _add(self, name: str, argument: str) -> None:
+        """After the last argument, and on a line of its own if that one is."""
+        source, close = self.source, self.source.span(self.node)[1] - 1
+        parts: list[ast.expr | ast.keyword] = [*self.node.args, *self.node.keywords]
+        if not parts:
+            added = any(key[0] is self.node for key in self.draft.edits if isinstance(key, tuple))
+            self.draft.edits[self.node, name] = Splice(close, close, f", {argument}" if added else argument)
+            return
+        start, end = max(map(source.span, parts))
+        end += without_comments(source.text[end:close]).rfind(")") + 1  # It may have parentheses of its own.
+        indent, line_end = source.text[source.line_around(start)[0] : start], source.line_around(end)[1]
+        if not indent.strip() and without_comments(source.text[end:line_end]).strip() == ",":
+            self.draft.edits[self.node, name] = Splice(line_end, line_end, f"\n{indent}{argument},")
+        else:
+            self.draft.edits[self.node, name] = Splice(end, end, f", {argument}")
+
+    def rename(self, name: str) -> None:
+        self.check_method()
+        end = self.source.span(self.node.func)[1]
+        self.draft.edits[self.node.func] = Splice(end - len(self.name), end, name)
+
+    def __str__(self) -> str:
+        """From its name to its closing parenthesis, with its new arguments."""
+        start = self.source.span(self.node.func)[1] - len(self.name)
+        return self.draft.text(start, self.source.span(self.node)[1])
+
+    def chain_edits(self) -> Iterator[Splice]:
+        """Write `before`, `after` and `removed` in the style of the user's own chain."""
+        source, end = self.source, self.source.span(self.node)[1]
+        statement = source.statement(self.node)
+        variable, indent = self._variable(), source.indent(statement)
+        if not (self.before or self.removed or isinstance(self.node.func, ast.Attribute)):
+            dot, lead = end, "?"
+        else:
+            dot = source.text.rfind(".", 0, source.span(self.node.func)[1])
+            lead = source.text[source.line_around(dot)[0] : dot]
+        line_start, line_end = source.line_around(dot)[0], source.line_around(end)[1]
+        rest = source.text[end:line_end]
+        continued = source.text[:line_start].rstrip("\r\n").endswith("\\")
+        joint = "." if lead.strip() else f" \\\n{lead}." if continued else f"\n{lead}."
+
+        if self.before or self.removed:
+            self.check_method()
+        if self.before:
+            yield Splice(dot, dot, "".join(f".{link}{joint[:-1]}" for link in self.before))
+        alone = variable and indent is not None and (not self.removed or name_of(self.receiver) == variable)
+        if self.removed and alone and isinstance(self.receiver, ast.Name) and not (self.before or self.after):
+            first = source.span(statement)[0]
+            if rest.strip() or len(source.block(statement)) == 1:
+                yield Splice(
+                    first, line_end, ("" if source.block(statement)[1:] else "pass  ") + rest.strip()
+                )
+            else:
+                yield Splice(source.line_around(first)[0], line_end + len(source.newline), "")
+        elif self.removed and self.after:
+            yield Splice(dot, end, "." + joint.join(map(str, self.after)))
+        elif self.removed and joint != "." and not rest.strip() and not (continued or self.before):
+            yield Splice(line_start, line_end + len(source.newline), "")
+        elif self.removed:  # A comment that is left alone on its line takes the call's place.
+            yield Splice(dot, line_end - len(rest.lstrip()) if joint != "." and "#" in rest else end, "")
+        elif (
+            self.after and alone and not self._is_inline and joint == "." and source.span(statement)[1] == end
+        ):
+            lines = (f"\n{indent}{variable} = {variable}.{link}" for link in self.after)
+            yield Splice(line_end, line_end, "".join(lines))
+        elif self.after:
+            at = line_end if joint != "." and rest.lstrip().startswith("#") else end
+            yield Splice(at, at, "".join(f"{joint}{link}" for link in self.after))
+
+    def _variable(self) -> str | None:
+        """The one name that its result is assigned to."""
+        parent = self.source.parents[self.node]
+        if (
+            isinstance(parent, ast.Assign)
+            and len(parent.targets) == 1
+            and isinstance(parent.targets[0], ast.Name)
+        ):
+            return parent.targets[0].id
+        return None

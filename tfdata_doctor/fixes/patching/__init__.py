@@ -1,1 +1,0 @@
-"""Make fixes in the user's own source, and give the result as a unified diff."""

@@ -1,0 +1,132 @@
+"""Make fixes on a pipeline's graph of calls, check them, and write them down."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from tfdata_doctor.calls import profiled, safety
+from tfdata_doctor.calls.edit import Edit, Need, edited
+from tfdata_doctor.calls.graph import Graph, Use
+from tfdata_doctor.calls.illustration import illustration
+from tfdata_doctor.context import Context
+from tfdata_doctor.edits.project import Project
+from tfdata_doctor.edits.unified import Diff
+from tfdata_doctor.edits.writer import written
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.pipeline.stage import Stage
+from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.job import JobLoop
+
+# A script that names these may run on several workers, though this run did not.
+_WORKERS = {
+    "MultiWorkerMirroredStrategy", "ParameterServerStrategy", "TPUStrategy", "AutoShardPolicy",
+    "set_distribution",
+}  # fmt: skip
+
+
+class Patch(NamedTuple):
+    graph: Graph  # with the edits made
+    steps: tuple[Sequence[Edit], ...]  # those of each fix
+    needs: frozenset[Need] = frozenset()
+    conditions: tuple[str, ...] = ()  # each completes "if …"
+    diff: Diff | None = None  # None for a live dataset
+
+    @property
+    def source(self) -> str:
+        call = self.steps[0][0].call
+        return f"{call.file}:{call.line}"
+
+
+class Illustration(NamedTuple):
+    code: str
+    needs: frozenset[Need]
+
+
+class Patcher:
+    def __init__(
+        self, root: Stage, context: Context, job: JobLoop | None = None, live: Graph | None = None
+    ) -> None:
+        self.project = Project(context)
+        self._root, self._context, self._job, self._live = root, context, job, live
+
+    @property
+    def has_source(self) -> bool:
+        return self.project.is_known
+
+    def patch(self, *fixes: Fix) -> Patch:
+        """The fixes, one after another. Raises Refused if any cannot be made safely."""
+        patch = Patch(self.graph, ())
+        for fix in fixes:
+            refusals = []
+            for form in _forms(fix):
+                try:
+                    patch = self.extended(patch, form.edits(patch.graph))
+                    break
+                except Refused as refusal:
+                    refusals.append(refusal)
+            else:
+                raise refusals[0]
+        return patch
+
+    def can_patch(self, *fixes: Fix) -> bool:
+        with contextlib.suppress(Refused):
+            return (self.has_source or self._live is not None) and bool(self.patch(*fixes))
+        return False
+
+    def extended(self, patch: Patch, edits: Sequence[Edit]) -> Patch:
+        after = edited(patch.graph, edits)
+        allowed = safety.check(self.graph, after)
+        if allowed.refusal:
+            raise Refused(allowed.refusal)
+        diff = None if self._live else written(self.project, self.graph, after, allowed)
+        return Patch(after, (*patch.steps, edits), allowed.needs, allowed.conditions, diff)
+
+    def illustration(self, fix: Fix) -> Illustration:
+        for form in _forms(fix):
+            with contextlib.suppress(Refused):
+                after = edited(self._sketch, form.edits(self._sketch))
+                return Illustration(
+                    fix.example or illustration(after), safety.check(self._sketch, after).needs
+                )
+        return Illustration(fix.example, frozenset())
+
+    @cached_property
+    def graph(self) -> Graph:
+        if self._live:
+            return profiled.bound(self._live, self._root)
+        # The ledger's record of a PyDataset is the later one.
+        sites = {site.label: site for site in self._job.reader.sites} if self._job else {}
+        others = [site for site in self._context.sites if site.label not in sites]
+        return profiled.bound(profiled.stored([*others, *sites.values()], self._use), self._root)
+
+    @cached_property
+    def _sketch(self) -> Graph:
+        loops = [site for site in self._context.sites if site.api == "iter"]
+        return profiled.sketched(
+            self._root, [*loops, *(self._job.reader.sites if self._job else ())], self._use
+        )
+
+    @cached_property
+    def _use(self) -> Use:
+        sites, words = (
+            self._context.sites,
+            frozenset[str]().union(*(one.words for one in self.project.sources)),
+        )
+        workers = [site.arguments.get("num_workers", 1) for site in sites if site.api == "AutoShardDataset"]
+        is_sharded = not words.isdisjoint(_WORKERS) or any(count != 1 for count in workers)
+        return Use(
+            is_prefetched=any(
+                stage.injected or "cpu_budget" in stage.parameters for stage in self._root.walk()
+            ),
+            is_evaluated=self._job is not None and self._job.role == "validation",
+            is_unordered=any(s.api == "deterministic" and s.arguments.get("value") == "False" for s in sites),
+            is_distributed=is_sharded or bool(workers) or "MirroredStrategy" in words,
+            has_several_workers=is_sharded,
+        )
+
+
+def _forms(fix: Fix | None) -> Iterator[Fix]:
+    while fix:
+        yield fix
+        fix = fix.fallback
