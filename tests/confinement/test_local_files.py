@@ -61,7 +61,7 @@ def test_the_same_steps_do_harm_unconfined(world):
 
 
 SPAWNS = """
-import multiprocessing, os, subprocess, sys
+import multiprocessing, os, shutil
 from library import data
 WORD = "old"
 def words():
@@ -70,6 +70,8 @@ if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         print(*words(), *pool.apply(words), open("../beside").read(), len(os.listdir("many")))
     open(os.devnull, "w").write(open("many/7").read())
+    shutil.rmtree("many")
+    os.mkdir("many")
 """
 
 
@@ -83,6 +85,15 @@ def test_spawned_workers_import_the_patched_sources(world, where, monkeypatch):
         where, "train.py", sources={name: text.replace('"old"', '"new"') for name, text in files.items()}
     )
     assert done.output == "new new new new beside 600\n"
+
+
+@everywhere
+def test_pathlib_saves_anywhere(world, where):
+    code = """import os, pathlib
+(out := pathlib.Path(os.environ["ELSEWHERE"], "a", "b")).mkdir(parents=True)
+(out / "draft").write_text("saved")
+print((out / "draft").replace(out / "best").read_text(), (out / "draft").exists())"""
+    assert (confined(where, "-c", code).output, os.listdir(world / "elsewhere")) == ("saved False\n", [])
 
 
 @everywhere

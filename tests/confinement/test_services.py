@@ -109,6 +109,8 @@ tf.io.gfile.GFile("ram://bucket/log", "w").write("log")
 tf.io.TFRecordWriter("ram://bucket/records").write(b"record")
 with tf.summary.create_file_writer("ram://bucket/board").as_default():
     tf.summary.write("loss", 1.0, 0)
+with tf.Graph().as_default():
+    tf.compat.v1.summary.FileWriter("ram://bucket/old_board").close()
 checkpoint = tf.train.Checkpoint(v=tf.Variable(0.0))
 manager = tf.train.CheckpointManager(checkpoint, "ram://bucket/run", 1)
 manager.save(), manager.save()

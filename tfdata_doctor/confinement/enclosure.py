@@ -14,7 +14,7 @@ from typing import Any
 
 from tfdata_doctor.confinement import diversion, mirror, services
 from tfdata_doctor.confinement.terms import VARIABLE, Mechanism, Terms, is_within
-from tfdata_doctor.errors import Refused
+from tfdata_doctor.errors import Refused, TfdataDoctorError
 
 _PACKAGE = str(Path(__file__).parent.parent)
 _FRAME = re.compile(r'File "([^"<]+)", line (\d+)')
@@ -90,7 +90,13 @@ def enclosure(
             terms.replaced[os.path.realpath(path)] = terms.place(f"source-{number}")
             Path(terms.place(f"source-{number}")).write_bytes(data)
         if mechanism is not Mechanism.OVERLAY:
-            mirror.Mirror(terms).build()
+            try:
+                mirror.Mirror(terms).build()
+            except OSError as error:
+                raise TfdataDoctorError(
+                    f"Cannot copy the project for a trial run: {error}. "
+                    "Run fix from the project's own folder, with TMPDIR set to a folder that has room."
+                ) from error
         yield Enclosure(terms)
 
 

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import io
 import os
+import pathlib
 import shutil
 import sys
 from types import ModuleType
@@ -21,9 +22,14 @@ def install() -> None:
     diversion = Diversion(terms)
     if terms.mechanism is not Mechanism.OVERLAY:
         sys.path[:] = [mirror.mirrored(terms, folder) for folder in sys.path]
+        shutil.rmtree = mirror.removing_links(terms, shutil.rmtree)  # type: ignore[assignment]
+    os.rename, os.replace = across_mounts(os.rename), across_mounts(os.replace)
     if diversion.is_local:
         _divert_python(diversion)
         patches.when_imported("h5py", functools.partial(_divert_h5py, diversion))
+    if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10 keeps the originals there.
+        for name in ("open", "stat", "mkdir", "unlink", "rename", "replace"):
+            setattr(accessor, name, staticmethod(getattr(io if name == "open" else os, name)))
     patches.when_imported("tensorflow", functools.partial(_divert_tensorflow, diversion))
     services.keep_out(patches, terms, diversion)
 
@@ -42,7 +48,6 @@ def _divert_python(diversion: Diversion) -> None:
         )
 
     builtins.open = io.open = Diverted(functools.wraps(original)(open_))
-    os.rename, os.replace = across_mounts(os.rename), across_mounts(os.replace)
     _divert(os, "rename replace", src=diversion.to_read, dst=diversion.to_rename)
     _divert(os, "mkdir", path=diversion.to_make)
     _divert(os, "chmod utime", path=diversion.to_update)  # Landlock does not forbid these.
@@ -59,6 +64,7 @@ def _divert_h5py(diversion: Diversion, h5py: ModuleType) -> None:
 
 
 def _divert_tensorflow(diversion: Diversion, tf: ModuleType) -> None:
+    from tensorflow.python.client import _pywrap_events_writer
     from tensorflow.python.lib.io import _pywrap_file_io as files
     from tensorflow.python.ops import gen_dataset_ops, gen_io_ops, gen_summary_ops, io_ops
     from tensorflow.python.ops import gen_experimental_dataset_ops as more_dataset_ops
@@ -105,5 +111,6 @@ def _divert_tensorflow(diversion: Diversion, tf: ModuleType) -> None:
         path=in_graph,
     )
     _divert(more_dataset_ops, "dataset_to_tf_record", input_dataset=None, filename=in_graph)
+    _divert(_pywrap_events_writer, "EventsWriter", prefix=write)
     _divert(save, "save_and_return_nodes", obj=None, export_dir=write)
     _divert(tf.profiler.experimental, "start", logdir=write)

@@ -7,7 +7,9 @@ import contextlib
 import itertools
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tfdata_doctor.confinement.terms import Terms
 
@@ -27,6 +29,19 @@ def mirrored(terms: Terms, path: str) -> str:
     return copy if os.path.isabs(path) and os.path.exists(copy) and os.path.realpath(copy) == copy else path
 
 
+def removing_links(terms: Terms, rmtree: Callable[..., None]) -> Callable[..., None]:
+    """`rmtree` refuses a link, which is all that the mirror has of a large folder."""
+
+    def remove(path: Any, *args: Any, **kwargs: Any) -> None:
+        name = os.path.abspath(os.fsdecode(path))
+        if os.path.islink(name) and root_of(terms) + os.readlink(name) == name:
+            os.unlink(name)
+        else:
+            rmtree(path, *args, **kwargs)
+
+    return remove
+
+
 class Mirror:
     def __init__(self, terms: Terms) -> None:
         self._terms, self._root = terms, root_of(terms)
@@ -36,7 +51,7 @@ class Mirror:
         for folder in dict.fromkeys(self._terms.folders):
             self._copy(Path(folder))
         for cache in ("", *_CACHES):
-            known = (one for one in (Path.home() / cache / "_").parents if os.path.isdir(one))
+            known = (one for one in Path(os.path.expanduser("~"), cache, "_").parents if os.path.isdir(one))
             self._open(next(known).resolve())
         for path, replacement in self._terms.replaced.items():
             self._open(Path(path).parent)
