@@ -133,6 +133,14 @@ def test_a_validation_that_only_filled_its_cache_gets_none(script):
     assert script.labels == ["training"]
 
 
+def test_a_validation_that_still_waits_once_its_cache_is_full_gets_a_window(script):
+    training, validation = loop(), loop(caches=True)
+    for wait in (0.1, 0.05, 0.05, 0.05):
+        script.epoch(training, 150, start=3)
+        script.epoch(validation, 40, start=1, wait=wait)
+    assert script.labels == ["training", "epoch start", "validation"]
+
+
 def test_a_slowdown_is_caught_within_two_seconds(script):
     training = loop()
     for wait in (0, 0, 0.025, 0.025):

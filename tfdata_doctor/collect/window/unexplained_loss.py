@@ -84,7 +84,8 @@ class UnexplainedLoss:
         return self._began_in_a_fill(self._profiled)
 
     def _began_in_a_fill(self, loop: _Loop) -> bool:
-        return loop.caches and loop.passes_before_window <= 1 and self.label != "training"
+        under_way = loop in (self._loops[False], self._profiled)  # Otherwise a validation had ended.
+        return loop.caches and loop.passes_before_window <= int(under_way) and self.label != "training"
 
     def begin_training(self, now: float) -> None:
         """Another loop has proved to be the training loop, and is in its first pass."""
@@ -161,7 +162,8 @@ class UnexplainedLoss:
         self._kept += self._reason is not None
         for loop in self._loops:
             seen, (wait_s, start_s, stall_s, _) = loop.window(), loop.shown
-            if (of_a_fill := self._began_in_a_fill(loop)) and loop.passes > 1:
+            of_a_fill = self._began_in_a_fill(loop)
+            if not seen.steps or (of_a_fill and loop.passes > 1):
                 continue
             if seen.steps >= FIRM_STEPS or (seen.steps and seen.passes):
                 wait_s = max(wait_s or 0, seen.wait_s / seen.steps)
