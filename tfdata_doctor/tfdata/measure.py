@@ -15,8 +15,8 @@ from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.tfdata import costs, gil, labels, libraries, model_work, settings
 from tfdata_doctor.tfdata.consumer import Consumer, find_consumer
 from tfdata_doctor.tfdata.event_index import EventIndex
+from tfdata_doctor.tfdata.file_opening import measure_reading
 from tfdata_doctor.tfdata.functions import link_functions
-from tfdata_doctor.tfdata.reading import measure_reading
 from tfdata_doctor.tfdata.split_maps import restore_names
 from tfdata_doctor.tfdata.steps import Waiting, measure_loop, step_spans
 from tfdata_doctor.tfdata.tree import build_trees
