@@ -102,7 +102,7 @@ class Overhead(NamedTuple):
 
 
 class Bench:
-    def __init__(self, job: Collector, seconds: float) -> None:
+    def __init__(self, collector: Collector, seconds: float) -> None:
         self._collector, self._seconds = collector, seconds
         self.step_s = self.threads = self.booking = 0.0
         self.figures: dict[str, Overhead] = {}
@@ -110,7 +110,7 @@ class Bench:
     def script(self) -> Script:
         yield from [None] * 100  # Get past the window.
         start, cpu_s, steps = time.perf_counter(), _cpu_of_our_threads(), 0
-        watcher = self._collector._watcher
+        watcher = self._collector.watcher
         with mock.patch.multiple(
             watcher, step=self._timed(watcher.step), catch_up=self._timed(watcher.catch_up)
         ):
