@@ -44,6 +44,19 @@ def test_the_pipeline_ends_on_another_thread_before_the_script_goes_on():
     assert time.perf_counter() - start >= 0.05
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has batch threads")
+def test_newer_threads_cannot_preempt_it_and_are_as_before_afterwards():
+    seen, done = [], threading.Event()
+    newer = threading.Thread(target=done.wait)
+    iterator = taken_over(generated(lambda: seen.append(os.sched_getscheduler(newer.native_id))), [])
+    newer.start()
+    time.sleep(0.03)
+    del iterator
+    seen.append(os.sched_getscheduler(newer.native_id))
+    done.set()
+    assert seen == [os.SCHED_BATCH, os.SCHED_OTHER]
+
+
 def test_a_file_caches_lock_is_free_for_the_next_pass(tmp_path):
     dataset = tf.data.Dataset.range(1000).cache(str(tmp_path / "cache")).prefetch(1)
     for _ in range(20):

@@ -1,17 +1,19 @@
 """Free an iterator on a thread of its own while the script waits, and time that.
 
 TensorFlow wakes the iterator's autotuner just before it tells it to stop. If the freeing thread is preempted
-in between, the autotuner goes back to sleep for up to a minute, and the script with it. That befalls a thread
-that has just used the CPU, as the script's has for our bookkeeping, and not one that has been asleep.
+in between, the autotuner goes back to sleep for up to a minute, and the script with it. So the freeing thread
+is one that has been asleep and has a whole time slice, and on Linux the autotuner's may not preempt it.
 
 The script waits as it would have, so a file cache's lock and a buffer's memory are gone when it goes on.
 """
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -19,6 +21,7 @@ from collections.abc import Callable
 from typing import Any
 
 _TOKEN = "_tfdata_doctor_teardown"
+_FIRST_SLEEP_S = 0.02  # The autotuner of a younger iterator cannot oversleep by more.
 _RESOURCES = ("_iterator_resource", "_iterators")  # of a plain iterator, and of a distributed one
 
 # Python's own locks run signal handlers while they wait, and in a finalizer what those raise is dropped.
@@ -38,7 +41,7 @@ class _Token:
 
 def take_over(iterator: Any, report: Callable[[float], object]) -> None:
     """`report` is called at the end of the teardown with its start, before the script goes on."""
-    attributes, lock = vars(iterator), _new_lock()
+    attributes, lock, made = vars(iterator), _new_lock(), time.perf_counter()
     resources = [attributes.get(name) for name in _RESOURCES]
     dropped: queue.SimpleQueue[None] = queue.SimpleQueue()
 
@@ -46,6 +49,8 @@ def take_over(iterator: Any, report: Callable[[float], object]) -> None:
         dropped.get()
         start = time.perf_counter()
         try:
+            if start - made > _FIRST_SLEEP_S and sys.platform == "linux":
+                _free_without_preemption(resources)
             resources.clear()
             report(start)
         finally:
@@ -61,6 +66,24 @@ def take_over(iterator: Any, report: Callable[[float], object]) -> None:
     token = _Token()
     _living[lock] = (weakref.ref(token, functools.partial(next, wake_and_wait)), resources)
     attributes[_TOKEN] = token
+
+
+def _free_without_preemption(resources: list[Any]) -> None:
+    """An iterator's threads start after ours. A batch thread keeps its CPU share, but waits for its turn."""
+    _reschedule_newer_threads(os.SCHED_OTHER, os.SCHED_BATCH)
+    time.sleep(1e-4)  # for a new time slice
+    resources.clear()
+    _reschedule_newer_threads(os.SCHED_BATCH, os.SCHED_OTHER)
+
+
+def _reschedule_newer_threads(old: int, new: int) -> None:
+    """Only where the process has the usual policy. A thread may have ended, and a sandbox may forbid this."""
+    with contextlib.suppress(OSError):
+        threads = os.listdir("/proc/self/task") if os.sched_getscheduler(0) == os.SCHED_OTHER else []
+        for thread in map(int, threads):
+            with contextlib.suppress(OSError):
+                if thread > threading.get_native_id() and os.sched_getscheduler(thread) == old:
+                    os.sched_setscheduler(thread, new, os.sched_param(0))
 
 
 @atexit.register
