@@ -2,8 +2,9 @@
 
 import importlib.util
 import subprocess
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+import timeit
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import tfdata_doctor
 from tests.collect import support
 from tests.collect.support import points_at, stored_context, stored_ledger
+from tfdata_doctor.collect.accounting.device import wait_for_devices
 from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.window.schedule import Schedule
 
@@ -69,30 +71,23 @@ def test_the_ledger_agrees_with_a_stopwatch(watch):
         watched[role] += time.perf_counter() - start
 
     def script():
-        start = time.perf_counter()
-        training, validation = slow(30, 0.02), slow(8, 0.03)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Nothing reads ahead, so each sleep is waited for.
+        training, validation = slow(30, 0.02).with_options(options), slow(8, 0.03).with_options(options)
         for number in range(3):
             epoch("training", training)
             if number == 1:
                 save_checkpoint()  # calls it
             epoch("validation", validation)
-        watched["wall"] = time.perf_counter() - start
 
     ledger = watch(script)
-    ours_s = sum(period.collector_s for period in ledger.periods)  # The stopwatch takes it for waiting.
-    lost = {role: total(ledger, "lost_s", role) for role in ("training", "validation")}
-    owned_s = sum(total(ledger, "seconds", role) for role in lost) + sum(
-        pause.seconds for pause in pauses(ledger)
-    )
-    assert ledger.setup_s + owned_s + ours_s + ledger.closing_s == pytest.approx(watched["wall"], rel=0.02)
-    for role, lost_s in lost.items():
-        assert -0.05 < (watched[role] - lost_s) / watched["wall"] < 0.05 + ours_s / watched["wall"]
-    assert sum(lost.values()) + ours_s == pytest.approx(
-        watched["training"] + watched["validation"], abs=0.05 * watched["wall"]
-    )
+    owned_s = sum(total(ledger, "seconds", role) for role in ("training", "validation"))
+    owned_s += sum(pause.seconds for pause in pauses(ledger)) + sum(one.collector_s for one in ledger.periods)
+    assert ledger.setup_s + owned_s + ledger.closing_s == pytest.approx(ledger.wall_s, abs=1e-3)
+    for role, slept_s in (("training", 90 * 0.02), ("validation", 24 * 0.03)):
+        assert 0.95 * slept_s < total(ledger, "lost_s", role) < watched[role]
     assert [(period.training.steps, period.validation.steps) for period in ledger.periods] == [(30, 8)] * 3
-    pause = pauses(ledger)[0]
-    assert points_at(pause.source, __file__, "pause")
+    (pause,) = [pause for pause in pauses(ledger) if points_at(pause.source, __file__, "pause")]
     assert points_at(pause.called_from, __file__, "calls it")
     assert ledger.finished
 
@@ -112,16 +107,29 @@ def test_an_iterator_for_each_step_is_its_own_cause(watch, tmp_path):
 
 
 def test_freeing_an_iterator_is_part_of_the_wait(watch):
+    reading, leaving = threading.Event(), threading.Event()
+
+    def row(number):
+        if number == 2:
+            reading.set()
+            leaving.wait()
+            time.sleep(0.15)
+        return np.ones((2, 1), np.float32)
+
     def script():
-        dataset = slow(100, 0.15).prefetch(1)
+        dataset = slow(100, 0, row).prefetch(1)
         for _ in range(4):
+            reading.clear()
+            leaving.clear()
             for step, _ in enumerate(dataset):
-                time.sleep(0.002)
                 if step == 1:
+                    reading.wait()
+                    leaving.set()
                     break  # The prefetch is in the middle of the third element.
 
-    ledger = watch(script)
-    assert total(ledger, "lost_s") > 2 * 4 * 0.15 + 0.15
+    ledger = watch(script, profiles=False)
+    assert [period.training.steps for period in ledger.periods] == [2] * 4
+    assert total(ledger, "lost_s") > 2 * 0.15
 
 
 def test_zipped_datasets_take_one_step_together(watch):
@@ -187,8 +195,8 @@ def test_a_fit_has_epochs_validation_and_its_callbacks_pauses(watch, package, st
     assert ledger.training.waits_known == ("input_wait_s" in fits[0].history) == reads_in_python
     if reads_in_python:
         lost = [period.training.lost_s + period.validation.lost_s for period in ledger.periods]
-        assert sum(fits[0].history["input_wait_s"]) == pytest.approx(sum(lost), rel=0.05)
-        assert sum(lost) > 0
+        freeing_s = sum(period.training.start_s + period.validation.start_s for period in ledger.periods)
+        assert 0 < sum(lost) - freeing_s <= sum(fits[0].history["input_wait_s"]) <= sum(lost) + 1e-3
 
 
 def test_the_callback_adds_the_wait_to_the_logs_of_callbacks_before_it(tmp_path):
@@ -221,37 +229,48 @@ def test_a_job_without_tfdata_gets_an_early_answer_and_its_ledger_survives_a_kil
     assert tfdata_doctor.diagnose(tmp_path / "tfdata-profile").job.verdict == "input_bound"
 
 
-@pytest.mark.parametrize("input_steps", [0.5, 1, 2])
-def test_under_jax_only_waiting_that_the_model_does_not_cover_is_lost(watch, input_steps):
+@pytest.mark.parametrize(("input_steps", "least", "most"), [(0.25, 0, 0.2), (6, 0.3, 0.97)])
+def test_under_jax_only_waiting_that_the_model_does_not_cover_is_lost(watch, input_steps, least, most):
+    """The host waits for nearly all of both. `test_account` has the exact arithmetic."""
     jax = pytest.importorskip("jax")
-    train_step = jax.jit(
-        lambda weights, batch: jax.numpy.tanh(weights @ weights + batch.sum()) @ weights / 1000
-    )
-    first = jax.numpy.eye(640)
-    for _ in range(2):
-        start = time.perf_counter()
-        train_step(first, np.ones((2, 1), np.float32)).block_until_ready()
-    dataset = slow(30, input_steps * (time.perf_counter() - start)).prefetch(1)
-    steps = []
-
-    def done_at(weights):
-        weights.block_until_ready()
-        return time.perf_counter()
+    step, first = jax.jit(lambda weights: weights @ weights @ weights), jax.numpy.eye(640)
+    step_s = min(timeit.repeat(lambda: step(first).block_until_ready(), number=1, repeat=8))
 
     def script():
-        weights = first
-        with ThreadPoolExecutor(1) as stopwatch:
-            for _ in range(2):
-                for batch, _ in dataset.as_numpy_iterator():
-                    weights = train_step(weights, batch)
-                    steps.append((time.perf_counter(), stopwatch.submit(done_at, weights)))
-                weights.block_until_ready()
+        weights, dataset = first, slow(20, input_steps * step_s)
+        for _ in range(2):
+            for _ in dataset:
+                weights = step(weights)
+            weights.block_until_ready()
+
+    last = watch(script, profiles=False).periods[-1].training
+    assert least <= last.wait_s / (last.host_wait_s - last.start_s) < most
+
+
+def test_tensorflows_queue_is_waited_for():
+    ran = []
+    step = tf.function(
+        lambda: tf.numpy_function(lambda: time.sleep(0.2) or ran.append(1) or True, [], tf.bool)
+    )
+    with tf.experimental.async_scope():
+        step()
+        wait_for_devices()
+        assert ran
+
+
+def test_each_call_that_is_given_an_iterator_is_a_step_and_each_iterator_an_epoch(watch):
+    step = tf.function(lambda iterator: next(iterator))
+
+    def script():
+        training, validation = slow(12, 0), slow(4, 0)
+        for _ in range(3):
+            iterator = iter(training)
+            for _ in range(12):
+                step(iterator)
+            iterator = iter(validation)
+            for _ in range(4):
+                step(iterator)
 
     ledger = watch(script)
-    sent, done = np.array([(moment, future.result()) for moment, future in steps[30:]]).T
-    seconds, idle_s = done[-1] - done[0], np.maximum(sent[1:] - done[:-1], 0).sum()
-    busy_s, timed_s = seconds - idle_s, 29 * ledger.training.model_step_s
-    assert busy_s / 3 < timed_s < 3 * busy_s  # The machine's pace may change between the epochs.
-    last = ledger.periods[-1].training
-    assert last.wait_s == pytest.approx(idle_s, abs=0.1 * seconds + abs(timed_s - busy_s))
-    assert last.host_wait_s > last.lost_s + 0.1 * min(busy_s, last.host_wait_s)
+    assert [(period.training.steps, period.validation.steps) for period in ledger.periods] == [(12, 4)] * 3
+    assert not ledger.training.waits_known

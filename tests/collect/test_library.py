@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import fsspec
 import pytest
 
 import tfdata_doctor
@@ -182,11 +183,19 @@ def test_the_callback_of_an_interrupted_fit_does_not_watch_the_next(tmp_path, sl
 
 
 def test_diagnose_dataset_leaves_nothing_behind(slow_dataset, tmp_path, monkeypatch, capsys):
+    def what_is_there():
+        in_memory = fsspec.filesystem("memory")
+        return set(in_memory.store), set(in_memory.pseudo_dirs), set(tf.io.gfile.glob("ram://*"))
+
+    dataset = slow_dataset(10**6)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    diagnosis = tfdata_doctor.diagnose_dataset(slow_dataset(10**6), steps=15)
+    monkeypatch.chdir(tmp_path)
+    before = what_is_there()
+    diagnosis = tfdata_doctor.diagnose_dataset(dataset, steps=15)
     assert blames_the_planted_line(diagnosis)
     assert diagnosis.pipelines[0].calls == 15
-    assert not list(tmp_path.glob("tfdata-doctor-*"))
+    assert what_is_there() == before
+    assert not list(tmp_path.iterdir())
     assert capsys.readouterr().out == ""
 
 

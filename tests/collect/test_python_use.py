@@ -16,11 +16,10 @@ def sleep():
 
 
 def spin():
-    for _ in range(10):
-        sum(range(10**5))
+    sum(range(10**5))
 
 
-def hash_without_the_gil(data=bytes(2**24)):
+def hash_without_the_gil(data=bytes(2**22)):
     hashlib.sha256(data)
 
 
@@ -31,7 +30,10 @@ def hash_without_the_gil(data=bytes(2**24)):
 @pytest.mark.parametrize("kind", ["generator", "py_function"])
 def test_waiting_computing_and_holding_the_gil_are_told_apart(kind, work, holds_gil, computes):
     def element(*_):
+        until = time.thread_time() + 0.02 * computes  # In CPU time, so the same on any machine.
         work()
+        while time.thread_time() < until:
+            work()
         return 0
 
     if kind == "generator":
@@ -46,5 +48,5 @@ def test_waiting_computing_and_holding_the_gil_are_told_apart(kind, work, holds_
     list(dataset.take(40))
     take = recording.stop()
     (use,) = [site.python for site in take.context(sites).sites if site.python]
-    assert use.calls == pytest.approx(40, abs=3)
-    assert (use.holds_gil, use.cpu_s > 0.1 * use.wall_s) == (holds_gil, computes)
+    assert 40 <= use.calls <= 42  # A generator is also opened and closed.
+    assert (use.holds_gil, use.cpu_s >= 40 * 0.02) == (holds_gil, computes)
