@@ -112,9 +112,9 @@ class Collector:
         self._store.keep(trace, kept)
         self._write_ledger()
         if len(self._store.windows) == 1:
-            self._untold = f"{units.plural(kept.steps, 'step')} ({units.milliseconds(1000 * trace.seconds)})"
-            self._untold += (
-                "" if kept.complete else ", perhaps of warm-up: the loop ended before the window did"
+            doubt = "" if kept.complete else ", perhaps of warm-up: the loop ended before the window did"
+            self._untold = (
+                f"{units.plural(kept.steps, 'step')} ({units.milliseconds(1000 * trace.seconds)}){doubt}"
             )
 
     def settle(self) -> None:
@@ -177,11 +177,8 @@ class Collector:
             self._write_ledger(now)
         finally:
             training = self.watcher.account.training
-            if (
-                self._profiles
-                and not self._store.windows
-                and (training is None or training.loop.reader.uses_tfdata)
-            ):
+            could_profile = self._profiles and (training is None or training.loop.reader.uses_tfdata)
+            if could_profile and not self._store.windows:
                 say("warning", f"Nothing was profiled: {self._why_nothing()}")
         self._announce()
         has_news = training and (self._store.windows or training.steps >= FIRM_STEPS)
@@ -205,12 +202,13 @@ class Collector:
             return "another profiler was running all the time. Point `tfdata-doctor analyze` at its logdir."
         if self.watcher.account.training:
             return "a loop over a dataset was traced, but it read nothing while the script ran."
-        return (
+        no_loop = (
             "this process ran no loop that tfdata-doctor knows. It knows loops over a tf.data dataset, and "
             "Keras's fit with any kind of data."
-            + " If the script starts other processes, run their script instead."
-            * ("tensorflow" not in sys.modules)
         )
+        if "tensorflow" in sys.modules:
+            return no_loop
+        return f"{no_loop} If the script starts other processes, run their script instead."
 
 
 def _between(limits: tuple[float, float], seconds: float) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 from tfdata_doctor import machine
 from tfdata_doctor.calls.recording.files import FOLDER
 from tfdata_doctor.calls.recording.sites import Site, call_sites, source_files
+from tfdata_doctor.collect.accounting.device import others_may_trace_the_gpu
 from tfdata_doctor.collect.python_use import PythonMeter
 from tfdata_doctor.collect.sizes import Size
 from tfdata_doctor.context import CallSite, Context
@@ -108,7 +109,9 @@ class Recording:
         self._resident_at_start = machine.resident_bytes()
         self._session = None
         try:
-            self._session = _start_session(self._folder)
+            self._session = _start_session(
+                self._folder, devices=not (background and others_may_trace_the_gpu())
+            )
             self.start = time.perf_counter()
             with trace.Trace("tfdata-doctor"):  # A trace's clock starts at its first event.
                 pass
@@ -177,7 +180,7 @@ def interrupt_background_recording() -> None:
         module.recording.give_way()
 
 
-def _start_session(folder: str) -> Any:
+def _start_session(folder: str, *, devices: bool) -> Any:
     """A session of our own, so that a `stop()` in the user's code cannot end it or be ended by it."""
     import tensorflow as tf
     from tensorflow.python.profiler import profiler_v2
@@ -186,7 +189,7 @@ def _start_session(folder: str) -> Any:
         raise ProfilerBusyError
     session = profiler_v2._pywrap_profiler.ProfilerSession()
     try:
-        session.start(folder, {})
+        session.start(folder, {"device_tracer_level": int(devices)})
     except tf.errors.AlreadyExistsError as error:
         raise ProfilerBusyError from error
     return session

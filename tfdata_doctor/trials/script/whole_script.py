@@ -101,7 +101,7 @@ class WholeScript:
             self._budget.report("Diagnosing the patched script")
             seen = self._run(version, "diagnose")
         found = [self._proposal(version, finding) for one in seen.pipelines for finding in _findings(one)]
-        more = "more " * (version is not self._original)
+        more = "" if version is self._original else "more "
         return found or f"There is nothing {more}to try. {seen.summary.rstrip('.')}."
 
     def rounds(self, before: Version, after: Version) -> Iterator[float]:
