@@ -305,6 +305,7 @@ class Result:
     host_groups: tuple[HostGroup, ...]
     warnings: tuple[str, ...]  # problems met in finding and reading the traces
     job: Job | None = None  # of the first pipeline's run and host; unknown in a bare profile
+    patch: str | None = None  # one diff with the plans of all that host's pipelines
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""

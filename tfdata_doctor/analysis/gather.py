@@ -4,10 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tfdata_doctor.analysis.host import HostOutcome
-from tfdata_doctor.result import HostGroup, Pipeline
+from tfdata_doctor.result import HostGroup, Job, Pipeline, Result
+from tfdata_doctor.rules.patcher import joined
 
 # A straggler waits longer per step than the median host by this share of its step.
 STRAGGLING = 0.05
+
+
+def result(path: str, pipelines: tuple[Pipeline, ...], warnings: tuple[str, ...], job: Job | None) -> Result:
+    first = [one for one in pipelines if (one.run, one.host) == (pipelines[0].run, pipelines[0].host)]
+    patch = joined(one.plan.patch for one in first if one.plan)
+    return Result(path, pipelines, host_groups(pipelines), warnings, job, patch)
 
 
 def ordered_pipelines(outcomes: Sequence[HostOutcome]) -> tuple[Pipeline, ...]:

@@ -71,7 +71,7 @@ class Survey(NamedTuple):
                 f"{pipelines[0].run}. {self.how_to_choose}"
             )
         jobs = (one.job for one in outcomes if any(pipeline is pipelines[0] for pipeline in one.pipelines))
-        result = Result(path, pipelines, gather.host_groups(pipelines), tuple(warnings), next(jobs))
+        result = gather.result(path, pipelines, tuple(warnings), next(jobs))
         covered = {pipeline.run for pipeline in pipelines}
         return result, [run for run in runs if run.name in covered]
 

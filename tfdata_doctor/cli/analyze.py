@@ -11,7 +11,7 @@ from tfdata_doctor.terminal import tell
 
 @click.command("analyze")
 @click.argument("path", type=click.Path(readable=False))
-@output_options
+@output_options("diff")
 @click.option("--attach", is_flag=True, help="Also write the HTML and JSON reports beside the profile.")
 @click.option("--fail-on-input-bound", is_flag=True, help="Exit with 1 if training is input-bound.")
 @click.option(

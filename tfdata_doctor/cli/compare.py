@@ -7,7 +7,7 @@ from tfdata_doctor.cli.output import Output, output_options
 @click.command("compare")
 @click.argument("before", type=click.Path(readable=False))
 @click.argument("after", type=click.Path(readable=False))
-@output_options
+@output_options()
 @click.option(
     "--fail-on-regression",
     "limit",

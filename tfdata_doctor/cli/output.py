@@ -14,7 +14,7 @@ from tfdata_doctor.terminal import tell
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def output_options(command: Command) -> Command:
+def output_options(*more_formats: str) -> Callable[[Command], Command]:
     to_file = click.option(
         "-o",
         "--output",
@@ -27,10 +27,10 @@ def output_options(command: Command) -> Command:
     in_format = click.option(
         "--format",
         "format_",
-        type=click.Choice(["text", "json", "markdown", "html"]),
+        type=click.Choice(["text", "json", "markdown", "html", *more_formats]),
         help="The format, if not text or the one that FILE's name implies.",
     )
-    return in_format(to_file(command))
+    return lambda command: in_format(to_file(command))
 
 
 class Output(NamedTuple):
@@ -53,14 +53,14 @@ class Output(NamedTuple):
         return cls(files, format_ or "text" if "-" in outputs or not outputs else None)
 
     def write(self, subject: Any, **text_options: bool) -> None:
-        from tfdata_doctor.report.formats import render
+        from tfdata_doctor.report.formats import encoded, render
 
         for warning in subject.warnings:
             tell("warning", warning)
         if self.printed == "text":
             print(render(subject, "text", stream=sys.stdout, **text_options), end="")
-        elif self.printed:  # It is UTF-8, whatever the locale.
-            click.echo(render(subject, self.printed).encode(), nl=False)
+        elif self.printed:
+            click.echo(encoded(subject, self.printed), nl=False)
         for path, format_ in self.files.items():
-            write_atomically(path, render(subject, format_, **text_options))
+            write_atomically(path, encoded(subject, format_, **text_options))
             tell("note", f"Wrote {path}")

@@ -74,7 +74,7 @@ def _own_fixes(written: Pipeline, default: Pipeline) -> dict[str, str]:
     return done
 
 
-def _fixes(outcome: ExperimentResult) -> list[advice.Fix]:
+def _fixes(outcome: ExperimentResult) -> list[advice.Suggestion]:
     """The best few, and any other that the experiment follows."""
     alone = advice.advice_for(dataclasses.replace(outcome.before.pipeline, plan=None))
     fixes = alone.steps + alone.others

@@ -15,7 +15,7 @@ ILLUSTRATION = "An illustration, to adapt to your own code:"
 _COUNTS = ("One change", "Two changes", "Three changes", "Four changes", "Five changes")
 
 
-class Fix(NamedTuple):
+class Suggestion(NamedTuple):
     number: int
     rule: str
     stage: str
@@ -34,15 +34,15 @@ class Fix(NamedTuple):
         return ", ".join(filter(None, [self.gain, self.proviso]))
 
 
-class Advice(NamedTuple):
+class WhatToChange(NamedTuple):
     opening: str
-    steps: list[Fix]
+    steps: list[Suggestion]
     patch: str  # of all the steps together, if more than one has a patch
-    others: list[Fix]
+    others: list[Suggestion]
     closing: str
 
 
-def advice_for(pipeline: Pipeline, job: Job | None = None) -> Advice:
+def advice_for(pipeline: Pipeline, job: Job | None = None) -> WhatToChange:
     plan, findings = pipeline.plan, list(pipeline.findings)
     steps = list(plan.steps) if plan else findings[:MOST_WITHOUT_A_PLAN]
     planned = {(step.rule, step.stage) for step in steps}
@@ -52,7 +52,7 @@ def advice_for(pipeline: Pipeline, job: Job | None = None) -> Advice:
         _fix(n, finding, pipeline, labels) for n, finding in enumerate([*steps, *others][:MOST_FIXES], 1)
     ]
     combined = plan.patch if plan and sum(bool(step.patch) for step in steps) > 1 else None
-    return Advice(
+    return WhatToChange(
         _opening(pipeline, plan, job) if fixes else wording.why_no_fix(pipeline, not job or job.finished),
         fixes[: len(steps)],
         combined or "",
@@ -71,21 +71,20 @@ def _opening(pipeline: Pipeline, plan: Plan | None, job: Job | None) -> str:
     if not plan.predicted_speedup or plan.predicted_speedup < NO_GAIN:
         return f"{changes} should help."
     gain = wording.gain(plan.predicted_speedup, plan.speedup_range)
-    return (
-        f"{changes} should make {what_gains(job)} {gain}."
-        + " Each gain comes on top of those before it." * (count > 1)
+    return f"{changes} should make {what_gains(job)} {gain}." + (
+        " Each gain comes on top of those before it." if count > 1 else ""
     )
 
 
-def _fix(number: int, finding: Finding, pipeline: Pipeline, labels: dict[int, str]) -> Fix:
+def _fix(number: int, finding: Finding, pipeline: Pipeline, labels: dict[int, str]) -> Suggestion:
     speedup, stage, limit = finding.predicted_speedup, finding.stage, finding.next_limit
     hidden = speedup is not None and speedup < NO_GAIN
     provisos = [
-        (f"no gain until {limit} is faster too" if limit else "no gain alone") * hidden,
+        (f"no gain until {limit} is faster too" if limit else "no gain alone") if hidden else "",
         finding.condition,
     ]
     action, stop, detail = finding.advice.partition(". ")
-    return Fix(
+    return Suggestion(
         number,
         finding.rule,
         stage="" if stage is None else labels[stage],

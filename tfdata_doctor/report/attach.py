@@ -1,6 +1,6 @@
 """Keep a run's reports beside its profile."""
 
-from tfdata_doctor.analysis.gather import host_groups
+from tfdata_doctor.analysis import gather
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report import formats
 from tfdata_doctor.result import Result
@@ -26,4 +26,4 @@ def attach(result: Result, run_folder: str, opening: str = "The full report:") -
 def part_for_run(result: Result, run: str) -> Result:
     pipelines = tuple(pipeline for pipeline in result.pipelines if pipeline.run == run)
     job = result.job if result.job and result.job.run == run else None
-    return Result(result.path, pipelines, host_groups(pipelines), result.warnings, job)
+    return gather.result(result.path, pipelines, result.warnings, job)

@@ -18,6 +18,7 @@ class Line(NamedTuple):
     kind: Kind
     text: str
     place: str = ""  # file:line, before the change
+    end: str = "\n"  # as in its file, or the diff would not apply
 
 
 def lines(patch: str) -> list[Line]:
@@ -44,10 +45,10 @@ def changes(patch: str) -> Iterator[Line]:
 def _parsed(patch: str) -> Iterator[Line]:
     """A hunk's lines are counted, because a removed line that begins with `--` looks like a heading."""
     file, number, old, new = "", 0, 0, 0
-    for text in patch.replace("\r\n", "\n").removesuffix("\n").split("\n"):
+    for text, end in re.findall(r"(.*?)(\r?\n)", patch.removesuffix("\n") + "\n"):
         if (old > 0 or new > 0) and not text.startswith("\\"):
             kind = _KINDS.get(text[:1], "same")
-            yield Line(kind, text, f"{file}:{number}")
+            yield Line(kind, text, f"{file}:{number}", end)
             number += kind != "added"
             old, new = old - (kind != "added"), new - (kind != "removed")
             continue

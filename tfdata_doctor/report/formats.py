@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from tfdata_doctor import context, ledger
+from tfdata_doctor.edits.unified import Diff
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.files import write_atomically
 from tfdata_doctor.report import json_report
@@ -19,6 +20,14 @@ def render(subject: Any, format_: str, **text_options: Any) -> str:
         return json_report.dumps(subject.to_dict())
     renderer = getattr(subject, "_renderer", Reportable._renderer)(format_)
     return str(renderer(subject, **(text_options if format_ == "text" else {})))
+
+
+def encoded(subject: Any, format_: str, **text_options: Any) -> bytes:
+    """A diff is in its files' own encodings. All else is UTF-8, whatever the locale."""
+    if format_ == "diff" and isinstance(subject.patch, Diff):
+        return bytes(subject.patch)
+    text = subject.patch or "" if format_ == "diff" else render(subject, format_, **text_options)
+    return text.encode(errors="replace")
 
 
 def implied_format(path: str) -> str | None:

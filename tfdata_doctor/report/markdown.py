@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.report import job_view, view, wording
-from tfdata_doctor.report.advice import ILLUSTRATION, Advice, Fix, advice_for
+from tfdata_doctor.report.advice import ILLUSTRATION, Suggestion, WhatToChange, advice_for
 from tfdata_doctor.report.diagram import Box, diagram
 from tfdata_doctor.report.markdown_text import code_block, diff_block, joined, name, prose, quoted, table
 from tfdata_doctor.result import Pipeline, Result
@@ -35,10 +35,12 @@ def _blocks(result: Result) -> Iterator[str]:
         )
     if others:
         yield from _others(others)
+    if patch := view.joint_patch(result):
+        yield from (f"### {view.JOINT_PATCH}", view.IN_THEIR_PLACE, diff_block(patch))
     yield from quoted(result.warnings, "Warning: ")
 
 
-def _advice(advice: Advice) -> Iterator[str]:
+def _advice(advice: WhatToChange) -> Iterator[str]:
     yield from ("### What to change", prose(advice.opening))
     for fix in advice.steps:
         yield from _fix(fix, with_patch=not advice.patch)
@@ -51,7 +53,7 @@ def _advice(advice: Advice) -> Iterator[str]:
         yield "</details>"
 
 
-def _fix(fix: Fix, with_patch: bool) -> Iterator[str]:
+def _fix(fix: Suggestion, with_patch: bool) -> Iterator[str]:
     yield " · ".join(
         filter(None, [f"**{fix.number}. {prose(fix.rule)}**", prose(fix.promise), name(fix.source)])
     )

@@ -48,7 +48,7 @@ def code_block(code: str) -> str:
 
 
 def diff_block(patch: str) -> str:
-    return fenced("\n".join(code_line(line.text) for line in diffs.lines(patch)), "diff")
+    return fenced("".join(code_line(line.text) + line.end for line in diffs.lines(patch))[:-1], "diff")
 
 
 def fenced(code: str, language: str) -> str:

@@ -62,8 +62,13 @@ def _prose(text: str) -> Markup:
 
 
 def _diff(patch: str) -> Markup:
-    line = Markup('<span class="{}">{}\n</span>')
-    return Markup().join(line.format(kind, code_line(text)) for kind, text, _ in diffs.lines(patch))
+    line, ends = (
+        Markup('<span class="{}">{}{}</span>'),
+        {"\r\n": Markup("&#13;\n")},
+    )  # A browser drops a plain CR.
+    return Markup().join(
+        line.format(kind, code_line(text), ends.get(end, end)) for kind, text, _, end in diffs.lines(patch)
+    )
 
 
 @functools.cache

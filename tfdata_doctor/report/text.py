@@ -8,7 +8,7 @@ from typing import NamedTuple, TextIO
 from rich.text import Text
 
 from tfdata_doctor.report import job_view, view, wording
-from tfdata_doctor.report.advice import ILLUSTRATION, Advice, Fix, advice_for
+from tfdata_doctor.report.advice import ILLUSTRATION, Suggestion, WhatToChange, advice_for
 from tfdata_doctor.report.text_layout import (
     UNBROKEN,
     code_block,
@@ -91,7 +91,9 @@ class _Page(NamedTuple):
         yield from paragraph(wording.facts(pipeline), self.width)
         yield from paragraphs(pipeline.notes, self.width, "yellow")
 
-    def _advice(self, pipeline: Pipeline, advice: Advice, in_full: int | None) -> Iterator[Iterable[Text]]:
+    def _advice(
+        self, pipeline: Pipeline, advice: WhatToChange, in_full: int | None
+    ) -> Iterator[Iterable[Text]]:
         steps = advice.steps[:in_full]
         others = advice.steps[len(steps) :] + advice.others
         combined = advice.patch if steps == advice.steps else ""
@@ -107,11 +109,11 @@ class _Page(NamedTuple):
         yield [*heading, *spaced(*listed, gap=int(self.verbose))]
         yield self._footer(pipeline, advice)
 
-    def _title(self, fix: Fix, style: str) -> Iterator[Text]:
+    def _title(self, fix: Suggestion, style: str) -> Iterator[Text]:
         first, title = f"{fix.number}. ", " · ".join(filter(None, [fix.rule, fix.promise]))
         return paragraph(title, self.width, " " * len(first), style, first)
 
-    def _fix(self, fix: Fix, with_patch: bool) -> Iterator[Text]:
+    def _fix(self, fix: Suggestion, with_patch: bool) -> Iterator[Text]:
         indent, where = " " * len(f"{fix.number}. "), fix.source and f"{fix.source}: "
         yield from self._title(fix, "bold")
         yield from paragraph(f"{where}{fix.evidence} {fix.action} {fix.detail}", self.width, indent)
@@ -122,7 +124,7 @@ class _Page(NamedTuple):
             yield from code_block(fix.illustration, indent + "    ")
         yield from paragraph(f"Catch: {fix.catch}", self.width, indent, "dim")
 
-    def _footer(self, pipeline: Pipeline, advice: Advice) -> Iterator[Text]:
+    def _footer(self, pipeline: Pipeline, advice: WhatToChange) -> Iterator[Text]:
         yield from paragraph(advice.closing, self.width)
         too_short = pipeline.verdict == "inconclusive" and not pipeline.findings  # as the opening has said
         if self.verbose or not too_short:

@@ -10,6 +10,8 @@ from tfdata_doctor.result import Job, Op, Pipeline, Result, Timeline
 
 MOST_OPS = 8
 MOST_HOST_GROUPS = 12
+JOINT_PATCH = "One diff for all the pipelines"
+IN_THEIR_PLACE = "Apply this in place of their own diffs, which may not apply one after another."
 
 
 class Listed(NamedTuple):
@@ -98,6 +100,12 @@ def costliest_ops(pipeline: Pipeline) -> list[tuple[Op, str]]:
     labels = distinct_labels(rows)
     found = [(op, labels[row.stage.id]) for row in rows for op in row.stage.ops if op.ms_per_step >= 0.001]
     return sorted(found, key=lambda pair: -pair[0].ms_per_step)[:MOST_OPS]
+
+
+def joint_patch(result: Result) -> str | None:
+    """If it is more than the first pipeline's."""
+    plan = result.pipelines[0].plan
+    return result.patch if plan and plan.patch and result.patch != plan.patch else None
 
 
 def job_of(result: Result, pipeline: Pipeline) -> Job | None:

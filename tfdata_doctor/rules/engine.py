@@ -138,8 +138,7 @@ def finding(case: Case, candidate: Candidate) -> Finding:
         rule=candidate.rule.id,
         stage=advice.stage.id if advice.stage else None,
         evidence=advice.evidence,
-        advice=advice.advice
-        + (f" There is no patch, because {candidate.withheld}." if candidate.withheld else ""),
+        advice=f"{advice.advice} {_about_the_patch(candidate)}".strip(),
         code=shown.code or candidate.rule.instead,
         catch=advice.catch or candidate.rule.catch,
         condition=f"if {units.listed(list(conditions))}" if conditions else None,
@@ -153,6 +152,13 @@ def finding(case: Case, candidate: Candidate) -> Finding:
         at_starts=bool(candidate.prediction and candidate.prediction.at_starts),
         last_resort=advice.last_resort,
     )
+
+
+def _about_the_patch(candidate: Candidate) -> str:
+    diff = candidate.patch and candidate.patch.diff
+    if diff and bytes(diff) != diff.encode(errors="replace"):
+        return "The file is not in UTF-8. `analyze --format diff` prints the plan in its encoding."
+    return f"There is no patch, because {candidate.withheld}." if candidate.withheld else ""
 
 
 def _describe(case: Case, limit: Limit, advice: Advice) -> str:

@@ -1,13 +1,14 @@
 """Make fixes on a pipeline's graph of calls, check them, and write them down."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from tfdata_doctor.calls import profiled, safety
-from tfdata_doctor.calls.edit import Edit, Need, edited
-from tfdata_doctor.calls.graph import Graph, Use
+from tfdata_doctor.calls.edit import Edit, Insert, Need, edited
+from tfdata_doctor.calls.graph import Call, Graph, Use
 from tfdata_doctor.calls.illustration import illustration
 from tfdata_doctor.context import Context
 from tfdata_doctor.edits.project import Project
@@ -38,6 +39,12 @@ class Patch(NamedTuple):
         return f"{call.file}:{call.line}"
 
 
+class _Origin(NamedTuple):
+    context: Context
+    calls: Mapping[str, Call]
+    steps: tuple[Sequence[Edit], ...]
+
+
 class Illustration(NamedTuple):
     code: str
     needs: frozenset[Need]
@@ -56,31 +63,25 @@ class Patcher:
 
     def patch(self, *fixes: Fix) -> Patch:
         """The fixes, one after another. Raises Refused if any cannot be made safely."""
-        patch = Patch(self.graph, ())
+        patch, project = Patch(self.graph, ()), None if self._live else self.project
         for fix in fixes:
             refusals = []
             for form in _forms(fix):
                 try:
-                    patch = self.extended(patch, form.edits(patch.graph))
+                    patch = _extended(patch, form.edits(patch.graph), self.graph, project)
                     break
                 except Refused as refusal:
                     refusals.append(refusal)
             else:
                 raise refusals[0]
+        if patch.diff:
+            patch.diff.origin = _Origin(self._context, self.graph.calls, patch.steps)
         return patch
 
     def can_patch(self, *fixes: Fix) -> bool:
         with contextlib.suppress(Refused):
             return (self.has_source or self._live is not None) and bool(self.patch(*fixes))
         return False
-
-    def extended(self, patch: Patch, edits: Sequence[Edit]) -> Patch:
-        after = edited(patch.graph, edits)
-        allowed = safety.check(self.graph, after)
-        if allowed.refusal:
-            raise Refused(allowed.refusal)
-        diff = None if self._live else written(self.project, self.graph, after, allowed)
-        return Patch(after, (*patch.steps, edits), allowed.needs, allowed.conditions, diff)
 
     def illustration(self, fix: Fix) -> Illustration:
         for form in _forms(fix):
@@ -124,6 +125,41 @@ class Patcher:
             is_distributed=is_sharded or bool(workers) or "MirroredStrategy" in words,
             has_several_workers=is_sharded,
         )
+
+
+def joined(diffs: Iterable[str | None]) -> str | None:
+    """One diff in place of several of one job, which may not apply one after another.
+
+    Each has passed its check, but a step is left out if it does not fit with those before it.
+    """
+    plans = [diff for diff in diffs if isinstance(diff, Diff)]
+    origins = [diff.origin for diff in plans if isinstance(diff.origin, _Origin)]
+    if len(origins) < 2:
+        return plans[0] if plans else None
+    files = {file.path: file for origin in origins for file in origin.context.files}
+    project = Project(replace(origins[0].context, files=tuple(files.values())))
+    graph = Graph({key: call for origin in reversed(origins) for key, call in origin.calls.items()}, Use())
+    patch, made = Patch(graph, ()), dict[object, int]()
+    for number, edits in ((number, step) for number, origin in enumerate(origins) for step in origin.steps):
+        first = edits[0]
+        kind = (
+            first.call.file,
+            first.call.span,
+            first.new[0].api if isinstance(first, Insert) else type(first),
+        )
+        if made.setdefault(kind, number) == number:  # A helper that builds both needs each change only once.
+            with contextlib.suppress(Refused):
+                patch = _extended(patch, edits, graph, project)
+    return patch.diff
+
+
+def _extended(patch: Patch, edits: Sequence[Edit], original: Graph, project: Project | None) -> Patch:
+    after = edited(patch.graph, edits)
+    allowed = safety.check(original, after)
+    if allowed.refusal:
+        raise Refused(allowed.refusal)
+    diff = written(project, original, after, allowed) if project else None
+    return Patch(after, (*patch.steps, edits), allowed.needs, allowed.conditions, diff)
 
 
 def _forms(fix: Fix | None) -> Iterator[Fix]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tfdata_doctor.result import Finding, Pipeline, Plan
 from tfdata_doctor.rules.job import JobLoop
+from tfdata_doctor.rules.patcher import joined
 from tfdata_doctor.rules.registry import rule_named
 from tfdata_doctor.thresholds import NO_GAIN, SMALLEST_GAIN
 
@@ -57,7 +58,7 @@ def _plan(plan: Plan, window: Loss, job: Loss) -> Plan | None:
     converted, speedup = _in_turn(plan.steps, window, job)
     steps = _still_gaining(plan.steps, converted)
     if len(steps) < len(converted):  # The plan's diff would still make the dropped change.
-        plan = replace(plan, patch=steps[0].patch if len(steps) == 1 else None)
+        plan = replace(plan, patch=joined(step.patch for step in steps))
     if plan.predicted_speedup is None:
         return replace(plan, steps=steps)
     if speedup < NO_GAIN or not steps:
