@@ -10,8 +10,8 @@ from typing import Any
 
 from tfdata_doctor import machine, units
 from tfdata_doctor.calls.recording import naming
-from tfdata_doctor.calls.recording.files import FOLDER
 from tfdata_doctor.calls.recording.sites import Site, source_files
+from tfdata_doctor.calls.recording.user_files import FOLDER
 from tfdata_doctor.collect.answers import Answers
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfdata_doctor import machine
-from tfdata_doctor.calls.recording.files import FOLDER
 from tfdata_doctor.calls.recording.sites import Site, call_sites, source_files
+from tfdata_doctor.calls.recording.user_files import FOLDER
 from tfdata_doctor.collect.accounting.device import others_may_trace_the_gpu
 from tfdata_doctor.collect.python_use import PythonMeter
 from tfdata_doctor.collect.sizes import Size

@@ -18,7 +18,7 @@ from tensorflow.python.ops import script_ops
 from tfdata_doctor.calls.live import facts
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.calls.recording.callers import owner_of
-from tfdata_doctor.calls.recording.files import nested_code
+from tfdata_doctor.calls.recording.user_files import nested_code
 
 # Where TensorFlow keeps the user's callable, and the methods that are called without being named.
 _ALWAYS_FOLLOWED = ("_func", "_generator", "__func__", "__call__", "__iter__", "__getitem__")

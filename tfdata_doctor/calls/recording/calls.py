@@ -89,7 +89,7 @@ def site_of_new(dataset: Any) -> Site | None:
 
 def describe(site: Site, dataset: Any) -> None:
     """Note what the finished dataset knows about itself."""
-    from tfdata_doctor.calls.recording import batches
+    from tfdata_doctor.calls.recording import on_batches
 
     site.describe(dataset)
     call = site.call
@@ -99,7 +99,7 @@ def describe(site: Site, dataset: Any) -> None:
         key = (file, call.span, call.callers, call.function_line, call.function, call.effects, specs)
         if key not in _on_batches:
             _on_batches[key] = None
-            _on_batches[key] = batches.try_on_batch(dataset)
+            _on_batches[key] = on_batches.try_on_batch(dataset)
         site.note(on_batches=_on_batches[key])
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdata_doctor.calls.recording.callers import owner_of
-from tfdata_doctor.calls.recording.files import nested_code
+from tfdata_doctor.calls.recording.user_files import nested_code
 
 _CONSTANTS = (
     type(None), type(...), bool, int, float, complex, str, bytes, range, slice, enum.Enum,

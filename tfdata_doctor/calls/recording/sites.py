@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfdata_doctor.calls.recording.callers import Caller, Frame, owner_of
-from tfdata_doctor.calls.recording.files import shown_path, source_file
 from tfdata_doctor.calls.recording.statements import definition_line, excerpt
+from tfdata_doctor.calls.recording.user_files import shown_path, source_file
 from tfdata_doctor.context import CallSite, PythonUse, SourceFile
 from tfdata_doctor.failures import only_warn
 

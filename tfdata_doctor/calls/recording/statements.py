@@ -10,7 +10,7 @@ from typing import NamedTuple
 from executing import Source
 
 from tfdata_doctor.calls.recording.callers import Caller, Frame
-from tfdata_doctor.calls.recording.files import no_warnings
+from tfdata_doctor.calls.recording.user_files import no_warnings
 
 Position = tuple[int, int]  # line from 1, UTF-8 byte from 0, as in `ast`
 

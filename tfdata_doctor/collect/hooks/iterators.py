@@ -10,7 +10,7 @@ from typing import Any
 
 from tfdata_doctor.calls.recording import calls
 from tfdata_doctor.calls.recording.callers import is_no_loop, live_stack, owner_of
-from tfdata_doctor.calls.recording.files import shown_path
+from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.collect.accounting import teardowns
 from tfdata_doctor.collect.accounting.time_account import Wait
 from tfdata_doctor.collect.backlog import FREED, MADE, UNPACKED

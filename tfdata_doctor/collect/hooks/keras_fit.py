@@ -11,7 +11,7 @@ from typing import Any
 
 from tfdata_doctor.calls.recording import py_datasets
 from tfdata_doctor.calls.recording.callers import live_stack, owner_of
-from tfdata_doctor.calls.recording.files import shown_path
+from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.collect.accounting.time_account import Wait
 from tfdata_doctor.collect.backlog import GOT, MADE
 from tfdata_doctor.collect.sizes import Outline

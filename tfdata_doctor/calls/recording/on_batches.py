@@ -12,8 +12,8 @@ from tfdata_doctor import ops
 from tfdata_doctor.calls.live import effects, elements, facts, stages
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.recording import samples
-from tfdata_doctor.calls.recording.files import no_warnings
 from tfdata_doctor.calls.recording.isolation import Isolator
+from tfdata_doctor.calls.recording.user_files import no_warnings
 from tfdata_doctor.failures import only_warn
 
 # A larger element or function gains little from batching, and trying would delay the job's start.
