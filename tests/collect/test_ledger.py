@@ -113,7 +113,7 @@ def test_freeing_an_iterator_is_part_of_the_wait(watch):
         if number == 2:
             reading.set()
             leaving.wait()
-            time.sleep(0.15)
+            time.sleep(0.4)
         return np.ones((2, 1), np.float32)
 
     def script():
@@ -129,7 +129,8 @@ def test_freeing_an_iterator_is_part_of_the_wait(watch):
 
     ledger = watch(script, profiles=False)
     assert [period.training.steps for period in ledger.periods] == [2] * 4
-    assert total(ledger, "lost_s") > 2 * 0.15
+    assert all(period.training.lost_s > 0.1 for period in ledger.periods[:-1])
+    assert ledger.closing_s > 0.1
 
 
 def test_zipped_datasets_take_one_step_together(watch):

@@ -164,3 +164,19 @@ def test_the_ceiling_feeds_training_and_validation_of_unknown_length(tried):
     assert loops == {0: 30, 1: 4}
     fed = tried(source + "    assert not any(seen)", "ceiling", loops)
     assert (fed.output, len(fed.pace.epochs)) == ("", 2)
+
+
+@pytest.mark.tensorflow
+def test_a_function_that_is_given_the_dataset_is_timed_by_its_calls_and_can_be_fed(tried):
+    source = """
+        @tf.function
+        def epoch(dataset):
+            total = tf.constant(0, tf.int64)
+            for number in dataset:
+                total += number
+            return total
+        totals = [int(epoch(tf.data.Dataset.range(1, 5))) for _ in range(6)]
+        assert totals == [4] * 6
+    """
+    fed = tried(source, "ceiling", {0: 0})
+    assert (fed.output, len(fed.pace.epochs), fed.pace.loops) == ("", 5, {0: 0})

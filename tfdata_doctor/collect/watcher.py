@@ -67,6 +67,7 @@ class Watcher:
         _watchers.add(self)
         self._backlog_counts = False  # toward warm-up
         self._training = self.account.training  # as `unexplained` knows it
+        self._teardowns: list[tuple[float, float]] = []
         self._teardown_is = Wait.START  # of the pass that is under way, or of the next
 
     @property
@@ -111,6 +112,11 @@ class Watcher:
 
     def _book(self, event: int, start: float, end: float, kind: Wait, shape: Hashable) -> None:
         account, policy, stats = self.account, self.controller.policy, self.account.stepping
+        if event == FREED:
+            self._teardowns.append((start, end))
+            return
+        if self._teardowns:
+            self._book_teardowns()
         if event == STEP and stats:
             stats.loop.note_read(start)
             account.step(stats.loop, start, fresh=False)
@@ -123,8 +129,6 @@ class Watcher:
             self._teardown_is = kind if kind is Wait.RESTART and event != MADE else self._teardown_is
             if stats and event != MADE:
                 stats.loop.last_read_end, policy.may_be_over = end, True
-        elif event == FREED and stats:
-            account.waited(start, end, self._teardown_is, is_read=False)
         if event == ENDED:
             account.found_the_end()
         if shape is not None:
@@ -138,6 +142,7 @@ class Watcher:
         if loop.reads:
             self.pass_steps.setdefault(loop, loop.reads)
         validation, policy = self._validates(loop), self.controller.policy
+        self._book_teardowns()
         self._teardown_is = Wait.NEXT_START
         if policy.in_further_window:
             self._steer(validation, time.perf_counter())
@@ -165,6 +170,7 @@ class Watcher:
     @_harmless
     def _step(self, loop: WatchedLoop, fresh: bool, counts: bool) -> None:
         account, policy, now = self.account, self.controller.policy, time.perf_counter()
+        self._book_teardowns()
         self._teardown_is = Wait.START
         if (ending := account.stepping) and ending.wants_probe(now) and not policy.in_window:
             self._probe(now)
@@ -194,12 +200,8 @@ class Watcher:
         backlog, stats = self.backlog, self.account.stepping
         if backlog.loop is not loop:
             backlog.close()
-        if (
-            stats
-            and stats.loop is loop
-            and stats.steps > FIRM_STEPS
-            and not (loop.timed or stats.wants_probe(now))
-        ):
+        steady = stats and stats.loop is loop and stats.steps > FIRM_STEPS and not stats.wants_probe(now)
+        if stats and steady and not loop.timed:
             backlog.loop, backlog.shapes, self._backlog_counts = loop, stats.has_many_shapes, counts
             backlog.room, backlog.until = self.controller.policy.idle_steps, now + _BACKLOG_S
         else:
@@ -215,6 +217,12 @@ class Watcher:
         finally:
             self.here.reading = False
             self.backlog.add(failure if element is None else GOT, start, kind, element)
+
+    def _book_teardowns(self) -> None:
+        """Only once the job goes on. Its last teardown is part of its closing."""
+        with self.lock:
+            while self._teardowns and self.account.stepping:
+                self.account.waited(*self._teardowns.pop(0), self._teardown_is, is_read=False)
 
     def _validates(self, loop: WatchedLoop) -> bool:
         training = self.account.training

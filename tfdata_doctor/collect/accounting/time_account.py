@@ -83,7 +83,7 @@ class Account:
     def step(self, loop: WatchedLoop, now: float, *, fresh: bool) -> None:
         """A step begins. `fresh`: it is the first of a pass over the data."""
         is_new = loop not in self._stats
-        stats = self._stats[loop] if not is_new else self._stats.setdefault(loop, LoopStats(loop))
+        stats = self._stats[loop] = self._stats.get(loop) or LoopStats(loop)
         main = self.training
         replaces = main is None or (is_new and self._is_no_training(main, loop))
         if main and not replaces and stats is not main:

@@ -52,15 +52,16 @@ class TfdataHooks:
         self._latest: dict[WatchedLoop, tuple[weakref.ref[Any], _Pass]] = {}
         self._here = watcher.here
 
-    def install(self, _: ModuleType) -> None:
+    def install(self, tf: ModuleType) -> None:
         with only_warn("This version of TensorFlow hides its loops, so only Keras's fit can be profiled"):
             from tensorflow.python.data.ops import dataset_ops, iterator_ops, optional_ops
             from tensorflow.python.distribute import input_lib
-            from tensorflow.python.eager.context import executing_eagerly
-            from tensorflow.python.eager.polymorphic_function import polymorphic_function
+            from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 
-            self._is_eager = executing_eagerly
-            self._runs_functions_eagerly = polymorphic_function.eager_function_run.functions_run_eagerly
+            self._is_eager, self._runs_functions_eagerly = (
+                tf.executing_eagerly,
+                tf.config.functions_run_eagerly,
+            )
             self._iterators = (iterator_ops.OwnedIterator, input_lib.DistributedIteratorBase)
             self._streams = (*self._iterators, dataset_ops.DatasetV2, input_lib._IterableInput)
             for owner, method, wrap in (
@@ -72,7 +73,7 @@ class TfdataHooks:
                 (input_lib.DistributedDataset, "__iter__", self._iterating),
                 (input_lib.DistributedDatasetsFromFunction, "__iter__", self._iterating),
                 (dataset_ops.DatasetV2, "reduce", self._reducing),
-                (polymorphic_function.Function, "__call__", self._calling),
+                (Function, "__call__", self._calling),
                 (optional_ops._OptionalImpl, "get_value", self._unpacking),
             ):
                 self._patches.replace(owner, method, wrap)
@@ -188,7 +189,7 @@ class TfdataHooks:
             if not streams or self._here.reading or not self._is_eager() or self._runs_functions_eagerly():
                 return original(function, *args, **kwargs)
             if self._keras.in_fit:
-                if self._keras.reads_eagerly and self._here.stepping and len(args) == 1 and not kwargs:
+                if self._keras.reads_eagerly and self._here.stepping and _is_keras_step(function):
                     return original(_on_element(function, streams[0].element_spec), streams[0].get_next())
                 return original(function, *args, **kwargs)
             fed = self._begin_call(streams)
@@ -214,8 +215,8 @@ class TfdataHooks:
         self._watcher.step(loop, fresh=known is None)
         for way in ways:
             way.graph_loop = loop
-            (way.loop or loop).last_read_end = time.perf_counter()
-        loop.last_read_end = time.perf_counter()
+        for reader in (loop, *(way.loop or loop for way in ways)):
+            reader.last_read_end = time.perf_counter()
         datasets = [given for given in streams if not isinstance(given, self._iterators)]
         return {id(dataset): self._watcher.data_for(loop, dataset) for dataset in datasets}
 
@@ -260,6 +261,11 @@ class TfdataHooks:
                 self._loops[key] = WatchedLoop(rank, timed, reader=Reader(source))
             return self._loops[key]
         return None
+
+
+def _is_keras_step(function: Any) -> bool:
+    """A model may have made its own, which reads as it likes."""
+    return str(getattr(function.python_function, "__module__", "")).startswith(("keras.", "tf_keras."))
 
 
 def _on_element(function: Any, spec: Any) -> Any:

@@ -181,7 +181,8 @@ class KerasHooks:
 
 
 def _at_once(model: Any) -> int:
-    return int(getattr(model, "steps_per_execution", None) or 1)
+    steps: Any = getattr(model, "steps_per_execution", None)  # a variable in tf-keras
+    return int(steps.numpy()) if hasattr(steps, "numpy") else steps or 1
 
 
 class _TimedBatches:

@@ -59,9 +59,8 @@ class Timing(Listener):
         self._lengths[loop] = steps or length
         # One line may read the training set and then the validation set.
         key = (loop, length, repr(getattr(data, "element_spec", None)))
-        return self.replacement(
-            self._inputs.setdefault(key, len(self._inputs)), data, 0 if steps else at_once
-        )
+        number = self._inputs.setdefault(key, len(self._inputs))
+        return self.replacement(number, data, 0 if steps else at_once)
 
     def replacement(self, number: int, data: Any, at_once: int) -> Any:
         """`at_once` elements make a step. 0: the loop ends its passes by itself."""
@@ -75,11 +74,8 @@ class Timing(Listener):
         seconds = pace.seconds_in(ledger.periods)
         # A loop that does little with its elements only counts them, unless its model runs in the background.
         trains = training.rank > Rank.READS or ledger.training.model_step_s or seconds > wanted.longest_s / 2
-        if (
-            trains
-            and (loop is training or seconds >= wanted.longest_s)
-            and pace.has_enough(ledger, wanted, self._length())
-        ):
+        may_end = trains and (loop is training or seconds >= wanted.longest_s)
+        if may_end and pace.has_enough(ledger, wanted, self._length()):
             self.end()
 
     def fit_ended(self) -> None:
@@ -114,15 +110,14 @@ class Timing(Listener):
     def _loops(self, ledger: Ledger) -> dict[int, int | None]:
         watcher, training = self._collector.watcher, self._training()
         start, end = (
-            watcher.account.origin + moment for moment in (ledger.setup_s, ledger.periods[-1].end_s)
+            watcher.account.origin + ledger.setup_s,
+            watcher.account.origin + ledger.periods[-1].end_s,
         )
         uncounted = training.timed and ledger.periods[-1].epoch > 1  # Its calls are not its elements.
         return {
             number: watcher.pass_steps.get(loop, 0 if uncounted else None)
             for (loop, *_), number in self._inputs.items()
-            if loop is training
-            or loop.validates
-            or start <= (loop.last_read_end or 0.0) <= end + _LOOK_EVERY_S
+            if loop is training or loop.validates or start <= (loop.last_read_end or 0.0) <= end + 1e-5
         }
 
 
