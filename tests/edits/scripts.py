@@ -36,7 +36,11 @@ def stages_of(sites):
 def root_of(stages):
     """Above them all, as if TensorFlow had added its prefetch."""
     root = Stage(Role.PREFETCH, injected=True)
-    root.inputs = [stage for stage in stages.values() if stage.parent is None]
+    read = {id(below) for stage in stages.values() for below in stage.inputs}
+    ends = [stage for stage in stages.values() if id(stage) not in read]
+    root.inputs = [
+        stage for stage in ends if stage.api != "take" or stage is ends[-1]
+    ]  # Others are previews.
     return root
 
 

@@ -29,7 +29,7 @@ from tfdata_doctor.rules.catalog.shuffle_fill import ShrinkShuffle
 from tfdata_doctor.rules.catalog.vectorize_filter import MaskBatches, ParallelizeFilter
 from tfdata_doctor.rules.catalog.vectorize_map import DropUnbatch, Vectorize
 from tfdata_doctor.rules.catalog.yield_batches import YieldBatches
-from tfdata_doctor.rules.fix import Fix, Manual
+from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.moves import MoveBefore, StallFirst
 from tfdata_doctor.rules.patcher import Patcher
 from tfdata_doctor.rules.registry import all_rules

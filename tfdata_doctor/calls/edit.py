@@ -98,13 +98,14 @@ def _reshaped_by(edit: Edit) -> tuple[Call, ...]:
 
 
 def _check_private(graph: Graph, run: list[Call]) -> None:
-    for call, reader in zip(run, [*run[1:], None], strict=True):
+    for place, call in enumerate(run, 1):
         if call.api in METHODS and not call.library and len(graph.members(call)) > 1:
             raise Refused(f"line {call.line} adds several stages in a loop")
         if call.insertion and call.api not in (*_PASSIVE, "cache"):
             raise Refused("an earlier change has moved these calls")
+        # Another run of the same lines may leave some of them out.
         readers = (one for instance in graph.instances(call) for one in graph.readers(instance))
-        if reader and not all(map(reader.is_same_call, readers)):
+        if run[place:] and not all(any(map(one.is_same_call, run[place:])) for one in readers):
             raise Refused(f"the dataset of line {call.line} is also used elsewhere")
 
 
@@ -133,6 +134,7 @@ def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
             case Move(_, side):
                 _take_out(graph, calls, instance)
                 calls[instance.key] = replace(calls[instance.key], **marks)
+                latest.pop(instance, None)
                 _put(graph, calls, members[::-1], side, beside[instance], latest)
             case Remove():
                 _take_out(graph, calls, instance)
@@ -146,7 +148,7 @@ def _pairs(graph: Graph, move: Move) -> Iterator[tuple[Call, Call]]:
     """Each run of the moved call, with the run of the other that is in its pipeline."""
     unpaired = set(graph.instances(move.beside))
     for instance in graph.instances(move.call):
-        near = graph.upstream(instance) if move.side == "before" else graph.downstream(instance)
+        near = graph.upstream(instance) + graph.downstream(instance)
         if other := next((one for one in near if one in unpaired), None):
             unpaired.remove(other)
             yield instance, other
@@ -180,7 +182,7 @@ def _put(
     home = beside.home or Home(side, beside)
     if side == "after":
         source, latest[beside] = latest.get(beside, beside), new[-1]
-        readers = graph.direct_readers(source)
+        readers = [one for one in calls.values() if source.key in one.reads and not graph.is_preview(one)]
     else:
         source, readers = graph.before(beside), graph.members(beside)
     _redirect(calls, [reader for reader in readers if reader not in new], source, new[-1].key)

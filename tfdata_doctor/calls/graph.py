@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tfdata_doctor.calls.edit import Insert, Replace
 
 Side = Literal["before", "after"]
+_LONGEST_PREVIEW = 32  # elements
 
 
 class Home(NamedTuple):
@@ -204,15 +205,24 @@ class Graph:
         return outside.pop()
 
     def readers(self, call: Call) -> list[Call]:
-        """The later calls on what the user's call returned."""
-        return self.direct_readers(self.result(call))
+        """The later calls on what the user's call returned, without those that only take a look at it."""
+        return [one for one in self.direct_readers(self.result(call)) if not self.is_preview(one)]
+
+    def is_preview(self, call: Call) -> bool:
+        count = call.setting("count") if call.api == "take" and not self.direct_readers(call) else None
+        is_short = isinstance(count, int) and 0 < count <= _LONGEST_PREVIEW
+        return is_short and not any(call.key in keys for keys in self.stages.values())
+
+    def results(self, call: Call) -> list[Call]:
+        """Of every run of the user's call."""
+        return list(
+            dict.fromkeys(map(self.result, self._alike[call.file, call.span] if call.span else [call]))
+        )
 
     def instances(self, call: Call) -> list[Call]:
-        """A result for each time that the user's call ran."""
-        alike = self._alike[call.file, call.span] if call.span else [call]
-        if call.library:  # One run may leave datasets that it does not return, or return several.
-            alike = [call, *(one for one in alike if one.callers != call.callers)]
-        return list(dict.fromkeys(map(self.result, alike)))
+        """Those that an edit of its line reaches. One run of a library's call may have several results."""
+        others = (one for one in self.results(call) if not call.library or one.callers != call.callers)
+        return list(dict.fromkeys([self.result(call), *others]))
 
     def run_through(self, *calls: Call) -> list[Call]:
         """The results of the user's calls from the first of these to the last, in the order written."""

@@ -230,7 +230,11 @@ class _Change:
         # What is taken from data that gets a new order in each epoch is a random choice already.
         is_random = any(one.reshuffles and not one.insertion for one in after.upstream(call))
         for source in after.downstream(after.result(call)):
-            readers = [one for one in after.next_calls(source) if one.api != "iter" and not one.insertion]
+            readers = [
+                one
+                for one in after.next_calls(source)
+                if one.api != "iter" and not (one.insertion or after.is_preview(one))
+            ]
             if not is_random and len({one.span or one.key for one in readers if one.library != "fit"}) > 1:
                 yield f"the dataset of line {source.line} also feeds another pipeline"
             for reader in readers:
@@ -329,8 +333,7 @@ class _Change:
         held = after.upstream(cache)[1:]
         yield _Allowed("cache", exclusive=cache)
         yield from self._varying(held, "and a cache would make every epoch the same")
-        readers = (one for one in after.direct_readers(cache) if not one.library and one.api != "iter")
-        if sum(one.api != "take" or bool(after.direct_readers(one)) for one in readers) > 1:
+        if sum(not one.library and one.api != "iter" for one in after.readers(cache)) > 1:
             yield "several datasets read it, and each would fill the cache"
         if after.is_endless(cache):
             yield "it comes after an endless repeat or source, so a cache would never fill"

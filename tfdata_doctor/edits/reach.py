@@ -2,18 +2,44 @@
 
 import ast
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import takewhile
 
-from tfdata_doctor.edits.source import assigned_in, read_in
+from tfdata_doctor.edits.source import Source, Variable, assigned_in, dotted, name_of, read_in
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 
 
-def check_flow(calls: Sequence[WrittenCall]) -> None:
-    """What each of these calls returns goes to the next one, and nowhere else."""
-    for call, reader in pairwise(calls):
-        if not _flows_to(call, reader):
-            raise Refused(f"the dataset of line {call.site.line} is also used elsewhere")
+def check_flow(call: WrittenCall, reader: WrittenCall, *, keeps_length: bool, keeps_elements: bool) -> None:
+    """What `call` returns goes to `reader`, and to nothing else that the edit would change."""
+    source, elsewhere = call.source, Refused(f"the dataset of line {call.site.line} is also used elsewhere")
+    use: ast.AST = call.node
+    while isinstance(parent := source.parents[use], ast.Assign | ast.AnnAssign):
+        target, *others = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
+        if others or not isinstance(target, Variable) or not dotted(target):
+            raise elsewhere
+        mentions = source.mentions(dotted(target), call.scope)
+        later = mentions[mentions.index(target) + 1 :]
+        reads = list(takewhile(lambda name: isinstance(name.ctx, ast.Load), later))
+        is_kept = isinstance(target, ast.Attribute) and reads == later  # Any method may read it later.
+        uses = [name for name in reads if not _is_unaffected(source, name, keeps_length, keeps_elements)]
+        if len(uses) != 1 or is_kept:
+            raise elsewhere
+        (use,) = uses
+    is_handed_on = call.scope is not reader.scope and isinstance(parent, ast.Return | ast.Call | ast.keyword)
+    if not (source.parents[parent] is reader.node if isinstance(parent, ast.Attribute) else is_handed_on):
+        raise elsewhere
+
+
+def _is_unaffected(source: Source, name: Variable, keeps_length: bool, keeps_elements: bool) -> bool:
+    """Whether it only prints the dataset, counts it, or looks at its first elements."""
+    outer = list(takewhile(lambda node: not isinstance(node, ast.stmt), source.around(name)))
+    calls, statement = [name_of(node) for node in outer if isinstance(node, ast.Call)], source.statement(name)
+    if calls[:1] in (["len"], ["cardinality"]):
+        return keeps_length or calls[-1] == "print"
+    if any(isinstance(loop, ast.For | ast.While) and loop is not statement for loop in source.around(name)):
+        return calls == ["print"]
+    is_first = calls[:2] == ["iter", "next"] or (calls == ["take"] and isinstance(statement, ast.For))
+    return calls == ["print"] or (keeps_elements and is_first)
 
 
 def run_together(calls: Sequence[WrittenCall]) -> bool:
@@ -23,24 +49,6 @@ def run_together(calls: Sequence[WrittenCall]) -> bool:
 def check_always_runs(call: WrittenCall) -> None:
     if call.source.is_conditional(call.node):
         raise Refused(f"line {call.site.line} does not run in every case")
-
-
-def _flows_to(call: WrittenCall, reader: WrittenCall) -> bool:
-    source = call.source
-    use: ast.AST = call.node
-    while isinstance(parent := source.parents[use], ast.Assign | ast.AnnAssign):
-        target, *others = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
-        if others or not isinstance(target, ast.Name):
-            return False
-        mentions = source.mentions(target.id, call.scope)
-        later = mentions[mentions.index(target) + 1 :]
-        end = next((i for i, name in enumerate(later) if isinstance(name.ctx, ast.Store)), len(later))
-        if end != 1:
-            return False
-        use = later[0]
-    if isinstance(parent, ast.Attribute):
-        return source.parents[parent] is reader.node
-    return call.scope is not reader.scope and isinstance(parent, ast.Return | ast.Call | ast.keyword)
 
 
 def check_names(nodes: Sequence[ast.AST], origin: WrittenCall, target: WrittenCall) -> None:

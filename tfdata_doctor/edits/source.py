@@ -12,6 +12,7 @@ from functools import cached_property
 from tfdata_doctor.errors import Refused
 
 Function = ast.FunctionDef | ast.Lambda
+Variable = ast.Name | ast.Attribute
 _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -93,10 +94,10 @@ class Source:
         plain = ast.Call | ast.Attribute | ast.keyword | ast.Tuple | ast.Assign | ast.AnnAssign | ast.Return
         return not all(isinstance(outer, plain | ast.With) or _is_main_guard(outer) for outer in inside)
 
-    def mentions(self, name: str, inside: ast.AST) -> list[ast.Name]:
-        """In the order in which they run: a statement reads its names before it assigns them."""
-        found = [node for node in ast.walk(inside) if isinstance(node, ast.Name) and node.id == name]
-        found = [node for node in found if self._owner(name, node, inside) is inside]
+    def mentions(self, name: str, inside: ast.AST) -> list[Variable]:
+        """Of `ds` or `self.ds`, in the order in which they run: a statement reads before it assigns."""
+        found = [node for node in ast.walk(inside) if isinstance(node, Variable) and dotted(node) == name]
+        found = [node for node in found if self._owner(name.partition(".")[0], node, inside) is inside]
         return sorted(found, key=lambda n: (self.span(self.statement(n)), isinstance(n.ctx, ast.Store)))
 
     def _owner(self, name: str, node: ast.AST, outermost: ast.AST) -> ast.AST:
@@ -107,7 +108,13 @@ class Source:
         return self._owner(name, node, self.tree) is not self.tree
 
     def function(self, reference: ast.expr) -> Function | None:
-        """The lambda that it is, or the one plain `def` that it names."""
+        """The lambda that it is, or the one plain `def` or method that it names."""
+        if isinstance(reference, ast.Attribute) and dotted(reference.value) == "self":
+            methods = [
+                n for n in ast.walk(self.tree) if isinstance(n, ast.FunctionDef) and n.name == reference.attr
+            ]
+            is_own = len(methods) == 1 and self.parents[methods[0]] in self.around(reference)
+            return methods[0] if is_own and is_method(methods[0]) else None
         if not isinstance(reference, ast.Name):
             return reference if isinstance(reference, ast.Lambda) else None
         owner = self._owner(reference.id, reference, self.tree)
@@ -142,6 +149,8 @@ def assigned_in(node: ast.AST) -> set[str]:
         return {node.name}
     if isinstance(node, ast.alias):
         return {node.asname or node.name.partition(".")[0]}
+    if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+        return {dotted(node)}
     if isinstance(node, ast.Name | ast.Lambda):
         return {node.id} if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load) else set()
     return {name for child in ast.iter_child_nodes(node) for name in assigned_in(child)}
@@ -158,10 +167,24 @@ def read_in(*nodes: ast.AST) -> set[str]:
     names: set[str] = set()
     for node in nodes:
         if isinstance(node, ast.Lambda):
-            names |= read_in(node.args) | (read_in(node.body) - locals_of(node))
+            names |= read_in(node.args) | {
+                name for name in read_in(node.body) if name.partition(".")[0] not in locals_of(node)
+            }
         else:
-            names |= {node.id} if isinstance(node, ast.Name) else read_in(*ast.iter_child_nodes(node))
+            names |= {dotted(node)} - {""}
+            names |= read_in(*ast.iter_child_nodes(node))
     return names
+
+
+def dotted(node: ast.AST) -> str:
+    """`ds` or `self.ds`. Empty for any other expression."""
+    if isinstance(node, ast.Attribute):
+        return dotted(node.value) and f"{dotted(node.value)}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def is_method(function: Function) -> bool:
+    return [argument.arg for argument in function.args.args[:1]] == ["self"]
 
 
 def name_of(node: ast.AST) -> str:
@@ -176,4 +199,7 @@ def parameters(function: Function) -> list[str]:
     if arguments.vararg:
         raise Refused("its function takes any number of arguments")
     positional = [*arguments.posonlyargs, *arguments.args]
-    return [argument.arg for argument in positional[: len(positional) - len(arguments.defaults)]]
+    return [
+        argument.arg
+        for argument in positional[is_method(function) : len(positional) - len(arguments.defaults)]
+    ]

@@ -2,6 +2,7 @@
 
 import ast
 from collections import defaultdict
+from itertools import pairwise
 
 from tfdata_doctor.calls.expressions import MODULES, RECEIVER, Argument, Code, Helper, Variable, spelled
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
@@ -142,9 +143,25 @@ class Writer:
 
     def _check_reach(self, permissions: Permissions) -> None:
         for group in self.after.reshaped:
-            calls = [self.call(call) for call in self.before.run_through(*group)]
-            reach.check_flow(calls)
-            for written in () if reach.run_together(calls) else calls:
+            run = self.before.run_through(*group)
+            for earlier, reader in pairwise(run):
+                lost = self._lost_by(earlier)
+                reach.check_flow(
+                    self.call(earlier),
+                    self.call(reader),
+                    keeps_length=lost <= {"map"},
+                    keeps_elements=not lost,
+                )
+            # A call that others only pass may be left out for some callers.
+            homes = {call.home.beside for call in self.after if call.home}
+            changed = [
+                call for call in run if call in homes or call not in self.after or self.after[call].is_edited
+            ]
+            together = [self.call(call) for call in changed]
+            is_local = reach.run_together(together) and all(
+                self.call(one).scope is together[0].scope for one in run
+            )
+            for written in () if is_local else map(self.call, run):
                 self._check_unshared(written)
                 reach.check_always_runs(written)
         for call, name, _ in self.after.assumed:
@@ -153,8 +170,17 @@ class Writer:
                 raise Refused(f"it would be right only for the present value of {name}")
         for call in permissions.exclusive:
             written = self.call(call.home.beside if call.insertion and call.home else call)
-            if self.project.uses(written.scope) > len(self._runs(written)):
+            if self.project.uses(written.scope) > len(self.before.results(written.site)):
                 self._refuse_shared(written)
+
+    def _lost_by(self, call: Call) -> set[str]:
+        """The kinds of call that its statement's result loses or gains, but for those that only order it."""
+        slots = set(self.before.upstream(call))
+        edited = (one for one in (*self.after, *self.after.removed) if one.is_edited or one not in self.after)
+        stays = {one: (one.home.beside if one.home else one) in slots and one in self.after for one in edited}
+        changed = {one.api for one, is_in in stays.items() if is_in != (one in slots)}
+        replaced = {one.api if one.api == "map" else "" for one in stays if one.replacement and one in slots}
+        return (changed | replaced) - {"shuffle", "prefetch", "cache", "with_options"}
 
     def _runs(self, call: WrittenCall) -> list[Call]:
         return self.before.instances(call.site)

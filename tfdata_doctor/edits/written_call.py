@@ -10,7 +10,7 @@ from tfdata_doctor.calls.expressions import Value, operand, spelled
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.calls.signatures import METHODS, arguments_of
 from tfdata_doctor.edits.draft import Draft, Splice
-from tfdata_doctor.edits.source import Function, name_of, without_comments
+from tfdata_doctor.edits.source import Function, dotted, name_of, without_comments
 from tfdata_doctor.errors import Refused
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class WrittenCall:
     @property
     def is_only_a_dataset(self) -> bool:
         """Whether its result goes to one name, of which no attribute or item is taken."""
-        if (variable := self._variable()) is None:
+        if (variable := self._variable()) is None or "." in variable:
             return False
         mentions = self.source.mentions(variable, self.source.scope(self.node))
         return not any(
@@ -61,10 +61,10 @@ class WrittenCall:
 
     def unchanged_receiver(self) -> str:
         """The name of the dataset that it reads, for use in its own statement."""
-        if not isinstance(self.receiver, ast.Name) or self.writer.is_reshaped_twice(self.site):
+        if not dotted(self.receiver) or self.writer.is_reshaped_twice(self.site):
             raise Refused("the dataset would lose its length")
         self._is_inline = True
-        return self.receiver.id
+        return dotted(self.receiver)
 
     @property
     def _is_unbound(self) -> bool:
@@ -190,8 +190,8 @@ class WrittenCall:
             self.check_method()
         if self.before:
             yield Splice(dot, dot, "".join(f".{link}{joint[:-1]}" for link in self.before))
-        alone = variable and indent is not None and (not self.removed or name_of(self.receiver) == variable)
-        if self.removed and alone and isinstance(self.receiver, ast.Name) and not (self.before or self.after):
+        alone = variable and indent is not None and (not self.removed or dotted(self.receiver) == variable)
+        if self.removed and alone and not (self.before or self.after):
             first = source.span(statement)[0]
             if rest.strip() or len(source.block(statement)) == 1:
                 yield Splice(
@@ -217,10 +217,8 @@ class WrittenCall:
     def _variable(self) -> str | None:
         """The one name that its result is assigned to."""
         parent = self.source.parents[self.node]
-        if (
-            isinstance(parent, ast.Assign)
-            and len(parent.targets) == 1
-            and isinstance(parent.targets[0], ast.Name)
-        ):
-            return parent.targets[0].id
-        return None
+        return (
+            dotted(parent.targets[0]) or None
+            if isinstance(parent, ast.Assign) and len(parent.targets) == 1
+            else None
+        )

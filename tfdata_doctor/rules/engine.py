@@ -10,7 +10,7 @@ from tfdata_doctor.model.throughput import Limit, Resource
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.result import Finding, Unknown
-from tfdata_doctor.rules.fix import Manual
+from tfdata_doctor.rules.fixes import Manual
 from tfdata_doctor.rules.patcher import Patch
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, CannotTell, Case, Rule

@@ -16,7 +16,7 @@ from tfdata_doctor.edits.unified import Diff
 from tfdata_doctor.edits.writer import written
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.pipeline.stage import Stage
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.job import JobLoop
 
 # A script that names these may run on several workers, though this run did not.

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from tfdata_doctor.result import Plan
 from tfdata_doctor.rules import engine
-from tfdata_doctor.rules.fix import Fix, Manual
+from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.thresholds import SMALLEST_GAIN
 

@@ -13,7 +13,7 @@ from tfdata_doctor.context import CallSite
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.patcher import Patcher
 

@@ -7,7 +7,7 @@ from tfdata_doctor.calls.expressions import (
     Helper,
 )
 from tfdata_doctor.edits.draft import Splice
-from tfdata_doctor.edits.source import assigned_in, name_of, parameters, read_in
+from tfdata_doctor.edits.source import assigned_in, is_method, name_of, parameters, read_in
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 
@@ -29,23 +29,23 @@ def split_at_random(random_part: Helper, call: WrittenCall) -> None:
         raise Refused("its function has no fixed part of its own")
     if not all(_KEEPS_SIZE.fullmatch(name_of(node)) for line in random for node in _calls(line)):
         raise Refused("the size of the elements before its random part is not known")
-    made = {name: line for line in fixed for name in assigned_in(line)}
+    made = {name: line for line in fixed for name in assigned_in(line) if "." not in name}
     passed = [name for name in dict.fromkeys([*made, *parameters(function)]) if name in read_in(*random)]
     defaults = {argument.arg for argument in ast.walk(function.args) if isinstance(argument, ast.arg)}
     constants = (
         name for name in passed if name in made and not read_in(*ast.iter_child_nodes(made[name])) - {name}
     )
-    if (defaults - set(passed)) & read_in(*random) or any(constants):
+    if (defaults - {"self", *passed}) & read_in(*random) or any(constants):
         raise Refused("its random part uses values that are no tensors")
     outer, inner = source.indent(function), source.indent(random[0])
     if outer is None or inner is None or source.indent(fixed[-1]) is None:
         raise Refused("its function is written on one line")
-    name, values = call.spelled(random_part), ", ".join(passed)
+    name, values = call.draft.new_name(random_part.name), ", ".join(passed)
+    call.draft.names[random_part] = f"self.{name}" if is_method(function) else name
+    taken = f"self, {values}" if is_method(function) else values
     end = source.line_around(source.span(fixed[-1])[1])[1]
     gap = "\n" * (2 if outer else 3)
-    call.draft.edits[function] = Splice(
-        end, end, f"\n{inner}return {values}{gap}{outer}def {name}({values}):"
-    )
+    call.draft.edits[function] = Splice(end, end, f"\n{inner}return {values}{gap}{outer}def {name}({taken}):")
 
 
 def _calls(statement: ast.stmt) -> list[ast.Call]:

@@ -13,7 +13,7 @@ from tfdata_doctor.model.throughput import Mode, Model
 from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 
 # What a library calls the number of its readers.
 _READERS = {"make_csv_dataset": "num_parallel_reads", "make_batched_features_dataset": "reader_num_threads"}

@@ -16,7 +16,7 @@ from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.rules import engine
-from tfdata_doctor.rules.fix import Fix, Manual
+from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.patcher import Patcher
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import Case

@@ -8,7 +8,7 @@ from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 

@@ -12,7 +12,7 @@ from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 from tfdata_doctor.rules.splitting import split_at_random
 
@@ -53,6 +53,7 @@ class AddCache(Fix):
     on_disk: bool = False
     fixed_share: float = 1.0  # of the stage's own work
     is_evaluated: bool = False  # Validation needs no new order in each epoch.
+    moves_maps: bool = False  # They move to before a shuffle, which may run only for training.
 
     @property
     def is_partial(self) -> bool:
@@ -77,6 +78,10 @@ class AddCache(Fix):
     def conditions(self) -> tuple[str, ...]:
         # Even data that fits takes memory that the job may need, so that condition always stays.
         return "there is a second epoch", "the disk keeps up" if self.on_disk else "the data fits in memory"
+
+    @property
+    def fallback(self) -> Fix | None:
+        return None if self.moves_maps else replace(self, moves_maps=True)
 
     @property
     def dealt_batch(self) -> int:
@@ -106,23 +111,13 @@ class AddCache(Fix):
         moved = [
             one for one in run[1:-1] if one.api in _MUST_FOLLOW and (one.api != "shuffle" or one.reshuffles)
         ]
-        edits = [*_cached(graph, run, moved, self.is_evaluated), *(Move(one, "after", call) for one in moved)]
-        if self.is_partial:
-            random_part = Helper(f"random_part_of_{call.function or 'fn'}")
-            calls = (
-                {"num_parallel_calls": Argument(call, "num_parallel_calls")}
-                if call.setting("num_parallel_calls")
-                else {}
-            )
-            drawing = New(
-                "map", {"map_func": random_part, **calls}, {"random": True, "effects": call.effects}
-            )
-            fixed = {"random": False, "effects": tuple(set(call.effects) - {"random", "seeded"})}
-            edits += [
-                Replace(call, fixed, rewrite=functools.partial(split_at_random, random_part)),
-                Insert((drawing,), "after", call),
-            ]
-        return edits
+        caching = _cached(graph, run, moved, self.is_evaluated)
+        splitting = _split(call) if self.is_partial else []
+        if not (self.moves_maps and moved):
+            return [*caching, *(Move(one, "after", call) for one in moved), *splitting]
+        first = run.index(moved[0])
+        early = [Move(one, "after", run[first - 1]) for one in run[first:] if one not in moved]
+        return [*splitting, *early, *caching]
 
     @property
     def example(self) -> str:
@@ -169,6 +164,19 @@ def _read_back(work: Work, stage: Stage, more_ns: float = 0.0) -> Work:
         work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0
     )
     return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
+
+
+def _split(call: Call) -> list[Edit]:
+    """The map keeps its fixed part, and another follows with the rest."""
+    random_part = Helper(f"random_part_of_{call.function or 'fn'}")
+    arguments: dict[str, Value] = {"map_func": random_part}
+    if call.setting("num_parallel_calls"):
+        arguments["num_parallel_calls"] = Argument(call, "num_parallel_calls")
+    fixed = {"random": False, "effects": tuple(set(call.effects) - {"random", "seeded"})}
+    return [
+        Replace(call, fixed, rewrite=functools.partial(split_at_random, random_part)),
+        Insert((New("map", arguments, {"random": True, "effects": call.effects}),), "after", call),
+    ]
 
 
 def _cached(graph: Graph, run: list[Call], moved: list[Call], is_evaluated: bool) -> list[Edit]:

@@ -8,7 +8,7 @@ from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules import cpu
-from tfdata_doctor.rules.fix import Fix, Manual
+from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
 
 MOST_GROWTH = 8

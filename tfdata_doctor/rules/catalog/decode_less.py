@@ -11,7 +11,7 @@ from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 MOSTLY = 0.6

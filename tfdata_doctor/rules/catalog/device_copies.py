@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.stage import Role
-from tfdata_doctor.rules.fix import Manual
+from tfdata_doctor.rules.fixes import Manual
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 from tfdata_doctor.thresholds import SMALLEST_GAIN
 

@@ -18,7 +18,7 @@ from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.fix import Lighten, Manual
+from tfdata_doctor.rules.fixes import Lighten, Manual
 from tfdata_doctor.rules.moves import MoveBefore, StallFirst
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, SUSPECT_SHARE, Advice, Answer, CannotTell, Case, Rule
 

@@ -8,7 +8,7 @@ from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 NOTICEABLE = 0.1  # of the job

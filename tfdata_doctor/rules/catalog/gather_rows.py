@@ -23,7 +23,7 @@ from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.batches import BATCHING_NS, CALL_OVERHEAD_NS, for_batches, parts_of
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 from tfdata_doctor.thresholds import MAIN_SUSPECT
 

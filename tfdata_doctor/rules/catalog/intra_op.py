@@ -6,7 +6,7 @@ from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules import cpu
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 from tfdata_doctor.rules.threads import set_option
 

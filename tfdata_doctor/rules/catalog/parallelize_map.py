@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.fix import Manual
+from tfdata_doctor.rules.fixes import Manual
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
 from tfdata_doctor.rules.threads import Parallelize
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
-from tfdata_doctor.rules.fix import Lighten, Manual
+from tfdata_doctor.rules.fixes import Lighten, Manual
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
 
 MOSTLY = 0.5

@@ -12,7 +12,7 @@ from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import SUSPECT_SHARE, Advice, Answer, Case, Rule
 
 HELD_UP = 1.25

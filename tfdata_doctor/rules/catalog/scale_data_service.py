@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from tfdata_doctor import units
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.fix import Lighten, Manual
+from tfdata_doctor.rules.fixes import Lighten, Manual
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 MOST_GROWTH = 4  # Beyond this, the network or the client is likely to be the limit first.

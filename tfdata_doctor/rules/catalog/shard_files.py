@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from tfdata_doctor.calls.signatures import public_name
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
-from tfdata_doctor.rules.fix import Manual
+from tfdata_doctor.rules.fixes import Manual
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 from tfdata_doctor.rules.threads import ReadAtOnce
 

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules import readers
-from tfdata_doctor.rules.fix import Lighten, Manual
+from tfdata_doctor.rules.fixes import Lighten, Manual
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 PLAIN_SHARE = 0.1  # Reading a plain file from a fast disk takes about this share of inflating it.

@@ -10,7 +10,7 @@ from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules.batches import BATCHING_NS, CALL_OVERHEAD_NS, USUAL_BATCH, for_batches
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 SHORT_CALL_NS = 120_000

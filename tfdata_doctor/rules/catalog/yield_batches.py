@@ -13,7 +13,7 @@ from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules.batches import USUAL_BATCH, parts_of
-from tfdata_doctor.rules.fix import Fix
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 FEWEST_ROWS = 8  # per step

@@ -1,0 +1,108 @@
+"""Pipelines in classes and shared helpers, with prints and previews between their stages."""
+
+import pytest
+
+from tests.edits.scripts import Script, elements
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.rules.catalog.cache import AddCache
+from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
+
+pytestmark = pytest.mark.tensorflow
+tf = pytest.importorskip("tensorflow")
+
+HEAD = "import tensorflow as tf\n"
+FEEDER = """\
+class Feeder:
+    def __init__(self, training):
+        self.training = training
+        self.ds = tf.data.Dataset.range(24)
+        if training:
+            self.ds = self.ds.shuffle(24, seed=1)
+        {between}
+        self.ds = self.ds.map(self.load, num_parallel_calls=2)
+        self.ds = self.ds.batch(4)
+
+    def load(self, number):
+        row = tf.cast(number, tf.float32) * tf.ones([1, 2, 1])
+        if self.training:
+            row = tf.image.random_brightness(row, 0.4)
+        return row
+train, validation = Feeder(True).ds, Feeder(False).ds
+"""
+
+
+def numbers(dataset):
+    return [row[0][0][0] for batch in elements(dataset) for row in batch]
+
+
+@pytest.mark.parametrize("between", ["", "print(len(self.ds), self.ds)", "self.count = len(self.ds)"])
+def test_a_class_that_builds_both_splits_caches_for_both_and_still_draws_afresh(tmp_path, between):
+    script = Script(tmp_path, HEAD + FEEDER.format(between=between))
+    after = script.apply(AddCache(script.stage("map"), fixed_share=0.9))
+    assert (
+        script.text.index(".cache()")
+        < script.text.index("if training")
+        < script.text.index("self.random_part")
+    )
+    assert elements(after["validation"]) == elements(script.variables["validation"])
+    epochs = [numbers(after["train"]) for _ in range(2)]
+    assert [[*map(round, epoch)] for epoch in epochs] == [
+        [*map(round, numbers(script.variables["train"]))] for _ in epochs
+    ]
+    assert set(epochs[0]) != set(epochs[1])
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "if training is None:\n            self.ds = self.ds.filter(lambda x: x > 3)",
+        "self.first = next(iter(self.ds))",
+        "self.shuffled = self.ds",
+    ],
+)
+def test_no_map_moves_past_code_that_needs_its_input(tmp_path, between):
+    script = Script(tmp_path, HEAD + FEEDER.format(between=between))
+    with pytest.raises(Refused, match=r"another pipeline|used elsewhere"):
+        script.patch(AddCache(script.stage("map"), fixed_share=0.9))
+
+
+def test_a_preview_sees_what_it_saw(tmp_path):
+    code = "ds = tf.data.Dataset.range(9).shuffle(9)\nfor x in ds.take(1):\n    kind = x.dtype\n"
+    script = Script(tmp_path, f"{HEAD}{code}ds = ds.map(lambda x: x / 2)\n")
+    after = script.apply(AddCache(script.stage("map")))
+    assert (after["kind"], sorted(elements(after["ds"]))) == (tf.int64, [x / 2 for x in range(9)])
+
+
+@pytest.mark.parametrize(
+    ("between", "is_moved"), [("steps = len(ds)", True), ("for x in ds.take(1): seen = x", False)]
+)
+def test_a_map_moves_past_a_count_but_not_past_a_preview_of_its_results(tmp_path, between, is_moved):
+    code = f"ds = tf.data.Dataset.range(9)\nds = ds.map(lambda x: x / 2)\n{between}\nds = ds.batch(4)\n"
+    script = Script(tmp_path, HEAD + code)
+    after = script.apply(Vectorize(script.stage("map")))
+    assert ("unbatch" not in script.text, elements(after["ds"])) == (
+        is_moved,
+        elements(script.variables["ds"]),
+    )
+
+
+def test_a_loader_of_both_splits_keeps_its_class_names_and_its_preview(tmp_path):
+    for number in range(24):
+        tf.io.write_file(f"{tmp_path}/texts/{number % 2}/{number}.txt", str(number))
+    script = Script(
+        tmp_path,
+        f"""
+        import tensorflow as tf
+        train, validation = tf.keras.utils.text_dataset_from_directory(
+            {str(tmp_path / "texts")!r}, batch_size=4, validation_split=0.25, subset="both", seed=1
+        )
+        names = train.class_names
+        for texts, labels in train.take(1):
+            shape = texts.shape
+        train = train.map(lambda text, label: tf.strings.to_number(text))
+        """,
+    )
+    loaded = script.stage("map").inputs[0]
+    after = script.apply(AddCache(loaded))
+    rows = [sorted(x for batch in elements(run["train"]) for x in batch) for run in (after, script.variables)]
+    assert (after["names"], after["shape"], rows[0]) == (["0", "1"], [4], rows[1])
