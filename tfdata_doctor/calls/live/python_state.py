@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from tensorflow.python.ops import script_ops
 
-from tfdata_doctor.calls.live import facts
+from tfdata_doctor.calls.live import traced
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.calls.recording.callers import owner_of
 from tfdata_doctor.calls.recording.user_files import nested_code
@@ -42,7 +42,7 @@ class State:
 
 
 def of(stage: Dataset) -> State:
-    functions = [script_ops._py_funcs.get(token) for token in facts.python_tokens(stage, nested_stages=True)]
+    functions = [script_ops._py_funcs.get(token) for token in traced.python_tokens(stage, nested_stages=True)]
     state, names = State(), 0
     while names < len(state._read):  # A method can name more attributes of an object that was passed by.
         names = len(state._read)
@@ -86,7 +86,7 @@ def _used_by(function: FunctionType, state: State) -> Iterator[tuple[str, Any]]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if cell != type(cell)():  # An empty cell has no contents to read.
             yield name, cell.cell_contents
-    if not _is_users(code.co_filename):
+    if owner_of(code.co_filename) != "user":
         return
     yield from (("an argument", default) for default in function.__defaults__ or ())
     for step in itertools.chain.from_iterable(map(dis.get_instructions, nested_code(code))):
@@ -103,8 +103,5 @@ def _used_by(function: FunctionType, state: State) -> Iterator[tuple[str, Any]]:
 
 
 def _is_followed(module: ModuleType) -> bool:
-    return module in (random, np, np.random) or _is_users(getattr(module, "__file__", None))
-
-
-def _is_users(file: str | None) -> bool:
-    return file is not None and owner_of(file) == "user"
+    file = getattr(module, "__file__", None)
+    return module in (random, np, np.random) or (file is not None and owner_of(file) == "user")

@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfdata_doctor.calls.graph import Call, Graph, Use
-from tfdata_doctor.calls.live import facts, rebuild, stages
+from tfdata_doctor.calls.live import facts, rebuild, stages, traced
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.calls.profiled import written_arguments
 from tfdata_doctor.calls.recording.callers import caller_of_traced
-from tfdata_doctor.calls.recording.sites import locate
+from tfdata_doctor.calls.recording.sites import place_of
 from tfdata_doctor.calls.signatures import positions
 from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.result import Setting
@@ -73,7 +73,7 @@ def call_of(stage: Dataset) -> Call:
         api,
         "",
         0,
-        function="normalize" if stages.made_by(stage, "normalize_to_dense") else _function_name(stage, api),
+        function="normalize" if _maker(stage) == "normalize_to_dense" else traced.name(stage),
         function_line=f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
         if code and is_users
         else None,
@@ -88,17 +88,18 @@ def call_of(stage: Dataset) -> Call:
 
 
 def _api(stage: Dataset) -> str:
-    if stages.is_file_reader(stage):
+    if _maker(stage) == "_create_dataset_reader":
         creator = inspect.getclosurevars(stages.python_function(stage)).nonlocals["dataset_creator"]
         return next((name for name in _READERS if creator.__qualname__.startswith(name)), _READERS[-1])
-    if stages.is_generator(stage):
+    if _maker(stage) == "_from_generator":
         return "from_generator"
     kind, name = stages.kind(stage), type(stage).__name__
     return _SOURCES.get(name, name.lstrip("_")) if kind == "source" else kind
 
 
-def _function_name(stage: Dataset, api: str) -> str | None:
-    return None if api in _READERS else facts.function_name(stage, frozenset())
+def _maker(stage: Dataset) -> str:
+    """The function, such as one of TensorFlow's, in which the stage's function was defined."""
+    return str(getattr(stages.python_function(stage), "__qualname__", "")).rpartition(".")[0].split(".")[0]
 
 
 def _arguments(stage: Dataset) -> dict[str, Setting]:
@@ -156,10 +157,7 @@ class _Constant:
 def _written_arguments(stage: Dataset, api: str) -> dict[str, str] | None:
     """Of the user's call. TensorFlow stored the Python stack when it traced the stage's function."""
     if stages.key(stage) not in _written:
-        site = locate(
-            caller_of_traced(stage._functions()[0].function), facts.function_name(stage, frozenset())
-        )
-        _written[stages.key(stage)] = (
-            written_arguments(site) if site and site.api in (api, "flat_map") else None
-        )
+        place = place_of(caller_of_traced(stage._functions()[0].function), traced.name(stage))
+        is_its_own = place and place.call.api in (api, "flat_map")
+        _written[stages.key(stage)] = written_arguments(place.call) if place and is_its_own else None
     return _written[stages.key(stage)]

@@ -97,11 +97,8 @@ def kind(stage: Dataset) -> str:
         return "opaque"
     if name in _KINDS:
         return _KINDS[name]
-    return "opaque" if stage._inputs() or yields_datasets(stage) else "source"
-
-
-def yields_datasets(stage: Dataset) -> bool:
-    return any(isinstance(spec, tf.data.DatasetSpec) for spec in tf.nest.flatten(stage.element_spec))
+    nested = any(isinstance(spec, tf.data.DatasetSpec) for spec in tf.nest.flatten(stage.element_spec))
+    return "opaque" if stage._inputs() or nested else "source"
 
 
 def inputs(stage: Dataset) -> list[Dataset]:
@@ -164,19 +161,6 @@ def hand_on_key(old: Dataset, new: Dataset) -> Dataset:
 def python_function(stage: Dataset) -> Any:
     """The callable that the user passed to the stage, if any."""
     return next((wrapper._func for wrapper in stage._functions()), None)
-
-
-def made_by(stage: Dataset, helper: str) -> bool:
-    """Whether that function of TensorFlow's gave the stage its function."""
-    return getattr(python_function(stage), "__qualname__", "").startswith(f"{helper}.")
-
-
-def is_file_reader(stage: Dataset) -> bool:
-    return made_by(stage, "_create_dataset_reader")
-
-
-def is_generator(stage: Dataset) -> bool:
-    return made_by(stage, "_from_generator")
 
 
 def parallel_calls(stage: Dataset) -> int | None:

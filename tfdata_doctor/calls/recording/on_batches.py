@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 
 from tfdata_doctor import ops
-from tfdata_doctor.calls.live import effects, elements, facts, stages
+from tfdata_doctor.calls.live import effects, elements, facts, stages, traced
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.recording import samples
 from tfdata_doctor.calls.recording.isolation import Isolator
@@ -39,13 +39,13 @@ def try_on_batch(stage: Any) -> str | None:
         return None
     batch_spec = tf.nest.map_structure(lambda part: part._batch(None), spec)
     with _quietly(), tf.device("/CPU:0"):
-        outcome, batched = "same", _traced(single._func, batch_spec)
-        if batched is None and "ParseExampleV2" in {op.type for op in single.function.graph.get_operations()}:
+        outcome, batched = "same", _copy(single._func, batch_spec)
+        if batched is None and "ParseExampleV2" in traced.op_types(single):
             swap = {tf.io.parse_single_example: tf.io.parse_example}
-            outcome, batched = "with_parse_example", _traced(single._func, batch_spec, swap)
+            outcome, batched = "with_parse_example", _copy(single._func, batch_spec, swap)
         if batched is None:
             # The copy may have failed for want of something that it is not allowed to touch.
-            return "differs" if _traced(single._func, spec) else None
+            return "differs" if _copy(single._func, spec) else None
         if not _shapes_agree(single, batched) or _mixes_elements(batched.function.graph):
             return "differs"
         if acts:  # To run it would use up the user's random numbers.
@@ -69,7 +69,7 @@ def _quietly() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def _traced(function: Any, spec: Any, swaps: Any = None) -> Any:
+def _copy(function: Any, spec: Any, swaps: Any = None) -> Any:
     with only_warn(None):
         return StructuredFunctionWrapper(Isolator(swaps or {}).copy(function), "trial", input_structure=spec)
     return None

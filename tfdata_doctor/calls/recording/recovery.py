@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfdata_doctor import machine
-from tfdata_doctor.calls.live import facts as datasets
 from tfdata_doctor.calls.recording.callers import caller_of_traced
 from tfdata_doctor.calls.recording.sites import SITE, Site, place_of
 from tfdata_doctor.failures import only_warn
@@ -34,7 +33,7 @@ def _subclasses(kind: Any) -> Iterator[Any]:
 
 
 def recover_sites(pipelines: Iterable[Any]) -> list[Site]:
-    from tfdata_doctor.calls.live import stages
+    from tfdata_doctor.calls.live import stages, traced
 
     found: dict[int, Any] = {}
     for pipeline in pipelines:
@@ -42,30 +41,31 @@ def recover_sites(pipelines: Iterable[Any]) -> list[Site]:
             found.update((id(stage), stage) for stage in stages.walk(stages.unwrap(pipeline)))
     # Longest first: one serialization then serves all the stages before it.
     for stage in reversed(found.values()):
-        if _needs_site(stage):
+        if _is_unseen(stage) and traced.of(stage):
             vars(stage)[RECOVERED] = None
             with only_warn(None):  # Not every dataset can be serialized.
                 _recover(stages.walk(stage))
     return [site for stage in found.values() if (site := vars(stage).get(RECOVERED))]
 
 
-def _needs_site(stage: Any) -> bool:
+def _is_unseen(stage: Any) -> bool:
     return (
         RECOVERED not in vars(stage)
         and not vars(stage).get(SITE)
         and hasattr(vars(stage).get("_variant_tensor_attr"), "numpy")
-        and bool(datasets.traced_functions(stage))
     )
 
 
 def _recover(stages: list[Any]) -> None:
+    from tfdata_doctor.calls.live import rebuild, traced
+
     if sum(map(_tensor_bytes, stages)) > min(_MAX_COPIED_BYTES, machine.memory().available_bytes // 10):
         return
-    labels = _labels_by_function(stages[-1])
+    labels = _labels_by_function(rebuild.serialised(stages[-1]._variant_tensor))
     for stage in stages:
-        if stage is stages[-1] or _needs_site(stage):
-            function = datasets.traced_functions(stage)[0].function
-            place = place_of(caller_of_traced(function), datasets.function_name(stage, frozenset()))
+        if stage is stages[-1] or (_is_unseen(stage) and traced.of(stage)):
+            function = traced.of(stage)[0].function
+            place = place_of(caller_of_traced(function), traced.name(stage))
             label = labels.get(function.name.decode())
             site = vars(stage)[RECOVERED] = place.labelled(label) if label and place else None
             if site:
@@ -76,15 +76,12 @@ def _tensor_bytes(stage: Any) -> int:
     return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in vars(stage).get("_tensors", ()))
 
 
-def _labels_by_function(dataset: Any) -> dict[str, str]:
-    import tensorflow as tf
+def _labels_by_function(graph: Any) -> dict[str, str]:
     from tensorflow.core.framework.dataset_metadata_pb2 import Metadata
 
-    ignore_state = tf.data.experimental.ExternalStatePolicy.IGNORE
-    serialized = dataset._as_serialized_graph(external_state_policy=ignore_state).numpy()
     return {
         attribute.func.name: Metadata.FromString(node.attr["metadata"].s).name.decode()
-        for node in tf.compat.v1.GraphDef.FromString(serialized).node
+        for node in graph.node
         if "metadata" in node.attr
         for attribute in node.attr.values()
         if attribute.func.name

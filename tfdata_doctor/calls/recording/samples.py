@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.util import structure
 
-from tfdata_doctor.calls.live import effects, stages
+from tfdata_doctor.calls.live import effects, stages, traced
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.context import SAMPLE_LABEL
 
@@ -65,9 +65,7 @@ def made_up(spec: Any) -> list[Element]:
 
 def has_loop(wrapper: Any) -> bool:
     """A sample has not passed the user's filters, so a loop might never end on it."""
-    graph = wrapper.function.graph.as_graph_def()
-    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
-    return any("While" in node.op for body in bodies for node in body)
+    return any("While" in op for op in traced.op_types(wrapper))
 
 
 def call(wrapper: Any, element: Element) -> Element:

@@ -1,6 +1,5 @@
 """Where each dataset was made, as noted at the time, and as written beside the trace."""
 
-import functools
 import inspect
 import itertools
 import re
@@ -36,26 +35,24 @@ class Site:
         self.call = replace(self.call, **facts)
 
     def describe(self, dataset: Any) -> None:
-        from tfdata_doctor.calls.live import facts, stages
+        from tfdata_doctor.calls.live import facts, stages, traced
 
         self.python_tokens = frozenset()
-        self.note(inputs=input_labels(dataset))
+        self.note(inputs=tuple(labels_of(*stages.inputs(dataset))))
         if self.call.api == "apply" and stages.kind(dataset) != "opaque":
             self.note(api=stages.kind(dataset))
         elif self.call.library:
             self.note(api=_BY_CLASS.get(self.call.api, self.call.api))
         with only_warn(None):  # A dataset of the user's own class may be half built.
             self.note(**facts.of_elements(dataset))
-        self.python_tokens = facts.python_tokens(dataset)
+        self.python_tokens = traced.python_tokens(dataset)
         if self.call.function is None:
-            self.note(function=facts.function_name(dataset, self.python_tokens))
-            for function in facts.given_functions(dataset):
+            self.note(function=traced.name(dataset, self.python_tokens))
+            for function in traced.as_given(dataset):
                 self.note_function(function)
         self.note(**facts.of_function(dataset))
 
     def note_function(self, function: Any) -> None:
-        while isinstance(function, functools.partial):
-            function = function.func
         function = inspect.unwrap(function)
         code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
         is_users = code and owner_of(code.co_filename) == "user" and "__autograph_" not in code.co_filename
@@ -66,19 +63,13 @@ class Site:
                 self.files[path] = source_file(code.co_filename, code)
 
 
-def labels_of(dataset: Any) -> Iterator[str]:
-    """The dataset's own label, or else those of the nearest named ones that it reads."""
+def labels_of(*datasets: Any) -> Iterator[str]:
+    """Each dataset's own label, or else those of the nearest named ones that it reads."""
     from tfdata_doctor.calls.live import stages
 
-    stage = stages.unwrap(dataset)
-    site = vars(stage).get(SITE)
-    yield from [site.call.label] if site else input_labels(stage)
-
-
-def input_labels(dataset: Any) -> tuple[str, ...]:
-    from tfdata_doctor.calls.live import stages
-
-    return tuple(label for source in stages.inputs(dataset) for label in labels_of(source))
+    for stage in map(stages.unwrap, datasets):
+        site = vars(stage).get(SITE)
+        yield from [site.call.label] if site else labels_of(*stages.inputs(stage))
 
 
 def place_of(caller: Caller | None, function: str | None = None, *, any_name: bool = False) -> Site | None:
@@ -95,11 +86,6 @@ def place_of(caller: Caller | None, function: str | None = None, *, any_name: bo
     )
     files = {shown_path(frame.file): _file_of(frame) for frame in reversed([caller.frame, *caller.above])}
     return Site(call, files)
-
-
-def locate(caller: Caller | None, function: str | None = None) -> CallSite | None:
-    place = place_of(caller, function)
-    return place.call if place else None
 
 
 def _file_of(frame: Frame) -> SourceFile | None:
