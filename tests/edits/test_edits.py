@@ -107,6 +107,11 @@ ds = Dataset.from_tensor_slices([row.SerializeToString()] * 9).map(parse).batch(
         dropping("filter"),
         "def keep(image, y):\n    return y == 1\nds = photos.map(decode)\nds = ds.filter(keep)",
     ),
+    "a filter for each class": (
+        dropping("filter"),
+        "ds = photos.map(decode)\nparts = [ds.filter(lambda image, y, k=k: y == k) for k in (0, 1)]\n"
+        "ds = Dataset.sample_from_datasets(parts, seed=1)",
+    ),
     "a shard": (dropping("shard"), "ds = photos.map(decode).repeat(2).shard(3, 1)"),
     "a window": (
         dropping("window"),

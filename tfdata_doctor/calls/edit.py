@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -113,7 +113,7 @@ def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
     calls, own = dict(graph.calls), graph.result(edit.call)
     instances = graph.instances(edit.call)
     is_shared = len({one.callers for one in instances}) > 1
-    beside = dict(_pairs(graph, edit)) if isinstance(edit, Move) else {}
+    beside = _pairs(graph, edit) if isinstance(edit, Move) else {}
     removed = graph.removed
     for instance in instances:
         marks: dict[str, Any] = {"is_twin": instance != own, "is_shared": is_shared}
@@ -135,7 +135,12 @@ def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
                 _take_out(graph, calls, instance)
                 calls[instance.key] = replace(calls[instance.key], **marks)
                 latest.pop(instance, None)
-                _put(graph, calls, members[::-1], side, beside[instance], latest)
+                first, *branches = beside[instance]
+                for branch in branches:  # Each branch that read it now gets its own.
+                    copy = replace(instance, key=f"{instance.key} {branch.key}", reads=(), is_twin=True)
+                    calls[copy.key] = copy
+                    _put(graph, calls, [copy], side, branch, latest)
+                _put(graph, calls, members[::-1], side, first, latest)
             case Remove():
                 _take_out(graph, calls, instance)
                 removed += (replace(instance, replacement=None, **marks),)
@@ -144,18 +149,15 @@ def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
     return replace(graph, calls=calls, removed=removed, assumed=graph.assumed + assumed)
 
 
-def _pairs(graph: Graph, move: Move) -> Iterator[tuple[Call, Call]]:
-    """Each run of the moved call, with the run of the other that is in its pipeline."""
-    unpaired = set(graph.instances(move.beside))
+def _pairs(graph: Graph, move: Move) -> dict[Call, list[Call]]:
+    """Each run of the moved call, with the runs of the other that are in its pipeline."""
+    others, pairs = set(graph.instances(move.beside)), {}
     for instance in graph.instances(move.call):
         near = graph.upstream(instance) + graph.downstream(instance)
-        if other := next((one for one in near if one in unpaired), None):
-            unpaired.remove(other)
-            yield instance, other
-        else:
-            unpaired.add(instance)
-    if unpaired:
+        pairs[instance] = sorted((one for one in near if one in others), key=lambda one: one != move.beside)
+    if not all(pairs.values()) or sum(map(len, pairs.values())) != len(others):
         raise Refused(f"line {move.beside.line} also builds another pipeline, which must not get the change")
+    return pairs
 
 
 def _made(graph: Graph, insert: Insert, beside: Call, marks: Mapping[str, Any]) -> list[Call]:

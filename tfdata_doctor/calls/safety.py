@@ -96,7 +96,7 @@ def _grouping(graph: Graph, call: Call) -> str:
 class _Change:
     def __init__(self, before: Graph, after: Graph) -> None:
         self.before, self.after = before, after
-        self.edited = [call for call in after if call.is_edited]
+        self.edited = [call for call in after if call.is_edited and (call.insertion or call in before)]
         self.affected = after.downstream(*self.edited)
 
     def concerns(self) -> Iterator[Concern]:
@@ -298,7 +298,7 @@ class _Change:
     def _of_batching(self) -> Iterator[Concern]:
         before, after = self.before, self.after
         for call in self.affected:
-            if call.insertion or before[call].api not in ("map", "filter") or "map_func" in call.given:
+            if call not in before or before[call].api not in ("map", "filter") or "map_func" in call.given:
                 continue
             if deeper := self._depth(after, call) - self._depth(before, call):
                 drawn = (
