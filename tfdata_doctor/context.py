@@ -1,6 +1,7 @@
 """What a trace lacks. The collector stores it beside the trace, as `<host>.tfdata-context.json`."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from tfdata_doctor.records import dump_versioned, load_versioned
 from tfdata_doctor.result import CpuSample, Setting
@@ -8,6 +9,26 @@ from tfdata_doctor.result import CpuSample, Setting
 SUFFIX = ".tfdata-context.json"
 FORMAT_VERSION = 1
 SAMPLE_LABEL = "tfdata_doctor_sample"  # marks the collector's own short reads, should a profile catch one
+
+Trait = Literal[
+    "augments",  # Its function mixes fresh random numbers into the element.
+    "augments_by_key",  # The same, with draws whose seed is part of the element.
+    "fixed_draw",  # The same, with draws whose seed is constant.
+    "keeps_original",  # It also gives a like part without the draws, as the target for a denoiser.
+    "rescales",  # It also scales pixels.
+    "constant",  # All its elements are equal.
+    "by_first_part",  # Its result depends on the element's first part alone.
+    "on_disk",  # of a cache
+]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A call in the user's code that draws random numbers while a function is traced."""
+
+    file: str
+    span: tuple[int, int, int, int]
+    maker: str  # "random", "numpy" or "stateless"
 
 
 @dataclass(frozen=True)
@@ -64,6 +85,11 @@ class CallSite:
     # What its function gives for a batch: "same", "same_shapes", "with_parse_example" or "differs".
     on_batches: str | None = None
     buffered_bytes: int | None = None  # the most that its buffer was seen to hold
+    # Only in a `DataUse`:
+    traits: tuple[Trait, ...] = ()
+    draws: tuple[Draw, ...] = ()
+    layout: str = ""  # a digest of the types and shapes of its elements
+    contents: str = ""  # a digest of the arrays that it slices
 
 
 @dataclass(frozen=True)
@@ -73,6 +99,39 @@ class SourceFile:
     path: str  # as in `CallSite.file`
     sha256: str
     text: str | None = None  # only of a notebook's cell
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a job does with a dataset."""
+
+    role: Literal["training", "validation", "evaluation", "other"]  # "validation" is that of a `fit`
+    dataset: str = ""  # its label
+    source: str = ""  # `file:line`
+    is_repeated: bool = False  # in several passes
+    has_labels: bool = False  # Keras takes its elements as inputs and labels.
+
+
+@dataclass(frozen=True)
+class SharedFiles:
+    """Two of Keras's loaders, by label, and the numbers of their files."""
+
+    first: str
+    second: str
+    of_first: int
+    of_second: int
+    common: int
+
+
+@dataclass(frozen=True)
+class DataUse:
+    """The datasets that a job reads, in the order in which it began to."""
+
+    readings: tuple[Reading, ...]
+    sites: tuple[CallSite, ...]  # Their labels are unique, and are not those of a trace.
+    shared_files: tuple[SharedFiles, ...] = ()
+    folder: str | None = None
+    files: tuple[SourceFile, ...] = ()
 
 
 @dataclass(frozen=True)

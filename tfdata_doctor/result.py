@@ -296,6 +296,17 @@ class Job:
     notes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class DataFault:
+    """Something that makes the job train on, or evaluate, other data than was meant."""
+
+    rule: str  # its id, as `tfdata-doctor explain` lists it
+    source: str  # file:line
+    effect: str  # what it does to the data
+    advice: str
+    patch: str | None = None  # a unified diff, which changes the data on purpose
+
+
 @dataclass(frozen=True, repr=False)
 class Result:
     """Everything that was found under one path."""
@@ -306,6 +317,7 @@ class Result:
     warnings: tuple[str, ...]  # problems met in finding and reading the traces
     job: Job | None = None  # of the first pipeline's run and host; unknown in a bare profile
     patch: str | None = None  # one diff with the plans of all that host's pipelines
+    data_faults: tuple[DataFault, ...] | None = None  # of that job; null if its data could not be checked
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""

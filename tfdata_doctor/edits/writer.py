@@ -58,11 +58,15 @@ class Writer:
         return diff
 
     def call(self, call: Call) -> WrittenCall:
-        if call.span is not None:
-            draft = self._draft(call.file)
+        draft, node = self.call_at(call.file, call.span)
+        return self._calls.setdefault(node, WrittenCall(self, draft, self.before[call], node))
+
+    def call_at(self, file: str, span: tuple[int, int, int, int] | None) -> tuple[Draft, ast.Call]:
+        if span is not None:
+            draft = self.draft(file)
             for node in ast.walk(draft.source.tree):
-                if isinstance(node, ast.Call) and draft.source.position(node) == tuple(call.span):
-                    return self._calls.setdefault(node, WrittenCall(self, draft, self.before[call], node))
+                if isinstance(node, ast.Call) and draft.source.position(node) == tuple(span):
+                    return draft, node
         raise Refused("the call that made this stage is not known")
 
     def words(self, beside: WrittenCall) -> "Words":
@@ -71,7 +75,7 @@ class Writer:
     def is_reshaped_twice(self, call: Call) -> bool:
         return sum(call in group for group in self.after.reshaped) > 1
 
-    def _draft(self, path: str) -> Draft:
+    def draft(self, path: str) -> Draft:
         source = self.project.source(path)
         return self._drafts.setdefault(source.path, Draft(source))
 
@@ -93,7 +97,7 @@ class Writer:
 
     def _assign(self, option: Call) -> None:
         """Give another value to an option where the user sets it."""
-        draft = self._draft(option.file)
+        draft = self.draft(option.file)
         for node in ast.walk(draft.source.tree):
             is_assignment = isinstance(node, ast.Assign) and [*map(name_of, node.targets)] == [option.api]
             if isinstance(node, ast.Assign) and is_assignment and node.lineno == option.line:

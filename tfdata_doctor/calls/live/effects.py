@@ -108,7 +108,7 @@ def _of_node(node: Any, body: Any) -> Effect | None:
         return Effect.WRITES_DATA
     if node.op == "PrintV2" and node.attr["output_stream"].s.startswith(b"file://"):
         return Effect.WRITES_DATA
-    if "Dataset" in node.op or node.op in _HARMLESS or not _is_stateful(node.op):
+    if "Dataset" in node.op or node.op in _HARMLESS or not is_stateful(node.op):
         return None
     definition = op_def_registry.get(node.op)
     if any(attribute.name == "seed2" for attribute in definition.attr):
@@ -126,6 +126,6 @@ def _is_empty_string(reference: str, body: Any) -> bool:
 
 
 @functools.cache
-def _is_stateful(op: str) -> bool:
+def is_stateful(op: str) -> bool:
     definition = op_def_registry.get(op)
     return definition is not None and bool(definition.is_stateful)

@@ -23,7 +23,7 @@ from tfdata_doctor.calls.recording.user_files import nested_code
 # Where TensorFlow keeps the user's callable, and the methods that are called without being named.
 _ALWAYS_FOLLOWED = ("_func", "_generator", "__func__", "__call__", "__iter__", "__getitem__")
 _ITEMS_LOOKED_AT = 100  # of each container
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "Generator")
 
 
@@ -57,7 +57,7 @@ def of(stage: Dataset) -> State:
 
 def _held_by(name: str, value: Any, state: State) -> Iterator[tuple[str, Any]]:
     owner = value.__self__ if inspect.isroutine(value) and hasattr(value, "__self__") else value
-    if isinstance(owner, _GENERATORS):
+    if isinstance(owner, GENERATORS):
         state._has_generator = True
     elif isinstance(value, Iterator | queue.Queue | queue.SimpleQueue):
         if not ("seek" in state._read and hasattr(value, "seek")):

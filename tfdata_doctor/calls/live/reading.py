@@ -65,7 +65,7 @@ def graph_of(root: Dataset) -> LiveGraph:
 
 
 def call_of(stage: Dataset) -> Call:
-    api, arguments = _api(stage), _arguments(stage)
+    api, arguments = api_of(stage), settings_of(stage)
     code = getattr(inspect.unwrap(stages.python_function(stage)), "__code__", None)
     is_users = code and not code.co_filename.startswith("<") and "site-packages" not in code.co_filename
     return Call(
@@ -87,7 +87,7 @@ def call_of(stage: Dataset) -> Call:
     )
 
 
-def _api(stage: Dataset) -> str:
+def api_of(stage: Dataset) -> str:
     if _maker(stage) == "_create_dataset_reader":
         creator = inspect.getclosurevars(stages.python_function(stage)).nonlocals["dataset_creator"]
         return next((name for name in _READERS if creator.__qualname__.startswith(name)), _READERS[-1])
@@ -102,7 +102,7 @@ def _maker(stage: Dataset) -> str:
     return str(getattr(stages.python_function(stage), "__qualname__", "")).rpartition(".")[0].split(".")[0]
 
 
-def _arguments(stage: Dataset) -> dict[str, Setting]:
+def settings_of(stage: Dataset) -> dict[str, Setting]:
     """Those that differ from their defaults."""
     kind, held = stages.kind(stage), vars(stage)
     numbers = (

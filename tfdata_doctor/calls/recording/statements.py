@@ -26,7 +26,7 @@ class Excerpt(NamedTuple):
 def excerpt(caller: Caller, function: str | None = None, *, any_name: bool = False) -> Excerpt | None:
     """None when not even the line is certain. `function` tells calls apart where the frame has ended."""
     frame = caller.frame
-    source = _parsed(frame.file)
+    source = parsed(frame.file)
     with no_warnings():
         running = Source.executing(frame.live).node if frame.live else None
     statements = sorted(source.statements_at_line(frame.line), key=_end, reverse=True)
@@ -72,7 +72,7 @@ def _is_unbound(call: ast.Call, caller: Caller) -> bool:
 
 def definition_line(code: CodeType) -> int:
     """The line of the `def`. Python gives that of the first decorator."""
-    for statement in _parsed(code.co_filename).statements_at_line(code.co_firstlineno):
+    for statement in parsed(code.co_filename).statements_at_line(code.co_firstlineno):
         if isinstance(statement, ast.FunctionDef) and statement.name == code.co_name:
             return statement.lineno
     return code.co_firstlineno
@@ -90,7 +90,7 @@ def passes_on(frame: Frame, name: str) -> bool:
     )
 
 
-def _parsed(file: str) -> Source:
+def parsed(file: str) -> Source:
     with no_warnings():
         return Source.for_filename(file)
 
