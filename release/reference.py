@@ -13,7 +13,7 @@ from tfdata_doctor.analysis.saved import SHARES
 from tfdata_doctor.comparison.changes import Changes
 from tfdata_doctor.report.rule_pages import sections
 from tfdata_doctor.result import SCHEMA_VERSION, Result
-from tfdata_doctor.rules.registry import all_rules
+from tfdata_doctor.rules.registry import all_pages
 
 MARKDOWN_WIDTH = 100
 FORMATS = {"report": Result, "comparison": Changes}
@@ -23,18 +23,18 @@ _COMMENT = re.compile(r"^    (\w+): .*?  # (.*)$", re.MULTILINE)
 def rules_page():
     parts = [
         "# Rules",
-        "<!-- Written by `make docs` from tfdata_doctor/rules/catalog/. Edit the rule's own file. -->",
+        "<!-- Written by `make docs` from tfdata_doctor/rules/. Edit the rule's own file. -->",
         "`tfdata-doctor explain RULE` prints one of these, and `analyze --ignore RULE` switches one off.\n"
         "[How findings are ranked](method.md#findings), and [what they really gain](benchmarks.md).",
         "\n".join(
             [
                 "| Rule | Finds |",
                 "|---|---|",
-                *(f"| [`{r.id}`](#{r.id}) | {r.summary} |" for r in all_rules()),
+                *(f"| [`{r.id}`](#{r.id}) | {r.summary} |" for r in all_pages()),
             ]
         ),
     ]
-    for rule in all_rules():
+    for rule in all_pages():
         parts.append(f"## {rule.id}")
         for title, text, is_code in sections(rule):
             wrapped = textwrap.fill(f"**{title}.** {text}", MARKDOWN_WIDTH, break_on_hyphens=False)

@@ -21,6 +21,7 @@ def main(path: str, attach_to: str) -> None:
     answer = {
         "gist": (
             verdict,
+            [(fault.rule, fault.source) for fault in diagnosis.data_faults or ()],
             cause if verdict == "input_bound" else None,
             [found.rule for found in main_pipeline.findings[:1]],
         ),

@@ -115,6 +115,7 @@ class Ledger:
     # As in the context, for the sites of a loop that has no window.
     folder: str | None = None
     files: tuple[context.SourceFile, ...] = ()
+    data: context.DataUse | None = None
 
 
 def dumps(ledger: Ledger) -> str:

@@ -9,7 +9,7 @@ from tfdata_doctor import result
 from tfdata_doctor.analysis.describe import describe
 from tfdata_doctor.analysis.job.roles import reader_of
 from tfdata_doctor.analysis.options import Options
-from tfdata_doctor.context import Context
+from tfdata_doctor.context import Context, DataUse
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.tfdata.measure import measure_pipelines
 from tfdata_doctor.trace import load
@@ -26,6 +26,7 @@ class HostOutcome(NamedTuple):
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # why there is no pipeline
     job: result.Job | None = None
+    data: DataUse | None = None
 
 
 def diagnose_host(

@@ -17,6 +17,7 @@ from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.result import Result
+from tfdata_doctor.rules.data_faults import data_faults
 from tfdata_doctor.trace.runs import HostFiles, Run, choose_run, find_runs
 
 if TYPE_CHECKING:
@@ -70,8 +71,9 @@ class Survey(NamedTuple):
                 f"Found {units.plural(len(runs), 'run')}, and analysed the newest usable one, "
                 f"{pipelines[0].run}. {self.how_to_choose}"
             )
-        jobs = (one.job for one in outcomes if any(pipeline is pipelines[0] for pipeline in one.pipelines))
-        result = gather.result(path, pipelines, tuple(warnings), next(jobs))
+        lead = next(one for one in outcomes if any(pipeline is pipelines[0] for pipeline in one.pipelines))
+        faults = data_faults(lead.data, self.options.ignore) if lead.data else None
+        result = replace(gather.result(path, pipelines, tuple(warnings), lead.job), data_faults=faults)
         covered = {pipeline.run for pipeline in pipelines}
         return result, [run for run in runs if run.name in covered]
 
@@ -106,7 +108,7 @@ class Survey(NamedTuple):
         job, pipelines = diagnose_job(replace(ledger, host=files.host), files.run, seen, self.options)
         warnings = tuple(text for window in windows for text in window.warnings)
         errors = tuple(text for window in windows for text in window.errors)
-        return HostOutcome(files, pipelines, warnings, errors, job)
+        return HostOutcome(files, pipelines, warnings, errors, job, ledger.data)
 
     def _here(self, tasks: Sequence[Task]) -> Iterator[HostOutcome]:
         done = 0.0

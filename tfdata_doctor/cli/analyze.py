@@ -15,6 +15,9 @@ from tfdata_doctor.terminal import tell
 @click.option("--attach", is_flag=True, help="Also write the HTML and JSON reports beside the profile.")
 @click.option("--fail-on-input-bound", is_flag=True, help="Exit with 1 if training is input-bound.")
 @click.option(
+    "--fail-on-data-fault", is_flag=True, help="Exit with 1 if the data has a fault, such as a leak."
+)
+@click.option(
     "--max-wait",
     type=gates.Percent(100),
     help="Exit with 1 if training waits more than this share of the time.",
@@ -39,6 +42,7 @@ def command(
     outputs: tuple[str, ...],
     attach: bool,
     fail_on_input_bound: bool,
+    fail_on_data_fault: bool,
     max_wait: float | None,
     run: str | None,
     all_runs: bool,
@@ -82,4 +86,5 @@ def command(
     for each in runs if attach else ():
         tell(*attaching.attach(attaching.part_for_run(result, each.name), each.folder, "Attached"))
     output.write(result, verbose=verbose)
-    gates.exit_if_tripped(gates.waiting(result, fail_on_input_bound, max_wait))
+    faults = gates.data_faults(result) if fail_on_data_fault else ()
+    gates.exit_if_tripped([*faults, *gates.waiting(result, fail_on_input_bound, max_wait)])

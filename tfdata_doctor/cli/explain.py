@@ -5,9 +5,9 @@ import click
 
 
 def complete_rule(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from tfdata_doctor.rules.registry import all_rules
+    from tfdata_doctor.rules.registry import all_pages
 
-    return [rule.id for rule in all_rules() if rule.id.startswith(typed)]
+    return [rule.id for rule in all_pages() if rule.id.startswith(typed)]
 
 
 @click.command("explain")

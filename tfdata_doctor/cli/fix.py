@@ -12,6 +12,7 @@ from tfdata_doctor.cli.tune import allow_option, time_budget_option
 from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.terminal import tell
+from tfdata_doctor.trials.request import MENDING
 
 TIME_BUDGET_S = 300.0
 EXIT_INTERRUPTED = 130
@@ -26,7 +27,7 @@ _PROMISES = {
     short_help="Try the patches on a training script, and print those that work as a diff.",
     context_settings={"allow_interspersed_args": False},
 )
-@allow_option
+@allow_option(MENDING)
 @click.option("--write", is_flag=True, help="Also write the changes into your files.")
 @click.option("--unconfined", is_flag=True, help="Let the trial runs change your files, and send requests.")
 @time_budget_option(TIME_BUDGET_S)
@@ -52,7 +53,8 @@ def command(
     """Make a training script faster, and print a diff that was measured on its own model.
 
     Runs the script several times, for a few seconds each. A patch is kept if the data stays the same and
-    the loop gets faster. Options go before SCRIPT; everything after it is the script's.
+    the loop gets faster. Options go before SCRIPT; everything after it is the script's. Faults in the data
+    are shown, and mended only with `--allow data-faults`, which `all` does not include.
 
     \b
       tfdata-doctor fix train.py --epochs 3 | git apply
@@ -82,7 +84,7 @@ def command(
     click.echo(bytes(sources.diff()) if format_ == "diff" else report.encode(), nl=False)
     if result.interrupted:
         sys.exit(EXIT_INTERRUPTED)
-    if write and result.changes:
+    if write and result.diff:
         sources.write()
         tell("note", f"Wrote {', '.join(sources.patched)}")
 

@@ -1,4 +1,4 @@
-"""The checks that let a CI job fail on a slow input pipeline."""
+"""The checks that let a CI job fail on a slow or faulty input pipeline."""
 
 from __future__ import annotations
 
@@ -42,6 +42,16 @@ def exit_if_tripped(failures: Iterable[str]) -> None:
         tell("failed", message)
     if messages:
         sys.exit(EXIT_GATE_TRIPPED)
+
+
+def data_faults(result: Result) -> Iterator[str]:
+    if result.data_faults is None:
+        tell(
+            "warning",
+            "The data was not checked. That needs `tfdata-doctor run`, and a tf.data dataset.",
+        )
+    for fault in result.data_faults or ():
+        yield f"--fail-on-data-fault: {fault.rule} at {fault.source}. {fault.effect}"
 
 
 def waiting(result: Result, on_input_bound: bool, max_wait: float | None) -> Iterator[str]:

@@ -12,13 +12,17 @@ from tfdata_doctor.trials.request import PERMISSIONS, TIME_BUDGET_S
 
 _NOT_NEGATIVE = click.FloatRange(min=0)
 
-allow_option = click.option(
-    "--allow",
-    type=click.Choice([*PERMISSIONS, "all"]),
-    multiple=True,
-    callback=lambda _, __, words: frozenset(PERMISSIONS if "all" in words else words),
-    help="Also try this kind of change, which may alter the elements or their order. Can be repeated.",
-)
+
+def allow_option(*beyond_all: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--allow",
+        type=click.Choice([*PERMISSIONS, "all", *beyond_all]),
+        multiple=True,
+        callback=lambda _, __, words: (
+            frozenset([*words, *PERMISSIONS] if "all" in words else words) - {"all"}
+        ),
+        help="Also try this kind of change, which may alter the elements or their order. Can be repeated.",
+    )
 
 
 def time_budget_option(default: float) -> Callable[[Command], Command]:
@@ -40,7 +44,7 @@ def time_budget_option(default: float) -> Callable[[Command], Command]:
     metavar="SECONDS",
     help="How long the model spends on each element.  [default: 0]",
 )
-@allow_option
+@allow_option()
 @time_budget_option(TIME_BUDGET_S)
 @click.option(
     "--memory-budget",

@@ -47,9 +47,15 @@ class Answers:
                 self._on_terminal = True
 
     def announce(self, message: str) -> None:
+        self._say("note", f"{message} To see the diagnosis at any time: {analyze_command(self._logdir)}")
+
+    def warn(self, message: str) -> None:
+        self._say("warning", message)
+
+    def _say(self, kind: str, message: str) -> None:
         if self._on_terminal:
             write(self._output, "\n")  # Leave a progress bar's line.
-        say("note", f"{message} To see the diagnosis at any time: {analyze_command(self._logdir)}")
+        say(kind, message)
 
     def give(self, path: str, attach_to: str | None, *, final: bool) -> None:
         """Speak the first time, when the answer has changed, and at the end."""

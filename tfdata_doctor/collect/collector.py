@@ -25,6 +25,7 @@ from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.policy import Extent, WindowPolicy
 from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window_notes import WindowNotes
+from tfdata_doctor.context import DataUse
 from tfdata_doctor.failures import warn
 from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.notices import say
@@ -63,6 +64,8 @@ class Collector:
         self._untold: str | None = None  # how much the first window holds, until that is announced
         self._answer_due: float | None = None
         self._ledger_due = 0.0
+        self._checked: DataUse | None = None
+        self._faults: set[tuple[str, str]] = set()  # those that have been told
         self._ledger_written = threading.Event()
         self._ledger_written.set()
         self._process = os.getpid()
@@ -134,6 +137,7 @@ class Collector:
         now, account = time.perf_counter(), self.watcher.account
         if self._stopping or (training := account.training) is None:
             return
+        self._tell_faults()
         age_s = now - account.origin
         if now >= self._ledger_due and self._ledger_written.is_set():
             self._ledger_due = now + _between(_LEDGER_INTERVALS_S, age_s / 10)
@@ -147,6 +151,23 @@ class Collector:
                 self._answer_due = now + _between(_CHECK_INTERVALS_S, age_s)
                 self._controller.storage.call(self._write_ledger)
                 self._answer(final=False)
+
+    def _data_use(self) -> DataUse | None:
+        training = self.watcher.account.training
+        return self.watcher.readings.use(training.loop if training else None)
+
+    def _tell_faults(self) -> None:
+        """At once, since the rest of the job may be wasted."""
+        use = self._data_use() if self._speak else None
+        if use is None or (self._checked and self._checked.readings == use.readings):
+            return
+        from tfdata_doctor.rules.data_faults import data_faults
+
+        self._checked = use
+        for fault in data_faults(use, patches=False):
+            if (fault.rule, fault.source) not in self._faults:
+                self._faults.add((fault.rule, fault.source))
+                self.answers.warn(f"{fault.rule} at {fault.source}. {fault.effect} {fault.advice}")
 
     def ledger(self, now: float, *, finished: bool) -> Ledger | None:
         """The job's times so far, without its windows."""
@@ -167,7 +188,9 @@ class Collector:
         windows = [window for window in windows if window.end_s > ledger.setup_s] or windows
         labels = {site.label for loop in (ledger.training, ledger.validation) if loop for site in loop.sites}
         files = source_files([site for site in naming.named_sites() if site.call.label in labels])
-        logdir.add_ledger(replace(ledger, windows=tuple(windows), folder=FOLDER, files=files))
+        logdir.add_ledger(
+            replace(ledger, windows=tuple(windows), folder=FOLDER, files=files, data=self._data_use())
+        )
         self.path = logdir.job_folder
 
     def _finish(self, now: float) -> None:
@@ -181,7 +204,8 @@ class Collector:
             if could_profile and not self._store.windows:
                 say("warning", f"Nothing was profiled: {self._why_nothing()}")
         self._announce()
-        has_news = training and (self._store.windows or training.steps >= FIRM_STEPS)
+        self._tell_faults()
+        has_news = training and (self._store.windows or self._faults or training.steps >= FIRM_STEPS)
         if self._speak and has_news and not self._was_ended:
             self._answer(final=True)
 

@@ -16,10 +16,12 @@ from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.hooks.iterators import overlook
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.profiler_session import interrupt_background_recording
+from tfdata_doctor.collect.readings import Readings
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.window.policy import WindowPolicy
 from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.context import Reading
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.failures import explain, require_tensorflow
 
@@ -37,10 +39,16 @@ def diagnose_dataset(dataset: Any, *, steps: int | None = None, step_time: float
     the diagnosis says what limits its speed.
     """
     from tfdata_doctor.diagnosis import diagnose
+    from tfdata_doctor.rules.data_faults import data_faults
 
     _check_arguments(dataset, steps, step_time)
     with recorded(dataset, steps, step_time) as folder:
-        return dataclasses.replace(diagnose(folder), path="dataset")
+        readings = Readings()
+        readings.note(diagnose_dataset, dataset, Reading("training", is_repeated=True))
+        use = readings.use()
+        return dataclasses.replace(
+            diagnose(folder), path="dataset", data_faults=data_faults(use) if use else None
+        )
 
 
 @contextlib.contextmanager

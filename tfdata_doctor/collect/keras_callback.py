@@ -64,6 +64,7 @@ class KerasCallback(_Callback):
             recovered = recover_sites(live_datasets()) if has_tensorflow() else ()
             self._collector = Collector(self._logdir, recovered=recovered, log_wait=self._log_wait)
             self._collector.start()
+            self._collector.watcher.readings.note_keras("fit")
             KerasCallback._newest = self._collector
             atexit.register(self._collector.stop)  # Keras calls no hook when `fit` fails.
 

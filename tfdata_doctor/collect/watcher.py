@@ -14,6 +14,7 @@ from tfdata_doctor.collect.accounting.time_account import Account, Wait
 from tfdata_doctor.collect.backlog import ENDED, FREED, GOT, MADE, READ, STEP, Backlog
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.listener import Listener
+from tfdata_doctor.collect.readings import Readings
 from tfdata_doctor.collect.sizes import Outline
 from tfdata_doctor.collect.window.policy import ANY_LOOP
 from tfdata_doctor.collect.window.unexplained_loss import Sighting, UnexplainedLoss
@@ -63,6 +64,7 @@ class Watcher:
         self.iterators: dict[WatchedLoop, tuple[weakref.ref[Any], Outline]] = {}
         self.thread = threading.get_ident()  # that took the last step
         self.backlog = Backlog()
+        self.readings = Readings()
         self.failed = False
         _watchers.add(self)
         self._backlog_counts = False  # toward warm-up

@@ -1,5 +1,7 @@
 """Keep a run's reports beside its profile."""
 
+from dataclasses import replace
+
 from tfdata_doctor.analysis import gather
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.report import formats
@@ -26,4 +28,5 @@ def attach(result: Result, run_folder: str, opening: str = "The full report:") -
 def part_for_run(result: Result, run: str) -> Result:
     pipelines = tuple(pipeline for pipeline in result.pipelines if pipeline.run == run)
     job = result.job if result.job and result.job.run == run else None
-    return gather.result(result.path, pipelines, result.warnings, job)
+    part = gather.result(result.path, pipelines, result.warnings, job)
+    return replace(part, data_faults=result.data_faults if job else None)

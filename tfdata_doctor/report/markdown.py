@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfdata_doctor import units
-from tfdata_doctor.report import job_view, view, wording
+from tfdata_doctor.report import fault_view, job_view, view, wording
 from tfdata_doctor.report.advice import ILLUSTRATION, Suggestion, WhatToChange, advice_for
 from tfdata_doctor.report.diagram import Box, diagram
 from tfdata_doctor.report.markdown_text import code_block, diff_block, joined, name, prose, quoted, table
@@ -18,6 +18,7 @@ def render(result: Result) -> str:
 
 def _blocks(result: Result) -> Iterator[str]:
     pipeline, job, hosts, subject, others = overview = view.overview(result)
+    yield from fault_view.as_markdown(result.data_faults or ())
     yield from (f"## {prose(overview.summary)}", " · ".join(map(name, subject)))
     if job:
         shown = job_view.view_of(job)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TextIO
 
 from rich.text import Text
 
-from tfdata_doctor.report import job_view, view, wording
+from tfdata_doctor.report import fault_view, job_view, view, wording
 from tfdata_doctor.report.advice import ILLUSTRATION, Suggestion, WhatToChange, advice_for
 from tfdata_doctor.report.text_layout import (
     UNBROKEN,
@@ -41,7 +41,8 @@ class _Page(NamedTuple):
         titles = {
             run: [Text(f"Run {one_line(run)}", "bold underline")] if len(runs) > 1 else [] for run in runs
         }
-        return spaced(*(spaced(titles[run], *self._run(result, runs[run])) for run in runs), gap=2)
+        faults = fault_view.as_text(result.data_faults or (), self.width)
+        return spaced(faults, *(spaced(titles[run], *self._run(result, runs[run])) for run in runs), gap=2)
 
     def _run(self, result: Result, groups: list[HostGroup]) -> Iterator[Iterable[Text]]:
         job = view.job_of(result, result.pipelines[groups[0].pipelines[0]])

@@ -6,6 +6,8 @@ import pkgutil
 
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.rules import catalog
+from tfdata_doctor.rules.data_faults import FAULT_RULES
+from tfdata_doctor.rules.data_faults.fault import FaultRule
 from tfdata_doctor.rules.rule import Rule
 
 
@@ -18,8 +20,17 @@ def all_rules() -> tuple[Rule, ...]:
     return tuple(module.RULE for module in modules)
 
 
-def rule_named(name: str) -> Rule:
-    rules = {rule.id: rule for rule in all_rules()}
+def all_pages() -> tuple[FaultRule | Rule, ...]:
+    """Faults in the data come before speed."""
+    return (*FAULT_RULES, *all_rules())
+
+
+def is_about_speed(name: str) -> bool:
+    return any(rule.about_speed for rule in all_rules() if rule.id == name)
+
+
+def rule_named(name: str) -> FaultRule | Rule:
+    rules = {rule.id: rule for rule in all_pages()}
     if name in rules:
         return rules[name]
     import difflib

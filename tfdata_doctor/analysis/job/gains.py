@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tfdata_doctor.result import Finding, Pipeline, Plan
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.patcher import joined
-from tfdata_doctor.rules.registry import rule_named
+from tfdata_doctor.rules.registry import is_about_speed
 from tfdata_doctor.thresholds import NO_GAIN, SMALLEST_GAIN
 
 
@@ -76,7 +76,7 @@ def _in_turn(steps: Sequence[Finding], window: Loss, job: Loss) -> tuple[list[Fi
             converted.append(step)
             continue
         saving = _saving(step.predicted_speedup)
-        if rule_named(step.rule).about_speed:
+        if is_about_speed(step.rule):
             removed = _removed(saving * window_left, window, step.at_starts)
             job_saving = (removed.starts * job.starts + removed.steps * job.steps) / job_left
             span = _scaled(step.speedup_range, job_saving / saving if saving else 0, sum(job) / job_left)

@@ -10,7 +10,7 @@ from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
 from tfdata_doctor.ledger import Ledger, Period, Phase, Window
 from tfdata_doctor.result import LoopName, Pipeline, Verdict
 from tfdata_doctor.rules.job import JobLoop
-from tfdata_doctor.rules.registry import rule_named
+from tfdata_doctor.rules.registry import is_about_speed
 
 MATTERS = INPUT_BOUND / 2  # Of an input-bound job's two loops, one loses at least this share of it.
 MOSTLY = 0.5
@@ -130,7 +130,7 @@ def _restated(
     if verdict == "input_bound" and not explains:
         notes.append(f"No window caught the waiting of {loop.role}, so the stages below do not explain it.")
     if verdict == "not_input_bound" or (verdict == "input_bound" and not explains):
-        kept = tuple(finding for finding in pipeline.findings if not rule_named(finding.rule).about_speed)
+        kept = tuple(finding for finding in pipeline.findings if not is_about_speed(finding.rule))
         plan = pipeline.plan if pipeline.plan and all(step in kept for step in pipeline.plan.steps) else None
         pipeline = replace(pipeline, findings=kept, plan=plan, bottleneck=None, unknowns=())
     elif verdict == "input_bound":

@@ -89,7 +89,9 @@ class TfdataHooks:
                 way = self._plan_pass(dataset)
             if way.loop and way.kind is Wait.START and way.loop.reads:
                 self._watcher.before_pass(way.loop)
-            dataset = self._watcher.data_for(way.loop, dataset) if way.loop else dataset
+            if way.loop:
+                self._watcher.readings.note(way.loop, dataset)
+                dataset = self._watcher.data_for(way.loop, dataset)
             start = time.perf_counter()
             iterator = original(dataset)
             if way.loop or (self._keras.in_fit and not self._here.reading):
@@ -215,9 +217,12 @@ class TfdataHooks:
         self._watcher.step(loop, fresh=known is None)
         for way in ways:
             way.graph_loop = loop
+            self._watcher.readings.hand_over(way.loop or loop, loop)
         for reader in (loop, *(way.loop or loop for way in ways)):
             reader.last_read_end = time.perf_counter()
         datasets = [given for given in streams if not isinstance(given, self._iterators)]
+        for dataset in datasets:
+            self._watcher.readings.note(loop, dataset)
         return {id(dataset): self._watcher.data_for(loop, dataset) for dataset in datasets}
 
     def _unpacking(self, original: Any) -> Any:

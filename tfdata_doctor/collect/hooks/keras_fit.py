@@ -83,6 +83,7 @@ class KerasHooks:
 
     def _begin_fit(self, *_: Any, **__: Any) -> None:
         self.in_fit, self.made = True, None
+        self._watcher.readings.note_keras("fit")
 
     def _begin_epoch(self, callbacks: Any, *_: Any, **__: Any) -> None:
         self.in_fit = True
@@ -94,6 +95,8 @@ class KerasHooks:
         if self.in_fit:  # An `evaluate` of its own is a loop like any other.
             self.made = None
             self._begin_pass(self._validation)
+        else:
+            self._watcher.readings.note_keras("evaluate")
 
     def _begin_pass(self, loop: WatchedLoop) -> None:
         self._loop, self._fresh, self._unread, self._here.stepping = loop, True, True, None

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfdata_doctor.records import to_json
+from tfdata_doctor.result import DataFault
+from tfdata_doctor.trials.request import MENDING
 from tfdata_doctor.units import plural, times
 
 SCHEMA_VERSION = 1
@@ -51,11 +53,22 @@ class FixResult:
     notes: tuple[str, ...]
     diff: str
     interrupted: bool
+    data_faults: tuple[DataFault, ...] | None = None  # those that the diff leaves; None if unchecked
+    mended: tuple[DataFault, ...] = ()  # Their patches are in the diff, and the speed-ups are over them.
+
+    @property
+    def on_faults(self) -> list[str]:
+        notes = [f"Mended {one.rule} at {one.source}. {one.effect}" for one in self.mended]
+        if any(one.patch for one in self.data_faults or ()) and not notes:
+            notes.append(
+                f"These patches change the data, so they are in the diff only with `--allow {MENDING}`."
+            )
+        return notes
 
     @property
     def headline(self) -> str:
         if not self.changes:
-            return "No change was made."
+            return "No change was made for speed." if self.mended else "No change was made."
         unit = "the later epochs" if self.timed == "epochs" else "the steps"
         ceiling = self.ceiling_speedup
         return (

@@ -16,7 +16,7 @@ from tfdata_doctor.collect.script import Script
 from tfdata_doctor.confinement.enclosure import enclosure, strongest
 from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.confinement.terms import Mechanism
-from tfdata_doctor.result import Pipeline
+from tfdata_doctor.result import DataFault, Pipeline
 from tfdata_doctor.trials.script.fingerprint import Sample
 from tfdata_doctor.trials.script.pace import TrialPace, Wanted
 
@@ -48,6 +48,7 @@ class Observation:
     pace: TrialPace | None = None
     samples: list[Sample] = field(default_factory=list)
     pipelines: tuple[Pipeline, ...] = ()
+    data_faults: tuple[DataFault, ...] | None = None
     summary: str = ""  # of the diagnosis, or why there is none
     failure: str | None = None  # what the script died of
     output: str = ""  # its last lines, if it failed

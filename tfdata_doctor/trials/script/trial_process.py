@@ -139,6 +139,7 @@ class Diagnosing(Timing):
             if self._collector.path:
                 diagnosis = diagnose(self._collector.path)
                 self.observation.pipelines = tuple(diagnosis.pipelines)
+                self.observation.data_faults = diagnosis.data_faults
                 self.observation.summary = (diagnosis.job or diagnosis.pipelines[0]).summary
         except TfdataDoctorError as error:
             self.observation.summary = str(error)

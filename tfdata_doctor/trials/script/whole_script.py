@@ -11,9 +11,10 @@ from tfdata_doctor.collect.script import Script
 from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.errors import Refused, TfdataDoctorError
-from tfdata_doctor.result import Finding, Pipeline
+from tfdata_doctor.result import DataFault, Finding, Pipeline
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.thresholds import SMALLEST_GAIN
+from tfdata_doctor.trials.request import MENDING
 from tfdata_doctor.trials.script import fingerprint, trial
 from tfdata_doctor.trials.script.fingerprint import Evidence, Sample
 from tfdata_doctor.trials.script.fix_result import FixResult, KeptPatch
@@ -54,10 +55,14 @@ class WholeScript:
         self._ceiling: TrialPace | None = None
         self._has_fed = False
         self._remarks: list[str] = []
+        self._mended: list[DataFault] = []
 
     def fixed(self, allow: frozenset[str]) -> tuple[FixResult, Sources]:
         search, interrupted = Search(self, self._original, allow, self._budget), False
         try:
+            self._seen = self._first_diagnosis()
+            while MENDING in allow and self._mend():
+                pass
             search.run()
         except KeyboardInterrupt:
             interrupted = True
@@ -89,12 +94,14 @@ class WholeScript:
             notes=tuple(dict.fromkeys([*search.notes, *self._remarks])),
             diff=best.sources.diff(),
             interrupted=interrupted,
+            data_faults=self._seen.data_faults,
+            mended=tuple(self._mended),
         )
         return result, best.sources
 
     def proposals(self, version: Version) -> list[Proposal] | str:
         if version is self._original:
-            seen = self._first_diagnosis()
+            seen = self._seen
         elif self._room_above(version) < SMALLEST_GAIN:
             return "The job now runs about as fast as its model can, so there is nothing more to try."
         else:
@@ -115,6 +122,27 @@ class WholeScript:
     def has_time(self, *, to_try: bool) -> bool:
         timing_s = self._took_s.get("time", self._took_s.get("diagnose", 0.0))
         return timing_s + self._took_s.get("check" if to_try else "time", timing_s) < self._budget.left
+
+    def _mend(self) -> bool:
+        """Mend one fault in the data. The search for speed then starts from the mended script."""
+        faults = self._seen.data_faults or ()
+        for fault in (one for one in faults if one.patch):
+            self._budget.report(f"Mending {fault.rule}")
+            try:
+                sources = self._original.sources.with_patch(fault.patch or "")
+                seen = self._run(Version(sources), "diagnose")
+                left = faults if seen.data_faults is None else seen.data_faults
+                if not seen.pace or sum(one.rule == fault.rule for one in left) >= sum(
+                    one.rule == fault.rule for one in faults
+                ):
+                    raise Refused("the fault was still there with it")
+            except Refused as refusal:
+                self._remarks.append(f"The patch for {fault.rule} was left out, because {refusal}.")
+            else:
+                self._original.sources, self._seen = sources, seen
+                self._mended.append(fault)
+                return True
+        return False
 
     def _first_diagnosis(self) -> trial.Observation:
         self._budget.report("Diagnosing the script")
