@@ -10,7 +10,7 @@ from tfdata_doctor.analysis import gather
 from tfdata_doctor.analysis.host import diagnose_trace
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import Context
-from tfdata_doctor.report import text
+from tfdata_doctor.report import formats
 from tfdata_doctor.result import Result
 from tfdata_doctor.trace.load import read_file
 from tfdata_doctor.trace.runs import HostFiles
@@ -27,7 +27,7 @@ def diagnosis_or_refusal(data, name):
             return None
     result = Result(name, pipelines, gather.host_groups(pipelines), ())
     json.dumps(result.to_dict(), allow_nan=False)
-    assert "\x1b" not in text.render(result, verbose=True)
+    assert "\x1b" not in formats.render(result, "text", verbose=True)
     for pipeline in pipelines:
         assert 0 <= pipeline.input_wait_fraction <= 1
         # The loop's wait is read off the consumer's calls; the stages' is handed down the tree.

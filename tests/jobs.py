@@ -5,7 +5,8 @@ import shutil
 
 from tests.support import RECORDED, SAMPLES, put
 from tfdata_doctor import ledger
-from tfdata_doctor.ledger import Ledger, Period, Phase, Reader, Window
+from tfdata_doctor.ledger import Ledger, Period, Phase, Reader
+from tfdata_doctor.result import Window
 
 JOB = "2026_01_02_03_04_05"
 SETUP_S, CLOSING_S = 4.0, 1.0

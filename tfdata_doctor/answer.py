@@ -5,29 +5,21 @@ import sys
 
 from tfdata_doctor.diagnosis import diagnose
 from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.report import text
+from tfdata_doctor.report import formats, story
 from tfdata_doctor.report.attach import attach
 
 
-def main(path: str, attach_to: str) -> None:
-    """Write the fields of `collect.answers.Answer` to standard output, or exit with the reason."""
+def main() -> None:
+    """Take the question from standard input. Write the fields of an `Answer`, or exit with the reason."""
+    path, attach_to, options = pickle.load(sys.stdin.buffer)
     try:
         diagnosis = diagnose(path)
     except TfdataDoctorError as error:
         sys.exit(str(error))
-    main_pipeline, job = diagnosis.pipelines[0], diagnosis.job
-    verdict = (job or main_pipeline).verdict
-    cause = main_pipeline.bottleneck.source if main_pipeline.bottleneck else None
-    answer = {
-        "gist": (
-            verdict,
-            [(fault.rule, fault.source) for fault in diagnosis.data_faults or ()],
-            cause if verdict == "input_bound" else None,
-            [found.rule for found in main_pipeline.findings[:1]],
-        ),
-        "text": text.render(diagnosis, stream=sys.stdout),
-        "warnings": diagnosis.warnings,
-        "attached": attach(diagnosis, attach_to) if attach_to else None,
-        "pickled": pickle.dumps(diagnosis),
-    }
-    pickle.dump(answer, sys.stdout.buffer)
+    notices = [("warning", warning) for warning in diagnosis.warnings]
+    if attach_to:
+        kind, text = attach(diagnosis, attach_to)
+        has_more = diagnosis.data_faults or diagnosis.pipelines[0].verdict != "not_input_bound"
+        notices += [(kind, text)] if has_more or kind == "warning" else []
+    report = formats.render(diagnosis, "text", sys.stdout, **options)
+    pickle.dump((story.points(diagnosis), report, notices, pickle.dumps(diagnosis)), sys.stdout.buffer)

@@ -4,18 +4,18 @@ Each worker of a job keeps one, at `LOGDIR/plugins/tfdata_doctor/<job>/<host>.tf
 name is the time at which it began. All times are seconds, and moments count from the worker's start.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any
 
 from tfdata_doctor import context
 from tfdata_doctor.records import dump_versioned, load_versioned
+from tfdata_doctor.result import Pause, Window
 
 FOLDER = "plugins/tfdata_doctor"
 SUFFIX = ".tfdata-ledger.json"
 FORMAT_VERSION = 1
 COMPILING_STEPS = 2  # The second often compiles again, once the optimizer has its variables.
-
-Label = Literal["warm-up", "training", "epoch start", "validation", "slowdown"]
 
 
 @dataclass(frozen=True)
@@ -54,19 +54,6 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Pause:
-    """What steps took above a usual step, by where the script was at the time."""
-
-    seconds: float
-    count: int
-    source: str | None = None  # `file:line`, the innermost line of the user's own code
-    code: str = ""  # that line's text
-    called_from: str | None = None  # the line of the user's that led there
-    callback: str | None = None  # the Keras callback that was running
-    recompiles: bool = False
-
-
-@dataclass(frozen=True)
 class Period:
     """An epoch with its validation, or a stretch of a loop that has had only one epoch.
 
@@ -85,20 +72,6 @@ class Period:
 
 
 @dataclass(frozen=True)
-class Window:
-    """A profile of this job: `LOGDIR/plugins/profile/<run>/<host>.xplane.pb`."""
-
-    run: str
-    label: Label  # why it was taken; "warm-up" if the script ended before any window was full
-    start_s: float
-    end_s: float
-    training_steps: int = 0
-    validation_steps: int = 0
-    epoch_starts: int = 0
-    fills_cache: bool = False  # it began in the first pass of a loop that has a cache
-
-
-@dataclass(frozen=True)
 class Ledger:
     """`setup_s`, the periods and `closing_s` follow one another, and add up to `wall_s`."""
 
@@ -110,7 +83,7 @@ class Ledger:
     training: Reader = Reader()
     validation: Reader | None = None
     periods: tuple[Period, ...] = ()
-    windows: tuple[Window, ...] = ()
+    windows: tuple[Window, ...] = ()  # each is at LOGDIR/plugins/profile/<run>/<host>.xplane.pb
     last_epoch_ended: bool = False  # False: the last period is only a part of its epoch
     # As in the context, for the sites of a loop that has no window.
     folder: str | None = None
@@ -122,24 +95,23 @@ def dumps(ledger: Ledger) -> str:
     return dump_versioned(ledger, FORMAT_VERSION)
 
 
-@dataclass(frozen=True)
-class _OlderPeriod:
-    autotuner_s: float = 0.0  # the loop stood still until a freed iterator's autotuner woke up
-
-
-@dataclass(frozen=True)
-class _OlderLedger:
-    periods: tuple[_OlderPeriod, ...] = ()
-
-
 def loads(data: bytes) -> Ledger:
-    """Seconds that an earlier release kept apart become a pause."""
-    ledger, older = (
-        load_versioned(Ledger, data, FORMAT_VERSION),
-        load_versioned(_OlderLedger, data, FORMAT_VERSION),
-    )
-    periods = (
-        replace(period, pauses=(*period.pauses, Pause(old.autotuner_s, 1))) if old.autotuner_s else period
-        for period, old in zip(ledger.periods, older.periods, strict=True)
-    )
-    return replace(ledger, periods=tuple(periods))
+    return load_versioned(Ledger, data, FORMAT_VERSION, _upgraded)
+
+
+def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
+    """Release 0.2 kept a period's wait for a freed iterator's autotuner apart from its pauses."""
+    if seconds := record.get("autotuner_s"):
+        record["pauses"] = [*record.get("pauses", ()), {"seconds": seconds, "count": 1}]
+    return record
+
+
+def by_place(pauses: Iterable[Pause]) -> list[Pause]:
+    """Added up, and the costliest first."""
+    sums: dict[Pause, Pause] = {}
+    for pause in pauses:
+        so_far = sums.setdefault(place := replace(pause, seconds=0, count=0), place)
+        sums[place] = replace(
+            place, seconds=round(so_far.seconds + pause.seconds, 6), count=so_far.count + pause.count
+        )
+    return sorted(sums.values(), key=lambda pause: -pause.seconds)

@@ -1,7 +1,7 @@
 """Frozen dataclasses to and from JSON, for the formats that users store."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from tfdata_doctor.errors import TfdataDoctorError
 
 Record = TypeVar("Record")
+Upgrade = Callable[[dict[str, Any]], object]  # of each JSON object, from an earlier release's form
 LARGEST = 1e300
 
 
@@ -21,9 +22,9 @@ def _builtins(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=lambda one: str(one) if isinstance(one, str) else one.item())
 
 
-def parse(data: bytes) -> Any:
+def parse(data: bytes, upgrade: Upgrade | None = None) -> Any:
     """JSON in UTF-8, -16 or -32, with or without a BOM. Raises ValueError or RecursionError."""
-    return json.loads(data, parse_float=_finite, parse_constant=_finite)
+    return json.loads(data, object_hook=upgrade, parse_float=_finite, parse_constant=_finite)
 
 
 def from_json(kind: type[Record], value: Any) -> Record:
@@ -38,16 +39,16 @@ def dump_versioned(record: object, version: int) -> str:
     return json.dumps({"format_version": version, **_builtins(record)})
 
 
-def load_versioned(kind: type[Record], data: bytes, newest: int) -> Record:
+def load_versioned(kind: type[Record], data: bytes, newest: int, upgrade: Upgrade | None = None) -> Record:
     """One of the collector's files. The error's message is a clause about it."""
     try:
-        stored = parse(data)
+        stored = parse(data, upgrade)
         if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
             raise ValueError("it has no format_version")
         if stored["format_version"] > newest:
             raise TfdataDoctorError("a newer tfdata-doctor wrote it. Upgrade to read it.")
         return from_json(kind, stored)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise TfdataDoctorError(f"it is damaged ({error}). Capture again.") from error
 
 

@@ -182,6 +182,7 @@ class Pipeline:
     device_busy_fraction: float | None = None  # of the loop, as the accelerators' mean; copies to them apart
     device_copy_fraction: float | None = None  # of the loop: copies to an idle accelerator
     contention_ms: float = 0.0  # per step: the most that the model loses to the input's use of its cores
+    cautions: tuple[str, ...] = ()  # those of the notes that bear on what to do
 
     @property
     def graph(self) -> networkx.DiGraph:
@@ -239,20 +240,20 @@ class Once:
 
 @dataclass(frozen=True)
 class Pause:
-    """The pauses at one place in the script."""
+    """What steps took above a usual step, at one place in the script."""
 
     seconds: float  # in all
     count: int
-    source: str | None  # file:line
-    code: str  # that line's text
-    called_from: str | None  # file:line
-    callback: str | None  # the Keras callback that was running
-    recompiles: bool
+    source: str | None = None  # file:line, the innermost line of the user's own code
+    code: str = ""  # that line's text
+    called_from: str | None = None  # file:line
+    callback: str | None = None  # the Keras callback that was running
+    recompiles: bool = False
 
 
 @dataclass(frozen=True)
-class Period:
-    """An epoch with its validation, several in a long job, or a stretch of a job's only epoch."""
+class Stretch:
+    """An epoch with its validation, several in a long job, or a part of a job's only epoch."""
 
     start_s: float  # from the start of the job
     end_s: float
@@ -271,6 +272,10 @@ class Window:
     label: str  # why it was taken: warm-up, training, epoch start, validation or slowdown
     start_s: float
     end_s: float
+    training_steps: int = 0
+    validation_steps: int = 0
+    epoch_starts: int = 0
+    fills_cache: bool = False  # it began in the first pass of a loop that has a cache
 
 
 @dataclass(frozen=True)
@@ -291,9 +296,10 @@ class Job:
     recurring: Times
     once: Once
     pauses: tuple[Pause, ...]  # the recurring ones, costliest first
-    periods: tuple[Period, ...]
+    periods: tuple[Stretch, ...]
     windows: tuple[Window, ...]
     notes: tuple[str, ...]
+    cautions: tuple[str, ...] = ()  # those of the notes that bear on what to do
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import pytest
 
 import tfdata_doctor
 from tests.support import EVERY_RUN, SAMPLES, TOP, doctor
-from tfdata_doctor.report import text
 
 
 def on_a_terminal(*arguments, **environment):
@@ -37,7 +36,7 @@ def test_the_first_screen_answers_the_question_in_order():
         "bottleneck",
         "train.py:",
         "DecodeJpeg",
-        "1. parallelize-map · about",
+        "1. parallelize-map at train.py:26 · about",
     ]
     answers.append("ds = ds.map(augment, num_parallel_calls=tf.data.AUTOTUNE)")
     places = [printed.index(answer) for answer in answers]
@@ -46,12 +45,13 @@ def test_the_first_screen_answers_the_question_in_order():
 
 
 @pytest.mark.parametrize("run", EVERY_RUN, ids=lambda run: run.name)
-def test_all_but_code_fits_in_80_columns(run):
+def test_it_fits_on_a_screen_and_all_but_code_in_80_columns(run):
     diagnosis = tfdata_doctor.diagnose(run)
     code = {line.strip() for finding in diagnosis.pipelines[0].findings for line in finding.code.splitlines()}
-    lines = text.render(diagnosis).splitlines()
+    lines = repr(diagnosis).splitlines()
     assert [line for line in lines if len(line) > 80 and line.strip() not in code] == []
     assert [line for line in lines if "…" in line] == []
+    assert len(lines) <= 40
 
 
 def test_colour_on_a_terminal_unless_no_color():

@@ -16,7 +16,8 @@ from tfdata_doctor import TfdataDoctorError, diagnose, ledger
 from tfdata_doctor.analysis.job import diagnose_job
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import CallSite, PythonUse
-from tfdata_doctor.ledger import Pause, Phase, Reader
+from tfdata_doctor.ledger import Phase, Reader
+from tfdata_doctor.result import Pause
 
 CACHES = Reader("train.py:9", caches=True)
 STALLED = Phase(10, 1.0, wait_s=5.0)

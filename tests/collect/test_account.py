@@ -16,7 +16,7 @@ from tfdata_doctor.collect.accounting.places import place_of
 from tfdata_doctor.collect.accounting.time_account import Account, Wait
 from tfdata_doctor.collect.script import Script as UsersScript
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
-from tfdata_doctor.ledger import Pause
+from tfdata_doctor.result import Pause
 
 SAVING = Pause(0.0, 0, "train.py:7", "save()")
 

@@ -8,7 +8,7 @@ from tests.collect.support import profiles
 from tfdata_doctor import diagnose_dataset
 from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.watcher import Watcher
-from tfdata_doctor.collect.window import plan as sizing
+from tfdata_doctor.collect.window import schedule as sizing
 from tfdata_doctor.collect.window.schedule import Schedule
 
 pytestmark = pytest.mark.tensorflow

@@ -48,8 +48,8 @@ class Script:
         self.notes = WindowNotes(self.watcher, self.amended.append)
         self.watcher.controller = controller.Controller(WindowPolicy(Schedule()), self, print, self.notes)
 
-    def keep(self, take, kept):
-        self.takes += [take] * kept.complete
+    def keep(self, take):
+        self.takes += [] if take.window.label == "warm-up" else [take]
 
     def settle(self):
         pass

@@ -59,7 +59,7 @@ def test_cache_advice_shuffles_again_after_files_that_list_files_shuffled(tmp_pa
     (finding,) = (finding for finding in capture.diagnosis.pipelines[0].findings if finding.rule == "cache")
     added = [line for line in finding.patch.splitlines()[2:] if line.startswith("+")]
     assert len(added) == 1
-    assert ".cache().shuffle(30)" in added[0]
+    assert ".cache().apply(lambda rows: rows.shuffle(len(rows)))" in added[0]
 
 
 def test_names_reach_the_trace_and_rewrites_are_unchanged(tmp_path):
@@ -109,7 +109,7 @@ def test_profile_gives_way_to_a_profiler_that_starts_inside_it(tmp_path, slow_da
 
 def test_profile_ends_a_block_that_runs_too_long(tmp_path, slow_dataset, monkeypatch, capsys):
     for name, value in (("_LONGEST_S", 0.0), ("_GROWTH_GRACE_S", 0.0)):
-        monkeypatch.setattr(f"tfdata_doctor.collect.window.block_policy.{name}", value)
+        monkeypatch.setattr(f"tfdata_doctor.collect.profile_block.{name}", value)
     with tfdata_doctor.profile(tmp_path):
         assert any(profiles(tmp_path) for _ in slow_dataset(2000))
     assert "Put fewer steps in the block" in capsys.readouterr().err

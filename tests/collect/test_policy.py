@@ -1,10 +1,11 @@
 """The choice of windows, on a fake clock and with no TensorFlow."""
 
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 
-from tfdata_doctor.collect.window.block_policy import BlockPolicy
+from tfdata_doctor.collect.profile_block import _Block
 from tfdata_doctor.collect.window.policy import Action, WindowPolicy
 from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
@@ -203,8 +204,14 @@ def test_a_job_may_have_several_windows():
 
 @pytest.mark.parametrize(("grows_after_s", "recorded_s"), [(5, 120), (20, 20)])
 def test_a_block_is_cut_short_by_time_or_by_late_growth(grows_after_s, recorded_s):
-    run = Simulation(BlockPolicy())
-    run.train(WatchedLoop(), 1, step_s=grows_after_s)
-    run.growth = 2**31
-    run.wait(200)
-    assert run.policy.seconds == pytest.approx(recorded_s, abs=0.1)
+    block = _Block()
+    block.thread.close()
+    block._store, block._recording = mock.Mock(), (recording := mock.Mock())
+    for second in range(200):
+        if block._recording:
+            recording.configure_mock(
+                seconds=second + 0.5, memory_growth_bytes=2**31 * (second >= grows_after_s)
+            )
+            block._protect_memory()
+    assert recording.seconds == recorded_s + 0.5
+    block._store.keep.assert_called_once_with(recording.stop())

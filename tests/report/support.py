@@ -15,9 +15,9 @@ from tests.jobs import epoch, ledger_of, store, window
 from tests.support import SAMPLES
 from tfdata_doctor import diagnose
 from tfdata_doctor.analysis.gather import host_groups
-from tfdata_doctor.ledger import Pause, Phase
+from tfdata_doctor.ledger import Phase
 from tfdata_doctor.records import from_json
-from tfdata_doctor.result import Lane, Plan, Result
+from tfdata_doctor.result import Lane, Pause, Plan, Result
 
 SAMPLE_NAMES = sorted(path.parent.name for path in SAMPLES.glob("*/*.xplane.pb"))
 HOSTILE = (

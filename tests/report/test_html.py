@@ -8,7 +8,7 @@ import matplotlib
 import pytest
 
 from tests.report.support import on_hosts, result_of, sample, with_stages, with_text
-from tfdata_doctor.report import html, markdown
+from tfdata_doctor.report import formats, html
 from tfdata_doctor.report.diagram import diagram
 from tfdata_doctor.report.figures.lane_chart import timeline_svg
 from tfdata_doctor.report.figures.plot import WIDTH
@@ -137,7 +137,7 @@ def test_the_size_is_bounded(name):
     page = html.render(result)
     assert len(page.encode()) < MOST_BYTES
     assert "<em>bottleneck</em>" in page
-    assert len(markdown.render(result)) < 65_536
+    assert len(formats.render(result, "markdown")) < 65_536
 
 
 def test_what_is_left_out_is_said():

@@ -14,8 +14,8 @@ from tfdata_doctor.report.figures.plot import WIDTH
 FOR_PEOPLE = ["text", "markdown", "html"]
 
 
-def words(result, format_):
-    page = formats.render(result, format_)
+def words(result, format_, **options):
+    page = formats.render(result, format_, **options)
     page = re.sub("<[^>]*>", "", page.partition("<body")[2]) if format_ == "html" else page
     return " ".join(page.replace("\\", "").split())
 
@@ -25,12 +25,12 @@ def test_the_job_leads_and_then_the_plan(format_):
     page = words(planned_job(), format_)
     answers = [
         "Input-bound: 45% of this job is lost waiting for data",
-        "It ran 4 epochs",
+        "4 epochs in",
         "model 30%",
         "waiting in validation 15%",
         "For 15% of the time, training paused: 3 times at train.py:7, called from train.py:19.",
         "Two changes should make an epoch about 1.4× faster (1.3–1.5)",
-        "The changes together",
+        "ds.map(augment, 2).cache()",
         "tfdata-doctor fix --allow cache YOUR_SCRIPT",
     ]
     places = [page.index(answer) for answer in answers]
@@ -42,9 +42,8 @@ def test_code_that_is_no_patch_is_called_an_illustration(format_):
     found = sample("sequential_map")
     findings = tuple(dataclasses.replace(one, patch=None) for one in found.pipelines[0].findings)
     bare = dataclasses.replace(found.pipelines[0], findings=findings, plan=None)
-    assert words(dataclasses.replace(found, pipelines=(bare,)), format_).count("An illustration") == len(
-        findings
-    )
+    page = words(dataclasses.replace(found, pipelines=(bare,)), format_, verbose=True)
+    assert page.count("An illustration") == len(findings)
     job = planned_job()
     assert "An illustration" not in words(dataclasses.replace(job, pipelines=job.pipelines[:1] * 2), format_)
 

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from tests.report.support import HOSTILE, on_hosts, planned_job, result_of, sample, with_text
 from tfdata_doctor import compare
 from tfdata_doctor.report import formats, markdown_text
+from tfdata_doctor.report.blocks import Listing, Table, TableLine
 from tfdata_doctor.terminal import one_line
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -86,6 +87,8 @@ def test_any_text_comes_back_from_markdown_as_it_was(text):
     for kind, written in (("text", markdown_text.prose(text)), ("code_inline", markdown_text.name(text))):
         assert len(MARKDOWN.parse(written)) == 3  # one paragraph
         assert shown(written) == (kind, wanted)
-        assert shown(markdown_text.table(["", ""], [[written, ""]]))[0] == kind
-    (block,) = MARKDOWN.parse(markdown_text.code_block(text))
+    table = markdown_text.typeset([[Table("", [], [TableLine(text, [], [text])])]])
+    cells = [token.children for token in MARKDOWN.parse(table) if token.type == "inline" and token.content]
+    assert [[part.type for part in cell] for cell in cells] == [["code_inline"], ["text"]]
+    (block,) = MARKDOWN.parse(markdown_text.typeset([[Listing(text)]]))
     assert block.content == f"{text}\n"

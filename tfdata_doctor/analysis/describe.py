@@ -54,6 +54,7 @@ def describe(
         plan=make_plan(case, candidates, options.ignore),
         unknowns=tuple(dict.fromkeys(unknowns)),
         notes=tuple(verdict.notes(pipeline, forecast, job is not None)),
+        cautions=tuple(verdict.cautions(pipeline, forecast, job is not None)),
         series=timeline.series(loop),
         timelines=timeline.timelines(pipeline, options.timeline_reach),
         role=job.role if job else None,

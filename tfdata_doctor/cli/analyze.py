@@ -32,9 +32,7 @@ from tfdata_doctor.terminal import tell
 )
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Read this many hosts at once.")
 @click.option("--scheduler", metavar="ADDRESS", help="Read the hosts on this Dask cluster.")
-@click.option(
-    "-v", "--verbose", is_flag=True, help="Show every stage, host and finding, and the trace's names."
-)
+@click.option("-v", "--verbose", is_flag=True, help="Show every stage, host, note and finding in full.")
 def command(
     *,
     path: str,

@@ -1,4 +1,3 @@
-import functools
 import sys
 
 import click
@@ -17,5 +16,5 @@ def command(rule: str | None) -> None:
     from tfdata_doctor.report import rule_pages, text_layout
     from tfdata_doctor.rules.registry import rule_named
 
-    lines = functools.partial(rule_pages.page, rule_named(rule)) if rule else rule_pages.listing
-    print(text_layout.styled_for(sys.stdout, lines), end="")
+    sections = rule_pages.page(rule_named(rule)) if rule else rule_pages.listing()
+    print(text_layout.typeset([sections], sys.stdout), end="")

@@ -52,15 +52,15 @@ class Output(NamedTuple):
             raise TfdataDoctorError(f"Will not write to {same[0]}, which is being read. Choose another name.")
         return cls(files, format_ or "text" if "-" in outputs or not outputs else None)
 
-    def write(self, subject: Any, **text_options: bool) -> None:
+    def write(self, subject: Any, **options: bool) -> None:
         from tfdata_doctor.report.formats import encoded, render
 
         for warning in subject.warnings:
             tell("warning", warning)
         if self.printed == "text":
-            print(render(subject, "text", stream=sys.stdout, **text_options), end="")
+            print(render(subject, "text", stream=sys.stdout, **options), end="")
         elif self.printed:
-            click.echo(encoded(subject, self.printed), nl=False)
+            click.echo(encoded(subject, self.printed, **options), nl=False)
         for path, format_ in self.files.items():
-            write_atomically(path, encoded(subject, format_, **text_options))
+            write_atomically(path, encoded(subject, format_, **options))
             tell("note", f"Wrote {path}")

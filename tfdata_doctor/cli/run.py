@@ -29,6 +29,7 @@ def script_arguments(command: Command) -> Command:
 @click.option("--steps", type=click.IntRange(min=1), metavar="STEPS", help="Length of the window in steps.")
 @click.option("--duration", type=float, metavar="SECONDS", help="Length of the window in seconds.")
 @click.option("--no-attach", is_flag=True, help="Do not write the HTML and JSON reports beside the profile.")
+@click.option("-v", "--verbose", is_flag=True, help="Show every stage, note and finding in full.")
 @script_arguments
 def command(
     script: str,
@@ -41,6 +42,7 @@ def command(
     steps: int | None,
     duration: float | None,
     no_attach: bool,
+    verbose: bool,
 ) -> None:
     """Run a training script unchanged, and diagnose its input pipeline.
 
@@ -58,7 +60,12 @@ def command(
     plan = Schedule(warmup, steps, duration)
     try:
         status = run_script(
-            Script(script, arguments, is_module), logdir, plan, stop=stop, attach=not no_attach
+            Script(script, arguments, is_module),
+            logdir,
+            plan,
+            stop=stop,
+            attach=not no_attach,
+            verbose=verbose,
         )
     except KeyboardInterrupt as interrupt:  # During the last diagnosis. Click would exit with 1.
         status = interrupt

@@ -13,25 +13,22 @@ from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.failures import only_warn
 from tfdata_doctor.notices import say, write
 
-_CHILD = (
-    "import sys; sys.path[:] = sys.argv[3:]; from tfdata_doctor import answer; answer.main(*sys.argv[1:3])"
-)
+_CHILD = "import sys; sys.path[:] = sys.argv[1:]; from tfdata_doctor import answer; answer.main()"
 _ERROR_LINES = 3
 
 
 class Answer(NamedTuple):
-    gist: object  # what must differ for an answer to be news
-    text: str
-    warnings: tuple[str, ...]
-    attached: tuple[str, str] | None
+    points: frozenset[object]  # what it says, apart from its figures
+    text: str  # without what the last one said
+    notices: list[tuple[str, str]]  # for standard error, each with its kind
     pickled: bytes  # the Diagnosis, whose modules the script's process need not load
 
 
 class Answers:
-    def __init__(self, logdir: str) -> None:
+    def __init__(self, verbose: bool = False) -> None:
         self.last: Answer | None = None
         self.show: Callable[[Answer], None] = self._print  # A notebook has a better way.
-        self._logdir = logdir
+        self._verbose, self._said = verbose, frozenset[object]()
         self._child: subprocess.Popen[bytes] | None = None
         self._cancelled = False
         # Taken now, because the script may change each of them.
@@ -46,32 +43,21 @@ class Answers:
                 self._environment = {"COLUMNS": str(columns), "FORCE_COLOR": "1", **self._environment}
                 self._on_terminal = True
 
-    def announce(self, message: str) -> None:
-        self._say("note", f"{message} To see the diagnosis at any time: {analyze_command(self._logdir)}")
-
-    def warn(self, message: str) -> None:
-        self._say("warning", message)
-
-    def _say(self, kind: str, message: str) -> None:
+    def say(self, kind: str, message: str) -> None:
         if self._on_terminal:
             write(self._output, "\n")  # Leave a progress bar's line.
         say(kind, message)
 
     def give(self, path: str, attach_to: str | None, *, final: bool) -> None:
-        """Speak the first time, when the answer has changed, and at the end."""
-        answer = self._ask(path, attach_to, final)
-        if answer is None:
+        """Speak when there is something new to say, and at the end."""
+        if (answer := self._ask(path, attach_to, final)) is None:
             return
-        before, self.last = self.last, answer
-        if before and not final and before.gist == answer.gist:
-            return
-        if before:
-            self.announce("The job has ended, and this is all of it." if final else "The answer has changed.")
-        for warning in answer.warnings:
-            say("warning", warning)
-        self.show(answer)
-        if answer.attached:
-            say(*answer.attached)
+        self.last = answer
+        if final or answer.points - self._said:
+            self._said = answer.points
+            self.show(answer)
+            for notice in answer.notices:
+                say(*notice)
 
     def _print(self, answer: Answer) -> None:
         write(self._output, "\n" + answer.text)  # In a log, too, a progress bar leaves its line open.
@@ -83,14 +69,15 @@ class Answers:
             child.send_signal(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
 
     def _ask(self, path: str, attach_to: str | None, final: bool) -> Answer | None:
-        command = [sys.executable, "-c", _CHILD, path, attach_to or "", *self._search_path]
+        command = [sys.executable, "-c", _CHILD, *self._search_path]
+        question = pickle.dumps((path, attach_to, {"verbose": self._verbose, "said": self._said}))
         pipe = subprocess.PIPE
         # In a session of its own, since Ctrl-C is meant for the script.
         with subprocess.Popen(
             command, env=self._environment, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         ) as child:
             self._child = None if final else child
-            output, errors = child.communicate()
+            output, errors = child.communicate(question)
         self._child = None
         if self._cancelled and not final:
             return None
@@ -99,7 +86,7 @@ class Answers:
             raise TfdataDoctorError(
                 "\n".join(lines[-_ERROR_LINES:]) or f"its process ended with status {child.returncode}."
             )
-        return Answer(**pickle.loads(output))
+        return Answer(*pickle.loads(output))
 
 
 def analyze_command(folder: str) -> str:

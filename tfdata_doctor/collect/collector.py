@@ -12,17 +12,17 @@ from tfdata_doctor import machine, units
 from tfdata_doctor.calls.recording import naming
 from tfdata_doctor.calls.recording.sites import Site, source_files
 from tfdata_doctor.calls.recording.user_files import FOLDER
-from tfdata_doctor.collect.answers import Answers
+from tfdata_doctor.collect.answers import Answers, analyze_command
 from tfdata_doctor.collect.background import Background
 from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.hooks.iterators import TfdataHooks
 from tfdata_doctor.collect.hooks.keras_fit import KerasHooks
 from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.profiler_session import ProfilerBusyError, RecordedTrace
+from tfdata_doctor.collect.profiler_session import ProfilerBusyError
 from tfdata_doctor.collect.store import Store
 from tfdata_doctor.collect.watcher import Watcher
-from tfdata_doctor.collect.window.policy import Extent, WindowPolicy
+from tfdata_doctor.collect.window.policy import WindowPolicy
 from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window_notes import WindowNotes
 from tfdata_doctor.context import DataUse
@@ -52,6 +52,7 @@ class Collector:
         recovered: Sequence[Site] = (),
         attach: bool = True,
         speak: bool = True,
+        verbose: bool = False,
         log_wait: bool = False,
         profiles: bool = True,
         listener: Listener | None = None,
@@ -59,9 +60,9 @@ class Collector:
         """Without `profiles`, it keeps only the ledger."""
         self.path: str | None = None  # what to give `diagnose`, once there is something
         self._store = Store(Logdir(logdir), recovered)
-        self.answers = Answers(self._store.logdir.path)
+        self.answers = Answers(verbose)
         self._attach, self._speak, self._profiles = attach, speak, profiles
-        self._untold: str | None = None  # how much the first window holds, until that is announced
+        self._settled = 0  # the windows that an answer has been planned for
         self._answer_due: float | None = None
         self._ledger_due = 0.0
         self._checked: DataUse | None = None
@@ -77,7 +78,7 @@ class Collector:
         self._notes = WindowNotes(watcher, self._amend)
         buffer_bytes = min(machine.memory().available_bytes // 4, _LARGEST_BUFFER_BYTES)
         policy = WindowPolicy(plan or Schedule(), buffer_bytes, rests=True)
-        self._controller = Controller(policy, self, _warn_of_profiler, self._notes)
+        self._controller = Controller(policy, self._store, _warn_of_profiler, self._notes)
         self._controller.closed = not profiles
         watcher.controller = self._controller
         self._speaker = Background(
@@ -111,27 +112,14 @@ class Collector:
         self._speaker.submit(self._store.logdir.close)
         self._speaker.close()
 
-    def keep(self, trace: RecordedTrace, kept: Extent) -> None:
-        self._store.keep(trace, kept)
-        self._write_ledger()
-        if len(self._store.windows) == 1:
-            doubt = "" if kept.complete else ", perhaps of warm-up: the loop ended before the window did"
-            self._untold = (
-                f"{units.plural(kept.steps, 'step')} ({units.milliseconds(1000 * trace.seconds)}){doubt}"
-            )
-
-    def settle(self) -> None:
-        self._store.settle()
-        self._speaker.submit(self._announce)
-        self._answer_due = min(time.perf_counter(), self._answer_due or float("inf"))
-
     def _amend(self, facts: dict[str, Any]) -> None:
         self._controller.storage.submit(lambda: self._store.amend(facts))
 
     def _announce(self) -> None:
-        extent, self._untold = self._untold, None
-        if extent and self._speak:
-            self.answers.announce(f"Profiled {extent}.")
+        if self._speak and not self._settled and (first := next(iter(self._store.windows.values()), None)):
+            steps, seconds = first.training_steps + first.validation_steps, first.end_s - first.start_s
+            extent = f"{units.plural(steps, 'step')} ({units.duration(seconds)})"
+            self.answers.say("note", f"Profiled {extent}. See: {analyze_command(self._store.logdir.path)}")
 
     def _tick(self) -> None:
         now, account = time.perf_counter(), self.watcher.account
@@ -142,6 +130,9 @@ class Collector:
         if now >= self._ledger_due and self._ledger_written.is_set():
             self._ledger_due = now + _between(_LEDGER_INTERVALS_S, age_s / 10)
             self._ledger_written = self._controller.storage.submit(self._write_ledger)
+        if (settled := len(self._store.settled)) > self._settled:
+            self._announce()
+            self._settled, self._answer_due = settled, min(now, self._answer_due or now)
         if self._answer_due is None:
             seen_enough = account.steady_s >= _FIRST_ANSWER_S and account.steady_steps >= FIRM_STEPS
             self._answer_due = now if seen_enough and not training.loop.reader.uses_tfdata else None
@@ -167,7 +158,7 @@ class Collector:
         for fault in data_faults(use, patches=False):
             if (fault.rule, fault.source) not in self._faults:
                 self._faults.add((fault.rule, fault.source))
-                self.answers.warn(f"{fault.rule} at {fault.source}. {fault.effect} {fault.advice}")
+                self.answers.say("warning", f"{fault.rule} at {fault.source}. {fault.effect} {fault.advice}")
 
     def ledger(self, now: float, *, finished: bool) -> Ledger | None:
         """The job's times so far, without its windows."""

@@ -2,49 +2,31 @@
 
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from tfdata_doctor.collect.background import Background
-from tfdata_doctor.collect.profiler_session import ProfilerBusyError, RecordedTrace, Recording
-from tfdata_doctor.collect.window.policy import ANY_LOOP, Action, Extent, WindowPolicy
+from tfdata_doctor.collect.profiler_session import ProfilerBusyError, Recording
+from tfdata_doctor.collect.store import Store
+from tfdata_doctor.collect.window.policy import ANY_LOOP, Action, WindowPolicy
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
-
-class Keeper(Protocol):
-    def keep(self, trace: RecordedTrace, kept: Extent) -> None:
-        """Store the best trace so far, in place of the one before."""
-
-    def settle(self) -> None:
-        """The trace that was stored last is final."""
-
-
-class Observer(Protocol):
-    def opened(self, now: float) -> None: ...
-
-    def closed(self, trace: RecordedTrace, kept: Extent | None) -> RecordedTrace | None:
-        """Return the trace that is to be stored, if any."""
-
-    def tick(self) -> None: ...
+if TYPE_CHECKING:
+    from tfdata_doctor.collect.window_notes import WindowNotes
 
 
 class Controller:
     def __init__(
         self,
         policy: WindowPolicy,
-        keeper: Keeper,
+        store: Store,
         warn: Callable[[Exception], None],
-        observer: Observer | None = None,
-        *,
-        yields: bool = True,
+        notes: "WindowNotes | None" = None,
     ) -> None:
         """`warn` is told of the first failure, and of the first time that another profiler is in the way."""
         self.policy = policy
         self.failure: Exception | None = None
         self.blocked: ProfilerBusyError | None = None
-        self._keeper = keeper
-        self._warn = warn
-        self._observer = observer
-        self._yields = yields
+        self._store, self._warn, self._notes = store, warn, notes
         self._recording: Recording | None = None
         self.closed = False
         self.storage = Background("storage", self._fail)  # A slow disk must not hold a step up.
@@ -74,8 +56,8 @@ class Controller:
 
     def _tick(self) -> None:
         self._act()
-        if self._observer:
-            self._observer.tick()
+        if self._notes:
+            self._notes.tick()
 
     def _act(self, loop: WatchedLoop | None = None) -> None:
         if self.failure:
@@ -89,13 +71,13 @@ class Controller:
                 case Action.STOP:
                     self._stop()
                 case Action.SETTLE:
-                    self.storage.submit(self._keeper.settle)
+                    self.storage.submit(self._store.settle)
                 case _:
                     return
 
     def _start(self) -> None:
         try:
-            self._recording = Recording(lambda: self._profiler.call(self._give_way), background=self._yields)
+            self._recording = Recording(lambda: self._profiler.call(self._give_way), background=True)
         except ProfilerBusyError as error:
             self.policy.postpone(time.perf_counter())
             if not self.blocked:
@@ -103,8 +85,8 @@ class Controller:
             self.blocked = error
         else:
             self.policy.started(self._recording.start)
-            if self._observer:
-                self._observer.opened(self._recording.start)
+            if self._notes:
+                self._notes.opened(self._recording.start)
 
     def _give_way(self) -> None:
         self._stop()
@@ -117,9 +99,9 @@ class Controller:
         elif recording:
             trace = recording.stop()
             kept = self.policy.stopped(time.perf_counter(), trace)
-            noted = self._observer.closed(trace, kept) if self._observer else trace
+            noted = self._notes.closed(trace, kept) if self._notes else trace
             if kept and noted:
-                self.storage.submit(lambda: self._keeper.keep(noted, kept))
+                self.storage.submit(lambda: self._store.keep(noted))
 
     def _fail(self, error: Exception) -> None:
         first, self.failure, self.closed = self.failure is None, self.failure or error, True

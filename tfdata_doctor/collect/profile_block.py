@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -11,18 +12,20 @@ from tfdata_doctor.calls.recording import naming
 from tfdata_doctor.calls.recording.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.answers import analyze_command
 from tfdata_doctor.collect.background import Background
-from tfdata_doctor.collect.controller import Controller
 from tfdata_doctor.collect.logdir import Logdir
-from tfdata_doctor.collect.profiler_session import interrupt_background_recording
+from tfdata_doctor.collect.profiler_session import Recording, interrupt_background_recording
 from tfdata_doctor.collect.store import Store
-from tfdata_doctor.collect.window.block_policy import BlockPolicy
-from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.failures import explain, only_warn, require_tensorflow, warn
 from tfdata_doctor.notices import say
 
 if TYPE_CHECKING:
     from tfdata_doctor.diagnosis import Diagnosis
+
+# The profiler keeps every event in memory, and cannot save more than 2 GB.
+_LONGEST_S = 120.0
+_MOST_GROWTH_BYTES = 2**30
+_GROWTH_GRACE_S = 10.0  # A model that allocates its weights is not the profiler's doing.
 
 
 class Capture:
@@ -59,25 +62,39 @@ def profile(logdir: str | os.PathLike[str]) -> Iterator[Capture]:
 class _Block:
     def __init__(self) -> None:
         self.capture = Capture()
-        self.thread = Background("block", self._fail)
-        self._policy = BlockPolicy()
-        self._controller: Controller | None = None
+        self._store: Store | None = None
+        self._recording: Recording | None = None
+        self._baseline_bytes = 0
+        self.thread = Background("block", self._fail, self._protect_memory)
 
     def start(self, logdir: str | os.PathLike[str]) -> None:
         self._store = Store(Logdir(logdir), recover_sites(live_datasets()))
         interrupt_background_recording()
-        self._controller = Controller(self._policy, self._store, self._fail, yields=False)
-        self._controller.step(WatchedLoop())
+        give_way = functools.partial(self._stop, "the block starts a profiler of its own")
+        self._recording = Recording(lambda: self.thread.call(give_way))
+
+    def _protect_memory(self) -> None:
+        if recording := self._recording:
+            seconds, growth = recording.seconds, recording.memory_growth_bytes
+            self._baseline_bytes = growth if seconds < _GROWTH_GRACE_S else self._baseline_bytes
+            if seconds > _LONGEST_S or growth - self._baseline_bytes > _MOST_GROWTH_BYTES:
+                self._stop("a longer one could use up the memory. Put fewer steps in the block")
+
+    def _stop(self, early_because: str = "") -> None:
+        recording, self._recording = self._recording, None
+        if recording and self._store:
+            if early_because:
+                say(
+                    "warning",
+                    f"The profile covers only the first {recording.seconds:.1f} s: {early_because}.",
+                )
+            self._store.keep(recording.stop())
 
     def finish(self) -> None:
-        if self._controller is None:
+        if self._store is None:
             return
-        if (seconds := self._policy.seconds) is not None:
-            reason = "a longer one could use up the memory. Put fewer steps in the block"
-            reason = reason if self._policy.too_long else "the block starts a profiler of its own"
-            say("warning", f"The profile covers only the first {seconds:.1f} s: {reason}.")
-        self._controller.close()
-        self._store.logdir.close()
+        with contextlib.closing(self._store.logdir):
+            self._stop()
         if folder := self._store.folder:
             from tfdata_doctor.diagnosis import diagnose
             from tfdata_doctor.report.attach import attach

@@ -17,8 +17,8 @@ from tfdata_doctor.collect.sizes import Size
 from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.failures import only_warn
-from tfdata_doctor.ledger import Window
 from tfdata_doctor.replacements import Replacements
+from tfdata_doctor.result import Window
 
 _CPU_INTERVAL_S = 0.1
 _CPU_SAMPLES_BEFORE_THINNING = 100

@@ -4,7 +4,6 @@ A trace shows all three as the same long event. Thread CPU time tells waiting fr
 whether the computing holds the GIL, a probe sleeps briefly and notes whether it had to queue on waking.
 """
 
-import bisect
 import contextlib
 import sys
 import threading
@@ -88,15 +87,16 @@ class PythonMeter:
         return PythonUse(len(calls), round(wall_s, 6), round(cpu_s, 6), self._holds_gil(calls, cpu_s))
 
     def _holds_gil(self, calls: list[_TimedCall], cpu_s: float) -> bool | None:
-        starts, ends = _merge(calls)
-        cores = cpu_s / max(sum(ends) - sum(starts), 1e-9)
+        import numpy as np
+
+        from tfdata_doctor.pipeline.signals import Spans
+
+        at_work = Spans(*np.array(calls).T[:2]).merged()
+        cores = cpu_s / max(at_work.durations.sum(), 1e-9)
         if cores > _MORE_THAN_ONE_CORE:
             return False
-        taken = [
-            was_taken
-            for moment, was_taken in self._probes
-            if (index := bisect.bisect(starts, moment)) and moment < ends[index - 1]
-        ]
+        moments, was_taken = np.array(self._probes).reshape(-1, 2).T
+        taken = was_taken[at_work.running().at(moments) > 0]
         if len(taken) < _MIN_PROBES:
             return None
         if sum(taken) < _MOSTLY * len(taken):
@@ -105,19 +105,6 @@ class PythonMeter:
         if cpu_s >= _MIN_SHARE_OF_PYTHON * (functions_cpu_s + self._script_cpu_s):
             return True
         return False if cores < _NEARLY_IDLE_CORES else None
-
-
-def _merge(calls: list[_TimedCall]) -> tuple[list[float], list[float]]:
-    """The spans during which at least one call was running."""
-    starts: list[float] = []
-    ends: list[float] = []
-    for call in calls:
-        if ends and call.start <= ends[-1]:
-            ends[-1] = max(ends[-1], call.end)
-        else:
-            starts.append(call.start)
-            ends.append(call.end)
-    return starts, ends
 
 
 def _cpu_of_script_threads() -> dict[int, float]:

@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 import threading
+from typing import Any
 
 from tfdata_doctor.collect import stopping
 from tfdata_doctor.collect.collector import Collector
@@ -12,11 +13,11 @@ from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.failures import require_keras_or_tensorflow
 
 
-def run_script(script: Script, logdir: str, plan: Schedule, *, stop: bool, attach: bool) -> object:
+def run_script(script: Script, logdir: str, plan: Schedule, *, stop: bool, **options: Any) -> object:
     """Return the script's exit status."""
     script.check()
     require_keras_or_tensorflow()
-    collector = Collector(logdir, plan, attach=attach, listener=stopping.Stopper() if stop else None)
+    collector = Collector(logdir, plan, listener=stopping.Stopper() if stop else None, **options)
     collector.start()
     process = os.getpid()
 

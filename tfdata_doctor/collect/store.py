@@ -8,9 +8,8 @@ from tfdata_doctor.calls.recording import naming
 from tfdata_doctor.calls.recording.sites import Site
 from tfdata_doctor.collect.logdir import Logdir
 from tfdata_doctor.collect.profiler_session import RecordedTrace
-from tfdata_doctor.collect.window.policy import Extent
 from tfdata_doctor.context import Context
-from tfdata_doctor.ledger import Window
+from tfdata_doctor.result import Window
 
 
 class Store:
@@ -19,10 +18,10 @@ class Store:
         self.folder: str | None = None  # of the last profile
         self.windows: dict[str, Window] = {}
         self._recovered = recovered
-        self._settled: set[str] = set()
+        self.settled: set[str] = set()
         self._last: tuple[str, Context] | None = None
 
-    def keep(self, trace: RecordedTrace, kept: Extent) -> None:
+    def keep(self, trace: RecordedTrace) -> None:
         run = self._free_run(trace.window.label if trace.window else "")
         facts = trace.context([*self._recovered, *naming.named_sites()])
         self.logdir.add(run, trace.xplane, facts)
@@ -32,7 +31,7 @@ class Store:
 
     def settle(self) -> None:
         if self._last:
-            self._settled.add(self._last[0])
+            self.settled.add(self._last[0])
 
     def amend(self, facts: dict[str, Any]) -> None:
         if self._last:
@@ -40,8 +39,8 @@ class Store:
 
     def _free_run(self, label: str) -> str:
         """TensorBoard shows this name, and a job's workers must come to the same one."""
-        if self._last and self._last[0] not in self._settled:
+        if self._last and self._last[0] not in self.settled:
             return self._last[0]
         named = f"{self.logdir.job}_{'training' if label == 'warm-up' else label.replace(' ', '_')}"
-        runs = [self.logdir.job, named, *(f"{named}_{number + 2}" for number in range(len(self._settled)))]
-        return next(run for run in runs if run not in self._settled)
+        runs = [self.logdir.job, named, *(f"{named}_{number + 2}" for number in range(len(self.settled)))]
+        return next(run for run in runs if run not in self.settled)

@@ -10,7 +10,7 @@ from tfdata_doctor.collect.profiler_session import RecordedTrace
 from tfdata_doctor.collect.sizes import Size, sizes_in
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.policy import Extent
-from tfdata_doctor.ledger import Window
+from tfdata_doctor.result import Window
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _SIZES_INTERVAL_S = 0.5  # A stage that has finished is no longer counted, so one look would miss some.

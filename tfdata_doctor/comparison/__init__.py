@@ -1,10 +1,9 @@
 """`compare`, and the result that it returns."""
 
 import os
-from typing import Any
 
 from tfdata_doctor.analysis.survey import Survey
-from tfdata_doctor.comparison import renderers
+from tfdata_doctor.comparison import sheets  # noqa: F401 (it registers the formats)
 from tfdata_doctor.comparison.changes import Changes, Outcome
 from tfdata_doctor.comparison.differences import changes_between
 from tfdata_doctor.errors import TfdataDoctorError
@@ -14,10 +13,6 @@ from tfdata_doctor.result import Result
 
 class Comparison(formats.Reportable, Changes):
     """What a change did: `.verdict` and `.speedup` for the whole, and `.pipelines` in detail."""
-
-    @staticmethod
-    def _renderer(format_: str) -> Any:
-        return getattr(renderers, format_)
 
     @property
     def verdict(self) -> Outcome:

@@ -1,38 +1,22 @@
-"""A comparison in words and tables, which every format then sets in its own way."""
+"""A comparison in words and tables, and its pages."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import astuple
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tfdata_doctor import units
 from tfdata_doctor.comparison.changes import Changes, JobChange, Outcome, PipelineChange, StageChange
 from tfdata_doctor.comparison.differences import startup_matters
 from tfdata_doctor.comparison.steady import STEPS_TO_TELL_NOISE
+from tfdata_doctor.report import formats
+from tfdata_doctor.report.blocks import Block, Prose, Sections, Table, TableLine
 from tfdata_doctor.report.job_view import KINDS, WORTH_NAMING
 from tfdata_doctor.result import Series
-from tfdata_doctor.terminal import one_line, shortened
 
 MOST_STAGES = 40
 MOST_FINDINGS = 30
-LONGEST_LABEL = 80
 NONE = "–"
-
-Tone = Literal["", "better", "worse"]
-
-
-class TableLine(NamedTuple):
-    label: str
-    cells: list[str]  # our own words and numbers; text from a trace goes in `label` and `detail`
-    detail: str = ""
-    tone: Tone = ""  # of the last cell
-
-
-class Table(NamedTuple):
-    title: str
-    subject: str  # what each line is about
-    header: list[str]
-    lines: list[TableLine]
-    caption: str = ""
 
 
 class Sheet(NamedTuple):
@@ -44,6 +28,26 @@ class Sheet(NamedTuple):
     loop: Table
     tables: list[Table]
     series: dict[str, Series]  # by title
+
+
+@formats.drafts.register
+def _drafts(changes: Changes, verbose: bool = False) -> Iterable[Sections]:
+    sections: list[list[Block]] = []
+    for sheet in sheets(changes):
+        opening = [Prose(sheet.name, "quiet"), Prose(sheet.headline, sheet.verdict), Prose(sheet.lead)]
+        sections.append([*opening, *(Prose(note, "note") for note in sheet.notes)])
+        sections += [[table] for table in (sheet.loop, *sheet.tables)]
+    return [sections]
+
+
+@formats.page.register
+def _page(changes: Changes, in_cell: bool = False) -> str:
+    from tfdata_doctor.report import pages
+    from tfdata_doctor.report.figures.step_chart import steps_to_one_scale
+
+    shown = [(sheet, steps_to_one_scale(sheet.series)) for sheet in sheets(changes)]
+    content = pages.fill("comparison.html", changes=changes, views=shown)
+    return pages.fragment(content) if in_cell else pages.document(shown[0][0].headline, content)
 
 
 def sheets(changes: Changes) -> list[Sheet]:
@@ -67,11 +71,11 @@ def _of_steps(change: PipelineChange, named: bool) -> Sheet:
     state = _state("Training", bool(before.bottleneck), bool(after.bottleneck), after.bottleneck)
     return Sheet(
         change.verdict,
-        change.name if named else "",
+        f"Pipeline: {change.name}" if named else "",
         _headline(change, "a step", before.step_ms, after.step_ms),
         _lead(change, state),
         change.notes,
-        Table("Steady state", "Measure", ["before", "after", "change"], lines),
+        Table("Steady state", ["before", "after", "change"], lines),
         _tables(change),
         {"Before": before.series, "After": after.series},
     )
@@ -90,7 +94,7 @@ def _of_job(job: JobChange, pipelines: tuple[PipelineChange, ...]) -> Sheet:
     ]
     lines.append(TableLine("epochs run", [f"{before.epochs:,}", f"{after.epochs:,}", ""]))
     tables = [
-        table._replace(title=f"{table.title}: {_label(change.name)}") if len(pipelines) > 1 else table
+        table._replace(title=f"{table.title}: {change.name}") if len(pipelines) > 1 else table
         for change in pipelines
         for table in _tables(change)
         if "input_bound" in (change.before.verdict, change.after.verdict)
@@ -101,7 +105,7 @@ def _of_job(job: JobChange, pipelines: tuple[PipelineChange, ...]) -> Sheet:
         _headline(job, unit, old_ms, new_ms),
         _lead(job, _state("The job", before.verdict == "input_bound", after.verdict == "input_bound")),
         tuple(dict.fromkeys(note for change in pipelines for note in change.notes)),
-        Table(unit.capitalize(), "Measure", ["before", "after", "change"], lines),
+        Table(unit.capitalize(), ["before", "after", "change"], lines),
         tables,
         {},
     )
@@ -147,7 +151,7 @@ def _real_ms(change: PipelineChange | JobChange, before_ms: float, after_ms: flo
     return abs(after_ms - before_ms) if change.verdict in ("faster", "slower") else math.inf
 
 
-def _tone(before: float, after: float, whole: float) -> Tone:
+def _tone(before: float, after: float, whole: float) -> str:
     """Only what explains a real change, of `whole`, is stressed."""
     return "" if abs(after - before) < 0.2 * whole else "better" if after < before else "worse"
 
@@ -165,17 +169,17 @@ def _tables(change: PipelineChange) -> list[Table]:
 
 
 def _findings(change: PipelineChange) -> Table:
-    tones: dict[str, Tone] = {"new": "worse", "resolved": "" if change.verdict == "slower" else "better"}
+    tones = {"new": "worse", "resolved": "" if change.verdict == "slower" else "better"}
     lines, caption = [], ""
     for one in change.findings[:MOST_FINDINGS]:
         gains = [
             units.times(gain) if gain else NONE for gain in (one.predicted_speedup, one.achieved_speedup)
         ]
-        stage = _label(one.stage or "")
-        lines.append(TableLine(_label(one.rule), [*gains, one.status], stage, tones.get(one.status, "")))
+        stage = [one.stage] if one.stage else []
+        lines.append(TableLine(one.rule, [*gains, one.status], stage, tones.get(one.status, "")))
     if sum(finding.status == "resolved" for finding in change.findings) > 1:
         caption = "A prediction is for that fix alone; the gain achieved is of all changes together."
-    return Table("Findings", "Rule", ["predicted", "achieved", "status"], lines, caption)
+    return Table("Findings", ["predicted", "achieved", "status"], lines, caption)
 
 
 def _stages(change: PipelineChange) -> Table:
@@ -190,7 +194,7 @@ def _stages(change: PipelineChange) -> Table:
     if startup_matters(change.before) or startup_matters(change.after):
         caption = f"A stage's wait includes start-up. {caption}".strip()
     header = ["work before", "after", "wait before", "after"]
-    return Table("Stages, per step", "Stage", header, lines, caption)
+    return Table("Stages, per step", header, lines, caption)
 
 
 def _stage(stage: StageChange, whole_ms: float) -> TableLine:
@@ -205,8 +209,4 @@ def _stage(stage: StageChange, whole_ms: float) -> TableLine:
     else:
         happened = ["new" if after else "gone, or did not run"]
     label = next(cost.label for cost in (after, before) if cost)
-    return TableLine(_label(label), cells, _label("; ".join(happened)), _tone(old_ms, new_ms, whole_ms))
-
-
-def _label(text: str) -> str:
-    return shortened(one_line(text), LONGEST_LABEL)
+    return TableLine(label, cells, happened, _tone(old_ms, new_ms, whole_ms))

@@ -12,7 +12,7 @@ from tfdata_doctor.thresholds import NO_GAIN
 MOST_FIXES = 20
 MOST_WITHOUT_A_PLAN = 3
 ILLUSTRATION = "An illustration, to adapt to your own code:"
-_COUNTS = ("One change", "Two changes", "Three changes", "Four changes", "Five changes")
+_COUNTS = {2: "Two", 3: "Three", 4: "Four"}
 
 
 class Suggestion(NamedTuple):
@@ -37,7 +37,6 @@ class Suggestion(NamedTuple):
 class WhatToChange(NamedTuple):
     opening: str
     steps: list[Suggestion]
-    patch: str  # of all the steps together, if more than one has a patch
     others: list[Suggestion]
     closing: str
 
@@ -51,11 +50,9 @@ def advice_for(pipeline: Pipeline, job: Job | None = None) -> WhatToChange:
     fixes = [
         _fix(n, finding, pipeline, labels) for n, finding in enumerate([*steps, *others][:MOST_FIXES], 1)
     ]
-    combined = plan.patch if plan and sum(bool(step.patch) for step in steps) > 1 else None
     return WhatToChange(
         _opening(pipeline, plan, job) if fixes else wording.why_no_fix(pipeline, not job or job.finished),
         fixes[: len(steps)],
-        combined or "",
         fixes[len(steps) :],
         " ".join(filter(None, [_cores(pipeline, steps), _how_to_try(steps)])),
     )
@@ -65,15 +62,13 @@ def _opening(pipeline: Pipeline, plan: Plan | None, job: Job | None) -> str:
     if not plan or not plan.steps:
         return "Each gain is for that change alone." if len(pipeline.findings) > 1 else ""
     count = len(plan.steps)
-    if count == 1 and job is None:  # It would only repeat the step's own line.
+    if count == 1:  # It would only repeat the step's own line.
         return ""
-    changes = _COUNTS[count - 1] if count <= len(_COUNTS) else f"{count} changes"
+    changes = f"{_COUNTS.get(count, count)} changes"
     if not plan.predicted_speedup or plan.predicted_speedup < NO_GAIN:
         return f"{changes} should help."
     gain = wording.gain(plan.predicted_speedup, plan.speedup_range)
-    return f"{changes} should make {what_gains(job)} {gain}." + (
-        " Each gain comes on top of those before it." if count > 1 else ""
-    )
+    return f"{changes} should make {what_gains(job)} {gain}."
 
 
 def _fix(number: int, finding: Finding, pipeline: Pipeline, labels: dict[int, str]) -> Suggestion:
@@ -112,4 +107,4 @@ def _how_to_try(steps: list[Finding]) -> str:
     patched = [step for step in steps if step.patch and ".py:" in (step.source or "")]
     allow = "".join(f" --allow {need}" for need in sorted({need for step in patched for need in step.needs}))
     command = f"`tfdata-doctor fix{allow} YOUR_SCRIPT`"
-    return f"{command} measures this on your own model, and keeps what works." if patched else ""
+    return f"To try it: {command}" if patched else ""

@@ -2,7 +2,7 @@
 
 from markupsafe import Markup
 
-from tfdata_doctor.report import fault_view, job_view, pages, view
+from tfdata_doctor.report import job_view, pages, view
 from tfdata_doctor.report.advice import advice_for
 from tfdata_doctor.report.diagram import diagram
 from tfdata_doctor.report.figures.cpu_chart import cpu_svg
@@ -31,7 +31,6 @@ def render(result: Result, *, in_cell: bool = False) -> str:
         "report.html",
         result=result,
         overview=overview,
-        faults_headline=fault_view.headline(result.data_faults or ()),
         job_section=job and pages.fill("job.html", job=job, shown=job_view.view_of(job), figure=figure),
         others=others[:MOST_LINES],
         unlisted=len(others[MOST_LINES:]),

@@ -4,6 +4,7 @@ from dataclasses import astuple
 from typing import NamedTuple
 
 from tfdata_doctor import units
+from tfdata_doctor.report import wording
 from tfdata_doctor.result import Job, Pause, Times
 from tfdata_doctor.terminal import shortened
 
@@ -15,7 +16,7 @@ LONGEST_CODE = 60
 KINDS = (
     ("train", "model"),
     ("wait", "waiting for data"),
-    ("start", "waiting at epoch starts"),
+    ("start", "epoch starts"),
     ("validate", "validation"),
     ("validate-wait", "waiting in validation"),
     ("pause", "pauses"),
@@ -29,23 +30,23 @@ class Part(NamedTuple):
 
 
 class JobView(NamedTuple):
-    facts: str
+    extent: str
+    ceiling: str
     parts: list[Part]  # of the recurring time
-    notes: list[str]  # the notable pauses come first
+    pauses: list[str]  # the notable ones
     once: str
-
-    @property
-    def split(self) -> str:
-        return " · ".join(f"{part.name} {units.percent(part.share)}" for part in self.parts)
 
 
 def view_of(job: Job) -> JobView:
-    total = job.recurring.seconds
+    total, steps = job.recurring.seconds, sum(period.steps for period in job.periods)
+    in_epochs = (job.finished and job.epochs > 1) or not steps
+    extent = units.plural(job.epochs, "epoch") if in_epochs else units.plural(steps, "step")
     notable = [pause for pause in job.pauses[:MOST_PAUSES] if pause.seconds > NOTABLE_PAUSE * total > 0]
     return JobView(
-        _facts(job),
+        f"{extent} in {units.duration(job.wall_s)}",
+        wording.ceiling(job, what_gains(job)),
         [part for part in parts(job.recurring, total) if part.share >= WORTH_NAMING],
-        [*(_pause(pause, total) for pause in notable), *job.notes],
+        [_pause(pause, total) for pause in notable],
         _once(job),
     )
 
@@ -59,19 +60,6 @@ def parts(times: Times, whole_s: float) -> list[Part]:
 
 def what_gains(job: Job | None) -> str:
     return "an epoch" if job and job.epoch_s else "training"
-
-
-def _facts(job: Job) -> str:
-    steps = sum(period.steps for period in job.periods)
-    extent = units.plural(job.epochs, "epoch") if job.epochs > 1 or not steps else units.plural(steps, "step")
-    wall = units.duration(job.wall_s)
-    facts = f"It ran {extent} in {wall}."
-    if not job.finished:
-        facts = f"In {wall} it has run {units.plural(steps, 'step')}, and reached epoch {job.epochs:,}."
-    if job.verdict == "input_bound" and job.ceiling_speedup:
-        gain = units.times(job.ceiling_speedup)
-        facts += f" If input cost nothing, {what_gains(job)} would be up to {gain} faster."
-    return facts
 
 
 def _pause(pause: Pause, total_s: float) -> str:

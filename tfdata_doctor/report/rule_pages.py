@@ -1,26 +1,20 @@
 """A rule's documentation, for the terminal. docs/rules.md is written from the same sections."""
 
-from collections.abc import Iterator
-
-from rich.text import Text
-
-from tfdata_doctor.report.text_layout import code_block, paragraph
+from tfdata_doctor.report.blocks import Listing, Prose, Sections
 from tfdata_doctor.rules.data_faults.fault import FaultRule
 from tfdata_doctor.rules.registry import all_pages
 from tfdata_doctor.rules.rule import Rule
 
 
-def listing(width: int) -> Iterator[Text]:
+def listing() -> Sections:
     column = max(len(rule.id) for rule in all_pages()) + 2
-    for rule in all_pages():
-        yield from paragraph(rule.summary, width, " " * column, first=rule.id.ljust(column))
+    yield [Prose(rule.summary, marker=rule.id.ljust(column)) for rule in all_pages()]
 
 
-def page(rule: FaultRule | Rule, width: int) -> Iterator[Text]:
-    yield from paragraph(f"{rule.id}: {rule.summary}", width, style="bold")
+def page(rule: FaultRule | Rule) -> Sections:
+    yield [Prose(f"{rule.id}: {rule.summary}", "title")]
     for title, text, is_code in sections(rule):
-        yield from (Text(), Text(title, "bold"))
-        yield from code_block(text, "    ") if is_code else paragraph(text, width, "  ")
+        yield [Prose(title, "title"), Listing(text) if is_code else Prose(text, marker="  ")]
 
 
 def sections(rule: FaultRule | Rule) -> list[tuple[str, str, bool]]:

@@ -1,70 +1,95 @@
-"""Lay text out for a terminal, a pipe or a file."""
+"""Set blocks for a terminal, a pipe or a file."""
 
-import io
+import os
 import re
+import shutil
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from rich.console import Console
-from rich.text import Text
-
 from tfdata_doctor.report import diffs
-from tfdata_doctor.terminal import one_line, printable
+from tfdata_doctor.report.blocks import INDENT, Block, Listing, Prose, Sections, Table
+from tfdata_doctor.terminal import one_line, printable, shortened
 
 PIPE_WIDTH, LEAST_WIDTH, MOST_WIDTH = 80, 40, 100
+SCREEN = 37  # lines; with the collector's notes, 40
 UNBROKEN = "\xa0"  # a space at which no line ends
 _WITH_UNIT = re.compile(r"(\d) (?=(?:[mµ]?s|min|h|[kMGT]?B)\b)")
-_DIFF_STYLES = {"head": "dim", "removed": "red", "added": "green"}
 _PLAIN = str.maketrans("└├│─█▏▎▍▌▋▊▉×–µ·←↑…", "`||-#...####x-u-<^~")
+_TONES = {  # by ANSI style
+    "1": ("title", "within_noise", "too_few_steps"),
+    "1;31": ("input_bound", "slower", "fault"),
+    "1;32": ("not_input_bound", "faster"),
+    "1;33": ("inconclusive",),
+    "2": ("quiet", "head"),
+    "31": ("worse", "removed"),
+    "32": ("better", "added"),
+    "33": ("note",),
+    "36": ("code",),
+}
+_STYLES = {tone: style for style, tones in _TONES.items() for tone in tones}
+
+Lines = Iterator[tuple[str, str]]  # each with its tone
 
 
-def styled_for(stream: TextIO | None, lines: Callable[[int], Iterable[Text]]) -> str:
-    """`lines` takes the width. In colour for a terminal, and in ASCII for a stream that cannot carry more."""
-    target = Console(file=stream or io.StringIO(), force_jupyter=False)
-    width = max(min(target.width, MOST_WIDTH), LEAST_WIDTH) if target.is_terminal else PIPE_WIDTH
-    # The caller writes the text, because rich ends the process when it meets a closed pipe.
-    styled = io.StringIO()
-    console = Console(
-        file=styled, color_system="standard" if target.color_system else None, force_jupyter=False
+def typeset(drafts: Iterable[Sections], stream: TextIO | None = None) -> str:
+    """The first draft that fits on a screen, or else the last.
+
+    It is in colour for a terminal, and in ASCII for a stream that cannot carry more.
+    """
+    on_terminal = bool(stream and (stream.isatty() or os.environ.get("FORCE_COLOR")))
+    width = (
+        max(min(shutil.get_terminal_size().columns, MOST_WIDTH), LEAST_WIDTH) if on_terminal else PIPE_WIDTH
     )
-    for line in lines(width):
-        line.rstrip()
-        if not target.encoding.startswith("utf"):
-            line.plain = line.plain.translate(_PLAIN).encode("ascii", "replace").decode()
-        console.print(line, soft_wrap=True)
-    return styled.getvalue()
+    coloured = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def styled(line: str, tone: str) -> str:
+        line = line.rstrip()
+        return f"\x1b[{_STYLES[tone]}m{line}\x1b[0m\n" if coloured and tone else f"{line}\n"
+
+    for sections in drafts:
+        parts = ("".join(styled(*line) for block in one for line in _lines(block, width)) for one in sections)
+        if (page := "\n".join(filter(None, parts))).count("\n") <= SCREEN:
+            break
+    if (getattr(stream, "encoding", None) or "utf-8").lower().startswith("utf"):
+        return page
+    return page.translate(_PLAIN).encode("ascii", "replace").decode()
 
 
-def paragraph(
-    text: str, width: int, indent: str = "", style: str = "", first: str | None = None
-) -> Iterator[Text]:
-    lines = textwrap.wrap(
-        _WITH_UNIT.sub(r"\1" + UNBROKEN, one_line(text)),
-        width,
-        initial_indent=indent if first is None else first,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
-    return (Text(line.replace(UNBROKEN, " "), style) for line in lines)
+def _lines(block: Block, width: int) -> Lines:
+    match block:
+        case Prose(text, tone, marker):
+            lines = textwrap.wrap(
+                _WITH_UNIT.sub(r"\1" + UNBROKEN, one_line(text)),
+                width,
+                initial_indent=marker,
+                subsequent_indent=" " * len(marker),
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
+            yield from ((line.replace(UNBROKEN, " "), tone) for line in lines)
+        case Listing(patch, is_diff=True):
+            yield from ((INDENT + one_line(line.text), line.kind) for line in diffs.changes(patch))
+        case Listing(code):  # Never wrapped, so that it can be pasted.
+            yield from ((f"{INDENT}    {line}", "code") for line in printable(code).split("\n"))
+        case Table():
+            yield from _table(block, width)
 
 
-def paragraphs(texts: Iterable[str], width: int, style: str) -> Iterator[Text]:
-    return (line for text in texts for line in paragraph(text, width, style=style))
+def _table(table: Table, width: int) -> Lines:
+    columns = zip(table.header, *(line.cells for line in table.lines), strict=True)
+    sizes = [max(map(len, column)) + 2 for column in columns]
+    title, labels = one_line(table.title.lower()), [one.leads[0] + one_line(one.label) for one in table.lines]
+    room = min(max(map(len, [title, *labels])), max(width - sum(sizes) - 2, 12))
 
+    def row(label: str, cells: Iterable[str]) -> str:
+        return f"  {shortened(label, room):<{room}}" + "".join(map(str.rjust, cells, sizes))
 
-def spaced(*blocks: Iterable[Text], gap: int = 1) -> Iterator[Text]:
-    """With empty lines between those that have any lines."""
-    for number, block in enumerate(filter(None, map(list, blocks))):
-        yield from (Text() for _ in range(gap if number else 0))
-        yield from block
-
-
-def code_block(code: str, indent: str) -> Iterator[Text]:
-    """Never wrapped, so that it can be pasted."""
-    return (Text(indent + line, "cyan") for line in printable(code).split("\n"))
-
-
-def diff_block(patch: str, indent: str) -> Iterator[Text]:
-    return (Text(indent + one_line(line.text), _DIFF_STYLES[line.kind]) for line in diffs.changes(patch))
+    yield row(title, table.header), "quiet"
+    for label, line in zip(labels, table.lines, strict=True):
+        text, below = row(label, line.cells), list(map(one_line, line.remarks))
+        if below and len(text) + 2 + len(below[0]) <= width:
+            text += f"  {below.pop(0)}"
+        yield text, line.tone
+        yield from ((f"  {line.leads[1]}{remark}", "" if line.tone else "quiet") for remark in below)
+    yield from _lines(Prose(table.caption, "quiet", "  "), width)

@@ -1,71 +1,56 @@
-"""The table of stages in the terminal report."""
+"""The stages as a tree in a table, from the consumer down to the sources."""
 
 from collections.abc import Iterator
 
-from rich.text import Text
-
 from tfdata_doctor import units
 from tfdata_doctor.report import view, wording
-from tfdata_doctor.report.outline import Row, outline
-from tfdata_doctor.result import Pipeline
-from tfdata_doctor.terminal import one_line
+from tfdata_doctor.report.blocks import Table, TableLine
+from tfdata_doctor.report.outline import Row, costliest, outline
+from tfdata_doctor.result import Pipeline, Stage
 
 BAR_CELLS = 8
-WIDEST_STAIRS = 36
-MARKER = "bottleneck"
-NUMBERS_WIDTH = BAR_CELLS + 26
+MOST_ROWS = 7  # unless verbose
 
 
-def stage_table(pipeline: Pipeline, width: int, verbose: bool) -> Iterator[Text]:
-    rows = outline(pipeline, verbose)
-    room = max(width - NUMBERS_WIDTH - 4, 16)
-    for stairs in (True, False):  # A deep pipeline is indented only where it branches.
-        leads = _leads(rows, stairs)
-        longest = max(Text(leads[row][0] + one_line(row.stage.label)).cell_len for row in rows)
-        if longest <= min(room, WIDEST_STAIRS):
-            break
-    heading = "stage" if stairs else "stage, last first"
-    name_width = min(max(longest, len(heading)), room)
-    yield Text(
-        f"  {heading:<{name_width}}  {'of the wait':>{BAR_CELLS + 5}}  {'per step':>8}  parallel", "dim"
-    )
-    for row in rows:
+def stage_table(pipeline: Pipeline, verbose: bool) -> Table:
+    every = outline(pipeline, verbose)
+    rows = every if verbose or len(every) <= MOST_ROWS else _pruned(every, pipeline.bottleneck)
+    lines = []
+    # A deep pipeline is indented only where it branches.
+    for row, leads in _leads(rows, stairs=len(rows) <= MOST_ROWS):
         guilty = row.stage == pipeline.bottleneck
-        name = Text.assemble((leads[row][0], "dim"), (one_line(row.stage.label), "bold" if guilty else ""))
-        name.truncate(name_width, overflow="ellipsis", pad=True)
         waited, work, parallel = view.cells(pipeline, row)
-        bar = f"{_bar(row.wait_share) if waited else '':<{BAR_CELLS}}", "red" if guilty else "yellow"
-        line = Text.assemble("  ", name, "  ", bar, f" {waited:>4}  {work:>8}  {parallel}")
-        line.rstrip()
-        details = [
-            Text(one_line(detail), "" if guilty else "dim") for detail in _details(row, guilty, verbose)
-        ]
-        if guilty and line.cell_len + len(MARKER) + 4 <= width:
-            line += Text(f"  ← {MARKER}", "bold red")
-        elif guilty:
-            details.insert(0, Text(f"↑ {MARKER}", "bold red"))
-        yield line
-        yield from (Text.assemble("  ", (leads[row][1], "dim"), detail) for detail in details)
+        cells = [f"{_bar(row.wait_share) if waited else '':<{BAR_CELLS}} {waited:>4}", work, parallel]
+        remarks = list(_remarks(row, guilty, verbose))
+        lines.append(TableLine(row.stage.label, cells, remarks, "worse" if guilty else "", leads))
+    title = pipeline.role or "stage"
+    if len(rows) < len(every):
+        title += f" ({len(rows)} of {len(every):,})"
+    return Table(title, ["of the wait", "per step", "parallel"], lines)
 
 
-def _leads(rows: list[Row], stairs: bool) -> dict[Row, tuple[str, str]]:
-    """What goes before each row's name, and before the lines of detail under it."""
-    indents: dict[Row, str] = {}
-    leads = {}
+def _pruned(rows: list[Row], bottleneck: Stage | None) -> list[Row]:
+    """The costliest rows and the last fork, each as an input of the nearest such row above it."""
+    kept = {next((row for row in rows if len(row.inputs) > 1), rows[0])}
+    kept |= costliest(rows, MOST_ROWS - 1, bottleneck)
     for row in rows:
-        parent = row.parent
-        if parent is None:
-            lead = indents[row] = ""
-        elif stairs or len(parent.inputs) > 1:
-            last = row is parent.inputs[-1]
-            lead, indents[row] = (
-                indents[parent] + ("└─ " if last else "├─ "),
-                indents[parent] + ("   " if last else "│  "),
-            )
-        else:
-            lead = indents[row] = indents[parent]
-        leads[row] = lead, indents[row] + ("│  " if row.inputs else "   ")
-    return leads
+        row.inputs = []
+        if row.parent and row.parent not in kept:
+            row.parent = row.parent.parent
+        if row.parent and row in kept:
+            row.parent.inputs.append(row)
+    return [row for row in rows if row in kept]
+
+
+def _leads(rows: list[Row], stairs: bool) -> Iterator[tuple[Row, tuple[str, str]]]:
+    indents: dict[Row | None, str] = {None: ""}
+    for row in rows:
+        lead = indents[row] = indents[row.parent]
+        if row.parent and (stairs or len(row.parent.inputs) > 1):
+            last = row is row.parent.inputs[-1]
+            lead += "└─ " if last else "├─ "
+            indents[row] += "   " if last else "│  "
+        yield row, (lead, indents[row] + ("│  " if row.inputs else "   "))
 
 
 def _bar(share: float) -> str:
@@ -73,14 +58,13 @@ def _bar(share: float) -> str:
     return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
 
 
-def _details(row: Row, guilty: bool, verbose: bool) -> Iterator[str]:
-    stage, parts = row.stage, []
-    if verbose or guilty or row.wait_share >= 0.1:
-        parts += [f"{stage.source} {stage.function or ''}".strip()] if stage.source else []
-        parts += wording.ops(stage, 2 if stage.source else 3)
-    if parts:
+def _remarks(row: Row, guilty: bool, verbose: bool) -> Iterator[str]:
+    stage = row.stage
+    if guilty:
+        yield "← bottleneck"
+    where = [f"{stage.source} {stage.function or ''}".strip()] if stage.source else []
+    if (verbose or guilty or row.wait_share >= 0.1) and (parts := where + wording.ops(stage, 2)):
         yield " · ".join(parts)
     if verbose:
-        yield f"{stage.kind} · {units.plural(stage.calls_per_step, 'call')} per step" + (
-            f" · {stage.name}" if stage.name else ""
-        )
+        calls = f"{units.plural(stage.calls_per_step, 'call')} per step"
+        yield " · ".join(filter(None, [stage.kind, calls, stage.name]))

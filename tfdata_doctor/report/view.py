@@ -10,8 +10,6 @@ from tfdata_doctor.result import Job, Op, Pipeline, Result, Timeline
 
 MOST_OPS = 8
 MOST_HOST_GROUPS = 12
-JOINT_PATCH = "One diff for all the pipelines"
-IN_THEIR_PLACE = "Apply this in place of their own diffs, which may not apply one after another."
 
 
 class Listed(NamedTuple):
@@ -64,7 +62,7 @@ def overview(result: Result) -> Overview:
     return Overview(first, job, its_hosts, list(subject), others)
 
 
-def hosts(result: Result, run: str, most_groups: int = MOST_HOST_GROUPS) -> Hosts | None:
+def hosts(result: Result, run: str, most_groups: int | None = MOST_HOST_GROUPS) -> Hosts | None:
     """None if the run has only one."""
     groups = [group for group in result.host_groups if group.run == run]
     if (count := sum(len(group.hosts) for group in groups)) < 2:
@@ -76,7 +74,7 @@ def hosts(result: Result, run: str, most_groups: int = MOST_HOST_GROUPS) -> Host
         for one in groups[:most_groups]
     ]
     headline = f"{units.plural(count, 'host')}. {pace if straggler else 'None holds the others back.'}"
-    return Hosts(headline, lines, sum(len(group.hosts) for group in groups[most_groups:]))
+    return Hosts(headline, lines, count - sum(size for size, *_ in lines))
 
 
 def cells(pipeline: Pipeline, row: Row) -> Cells:

@@ -1,9 +1,10 @@
 """Phrases that every format words the same way."""
 
 import re
+from collections.abc import Sequence
 
 from tfdata_doctor import units
-from tfdata_doctor.result import HostGroup, Pipeline, Stage
+from tfdata_doctor.result import DataFault, HostGroup, Job, Pipeline, Stage
 
 MOST_HOST_NAMES = 3
 _WINDOWS = {
@@ -27,17 +28,23 @@ def facts(pipeline: Pipeline) -> str:
     steps += f" on {units.plural(pipeline.cores, 'core')}" if pipeline.cores else ""
     if pipeline.job_wait_fraction is not None:
         return f"The profiler saw {steps}{_WINDOWS.get(pipeline.window or '', '')}.{once_drained(pipeline)}"
-    found = f"The capture holds {steps}.{once_drained(pipeline)}"
-    if pipeline.verdict == "input_bound" and pipeline.ceiling_speedup:
-        found += (
-            f" If input cost nothing, training would be up to {units.times(pipeline.ceiling_speedup)} faster."
-        )
-    return found
+    return f"The capture holds {steps}.{once_drained(pipeline)} {ceiling(pipeline, 'training')}".strip()
+
+
+def ceiling(subject: Job | Pipeline, what: str) -> str:
+    if subject.verdict != "input_bound" or not subject.ceiling_speedup:
+        return ""
+    return f"If input cost nothing, {what} would be up to {units.times(subject.ceiling_speedup)} faster."
+
+
+def wrong_data(faults: Sequence[DataFault]) -> str:
+    return f"Wrong data: {units.plural(len(faults), 'fault')} to mend before any change for speed."
 
 
 def cost_to_job(pipeline: Pipeline) -> str:
     share = units.percent(pipeline.job_wait_fraction or 0)
-    return sentence(f"{pipeline.name} waits for data for {share} of the job")
+    where = f", at {pipeline.bottleneck.source or pipeline.bottleneck.label}" if pipeline.bottleneck else ""
+    return sentence(f"{pipeline.name} waits for data for {share} of the job{where}")
 
 
 def once_drained(pipeline: Pipeline) -> str:
@@ -79,14 +86,13 @@ def why_no_fix(pipeline: Pipeline, finished: bool) -> str:
         if pipeline.verdict == "inconclusive":
             return "There is too little to advise on."
         so_far = "" if finished else " so far"
-        return f"Nothing to change in the input{so_far}: a faster one would hardly speed this job up."
+        return f"Nothing to change{so_far}: a faster input would hardly speed this job up."
     if pipeline.verdict == "inconclusive":
         return "This capture is too short to advise on."
     seconds = units.milliseconds(pipeline.steps * pipeline.step_ms)
     return (
-        f"Nothing to change in these {units.plural(pipeline.steps, 'step')} ({seconds}): a faster input "
-        "would hardly speed them up. They say nothing about the rest of the job, which "
-        "`tfdata-doctor run train.py` times from start to end."
+        f"Nothing to change in these {units.plural(pipeline.steps, 'step')} ({seconds}). They say nothing of "
+        "the rest of the job, which `tfdata-doctor run train.py` times from start to end."
     )
 
 

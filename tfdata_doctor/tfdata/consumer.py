@@ -8,7 +8,7 @@ from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.tfdata import names
 from tfdata_doctor.tfdata.event_index import NONE, EventIndex, Is
-from tfdata_doctor.tfdata.tree import Tree
+from tfdata_doctor.tfdata.tree import StageTree
 from tfdata_doctor.trace.table import Array
 
 
@@ -27,7 +27,7 @@ class Consumer(NamedTuple):
         return Spans(starts, np.append(starts[1:], self.calls.end.max(initial=0))[: len(starts)])
 
 
-def find_consumer(index: EventIndex, tree: Tree) -> Consumer:
+def find_consumer(index: EventIndex, tree: StageTree) -> Consumer:
     entry = _inside_autograph_loop(tree.root) or tree.root
     wrappers = index.rows(Is.CONSUMER_CALL)
     found = index.enclosing(entry.rows, wrappers) if entry is tree.root else np.full(len(entry.rows), NONE)

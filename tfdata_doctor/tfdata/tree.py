@@ -15,12 +15,12 @@ from tfdata_doctor.tfdata.grouping import Group
 from tfdata_doctor.tfdata.instances import find_families
 
 
-class Tree(NamedTuple):
+class StageTree(NamedTuple):
     root: Stage
     devices: int  # root iterators that one step reads from
 
 
-def build_trees(index: EventIndex) -> list[Tree]:
+def build_trees(index: EventIndex) -> list[StageTree]:
     groups = grouping.group_families(index, find_families(index))
     hosts = [group for group in groups if not group.device_link]
     devices: dict[tuple[int, str], list[Group]] = defaultdict(list)
@@ -28,7 +28,7 @@ def build_trees(index: EventIndex) -> list[Tree]:
     for group in groups:
         if link := group.device_link:
             devices[_host_of(index, group, hosts, consumed), link].append(group)
-    trees: list[Tree] = []
+    trees: list[StageTree] = []
     joined: set[int] = set()
     for (host, link), members in devices.items():
         lost = [n for n, group in enumerate(hosts) if n not in joined and _is_lost_epoch(group, members)]
@@ -42,9 +42,9 @@ def build_trees(index: EventIndex) -> list[Tree]:
         if host != NONE and host not in joined:
             joined.add(host)
             _attach(_stages(index, hosts[host])[hosts[host].root], stages[link])
-        trees.append(Tree(stages[members[0].root], count))
+        trees.append(StageTree(stages[members[0].root], count))
     return trees + [
-        Tree(_stages(index, host)[host.root], 1) for n, host in enumerate(hosts) if n not in joined
+        StageTree(_stages(index, host)[host.root], 1) for n, host in enumerate(hosts) if n not in joined
     ]
 
 

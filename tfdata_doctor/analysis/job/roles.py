@@ -3,9 +3,9 @@
 from typing import get_args
 
 from tfdata_doctor.analysis.job import recurring
-from tfdata_doctor.ledger import Ledger, Window
+from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.result import LoopName
+from tfdata_doctor.result import LoopName, Window
 from tfdata_doctor.rules.job import JobLoop
 
 

@@ -1,6 +1,5 @@
 """Where a job's time went, its verdict, and what that verdict has not seen."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -9,11 +8,12 @@ from tfdata_doctor import result, units
 from tfdata_doctor.analysis.job import recurring
 from tfdata_doctor.analysis.job.roles import loops_of
 from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
-from tfdata_doctor.ledger import Ledger, Pause, Period
+from tfdata_doctor.ledger import Ledger, Period, by_place
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 
 MOST_PERIODS = 120
 MOST_PAUSES = 10
+HIDDEN_VALIDATION = "Validation reads its data inside a graph, and no window shows how long it waits there."
 
 
 def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
@@ -25,6 +25,7 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
     verdict: result.Verdict = "input_bound" if share >= INPUT_BOUND else "not_input_bound"
     opening = OPENINGS[verdict] if ledger.finished else f"{OPENINGS[verdict]} so far"
     summary = f"{opening}: {_in_words(share)} of this job is lost waiting for data"
+    cautions = (HIDDEN_VALIDATION,) if ledger.validation and not ledger.validation.waits_known else ()
     return result.Job(
         run=run,
         host=ledger.host,
@@ -39,10 +40,11 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
         ceiling_speedup=None if doubt else ceiling(share),
         recurring=times,
         once=_once(ledger, periods),
-        pauses=_pauses(periods),
+        pauses=tuple(by_place(pause for period in periods for pause in period.pauses)[:MOST_PAUSES]),
         periods=tuple(_periods(ledger.periods, periods)),
-        windows=tuple(result.Window(w.run, w.label, _s(w.start_s), _s(w.end_s)) for w in ledger.windows),
-        notes=tuple(_notes(ledger, periods, share)),
+        windows=tuple(replace(one, start_s=_s(one.start_s), end_s=_s(one.end_s)) for one in ledger.windows),
+        notes=(*_notes(ledger, periods, share), *cautions),
+        cautions=cautions,
     )
 
 
@@ -103,25 +105,14 @@ def _once(ledger: Ledger, periods: list[Period]) -> result.Once:
     return result.Once(*map(_s, (ledger.setup_s, compile_s, warm_up_s, collector_s, ledger.wall_s - known_s)))
 
 
-def _pauses(periods: Sequence[Period]) -> tuple[result.Pause, ...]:
-    alike: dict[Pause, list[Pause]] = defaultdict(list)
-    for pause in (pause for period in periods for pause in period.pauses):
-        alike[replace(pause, seconds=0, count=0)].append(pause)
-    merged = []
-    for place, pauses in alike.items():
-        seconds, count = _s(sum(one.seconds for one in pauses)), sum(one.count for one in pauses)
-        merged.append(result.Pause(**vars(replace(place, seconds=seconds, count=count))))
-    return tuple(sorted(merged, key=lambda pause: -pause.seconds)[:MOST_PAUSES])
-
-
-def _periods(measured: Sequence[Period], counted: Sequence[Period]) -> Iterator[result.Period]:
+def _periods(measured: Sequence[Period], counted: Sequence[Period]) -> Iterator[result.Stretch]:
     """Neighbours are merged until they are few, but never a one-off period with one that recurs."""
     once = next((n for n, period in enumerate(counted) if recurring.seconds([period])), len(counted))
     size = -(-len(measured) // MOST_PERIODS)
     starts = [*range(0, once, size), *range(once, len(measured), size)]
     for start, end in zip(starts, [*starts[1:], len(measured)], strict=True):
         group = measured[start:end]
-        yield result.Period(
+        yield result.Stretch(
             start_s=_s(group[0].start_s),
             end_s=_s(group[-1].end_s),
             epoch=group[0].epoch,
@@ -147,5 +138,3 @@ def _notes(ledger: Ledger, periods: list[Period], share: float) -> Iterator[str]
         cached = any(reader and reader.caches for reader in (ledger.training, ledger.validation))
         why = "while a cache filled" if cached else "at the start" if epochs < 2 else "in the first epoch"
         yield f"The job waited {units.duration(once_s)} for data {why}, but that happens only once."
-    if ledger.validation and not ledger.validation.waits_known:
-        yield "Validation reads its data inside a graph, and no window shows how long it waits there."

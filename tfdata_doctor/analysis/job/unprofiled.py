@@ -46,6 +46,7 @@ def pipeline_of(loop: JobLoop, files: HostFiles, options: Options) -> result.Pip
         stages=(only,),
         bottleneck=only,
         notes=(),
+        cautions=(),
         series=result.Series(steps, *points),
         timelines=(),
         profiled=False,

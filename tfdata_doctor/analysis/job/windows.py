@@ -7,8 +7,8 @@ from typing import get_args
 from tfdata_doctor import units
 from tfdata_doctor.analysis.job import gains, recurring
 from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
-from tfdata_doctor.ledger import Ledger, Period, Phase, Window
-from tfdata_doctor.result import LoopName, Pipeline, Verdict
+from tfdata_doctor.ledger import Ledger, Period, Phase
+from tfdata_doctor.result import LoopName, Pipeline, Verdict, Window
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.registry import is_about_speed
 

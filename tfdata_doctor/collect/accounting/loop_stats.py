@@ -7,7 +7,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
-from tfdata_doctor.ledger import COMPILING_STEPS, Pause, Reader
+from tfdata_doctor.ledger import COMPILING_STEPS, Reader
+from tfdata_doctor.result import Pause
 
 SHORTEST_PAUSE_S = 0.02
 _RECENT_STEPS = 15

@@ -5,7 +5,7 @@ import sys
 
 from tfdata_doctor.calls.recording.callers import is_hook, owner_of
 from tfdata_doctor.calls.recording.user_files import shown_path
-from tfdata_doctor.ledger import Pause
+from tfdata_doctor.result import Pause
 
 _TRACING = ("func_graph_from_py_func", "_create_pjit_jaxpr", "trace_to_jaxpr", "compile_or_get_cached")
 _KERAS_HOOKS = ("on_train_", "on_test_", "on_epoch_", "on_batch_")

@@ -1,10 +1,10 @@
 """Running sums of a loop's time and of a period's, and their stored form."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from tfdata_doctor.collect.accounting.loop_stats import LoopStats
-from tfdata_doctor.ledger import Pause, Period, Phase
+from tfdata_doctor.ledger import Period, Phase, by_place
+from tfdata_doctor.result import Pause
 
 SOMEWHERE = Pause(0.0, 0)  # A pause with no time stands for its place.
 _MOST_PLACES = 8
@@ -25,16 +25,8 @@ class LoopSum:
     new_shape_s: float = 0.0
 
     def __iadd__(self, other: "LoopSum") -> "LoopSum":
-        self.steps += other.steps
-        self.model_s += other.model_s
-        self.wait_s += other.wait_s
-        self.start_s += other.start_s
-        self.restart_s += other.restart_s
-        self.host_wait_s += other.host_wait_s
-        self.first_steps += other.first_steps
-        self.first_s += other.first_s
-        self.new_shape_steps += other.new_shape_steps
-        self.new_shape_s += other.new_shape_s
+        for name in self.__slots__:  # type: ignore[attr-defined, unused-ignore]
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         return self
 
     def __add__(self, other: "LoopSum") -> "LoopSum":
@@ -61,41 +53,28 @@ class PeriodSum:
     epochs: int = 0
     training: LoopSum = field(default_factory=LoopSum)
     validation: LoopSum = field(default_factory=LoopSum)
-    paused_s: dict[Pause, float] = field(default_factory=dict)
-    pauses: Counter[Pause] = field(default_factory=Counter)
+    pauses: list[Pause] = field(default_factory=list)
     collector_s: float = 0.0
     profiled_s: float = 0.0
 
-    def add_pause(self, place: Pause, seconds: float, count: int = 1) -> None:
-        self.paused_s[place] = self.paused_s.get(place, 0.0) + seconds
-        self.pauses[place] += count
-        if len(self.paused_s) > _MOST_PLACES:
-            least = min(self.paused_s.keys() - {SOMEWHERE}, key=self.paused_s.__getitem__)
-            self.add_pause(SOMEWHERE, self.paused_s.pop(least), self.pauses.pop(least))
+    def add_pause(self, place: Pause, seconds: float) -> None:
+        self.pauses = _at_few_places([*self.pauses, replace(place, seconds=seconds, count=1)])
 
     def __add__(self, later: "PeriodSum") -> "PeriodSum":
-        both = PeriodSum(
+        return PeriodSum(
             self.start,
             self.epoch,
             self.epochs + later.epochs,
             self.training + later.training,
             self.validation + later.validation,
-            dict(self.paused_s),
-            Counter(self.pauses),
+            _at_few_places(self.pauses + later.pauses),
             self.collector_s + later.collector_s,
             self.profiled_s + later.profiled_s,
         )
-        for place, seconds in later.paused_s.items():
-            both.add_pause(place, seconds, later.pauses[place])
-        return both
 
     def judged(self, origin: float, end: float, training: LoopStats, validation: LoopStats | None) -> Period:
         trained, recompiling = self.training.judged(training)
         validated, more = self.validation.judged(validation) if validation else (Phase(), None)
-        pauses = [
-            replace(place, seconds=round(seconds, 6), count=self.pauses[place])
-            for place, seconds in self.paused_s.items()
-        ]
         return Period(
             round(self.start - origin, 6),
             round(end - origin, 6),
@@ -103,7 +82,13 @@ class PeriodSum:
             self.epochs,
             trained,
             validated if validated.seconds else None,
-            tuple(sorted([*pauses, *filter(None, (recompiling, more))], key=lambda pause: -pause.seconds)),
+            tuple(by_place([*self.pauses, *filter(None, (recompiling, more))])),
             round(self.collector_s, 6),
             round(self.profiled_s, 6),
         )
+
+
+def _at_few_places(pauses: list[Pause]) -> list[Pause]:
+    ranked = by_place(pauses)
+    rest = (Pause(pause.seconds, pause.count) for pause in ranked[_MOST_PLACES - 1 :])
+    return by_place([*ranked[: _MOST_PLACES - 1], *rest])

@@ -14,7 +14,8 @@ from tfdata_doctor.collect.accounting.periods import Periods, Snapshot
 from tfdata_doctor.collect.accounting.sums import SOMEWHERE, LoopSum, PeriodSum
 from tfdata_doctor.collect.window.unexplained_loss import Progress
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
-from tfdata_doctor.ledger import COMPILING_STEPS, Pause, Reader
+from tfdata_doctor.ledger import COMPILING_STEPS, Reader
+from tfdata_doctor.result import Pause
 from tfdata_doctor.thresholds import FIRM_STEPS, SETTLING_S
 
 _PEEK_STEPS = 2

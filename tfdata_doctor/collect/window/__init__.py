@@ -1,1 +1,1 @@
-"""When to profile. Nothing here reads a clock or knows TensorFlow."""
+"""When to profile. Nothing here reads a clock or calls TensorFlow."""

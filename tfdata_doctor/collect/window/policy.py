@@ -7,8 +7,9 @@ holds whole steps. The passing of time does the rest, since no step may ever com
 
 import enum
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from tfdata_doctor.collect.profiler_session import RecordedTrace
 from tfdata_doctor.collect.window.schedule import Schedule, StepCost
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.thresholds import FIRM_STEPS
@@ -32,17 +33,6 @@ class Action(enum.Enum):
     START = enum.auto()
     STOP = enum.auto()
     SETTLE = enum.auto()  # the profile that was kept last is final
-
-
-class Recorded(Protocol):
-    @property
-    def seconds(self) -> float: ...
-
-    @property
-    def size(self) -> int: ...
-
-    def count_steps(self) -> tuple[int, float | None]:
-        """The steps in the trace, and when tf.data first did anything."""
 
 
 class Extent(NamedTuple):
@@ -171,7 +161,7 @@ class WindowPolicy:
         if self._warm_up and self._warm_up.loop is loop:
             self._warm_up = None
 
-    def stopped(self, now: float, recorded: Recorded) -> Extent | None:
+    def stopped(self, now: float, recorded: RecordedTrace) -> Extent | None:
         running, self._running = self._running, None
         assert running is not None
         steps = self._steps - running.first_step
@@ -256,7 +246,7 @@ class WindowPolicy:
         growth -= 0 if self.may_be_over or running.loop.timed else self._buffer_bytes
         return bool(running.schedule and running.schedule.is_too_large(now - running.start, growth))
 
-    def _learn_pace(self, now: float, recorded: Recorded, steps: int | None) -> int:
+    def _learn_pace(self, now: float, recorded: RecordedTrace, steps: int | None) -> int:
         """Return the number of steps, which is looked up in the trace if it is not known."""
         first_event_s: float | None = 0.0
         if steps is None:

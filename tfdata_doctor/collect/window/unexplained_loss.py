@@ -4,7 +4,6 @@ import enum
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tfdata_doctor.ledger import Label
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _MOST_WINDOWS, _MOST_TRIES = 4, 10
@@ -54,7 +53,7 @@ class _Shown(NamedTuple):
         return max(lost.wait_s - _SAME_CAUSE * max((self.wait_s or 0) * lost.steps, self.stall_s), 0.0)
 
 
-class _Loop:
+class _Laps:
     def __init__(self, progress: Progress, now: float) -> None:
         self.progress, self.shown, self.caches = progress, _Shown(), False
         self.this_pass = self.stretch = self.window = _Lap(progress, now)
@@ -62,20 +61,20 @@ class _Loop:
 
 
 class _Reason(NamedTuple):
-    label: Label
+    label: str
     lost: Progress  # in the pass or the stretch that gave it
     needed_s: float = 0.0  # what must be lost again, for the window to be worth keeping
 
 
 class UnexplainedLoss:
     def __init__(self, progress: tuple[Progress, Progress], now: float) -> None:
-        self._loops = [_Loop(one, now) for one in progress]
+        self._loops = [_Laps(one, now) for one in progress]
         self._profiled = self._loops[False]
         self._reason: _Reason | None = None
         self._kept = self._tries = 0
 
     @property
-    def label(self) -> Label | None:
+    def label(self) -> str | None:
         return self._reason.label if self._reason else None
 
     @property
@@ -83,7 +82,7 @@ class UnexplainedLoss:
         """Said of the recording that opened last."""
         return self._began_in_a_fill(self._profiled)
 
-    def _began_in_a_fill(self, loop: _Loop) -> bool:
+    def _began_in_a_fill(self, loop: _Laps) -> bool:
         under_way = loop in (self._loops[False], self._profiled)  # Otherwise a validation had ended.
         return loop.caches and loop.passes_before_window <= int(under_way) and self.label != "training"
 

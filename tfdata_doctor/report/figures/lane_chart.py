@@ -17,7 +17,7 @@ LABEL_CHARACTERS = 24
 FINEST = 1 / 800  # of the width: anything shorter is drawn this long, so that it can be seen
 
 
-class _Lane(NamedTuple):
+class _Track(NamedTuple):
     label: str
     kind: str
     spans: Iterable[Pair]
@@ -30,13 +30,13 @@ def timeline_svg(
     end = duration_ms or timeline.duration_ms or 1.0
     stages = _stage_lanes(pipeline, timeline)
     on_device = (
-        _Lane("copy to accelerator", "copying", timeline.copies),
-        _Lane("accelerator busy", "device", timeline.device),
+        _Track("copy to accelerator", "copying", timeline.copies),
+        _Track("accelerator busy", "device", timeline.device),
     )
     lanes = [
         *stages,
-        _Lane("waiting for data", "waiting", timeline.waiting),
-        _Lane(pipeline.role or "training", "training", timeline.training),
+        _Track("waiting for data", "waiting", timeline.waiting),
+        _Track(pipeline.role or "training", "training", timeline.training),
         *(lane for lane in on_device if lane.spans),
     ]
     height = TOP_PX + len(lanes) * LANE_PX + GAP_PX
@@ -64,14 +64,14 @@ def timeline_svg(
     )
 
 
-def _stage_lanes(pipeline: Pipeline, timeline: Timeline) -> list[_Lane]:
+def _stage_lanes(pipeline: Pipeline, timeline: Timeline) -> list[_Track]:
     spans = {lane.stage: lane.spans for lane in timeline.lanes}
     rows = outline(pipeline)
     labels = distinct_labels(rows)
     recorded = [row for row in in_code_order(rows) if row.stage.id in spans]
     shown = costliest(recorded, MOST_LANES, pipeline.bottleneck)
     return [
-        _Lane(
+        _Track(
             labels[row.stage.id],
             "guilty" if row.stage == pipeline.bottleneck else "work",
             [span for stage in (row.stage, *row.folded_in) for span in spans.get(stage.id, ())],

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfdata_doctor.analysis.job.recurring import total
-from tfdata_doctor.ledger import COMPILING_STEPS, Ledger, Pause, Period
+from tfdata_doctor.ledger import COMPILING_STEPS, Ledger, Period
 from tfdata_doctor.ops import ENDLESS
+from tfdata_doctor.result import Pause
 from tfdata_doctor.thresholds import FIRM_STEPS, SETTLING_S
 
 _WANTED_EPOCHS = 4  # Storage that throttles, and memory that fills, show only after a few.
