@@ -26,7 +26,7 @@ def test_the_command_writes_one_page_that_needs_nothing_else(tmp_path):
     for section, rule in ((prefetch, "add-prefetch"), (map_, "parallelize-map")):
         assert section.count('class="plot timeline"') == 2
         assert re.search(f'<li class="followed">.*<b>{rule}</b>', section)
-    assert "ds = ds.map(prepare, num_parallel_calls=AUTOTUNE)" in map_
+    assert "ds = source().map(prepare, num_parallel_calls=AUTOTUNE)" in map_
     assert "applies this fix by itself. It adds a final prefetch" in prefetch
     assert "does not make this change by itself" in map_
 
@@ -45,6 +45,12 @@ def test_the_fixed_pipeline_gives_the_same_records(name):
     flat_before, flat_after = ([x for element in run for x in element.ravel()] for run in (before, after))
     assert len(before) == len(after) > 0
     assert sorted(flat_before) == sorted(flat_after)
+
+
+def test_the_code_on_the_page_builds_the_same_pipeline():
+    for build in (BY_NAME["map"].after, BY_NAME["whole"].after):
+        exec(page._code(build), found := dict(vars(experiments)))
+        assert type(found["ds"]) is type(build())
 
 
 def test_training_is_cut_out_of_the_waits():

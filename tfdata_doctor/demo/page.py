@@ -82,8 +82,7 @@ def _fixes(outcome: ExperimentResult) -> list[advice.Suggestion]:
 
 
 def _code(build: Callable[[], Any]) -> str:
-    _, *body, _ = inspect.getsource(build).splitlines()  # without the `def` and the `return`
-    return textwrap.dedent("\n".join(body))
+    return textwrap.dedent(inspect.getsource(build)).replace("lambda:", "ds =", 1).rstrip(",\n")
 
 
 def _timeline(outcome: ExperimentResult, run: TimedRun) -> Markup:

@@ -3,7 +3,6 @@
 import codecs
 import json
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -190,8 +189,8 @@ def _parsed(text: bytearray) -> list[Raw] | _Document:
         if "truncated" in str(error):  # The format lets a bare array end unclosed.
             return decoder.decode(text.rstrip(b", \t\r\n") + b"]")
         # Trace viewers also accept NaN, control characters and a comma after the last event.
-        lenient = json.JSONDecoder(strict=False, parse_constant=str)
-        value, _ = lenient.raw_decode(re.sub(r"}\s*(,\s*]|,?\s*$)", "}]", text.decode().lstrip()))
+        events, bracket, rest = text.rpartition(b"]")
+        value = json.loads(events.rstrip(b", \t\r\n") + bracket + rest, strict=False, parse_constant=str)
         return decoder.decode(json.dumps(value, ensure_ascii=False).encode("utf-8", "replace"))
 
 
