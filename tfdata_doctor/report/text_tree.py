@@ -23,7 +23,7 @@ def stage_table(pipeline: Pipeline, verbose: bool) -> Table:
         cells = [f"{_bar(row.wait_share) if waited else '':<{BAR_CELLS}} {waited:>4}", work, parallel]
         remarks = list(_remarks(row, guilty, verbose))
         lines.append(TableLine(row.stage.label, cells, remarks, "worse" if guilty else "", leads))
-    title = pipeline.role or "stage"
+    title: str = pipeline.role or "stage"
     if len(rows) < len(every):
         title += f" ({len(rows)} of {len(every):,})"
     return Table(title, ["of the wait", "per step", "parallel"], lines)
