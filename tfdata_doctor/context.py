@@ -19,6 +19,7 @@ Trait = Literal[
     "constant",  # All its elements are equal.
     "by_first_part",  # Its result depends on the element's first part alone.
     "on_disk",  # of a cache
+    "older",  # of a cache that may have been filled before the collector ran
 ]
 
 
@@ -28,7 +29,7 @@ class Draw:
 
     file: str
     span: tuple[int, int, int, int]
-    maker: str  # "random", "numpy" or "stateless"
+    maker: str  # "random", "numpy", "seeded" for a generator that the function seeds, or "stateless"
 
 
 @dataclass(frozen=True)

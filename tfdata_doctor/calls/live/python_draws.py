@@ -21,6 +21,7 @@ from tfdata_doctor.calls.recording.statements import parsed
 
 Found = tuple[CodeType, ast.Call, str]  # and a `Draw.maker`, or "op"
 _UNKNOWN = object()
+_SEEDED_HERE = np.random.default_rng(0)  # stands for a generator that the function makes, with a seed
 _NO_DRAWS = ("seed", "get_state", "set_state", "getstate", "setstate", "spawn")
 _NEW_GENERATORS = (np.random.default_rng, np.random.RandomState, random.Random)
 _RANDOM_OP = re.compile(r"tf\.(random\.(uniform|normal)|image\.random_)")
@@ -138,7 +139,8 @@ class _Run:
         if name == "seed":
             self._is_over = True
         elif generator and name not in _NO_DRAWS:
-            yield self._code, node, "random" if isinstance(generator, random.Random) else "numpy"
+            maker = "random" if isinstance(generator, random.Random) else "numpy"
+            yield self._code, node, "seeded" if generator is _SEEDED_HERE else maker
         elif name.startswith("stateless_") or "keras.random." in ast.unparse(node.func):
             yield self._code, node, "stateless"
         elif _RANDOM_OP.match(ast.unparse(node.func)):
@@ -162,6 +164,8 @@ class _Run:
             case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [ast.Constant(str(text))]):
                 if isinstance(known := self._value(left), str):
                     return (known == text) is isinstance(op, ast.Eq)
-            case ast.Call(function, [], []) if any(self._value(function) is new for new in _NEW_GENERATORS):
-                return self._value(function)(0)
+            case ast.Call(function, args, words) if any(
+                self._value(function) is new for new in _NEW_GENERATORS
+            ):
+                return _SEEDED_HERE if args or words else self._value(function)(0)
         return _UNKNOWN

@@ -63,6 +63,10 @@ def begin_cell() -> None:
     _cell = _Cell()
 
 
+def is_of_this_cell(dataset: Any) -> bool:
+    return vars(dataset).get(_CELL) is _cell
+
+
 def named_sites() -> list[Site]:
     with _lock:
         for key in [key for key, call in _calls.items() if call.cell() is None]:

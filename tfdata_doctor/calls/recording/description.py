@@ -11,6 +11,7 @@ from tensorflow.python.ops import script_ops
 from tfdata_doctor.calls.live import draws, facts, reading, stages, traced
 from tfdata_doctor.calls.live.python_draws import draws_in
 from tfdata_doctor.calls.live.stages import Dataset
+from tfdata_doctor.calls.recording.calls import is_of_this_cell
 from tfdata_doctor.calls.recording.recovery import RECOVERED
 from tfdata_doctor.calls.recording.sites import SITE, Site
 from tfdata_doctor.calls.recording.user_files import shown_path, source_file
@@ -43,6 +44,8 @@ def site_of(stage: Dataset) -> Site:
     with only_warn(None):  # A stage that cannot be looked into raises no alarm.
         if kind == "cache" and stage._filename.numpy():
             site.note(traits=("on_disk",))
+        elif kind == "cache" and not is_of_this_cell(stage):
+            site.note(traits=("older",))
         elif kind in ("map", "filter") and not site.call.library:
             _note_function(site, stage)
         elif type(stage).__name__ == "_TensorSliceDataset":
@@ -70,7 +73,7 @@ def _digest(data: bytes) -> str:
 def _note_function(site: Site, stage: Dataset) -> None:
     (wrapper,) = stage._functions()
     called = (script_ops._py_funcs.get(token) for token in traced.python_tokens(stage))
-    python_draws = any(maker != "stateless" for function in called for *_, maker in draws_in(function))
+    python_draws = any(maker not in ("stateless", "seeded") for one in called for *_, maker in draws_in(one))
     traits = tuple(draws.traits(wrapper, python_draws=python_draws))
     site.note(traits=traits, draws=tuple(dict.fromkeys(_traced_draws(site, wrapper._func, traits))))
 

@@ -2,15 +2,17 @@ import ast
 import functools
 from collections.abc import Iterator
 
-from tfdata_doctor.calls.edit import Edit, Remove, Replace, after
+from tfdata_doctor.calls.edit import Edit, Insert, New, Remove, Replace
 from tfdata_doctor.calls.expressions import Argument
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.edits.draft import Splice
-from tfdata_doctor.edits.source import name_of
+from tfdata_doctor.edits.source import Source, name_of
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.rules.data_faults.fault import Fault, FaultRule
 from tfdata_doctor.rules.data_faults.splits import CUTS, Route, Splits, augments
+
+_KEEP_VALUES = ("batch", "shuffle", "prefetch", "cache")
 
 
 def check(splits: Splits) -> Iterator[Fault]:
@@ -47,36 +49,22 @@ def _mends(splits: Splits, call: Call, trained: Route) -> Iterator[list[Edit]]:
     elif len(runs) == 1:
         later = trained[trained.index(call) :]
         cut = [one for one in later if one.api in CUTS][-1]
-        if all(one.layout == call.layout and one.api != "map" for one in later[1 : later.index(cut) + 1]):
-            given = (
-                name
-                for name in ("map_func", "num_parallel_calls")
-                if name == "map_func" or call.setting(name)
-            )
-            yield [after(cut, "map", **{name: Argument(call, name) for name in given}), Remove(call)]
+        between = later[1 : later.index(cut)]
+        batches = [one for one in between if one.api == "batch"]
+        if len(batches) < 2 and all(one.api in (*_KEEP_VALUES, *CUTS) for one in between):
+            names = ["map_func", *filter(call.setting, ["num_parallel_calls"])]
+            new = [New("map", {name: Argument(call, name) for name in names})]
+            for batch in batches:
+                new = [New("unbatch"), *new, New("batch", {"batch_size": Argument(batch, "batch_size")})]
+            yield [Insert(tuple(new), "after", cut), Remove(call)]
 
 
 def _switch_off(runs: list[Call], training: set[Call], mapping: WrittenCall) -> None:
-    """The function that builds both splits gets a switch."""
-    draft, source, helper = mapping.draft, mapping.source, mapping.scope
+    """In the function that builds both splits."""
+    source, helper = mapping.source, mapping.scope
     if not isinstance(helper, ast.FunctionDef) or helper.args.kwarg or not all(run.callers for run in runs):
         raise Refused("its line is not in a plain function")
-    parameters = [*helper.args.args, *helper.args.kwonlyargs, *helper.args.defaults, *helper.args.kw_defaults]
-    end = max((source.span(one)[1] for one in parameters if one), default=None)
-    if end is None:
-        raise Refused("its function takes no arguments")
-    switch = draft.new_name("augment")
-    draft.edits[helper] = Splice(end, end, f", {switch}=True")
-    statement = source.statement(mapping.node)
-    is_alone = isinstance(statement, ast.Assign) and statement.value is mapping.node
-    if is_alone and ast.unparse(statement).startswith(
-        f"{(name := ast.unparse(mapping.receiver))} = {name}.map("
-    ):
-        lines = f"\n{source.of(statement)}".replace("\n", f"\n{draft.indent_unit}").lstrip("\n")
-        draft.replace(statement, f"if {switch}:\n{source.indent(statement) or ''}{lines}")
-    else:
-        name = draft.new_name("data")
-        mapping.become(f"apply(lambda {name}: {name}.{mapping} if {switch} else {name})")
+    switch = _own_switch(source, helper, mapping.node) or _new_switch(helper, mapping)
     for run in (one for one in runs if one not in training):
         file, _, line = run.callers[0].rpartition(":")
         caller = mapping.writer.draft(file)
@@ -90,7 +78,40 @@ def _switch_off(runs: list[Call], training: set[Call], mapping: WrittenCall) -> 
         )
         if len(calls) != len(alike):
             raise Refused(f"line {line} builds both splits")
-        WrittenCall(mapping.writer, caller, run, calls[alike.index(run)]).set(**{switch: "False"})
+        node = calls[alike.index(run)]
+        by_position = dict(
+            zip((one.arg for one in helper.args.args if one.arg != "self"), node.args, strict=False)
+        )
+        if switch in by_position:
+            caller.replace(by_position[switch], "False")
+        else:
+            WrittenCall(mapping.writer, caller, run, node).set(**{switch: "False"})
+
+
+def _own_switch(source: Source, helper: ast.FunctionDef, node: ast.AST) -> str | None:
+    """The parameter that the map depends on, and that nothing else does."""
+    line = source.statement(node)
+    match source.parents[line]:
+        case ast.If(ast.Name(name), [only], []) if only is line and len(source.mentions(name, helper)) == 1:
+            return name if source.is_local(name, node) else None
+    return None
+
+
+def _new_switch(helper: ast.FunctionDef, mapping: WrittenCall) -> str:
+    draft, source, given = mapping.draft, mapping.source, helper.args
+    parameters = [*given.args, *given.kwonlyargs, *given.defaults, *given.kw_defaults]
+    if (end := max((source.span(one)[1] for one in parameters if one), default=None)) is None:
+        raise Refused("its function takes no arguments")
+    switch, statement = draft.new_name("augment"), source.statement(mapping.node)
+    draft.edits[helper] = Splice(end, end, f", {switch}=True")
+    name = ast.unparse(mapping.receiver)
+    if ast.unparse(statement) == f"{name} = {ast.unparse(mapping.node)}":
+        lines = source.of(statement).replace("\n", f"\n{draft.indent_unit}")
+        draft.replace(statement, f"if {switch}:\n{source.indent(statement) or ''}{draft.indent_unit}{lines}")
+    else:
+        name = draft.new_name("data")
+        mapping.become(f"apply(lambda {name}: {name}.{mapping} if {switch} else {name})")
+    return switch
 
 
 RULE = FaultRule(

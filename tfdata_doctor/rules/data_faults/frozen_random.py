@@ -45,10 +45,9 @@ def check(splits: Splits) -> Iterator[Fault]:
         for call in splits.graph.in_order(split.last):
             traced = [draw for draw in call.draws if draw.maker != "stateless"]
             if traced:
-                maker = "Python" if traced[0].maker == "random" else "NumPy"
                 yield Fault(
                     f"{traced[0].file}:{traced[0].span[0]}",
-                    f"{call.name} draws from {maker} only once, "
+                    f"{call.name} draws its random numbers in Python, and so only once, "
                     "while it is traced, so every element gets the same draw in every epoch.",
                     "Draw with `tf.random`.",
                     [[Replace(call, rewrite=functools.partial(_draw_with_ops, traced))]],

@@ -196,8 +196,7 @@ class _Pair:
         """Or else the first epoch reads one order, and validation fills the cache with another."""
         before = self.splits.every[: self.splits.every.index(self.first) + 1]
         return (
-            not cache.line  # It was made before the collector ran, and may have been read since.
-            or "on_disk" in cache.traits
+            not {"older", "on_disk"}.isdisjoint(cache.traits)
             or any(one.api == "prefetch" for one in self.seen[self.seen.index(cache) : self.fork])
             or any(fills(route, cache) for split in before for route in split.routes)
         )

@@ -91,7 +91,7 @@ def reshuffles(call: Call) -> bool:
 
 def shuffled_anew(route: Route) -> list[Insert]:
     """Any earlier, a new shuffle would leak a split, part a zip's sides, or be frozen by a cache."""
-    last = [route[0], *(one for one in route if one.api in (*CUTS, "zip", "cache"))][-1]
+    last = [route[0], *(one for one in route if one.api in (*CUTS, "zip", "concatenate", "cache"))][-1]
     if any(map(reshuffles, route[route.index(last) :])):
         return []
     batches = (one for one in route[: route.index(last)] if one.api in ("batch", "padded_batch"))
