@@ -21,6 +21,7 @@ _MOST_STAGES = 1000
 _EVALUATES = re.compile(
     r"(?<![a-z])(val|valid|validat\w+|test(ing)?|eval\w*|dev|holdout)(?![a-z])", re.IGNORECASE
 )
+_DOES_NOT_EVALUATE = re.compile("train|predict", re.IGNORECASE)  # Predictions are augmented on purpose.
 
 
 class Readings:
@@ -96,9 +97,8 @@ class Readings:
         place = place_of_call("iter", users)
         if reading is None:
             code = place.call.code if place else ""
-            evaluates = (
-                place and _EVALUATES.search(f"{code} {users[0].function}") and "train" not in code.lower()
-            )
+            named = f"{code} {users[0].function}" if place else ""
+            evaluates = _EVALUATES.search(named) and not _DOES_NOT_EVALUATE.search(code)
             reading = Reading("evaluation" if evaluates else "other")
         return replace(reading, source=f"{place.call.file}:{place.call.line}" if place else "")
 

@@ -96,10 +96,9 @@ def shuffled_anew(route: Route) -> list[Insert]:
         return []
     batches = (one for one in route[: route.index(last)] if one.api in ("batch", "padded_batch"))
     size = _EXAMPLES_IN_A_NEW_BUFFER // math.prod(int(one.setting("batch_size") or 1) for one in batches)
-    size, length = max(size, _SMALLEST_NEW_BUFFER), max(last.cardinality or 0, 0)
-    is_in_memory = last.api == "cache" and "on_disk" not in last.traits  # The buffer then copies nothing.
-    size = length if length and (is_in_memory or length < size) else size
-    return [after(last, "shuffle", buffer_size=size)]
+    if last.api == "cache" and "on_disk" not in last.traits:  # The buffer then copies nothing.
+        size = max(_EXAMPLES_IN_A_NEW_BUFFER, last.cardinality or 0)
+    return [after(last, "shuffle", buffer_size=max(size, _SMALLEST_NEW_BUFFER))]
 
 
 def augments(earlier: Sequence[Call], call: Call) -> bool:
