@@ -251,6 +251,11 @@ FAULTY = {
                 return ds.shuffle(60).batch(6)
             train, val = prepare(pairs(0, 48)), prepare(pairs(48))
         """,
+        "a helper of one line": """
+            def make(start, end):
+                return pairs(start, end).shuffle(60).map(noisy).batch(6)  # cause
+            train, val = make(0, 48), make(48, 60)
+        """,
         "a helper's switch is left on": """
             class Data:
                 def prepare(self, ds, augment=True):

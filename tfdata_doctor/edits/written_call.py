@@ -125,7 +125,7 @@ class WrittenCall:
                 self.draft.edits[self.node, name] = Splice(end, end, f', "{name}": {value}')
                 self.draft.edits[self.node, "}"] = Splice(end, end, "}")
             else:
-                self._add(name, f"{name}={value}")
+                self.add(name, f"{name}={value}")
 
     def set_options(self, values: Mapping[str, Value], links: list[WrittenCall | str]) -> None:
         if self._options is None:
@@ -145,7 +145,7 @@ class WrittenCall:
             start = self.source.span(self.node.func)[1] - len(self.name)
         self.draft.edits[self.node] = Splice(start, end, text)
 
-    def _add(self, name: str, argument: str) -> None:
+    def add(self, name: str, argument: str) -> None:
         """After the last argument, and on a line of its own if that one is."""
         source, close = self.source, self.source.span(self.node)[1] - 1
         parts: list[ast.expr | ast.keyword] = [*self.node.args, *self.node.keywords]

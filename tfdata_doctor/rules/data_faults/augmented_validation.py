@@ -79,13 +79,14 @@ def _switch_off(runs: list[Call], training: set[Call], mapping: WrittenCall) -> 
         if len(calls) != len(alike):
             raise Refused(f"line {line} builds both splits")
         node = calls[alike.index(run)]
-        by_position = dict(
-            zip((one.arg for one in helper.args.args if one.arg != "self"), node.args, strict=False)
-        )
-        if switch in by_position:
-            caller.replace(by_position[switch], "False")
+        names = (one.arg for one in helper.args.args if one.arg != "self")
+        given = dict(zip(names, node.args, strict=False)) | {
+            word.arg or "": word.value for word in node.keywords
+        }
+        if switch in given:
+            caller.replace(given[switch], "False")
         else:
-            WrittenCall(mapping.writer, caller, run, node).set(**{switch: "False"})
+            WrittenCall(mapping.writer, caller, run, node).add(switch, f"{switch}=False")
 
 
 def _own_switch(source: Source, helper: ast.FunctionDef, node: ast.AST) -> str | None:
