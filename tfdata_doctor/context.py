@@ -85,6 +85,8 @@ class CallSite:
     components: int = 0
     # What its function gives for a batch: "same", "same_shapes", "with_parse_example" or "differs".
     on_batches: str | None = None
+    # Timed. What one more row adds to a map's call on a batch, or to gathering the arrays that a batch reads.
+    row_ns: float | None = None
     buffered_bytes: int | None = None  # the most that its buffer was seen to hold
     # Only in a `DataUse`:
     traits: tuple[Trait, ...] = ()

@@ -5,3 +5,4 @@ MAIN_SUSPECT = 0.3  # of the wait: at most three stages can hold this much
 FIRM_STEPS = 10  # With fewer, buffers that were filled before the capture can hide a slow stage.
 NO_GAIN = 1.03  # A predicted speed-up below this is not worth a line of a report.
 SETTLING_S = 0.25  # Buffers fill while the collector holds the loop up, and serve its steps for this long.
+FEWEST_TENSORS = 500  # per step, for gathering rows to pay

@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording import calls, naming, row_timer
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -51,6 +51,26 @@ def test_the_outcome(sites_of, call):
     assert sites_of(DATA + call)[-1].on_batches == CASES[call]
 
 
+TIMED = {
+    "vectors.map(double)": True,
+    "vectors.map(lambda v: v[::-1])": False,
+    "vectors.map(lambda v: v + tf.random.normal(tf.shape(v)))": False,
+    "ds.filter(lambda x: x % 2 == 0)": False,
+    "vectors.repeat().batch(512)": True,
+    "tf.data.Dataset.from_tensor_slices({str(n): ['a', 'b'] for n in range(9)}).batch(64)": True,
+    "vectors.batch(32)": False,
+    "vectors.filter(lambda v: v[0] > 0).batch(512)": False,
+    "ds.batch(512)": False,
+}
+
+
+@pytest.mark.parametrize("call", TIMED)
+def test_rows_are_timed_only_where_a_fix_could_run_them_in_batches(sites_of, call, monkeypatch):
+    monkeypatch.setattr(row_timer, "_LONGEST_CALL_NS", float("inf"))
+    monkeypatch.setattr(calls._cell, "timer", row_timer.RowTimer())
+    assert bool(sites_of(DATA + call)[-1].row_ns) == TIMED[call]
+
+
 def test_records_are_read_from_their_files(sites_of, tmp_path):
     with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord")) as writer:
         for number in range(3):
@@ -67,8 +87,8 @@ def test_records_are_read_from_their_files(sites_of, tmp_path):
 
 
 JOB = """
-import itertools, random, sys
-tf.random.set_seed(3); random.seed(3)
+import itertools, random, sys, numpy as np
+tf.random.set_seed(3); random.seed(3); np.random.seed(3)
 traces, count, numbers, seen = [], 0, itertools.count(), tf.Variable(0, dtype=tf.int64)
 rng, flip = tf.random.Generator.from_seed(1), tf.keras.layers.RandomFlip(seed=1)
 def noted(x):
@@ -85,6 +105,7 @@ def source():
     yield from range(3)
 pipelines = [
     ds.shuffle(8).map(noted).cache().map(double),
+    tf.data.Dataset.from_tensor_slices(np.arange(9)).shuffle(9).batch(512),
     ds.map(lambda x: x + next(numbers) + random.randrange(9)).map(counted).map(double),
     ds.map(lambda x: rng.normal([]) + tf.random.normal([])).map(double),
     tf.data.Dataset.from_tensors(tf.reshape(tf.range(4.0), [2, 2, 1])).repeat(6).map(flip).map(double),
@@ -92,10 +113,12 @@ pipelines = [
 ]
 data = [[x.tolist() for x in pipeline.as_numpy_iterator()] for pipeline in pipelines for _ in range(2)]
 state = data, traces, count, next(numbers), int(seen), random.random(), float(tf.random.uniform([]))
+state += (np.random.random(),)
 """
 
 
-def test_the_job_is_not_disturbed(build, capsys):
+def test_the_job_is_not_disturbed(build, capsys, monkeypatch):
+    monkeypatch.setattr(row_timer, "_ALLOWED_NS", float("inf"))
     try:
         expected = build(JOB)["state"], capsys.readouterr().out
         with naming.naming():

@@ -74,3 +74,20 @@ def test_a_shard_that_tf_distribute_added_is_changed_by_its_policy():
     assert found["filter-early"].source == "train.py:7"
     assert "AutoShardPolicy.FILE" in found["filter-early"].code
     assert ".shard(" not in found["filter-early"].code
+
+
+@pytest.mark.parametrize(("row_ns", "step_ms"), [(None, 10), (1_000, 10), (15_000, 15.9)])
+def test_vectorizing_leaves_the_timed_work_of_each_row(row_ns, step_ms):
+    sites = site("map", on_batches="same", row_ns=row_ns)
+    rows = mapped(source(), 40, sites=sites, cost=Cost(1000, 40 * MS, 1000, 40 * MS))
+    findings, _ = diagnosed(prefetched(rows), 40, 30)
+    assert findings["vectorize-map"].predicted_speedup == pytest.approx(40 / step_ms, rel=0.03)
+
+
+@pytest.mark.parametrize(("row_ns", "step_ms"), [(None, 10), (15_000, 15.6)])
+def test_gathering_leaves_the_timed_copy_of_each_row(row_ns, step_ms):
+    rows = Stage(Role.MEMORY, ("from_tensor_slices",), cost=Cost(1000, 20 * MS), wait_share=0.5)
+    sites = site("batch", row_ns=row_ns)
+    batch = Stage(Role.BATCH, ("batch",), [rows], sites=sites, cost=Cost(1, 20 * MS), wait_share=0.5)
+    findings, _ = diagnosed(prefetched(batch), 40, 30)
+    assert findings["gather-rows"].predicted_speedup == pytest.approx(40 / step_ms, rel=0.03)

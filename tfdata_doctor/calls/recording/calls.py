@@ -11,6 +11,7 @@ from typing import Any
 
 from tfdata_doctor.calls.recording import arguments
 from tfdata_doctor.calls.recording.callers import Caller, Frame, find_caller, live_stack, split_at_user
+from tfdata_doctor.calls.recording.row_timer import RowTimer
 from tfdata_doctor.calls.recording.sites import Site, labels_of, place_of
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.failures import only_warn
@@ -25,6 +26,9 @@ _CELL = "_tfdata_doctor_cell"
 
 class _Cell:
     """One run of a notebook's cell. Its datasets hold it, and its calls are forgotten with them."""
+
+    def __init__(self) -> None:
+        self.timer = RowTimer()
 
 
 class _Call:
@@ -54,7 +58,7 @@ _lock = threading.RLock()
 _calls: dict[tuple[object, ...], _Call] = {}
 _cell = _Cell()  # A script is a single one.
 _by_object: dict[int, tuple[Site, _Cell]] = {}
-_on_batches: dict[tuple[object, ...], str | None] = {}
+_tried: dict[tuple[object, ...], dict[str, Any]] = {}
 
 
 def begin_cell() -> None:
@@ -97,14 +101,14 @@ def describe(site: Site, dataset: Any) -> None:
 
     site.describe(dataset)
     call = site.call
-    if call.api in ("map", "filter") and call.span and not call.library:
+    if call.api in ("map", "filter", "batch") and call.span and not call.library:
         # Once for each call, since a script may build its pipeline again in every epoch.
         file, specs = site.files[call.file], str([dataset.element_spec, dataset._inputs()[0].element_spec])
         key = (file, call.span, call.callers, call.function_line, call.function, call.effects, specs)
-        if key not in _on_batches:
-            _on_batches[key] = None
-            _on_batches[key] = on_batches.try_on_batch(dataset)
-        site.note(on_batches=_on_batches[key])
+        if key not in _tried:
+            _tried[key] = {}
+            _tried[key] = on_batches.try_out(dataset, _cell.timer)
+        site.note(**_tried[key])
 
 
 def note_call(api: str, *datasets: Any, arguments: dict[str, Setting] | None = None) -> CallSite | None:

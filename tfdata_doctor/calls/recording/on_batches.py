@@ -1,10 +1,13 @@
-"""Try the function of a map or filter on a batch, to see whether it could come after `batch`."""
+"""Try on a batch what a stage does for each element: whether it gives the same, and what a row costs."""
 
 import contextlib
+import functools
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 
@@ -13,49 +16,90 @@ from tfdata_doctor.calls.live import effects, elements, facts, stages, traced
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.recording import samples
 from tfdata_doctor.calls.recording.isolation import Isolator
+from tfdata_doctor.calls.recording.row_timer import RowTimer
 from tfdata_doctor.calls.recording.user_files import no_warnings
 from tfdata_doctor.failures import only_warn
+from tfdata_doctor.thresholds import FEWEST_TENSORS
 
 # A larger element or function gains little from batching, and trying would delay the job's start.
 _MOST_BYTES = 2 * 2**20
 _MOST_OPS = 5000
+_MOST_COLUMNS = 4
+_KEEP_ROWS = ("prefetch", "repeat", "shard", "shuffle", "skip", "take", "with_options")
+_DIFFERS = {"on_batches": "differs"}
 _OF_DRAWING = {Effect.RANDOM, Effect.SEEDED, Effect.UPDATES_VARIABLE}
 _MAKE_SEEDS = ("StatelessRandomGet", "Rng")
 _READ_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 
 
-def try_on_batch(stage: Any) -> str | None:
-    """A value for `CallSite.on_batches`."""
+def try_out(stage: Any, timer: RowTimer) -> dict[str, Any]:
+    """Fields of the `CallSite` of a map, a filter or a batch."""
+    if not tf.executing_eagerly():
+        return {}
+    with _quietly(), tf.device("/CPU:0"):
+        if stages.kind(stage) == "batch":
+            return {"row_ns": _gathering_ns(stage, timer)}
+        return _try_function(stage, timer)
+
+
+def _try_function(stage: Any, timer: RowTimer) -> dict[str, Any]:
     (source,), (single,) = stages.inputs(stage), stage._functions()
     spec, acts = source.element_spec, effects.of(stage) - samples.HARMLESS
     if (
-        not tf.executing_eagerly()
-        or not facts.has_fixed_shape(spec)
+        not facts.has_fixed_shape(spec)
         or (facts.element_bytes(source) or 0) > _MOST_BYTES
         or len(single.function.graph.get_operations()) > _MOST_OPS
         or not all(isinstance(part, tf.TensorSpec) for part in tf.nest.flatten(single.output_structure))
         or (acts and not (acts <= _OF_DRAWING and facts.draws_random_numbers(stage)))
     ):
-        return None
+        return {}
     batch_spec = tf.nest.map_structure(lambda part: part._batch(None), spec)
-    with _quietly(), tf.device("/CPU:0"):
-        outcome, batched = "same", _copy(single._func, batch_spec)
-        if batched is None and "ParseExampleV2" in traced.op_types(single):
-            swap = {tf.io.parse_single_example: tf.io.parse_example}
-            outcome, batched = "with_parse_example", _copy(single._func, batch_spec, swap)
-        if batched is None:
-            # The copy may have failed for want of something that it is not allowed to touch.
-            return "differs" if _copy(single._func, spec) else None
-        if not _shapes_agree(single, batched) or _mixes_elements(batched.function.graph):
-            return "differs"
-        if acts:  # To run it would use up the user's random numbers.
-            return _judge_draws(single, batched) if outcome == "same" else None
-        agree = (
-            None
-            if samples.has_loop(batched) or samples.has_loop(single)
-            else _values_agree(single, batched, source)
-        )
-    return None if agree is None else outcome if agree else "differs"
+    outcome, batched = "same", _copy(single._func, batch_spec)
+    if batched is None and "ParseExampleV2" in traced.op_types(single):
+        swap = {tf.io.parse_single_example: tf.io.parse_example}
+        outcome, batched = "with_parse_example", _copy(single._func, batch_spec, swap)
+    if batched is None:
+        # The copy may have failed for want of something that it is not allowed to touch.
+        return _DIFFERS if _copy(single._func, spec) else {}
+    if not _shapes_agree(single, batched) or _mixes_elements(batched.function.graph):
+        return _DIFFERS
+    if acts:  # To run it would use up the user's random numbers.
+        return {"on_batches": _judge_draws(single, batched)} if outcome == "same" else {}
+    if samples.has_loop(single, batched) or not (rows := _tried_singly(single, source)):
+        return {}
+    try:  # Stacking fails if the results' shapes differ.
+        given, expected = ([tf.stack(parts) for parts in zip(*side, strict=True)] for side in rows)
+        if not elements.same_arrays(elements.arrays(expected), elements.arrays(samples.call(batched, given))):
+            return _DIFFERS
+    except tf.errors.OpError:
+        return _DIFFERS
+    if stages.kind(stage) == "filter":
+        return {"on_batches": outcome}
+    size = max(map(elements.size_in_bytes, (given, expected))) // samples.SIZE
+    row_ns = timer.row_ns(
+        lambda count: functools.partial(batched.function, *_gathering(given, count)()), size
+    )
+    return {"on_batches": outcome, "row_ns": row_ns}
+
+
+def _gathering_ns(batch: Any, timer: RowTimer) -> float | None:
+    """For one more row of each of the arrays that `batch` reads, if there are enough for advice."""
+    (source,) = stages.inputs(batch)
+    while stages.kind(source) in _KEEP_ROWS:
+        (source,) = stages.inputs(source)
+    arrays = source._tensors if type(source).__name__ == "_TensorSliceDataset" else []
+    is_plain = all("CPU" in array.backing_device and array.dtype != tf.variant for array in arrays)
+    if len(arrays) * int(batch._batch_size) < FEWEST_TENSORS or not is_plain:
+        return None
+    some = arrays[:: math.ceil(len(arrays) / _MOST_COLUMNS)]
+    row_ns = timer.row_ns(functools.partial(_gathering, some), elements.size_in_bytes(_gathering(some, 1)()))
+    return row_ns and row_ns * len(arrays) / len(some)
+
+
+def _gathering(arrays: list[Any], count: int) -> Callable[[], list[Any]]:
+    """Other rows each time, as a shuffle would give, since the last ones are in the CPU's cache."""
+    rows = tf.constant(np.random.default_rng().integers(len(arrays[0]), size=count))
+    return lambda: [tf.raw_ops.GatherV2(params=array, indices=rows, axis=0) for array in arrays]
 
 
 @contextlib.contextmanager
@@ -119,29 +163,10 @@ def _draws(wrapper: Any) -> list[Any]:
     return [op.outputs[0] for op in found if not op.type.startswith(_MAKE_SEEDS)]
 
 
-def _values_agree(single: Any, batched: Any, source: Any) -> bool | None:
-    """None if no sample could be had, or the user's own function fails on it."""
-    for sample in (_real_sample(source), samples.made_up(source.element_spec)):
-        try:
-            expected = [samples.call(single, element) for element in sample]
-        except tf.errors.OpError:
-            continue
-        if sample:
-            try:
-                results = samples.call(batched, [tf.stack(parts) for parts in zip(*sample, strict=True)])
-            except tf.errors.OpError:
-                return False
-            try:
-                stacked = [tf.stack(parts) for parts in zip(*expected, strict=True)]
-            except tf.errors.OpError:  # Their shapes differ.
-                return False
-            return elements.same_arrays(elements.arrays(stacked), elements.arrays(results))
+def _tried_singly(single: Any, source: Any) -> tuple[list[samples.Element], list[samples.Element]] | None:
+    """A sample and its results. None if no sample could be had, or the user's own function fails on it."""
+    for draw in (lambda: samples.real(source), lambda: samples.made_up(source.element_spec)):
+        with contextlib.suppress(tf.errors.OpError):  # A file that is not there yet, say.
+            if sample := (draw() * samples.SIZE)[: samples.SIZE]:
+                return sample, [samples.call(single, element) for element in sample]
     return None
-
-
-def _real_sample(source: Any) -> list[samples.Element]:
-    try:
-        found = samples.real(source)
-    except tf.errors.OpError:  # A file that is not there yet, say.
-        return []
-    return (found * samples.SIZE)[: samples.SIZE]

@@ -63,9 +63,9 @@ def made_up(spec: Any) -> list[Element]:
     ]
 
 
-def has_loop(wrapper: Any) -> bool:
+def has_loop(*wrappers: Any) -> bool:
     """A sample has not passed the user's filters, so a loop might never end on it."""
-    return any("While" in op for op in traced.op_types(wrapper))
+    return any("While" in op for op in traced.op_types(*wrappers))
 
 
 def call(wrapper: Any, element: Element) -> Element:

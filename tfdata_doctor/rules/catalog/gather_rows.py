@@ -25,9 +25,8 @@ from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.batches import BATCHING_NS, CALL_OVERHEAD_NS, for_batches, parts_of
 from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
-from tfdata_doctor.thresholds import MAIN_SUSPECT
+from tfdata_doctor.thresholds import FEWEST_TENSORS, MAIN_SUSPECT
 
-FEWEST_TENSORS = 500  # per step
 FEWEST_WINDOWS = 4  # per batch
 LARGEST_TENSOR_BYTES = 4_000  # A larger one costs more to copy than to make.
 _NO_WHOLE_RUNS = "its windows are not whole runs of rows, each made one batch"
@@ -72,8 +71,9 @@ class GatherRows(Fix):
     def effect(self, model: Model) -> Model:
         for stage in self.batch.chain():
             model = model.edit(stage.id, lambda work: _inline(work, BATCHING_NS / 3 * self.rows, work.inputs))
-        copied = (self.source.element_bytes or 0) * self.rows / 2  # at two bytes for each ns
-        gather_ns = self.batch.cost.calls * GATHER_NS * parts_of(self.source) + copied
+        site = self.batch.site("batch")
+        row_ns = (site and site.row_ns) or (self.source.element_bytes or 0) / 2  # two bytes for each ns
+        gather_ns = self.batch.cost.calls * GATHER_NS * parts_of(self.source) + row_ns * self.rows
         return model.edit(self.batch.id, lambda work: _inline(work, work.own_ns + gather_ns, work.inputs))
 
     @property

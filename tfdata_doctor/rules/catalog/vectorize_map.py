@@ -50,6 +50,8 @@ class Vectorize(Fix):
     @property
     def left_in_ops_ns(self) -> float:
         """What is not overhead grows with the batch."""
+        if (site := self.stage.site("map")) and site.row_ns:
+            return site.row_ns * self.stage.cost.function_calls
         stage, overhead_ns = self.stage, OP_OVERHEAD_NS * self.stage.cost.function_calls
         times = (
             stage.op_share(op) * stage.cost.function_ns for op in stage.function.ops if op not in ops.PYTHON
