@@ -252,10 +252,7 @@ def in_order(root: Dataset) -> Dataset:
     """`root` with its parallel stages keeping their order, so that two passes can be compared."""
 
     def visit(stage: Dataset, inputs: list[Dataset]) -> Dataset | None:
-        return (
-            None
-            if determinism(stage) == "true" or not inputs
-            else rebuild(stage, inputs, deterministic="true")
-        )
+        is_in_order = determinism(stage) == "true" or not inputs
+        return None if is_in_order else rebuild(stage, inputs, deterministic="true")
 
     return transform(root, visit, lambda stage: stages.is_sealed(stage) or stages.kind(stage) == "cache")

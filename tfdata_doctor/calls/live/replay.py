@@ -82,7 +82,7 @@ def _again(stage: Dataset, call: Call, inputs: list[Dataset]) -> Dataset:
     )
     if stages.cardinality(inputs[0]) == ENDLESS and stages.cardinality(stage) != ENDLESS:
         # Only the parallel form would call itself endless. A filter hides that, at a call per input.
-        inputs = [inputs[0].filter(_keep)]
+        inputs = [inputs[0].filter(tf.autograph.experimental.do_not_convert(lambda *_: True))]
     return rebuild.rebuild(
         stage,
         inputs,
@@ -97,10 +97,6 @@ def _again(stage: Dataset, call: Call, inputs: list[Dataset]) -> Dataset:
         structure=stage.element_spec,
         element_spec=stage.element_spec,
     )
-
-
-def _keep(*_: Any) -> bool:
-    return True
 
 
 def for_other_elements(stage: Dataset, source: Dataset) -> Dataset:

@@ -74,13 +74,13 @@ class Copies(tf.data.Dataset):
         return self._copies[0].element_spec
 
 
-def _is_tensorflows(stage: Dataset) -> bool:
-    return type(stage).__module__.startswith("tensorflow.python.data.")
+def is_tensorflows(stage_or_function: Any) -> bool:
+    return str(getattr(stage_or_function, "__module__", "")).startswith("tensorflow.python.data.")
 
 
 def unwrap(dataset: Dataset) -> Dataset:
     """Look through the file readers and the version 1 adapter, which only hold another dataset."""
-    while _is_tensorflows(dataset):
+    while is_tensorflows(dataset):
         inner = vars(dataset).get("_impl", vars(dataset).get("_dataset"))
         if getattr(inner, "_variant_tensor", None) is not dataset._variant_tensor:
             break
@@ -93,7 +93,7 @@ def kind(stage: Dataset) -> str:
     if isinstance(stage, Copies):
         return "copies"
     name = type(stage).__name__
-    if not _is_tensorflows(stage) or name == "_VariantDataset":
+    if not is_tensorflows(stage) or name == "_VariantDataset":
         return "opaque"
     if name in _KINDS:
         return _KINDS[name]

@@ -9,6 +9,7 @@ from tensorflow.python.data.ops.structured_function import StructuredFunctionWra
 from tensorflow.python.ops import script_ops
 
 from tfdata_doctor import ops
+from tfdata_doctor.calls.live.stages import is_tensorflows
 
 
 def of(stage: Any) -> list[Any]:
@@ -60,7 +61,7 @@ def _without_partial(function: Any) -> Any:
 
 def _generator_behind(function: Any) -> Any:
     """`from_generator` keeps the user's generator in the closures of its own functions."""
-    if not inspect.isfunction(function) or not _is_from_tf_data(function):
+    if not inspect.isfunction(function) or not is_tensorflows(function):
         return None
     captured = inspect.getclosurevars(function).nonlocals
     if "generator_state" in captured:
@@ -69,10 +70,6 @@ def _generator_behind(function: Any) -> Any:
 
 
 def _name(function: Any) -> str | None:
-    if function is None or _is_from_tf_data(function):
+    if function is None or is_tensorflows(function):
         return None
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def _is_from_tf_data(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).startswith("tensorflow.python.data.")

@@ -4,9 +4,9 @@ import enum
 import inspect
 import math
 import os
-from types import FrameType
 from typing import Any
 
+from tfdata_doctor.calls.recording.callers import Frame
 from tfdata_doctor.calls.recording.sites import SITE
 from tfdata_doctor.result import Setting
 
@@ -15,8 +15,10 @@ _LONGEST_TEXT = 200
 _MOST_ITEMS = 16
 
 
-def of_call(frame: FrameType) -> dict[str, Setting]:
-    given = inspect.getargvalues(frame)
+def of_call(frame: Frame | None) -> dict[str, Setting]:
+    if frame is None or frame.live is None:
+        return {}
+    given = inspect.getargvalues(frame.live)
     found = {name: setting(given.locals.get(name)) for name in given.args if name not in _NOT_SETTINGS}
     if "filenames" in found:
         del found["filenames"]

@@ -1,5 +1,6 @@
 """Remember each place that makes or reads datasets, at a cost that a training step can bear."""
 
+import functools
 import sys
 import threading
 import time
@@ -61,6 +62,18 @@ _by_object: dict[int, tuple[Site, _Cell]] = {}
 _tried: dict[tuple[object, ...], dict[str, Any]] = {}
 
 
+def followed_by(note: Callable[[Any], None], original: Any) -> Any:
+    """An `__init__` that then takes notes on the new object. They are optional, so they may fail."""
+
+    @functools.wraps(original)
+    def initialize(made: Any, *args: Any, **kwargs: Any) -> None:
+        original(made, *args, **kwargs)
+        with only_warn(None):
+            note(made)
+
+    return initialize
+
+
 def begin_cell() -> None:
     """Without this, a cell that was run twice would look like two pipelines that share their code."""
     global _cell
@@ -90,8 +103,8 @@ def site_of_new(dataset: Any) -> Site | None:
     site, caller = call.place.labelled(name), find_caller(live_stack())
     with only_warn(None):  # An argument of an unforeseen kind.
         assert caller is not None
-        site.note(arguments=_arguments(caller.entry))
-        site.note(library_arguments=site.call.library_arguments or _arguments(caller.library_entry))
+        site.note(arguments=arguments.of_call(caller.entry))
+        site.note(library_arguments=site.call.library_arguments or arguments.of_call(caller.library_entry))
     return call.add(site)
 
 
@@ -171,7 +184,3 @@ def _place_of_new() -> Site | None:
                 place.note(api=caller.api, library="PyDataset", library_arguments=made.call.arguments)
                 return place
     return place_of(caller)
-
-
-def _arguments(frame: Frame | None) -> dict[str, Setting]:
-    return arguments.of_call(frame.live) if frame and frame.live else {}

@@ -67,7 +67,7 @@ def _hook_tensorflow(tf: ModuleType) -> None:
         from tensorflow.python.data.ops import dataset_ops, options
 
         _patches.replace(dataset_ops.DatasetV2, "_metadata", _with_label)
-        _patches.replace(dataset_ops.DatasetV2, "__init__", _with_description)
+        _patches.replace(dataset_ops.DatasetV2, "__init__", functools.partial(calls.followed_by, _describe))
         for kind, name in _OPTIONS:
             _patches.replace(getattr(options, kind), name, functools.partial(_with_line, name))
 
@@ -86,18 +86,12 @@ def _with_label(original: Any) -> property:
     return property(metadata)
 
 
-def _with_description(original: Any) -> Any:
-    @functools.wraps(original)
-    def initialize(dataset: Any, *args: Any, **kwargs: Any) -> None:
-        original(dataset, *args, **kwargs)
-        with only_warn(None):  # These facts are optional.
-            # Some kinds take no name. They get a site all the same, as part of the user's graph.
-            if SITE not in vars(dataset) and not _only_wraps(dataset):
-                _register(dataset)
-            if (site := vars(dataset).get(SITE)) and site.python_tokens is None:
-                calls.describe(site, dataset)
-
-    return initialize
+def _describe(dataset: Any) -> None:
+    # Some kinds take no name. They get a site all the same, as part of the user's graph.
+    if SITE not in vars(dataset) and not _only_wraps(dataset):
+        _register(dataset)
+    if (site := vars(dataset).get(SITE)) and site.python_tokens is None:
+        calls.describe(site, dataset)
 
 
 def _register(dataset: Any) -> None:

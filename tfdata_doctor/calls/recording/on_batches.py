@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,10 +36,14 @@ def try_out(stage: Any, timer: RowTimer) -> dict[str, Any]:
     """Fields of the `CallSite` of a map, a filter or a batch."""
     if not tf.executing_eagerly():
         return {}
-    with _quietly(), tf.device("/CPU:0"):
-        if stages.kind(stage) == "batch":
-            return {"row_ns": _gathering_ns(stage, timer)}
-        return _try_function(stage, timer)
+    logger = logging.getLogger("tensorflow")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with no_warnings(), tf.device("/CPU:0"):
+            is_batch = stages.kind(stage) == "batch"
+            return {"row_ns": _gathering_ns(stage, timer)} if is_batch else _try_function(stage, timer)
+    finally:
+        logger.disabled = was_disabled
 
 
 def _try_function(stage: Any, timer: RowTimer) -> dict[str, Any]:
@@ -100,17 +104,6 @@ def _gathering(arrays: list[Any], count: int) -> Callable[[], list[Any]]:
     """Other rows each time, as a shuffle would give, since the last ones are in the CPU's cache."""
     rows = tf.constant(np.random.default_rng().integers(len(arrays[0]), size=count))
     return lambda: [tf.raw_ops.GatherV2(params=array, indices=rows, axis=0) for array in arrays]
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    logger = logging.getLogger("tensorflow")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        with no_warnings():
-            yield
-    finally:
-        logger.disabled = was_disabled
 
 
 def _copy(function: Any, spec: Any, swaps: Any = None) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -15,19 +16,17 @@ from tfdata_doctor.failures import only_warn
 from tfdata_doctor.replacements import Replacements
 
 _API = "PyDataset"
+_EPOCHS = "keras.src.trainers.epoch_iterator"
+_ADAPTER = "keras.src.trainers.data_adapters.py_dataset_adapter"
 
 
 def watch(patches: Replacements) -> None:
-    def hook(module: ModuleType) -> None:
+    def hook(kind: str, act: Callable[[Any], None], module: ModuleType) -> None:
         with contextlib.suppress(AttributeError, KeyError):  # Another Keras: `site_of` still finds the class.
-            patches.replace(module.PyDataset, "__init__", _noting_construction)
+            patches.replace(getattr(module, kind), "__init__", functools.partial(calls.followed_by, act))
 
-    def hook_reader(module: ModuleType) -> None:
-        with contextlib.suppress(AttributeError, KeyError):
-            patches.replace(module.EpochIterator, "__init__", _noting_use)
-
-    patches.when_imported("keras.src.trainers.epoch_iterator", hook_reader)
-    patches.when_imported("keras.src.trainers.data_adapters.py_dataset_adapter", hook)
+    patches.when_imported(_EPOCHS, functools.partial(hook, "EpochIterator", _note_use))
+    patches.when_imported(_ADAPTER, functools.partial(hook, "PyDataset", _note_construction))
 
 
 def site_of(py_dataset: Any) -> CallSite | None:
@@ -52,36 +51,24 @@ def site_of(py_dataset: Any) -> CallSite | None:
     return None
 
 
-def _noting_construction(original: Any) -> Any:
-    @functools.wraps(original)
-    def initialize(py_dataset: Any, *args: Any, **kwargs: Any) -> None:
-        original(py_dataset, *args, **kwargs)
-        with only_warn(None):
-            inside, users = split_at_user(live_stack())
-            constructors = []
-            while users[0].function == "__init__" and _first_argument(users[0]) is py_dataset:
-                constructors.append(users.pop(0))
-            if not inside:
-                takes_workers = all(passes_on(frame, "workers") for frame in constructors)
-                _keep(py_dataset, calls.place_of_call(_API, users), takes_workers)
-                site_of(py_dataset)
-
-    return initialize
+def _note_construction(py_dataset: Any) -> None:
+    inside, users = split_at_user(live_stack())
+    constructors = []
+    while users[0].function == "__init__" and _first_argument(users[0]) is py_dataset:
+        constructors.append(users.pop(0))
+    if not inside:
+        takes_workers = all(passes_on(frame, "workers") for frame in constructors)
+        _keep(py_dataset, calls.place_of_call(_API, users), takes_workers)
+        site_of(py_dataset)
 
 
-def _noting_use(original: Any) -> Any:
-    @functools.wraps(original)
-    def initialize(reader: Any, *args: Any, **kwargs: Any) -> None:
-        original(reader, *args, **kwargs)
-        with only_warn(None):
-            py_dataset = reader.data_adapter.py_dataset
-            # Other backends, and a strategy, first take one batch to build the model.
-            peeks = type(reader).__name__ != "TFEpochIterator" or _has_strategy()
-            is_cut_short = peeks or reader.steps_per_epoch not in (None, reader.data_adapter.num_batches)
-            if site_of(py_dataset) and is_cut_short and (site := calls.remembered(py_dataset)):
-                site.note(arguments=site.call.arguments | {"is_cut_short": True})
-
-    return initialize
+def _note_use(reader: Any) -> None:
+    py_dataset = reader.data_adapter.py_dataset
+    # Other backends, and a strategy, first take one batch to build the model.
+    peeks = type(reader).__name__ != "TFEpochIterator" or _has_strategy()
+    is_cut_short = peeks or reader.steps_per_epoch not in (None, reader.data_adapter.num_batches)
+    if site_of(py_dataset) and is_cut_short and (site := calls.remembered(py_dataset)):
+        site.note(arguments=site.call.arguments | {"is_cut_short": True})
 
 
 def _has_strategy() -> bool:

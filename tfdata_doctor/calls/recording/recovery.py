@@ -6,7 +6,7 @@ So this works for stages that have a function: maps, filters, interleaves, reade
 """
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from tfdata_doctor import machine
@@ -22,14 +22,12 @@ RECOVERED = "_tfdata_doctor_recovered"
 def live_datasets() -> list[Any]:
     from tensorflow.python.data.ops.dataset_ops import DatasetV2
 
-    kinds = {DatasetV2, *_subclasses(DatasetV2)}
+    kinds = set(_family(DatasetV2))
     return [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
 
 
-def _subclasses(kind: Any) -> Iterator[Any]:
-    for subclass in kind.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
+def _family(kind: Any) -> list[Any]:
+    return [kind, *(member for subclass in kind.__subclasses__() for member in _family(subclass))]
 
 
 def recover_sites(pipelines: Iterable[Any]) -> list[Site]:
