@@ -40,6 +40,21 @@ class PythonUse:
     wall_s: float
     cpu_s: float
     holds_gil: bool | None = None
+    cores: float | None = None  # that the process could use
+    hot_line: str | None = None  # `file:line` of the user's where it was found most often
+    hot_code: str = ""
+    hot_share: float = 0.0  # of the samples
+
+
+@dataclass(frozen=True)
+class FunctionLine:
+    """What one line of a map's function added to its graph."""
+
+    frames: tuple[str, ...]  # `file:line`, from the function itself down to its innermost helper
+    ops: tuple[str, ...]  # the types of those that work on the element
+    varies: bool = False  # It is random, or has other effects.
+    held_bytes: int | None = None  # of the element's parts that later lines still need
+    image_types: tuple[str, ...] = ()  # of those that have several axes
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,7 @@ class Element:
     has_text: bool = False
     scalars: tuple[str, ...] = ()  # the positions or keys of the parts that are single values
     first_lengths: tuple[int | None, ...] = ()  # of its tensors; 0 for a scalar, None if it varies
+    types: tuple[str, ...] = ()  # of its first tensors
 
 
 @dataclass(frozen=True)
@@ -87,6 +103,8 @@ class CallSite:
     on_batches: str | None = None
     # Timed. What one more row adds to a map's call on a batch, or to gathering the arrays that a batch reads.
     row_ns: float | None = None
+    lines: tuple[FunctionLine, ...] = ()  # of a map, in the order in which they ran
+    loopless_ns: int | None = None  # Timed: a call without its `tf.map_fn`, if that gave the same results.
     buffered_bytes: int | None = None  # the most that its buffer was seen to hold
     # Only in a `DataUse`:
     traits: tuple[Trait, ...] = ()
@@ -138,6 +156,14 @@ class DataUse:
 
 
 @dataclass(frozen=True)
+class Disk:
+    """The one that holds the temporary folder."""
+
+    free_bytes: int
+    bytes_per_s: float  # timed, reading a file that is not in the page cache
+
+
+@dataclass(frozen=True)
 class Context:
     tensorflow: str | None = None
     cores: float | None = None  # usable: affinity and container quota
@@ -148,6 +174,7 @@ class Context:
     host_cpus: int | None = None  # those in the affinity mask; `host_cores` of a sample counts over them
     model_step_s: float | None = None  # timed by waiting for the device, if the model runs behind the host
     unprofiled_step_s: float | None = None  # the mean step just after the window, its wait included
+    disk: Disk | None = None  # measured only if some dataset would not fit in memory
     op_determinism: bool = False
     folder: str | None = None  # where the script was started; relative paths are from here
     files: tuple[SourceFile, ...] = ()

@@ -1,7 +1,9 @@
 """The cores and memory that this process may use, and how busy those cores are."""
 
 import contextlib
+import functools
 import os
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,9 +11,11 @@ from typing import NamedTuple
 
 import psutil
 
+from tfdata_doctor.context import Disk
 from tfdata_doctor.result import CpuSample
 
 _ROOT = Path("/")
+_PROBE_BYTES = 32 * 2**20
 _FILE_PAGES = ("active_file", "inactive_file")
 
 
@@ -53,6 +57,24 @@ def memory(root: Path = _ROOT) -> Memory:
             total = min(total, int(limit[0]))
             available = min(available, max(0, int(limit[0]) - int(used[0]) + reclaimable))
     return Memory(total, min(total, available))
+
+
+@functools.cache
+def temporary_disk() -> Disk | None:
+    """None if it is memory itself, or cannot be timed."""
+    folder = Path(tempfile.gettempdir()).resolve()
+    mounts = (one for one in psutil.disk_partitions(all=True) if folder.is_relative_to(one.mountpoint))
+    mount = max(mounts, key=lambda one: len(one.mountpoint), default=None)
+    if not mount or mount.fstype in ("tmpfs", "ramfs") or not hasattr(os, "posix_fadvise"):
+        return None
+    with contextlib.suppress(OSError), tempfile.TemporaryFile(buffering=0) as file:
+        file.write(os.urandom(_PROBE_BYTES))
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        start = time.perf_counter()
+        speed = len(os.pread(file.fileno(), _PROBE_BYTES, 0)) / (time.perf_counter() - start)
+        return Disk(psutil.disk_usage(str(folder)).free, speed)
+    return None
 
 
 def resident_bytes() -> int:

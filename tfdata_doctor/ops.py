@@ -5,6 +5,8 @@ import re
 AUTOTUNE = -1
 ENDLESS = -1  # as a cardinality
 PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+READ_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
+NOISE = "RandomTensor"  # our own name, for any op that draws more than one number
 _RANDOM = re.compile(
     "Random|Shuffle|Rng|TruncatedNormal|Multinomial|SampleDistorted|CandidateSampler|Stateful(Uniform|Standard)"
 )

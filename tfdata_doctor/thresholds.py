@@ -6,3 +6,5 @@ FIRM_STEPS = 10  # With fewer, buffers that were filled before the capture can h
 NO_GAIN = 1.03  # A predicted speed-up below this is not worth a line of a report.
 SETTLING_S = 0.25  # Buffers fill while the collector holds the loop up, and serve its steps for this long.
 FEWEST_TENSORS = 500  # per step, for gathering rows to pay
+USABLE_MEMORY = 0.7  # of what is free: the model and the buffers grow too
+WORTH_SAVING_BYTES = 100e6

@@ -56,11 +56,16 @@ class Script:
         with naming.naming():
             self.variables = self.run()
         made = [site for site in naming.named_sites() if id(site) not in earlier]
-        sites = [replace(s, file=self._relative(s.file)) for s in call_sites(made, lambda _: None)]
+        sites = [self._with_relative_paths(site) for site in call_sites(made, lambda _: None)]
         files = [replace(file, path=self._relative(file.path)) for file in source_files(made)]
+        files = [file for file in files if not file.path.startswith("..")]  # The test's own is no part of it.
         self.context = Context(sites=tuple(sites), files=tuple(files), folder=str(folder))
         self._stages = stages_of((site, site.inputs) for site in sites)
         self.root, self.job = root_of(self._stages), None
+
+    def _with_relative_paths(self, site):
+        lines = (replace(line, frames=tuple(map(self._relative, line.frames))) for line in site.lines)
+        return replace(site, file=self._relative(site.file), lines=tuple(lines))
 
     def _relative(self, path):
         return os.path.relpath(path, self.folder)
@@ -72,6 +77,9 @@ class Script:
 
     def run(self):
         linecache.checkcache()  # AutoGraph reads lambdas from it.
+        from tensorflow.python.autograph.impl import api
+
+        api._TRANSPILER._cache._cache.clear()  # It would take a function for its twin in another test's file.
         sys.path.insert(0, str(self.folder))
         sys.dont_write_bytecode, writes = True, sys.dont_write_bytecode
         try:

@@ -1,5 +1,7 @@
 """Patches that once changed the data, or the script's meaning, without saying so."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.edits.scripts import Script, elements
@@ -214,4 +216,4 @@ def test_the_text_that_an_earlier_release_stored_for_an_element_is_read(tmp_path
     script = Script(tmp_path, HEAD + code)
     for number, text in stored.items():
         (old,) = profiled.stored([CallSite("map", "map", "train.py", 1, spec=text)], Use())
-        assert old.element == script.stage("map", number).sites[0].element
+        assert old.element == replace(script.stage("map", number).sites[0].element, types=())

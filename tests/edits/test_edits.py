@@ -203,9 +203,9 @@ def test_the_elements_stay_the_same(tmp_path, case):
         (gathering, "ds = Dataset.from_tensor_slices(table).filter(lambda x: x[0] > 1).batch(2)", "looks at"),
         (
             lambda s: AddCache(s.stage("map"), fixed_share=0.9),
-            "def load(data, y):\n  x = tf.io.decode_jpeg(data)\n  return tf.image.random_crop(x, (2, 2, 3))\n"
+            "def load(data, y):\n  return tf.image.random_crop(tf.io.decode_jpeg(data), (2, 2, 3))\n"
             "ds = photos.map(load)",
-            "size of the elements before its random part",
+            "no fixed part",
         ),
         (
             lambda s: CompleteCache(s.stage("cache")),

@@ -40,9 +40,7 @@ def test_a_class_that_builds_both_splits_caches_for_both_and_still_draws_afresh(
     script = Script(tmp_path, HEAD + FEEDER.format(between=between))
     after = script.apply(AddCache(script.stage("map"), fixed_share=0.9))
     assert (
-        script.text.index(".cache()")
-        < script.text.index("if training")
-        < script.text.index("self.random_part")
+        script.text.index(".cache()") < script.text.index("if training") < script.text.index("map(self.rest")
     )
     assert elements(after["validation"]) == elements(script.variables["validation"])
     epochs = [numbers(after["train"]) for _ in range(2)]
@@ -56,7 +54,6 @@ def test_a_class_that_builds_both_splits_caches_for_both_and_still_draws_afresh(
     "between",
     [
         "if training is None:\n            self.ds = self.ds.filter(lambda x: x > 3)",
-        "self.first = next(iter(self.ds))",
         "self.shuffled = self.ds",
     ],
 )

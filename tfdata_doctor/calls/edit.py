@@ -14,7 +14,7 @@ from tfdata_doctor.errors import Refused
 if TYPE_CHECKING:
     from tfdata_doctor.edits.written_call import WrittenCall
 
-Need = Literal["python-threads", "reorder", "cache", "vectorize"]  # the words of `--allow`
+Need = Literal["python-threads", "reorder", "cache", "vectorize", "shrink"]  # the words of `--allow`
 _PASSIVE = ("prefetch", "with_options")  # They hand on what they are given, wherever they stand.
 
 
@@ -133,7 +133,8 @@ def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
                 _put(graph, calls, new, side, instance, latest)
             case Move(_, side):
                 _take_out(graph, calls, instance)
-                calls[instance.key] = replace(calls[instance.key], **marks)
+                is_optional = sum(map(len, beside.values())) < len(graph.instances(edit.beside))
+                calls[instance.key] = replace(calls[instance.key], is_optional=is_optional, **marks)
                 latest.pop(instance, None)
                 first, *branches = beside[instance]
                 for branch in branches:  # Each branch that read it now gets its own.
@@ -155,7 +156,7 @@ def _pairs(graph: Graph, move: Move) -> dict[Call, list[Call]]:
     for instance in graph.instances(move.call):
         near = graph.upstream(instance) + graph.downstream(instance)
         pairs[instance] = sorted((one for one in near if one in others), key=lambda one: one != move.beside)
-    if not all(pairs.values()) or sum(map(len, pairs.values())) != len(others):
+    if not all(pairs.values()) or sum(map(len, pairs.values())) > len(others):
         raise Refused(f"line {move.beside.line} also builds another pipeline, which must not get the change")
     return pairs
 

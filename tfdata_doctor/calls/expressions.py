@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tfdata_doctor.calls.graph import Call
 
 RECEIVER = "self"  # as an argument's name: the dataset that a method was called on
-MODULES = {"tf": "tensorflow", "np": "numpy", "itertools": "itertools"}
+MODULES = {"tf": "tensorflow", "np": "numpy", **{name: name for name in ("itertools", "atexit", "tempfile")}}
 _BLANK = re.compile(r"\$(\w+)")
 
 

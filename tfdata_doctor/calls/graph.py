@@ -47,6 +47,7 @@ class Call(CallSite):
     replacement: Replace | None = None
     is_twin: bool = False  # It was edited only because its line made the edit's own call too.
     is_shared: bool = False  # That line builds several pipelines.
+    is_optional: bool = False  # It was moved beside a line that also runs without it.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Call) and other.key == self.key
@@ -206,7 +207,8 @@ class Graph:
 
     def readers(self, call: Call) -> list[Call]:
         """The later calls on what the user's call returned, without those that only take a look at it."""
-        return [one for one in self.direct_readers(self.result(call)) if not self.is_preview(one)]
+        found = self.direct_readers(self.result(call))
+        return [one for one in found if not self.is_preview(one) and one.api != "fit"]
 
     def is_preview(self, call: Call) -> bool:
         count = call.setting("count") if call.api == "take" and not self.direct_readers(call) else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tfdata_doctor.calls import pixels
 from tfdata_doctor.calls.edit import Need
 from tfdata_doctor.calls.graph import Call, Graph
 
@@ -35,7 +36,7 @@ class Permissions(NamedTuple):
     conditions: tuple[str, ...]  # each completes "if …"
     refusal: str | None  # why no permission would do
     # The answer holds for the pipelines that were seen, so the lines of these calls must build no others.
-    exclusive: tuple[Call, ...]
+    exclusive: tuple[tuple[Call, Need], ...]
 
 
 class _Allowed(NamedTuple):
@@ -54,7 +55,7 @@ def check(before: Graph, after: Graph) -> Permissions:
         frozenset(one.need for one in allowed),
         tuple(dict.fromkeys(one.condition for one in allowed if one.condition)),
         next((one for one in found if isinstance(one, str)), None),
-        tuple(dict.fromkeys(one.exclusive for one in allowed if one.exclusive)),
+        tuple(dict.fromkeys((one.exclusive, one.need) for one in allowed if one.exclusive)),
     )
 
 
@@ -265,12 +266,20 @@ class _Change:
             yield from self._reordering(first, SINGLE_ELEMENTS)
         elif apis == {"shuffle", "filter"}:
             yield from self._reordering(second, "a different shuffled order is acceptable")
+        elif apis == {"map"} and self._only_shrinks_first(first, second):
+            yield _Allowed("shrink", pixels.OTHER_PIXELS, second)
         elif mapping and not mapping.library and len(apis) == 2:
             yield from self._of_moved_map(mapping, first if mapping == second else second, mapping == second)
         elif apis not in ({"take", "cache"}, {"repeat", "cache"}, {"repeat", "filter"}) and (
             apis != {"skip", "batch"} or not first.given
         ):
             yield "a stage between them changes the elements"
+
+    def _only_shrinks_first(self, first: Call, second: Call) -> bool:
+        """On another type, the same amounts of colour would mean something else."""
+        calls = (first, second, *self.before.inputs(first), *self.before.inputs(second))
+        forms = {one.element and (one.element.outer, one.element.types) for one in calls}
+        return len(forms) == 1 and pixels.only_picks(first.lines) and pixels.recolours(second.lines)
 
     def _of_moved_map(self, mapping: Call, other: Call, is_later: bool) -> Iterator[Concern]:
         after = self.after
@@ -339,10 +348,13 @@ class _Change:
             yield "it comes after an endless repeat or source, so a cache would never fill"
         if held[0].element and held[0].element.outer == "dataset":
             yield "its elements are datasets, which are computed only when read"
+        if cache.given.get("filename"):
+            yield _Allowed("cache", "only one iterator reads it until it is full")
         if after.has(cache, "python"):
             yield _Allowed("cache", "its Python code gives the same results in every epoch")
         # A prefetch that is cancelled reports the end of its input, and a cache then counts as full.
-        if any("prefetches" in one.effects and not one.library for one in held):
+        is_read_whole = any(one.api == "fit" for one in after.downstream(cache)) and held[0].insertion
+        if not is_read_whole and any("prefetches" in one.effects and not one.library for one in held):
             yield "a cache after a prefetch can lose elements when an epoch is left early"
         if not is_read_to_its_end(after, cache):
             yield "a later stage may stop before the end, and then a cache is thrown away"

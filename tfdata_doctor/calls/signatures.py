@@ -7,6 +7,7 @@ _POSITIONS = {
     "batch": "batch_size drop_remainder num_parallel_calls deterministic name",
     "cache": "filename name",
     "filter": "predicate name",
+    "fit": "x y batch_size epochs verbose callbacks validation_split validation_data",
     "flat_map": "map_func name",
     "from_tensor_slices": "tensors name",
     "interleave": "map_func cycle_length block_length num_parallel_calls deterministic name",

@@ -19,6 +19,8 @@ from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.failures import only_warn
 from tfdata_doctor.replacements import Replacements
 from tfdata_doctor.result import Window
+from tfdata_doctor.thresholds import USABLE_MEMORY
+
 
 _CPU_INTERVAL_S = 0.1
 _CPU_SAMPLES_BEFORE_THINNING = 100
@@ -71,6 +73,8 @@ class RecordedTrace:
         from tensorflow.python.framework.config import is_op_determinism_enabled
 
         memory = machine.memory()
+        calls = tuple(map(self._with_size, call_sites(sites, self.python.use_of)))
+        largest = max(((one.element_bytes or 0) * (one.cardinality or 0) for one in calls), default=0)
         return Context(
             tensorflow=tf.__version__,
             cores=machine.usable_cores(),
@@ -78,7 +82,8 @@ class RecordedTrace:
             memory_total_bytes=memory.total_bytes,
             memory_available_bytes=memory.available_bytes,
             cpu=tuple(self.cpu.samples),
-            sites=tuple(map(self._with_size, call_sites(sites, self.python.use_of))),
+            sites=calls,
+            disk=machine.temporary_disk() if largest > USABLE_MEMORY * memory.available_bytes else None,
             folder=FOLDER,
             files=source_files(sites),
             op_determinism=is_op_determinism_enabled(),

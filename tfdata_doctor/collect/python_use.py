@@ -1,21 +1,29 @@
-"""Measure the Python functions of a pipeline: do they wait, compute, or hold the GIL?
+"""Measure the Python functions of a pipeline: do they wait, compute or hold the GIL, and on which line?
 
 A trace shows all three as the same long event. Thread CPU time tells waiting from computing. To tell
 whether the computing holds the GIL, a probe sleeps briefly and notes whether it had to queue on waking.
 """
 
 import contextlib
+import linecache
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from types import FrameType
 from typing import Any, NamedTuple
 
+from tfdata_doctor import machine
+from tfdata_doctor.calls.recording.callers import owner_of
+from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.context import PythonUse
 from tfdata_doctor.replacements import Replacements
 
 _PROBE_INTERVAL_S = 0.01
 _MIN_PROBES = 8
+_LONGEST_CODE = 100
 _MOSTLY = 2 / 3
 _MORE_THAN_ONE_CORE = 1.3
 _NEARLY_IDLE_CORES = 0.2
@@ -37,6 +45,8 @@ class PythonMeter:
         self._threads_at_start: dict[int, float] = {}
         self._script_cpu_s = 0.0
         self._in_use = False
+        self._running: dict[int, str] = {}  # by thread
+        self._seen_at: dict[str, Counter[tuple[str, int] | None]] = defaultdict(Counter)
 
     def start(self) -> None:
         from tensorflow.python.ops.script_ops import FuncRegistry
@@ -53,18 +63,24 @@ class PythonMeter:
 
     def _timed(self, original: Any) -> Any:
         def call(registry: Any, token: str, *args: Any) -> Any:
-            self._in_use = True
-            start, cpu_start = time.perf_counter(), time.thread_time()
-            try:
-                return original(registry, token, *args)
-            finally:
-                cpu_s = time.thread_time() - cpu_start
-                self._calls[token].append(_TimedCall(start, time.perf_counter(), cpu_s))
+            return self.timed(token, original, registry, token, *args)
 
         return call
 
+    def timed(self, token: str, function: Callable[..., Any], *args: Any) -> Any:
+        self._in_use, self._running[threading.get_ident()] = True, token
+        start, cpu_start = time.perf_counter(), time.thread_time()
+        try:
+            return function(*args)
+        finally:
+            cpu_s = time.thread_time() - cpu_start
+            self._calls[token].append(_TimedCall(start, time.perf_counter(), cpu_s))
+            self._running.pop(threading.get_ident(), None)
+
     def probe(self) -> bool:
         """Sleep for a moment and note whether the GIL was free after it. False: there is nothing to probe."""
+        for thread, token in self._running.copy().items():
+            self._seen_at[token][_users_line(sys._current_frames().get(thread))] += 1
         if sys.platform != "linux" or not self._in_use:
             return False
         import resource
@@ -84,7 +100,14 @@ class PythonMeter:
             return None
         wall_s = sum(call.end - call.start for call in calls)
         cpu_s = sum(call.cpu_s for call in calls)
-        return PythonUse(len(calls), round(wall_s, 6), round(cpu_s, 6), self._holds_gil(calls, cpu_s))
+        holds_gil = self._holds_gil(calls, cpu_s)
+        use = PythonUse(len(calls), round(wall_s, 6), round(cpu_s, 6), holds_gil, machine.usable_cores())
+        seen = sum((self._seen_at[token].copy() for token in tokens), Counter[tuple[str, int] | None]())
+        place, count = [*seen.most_common(1), (None, 0)][0]
+        if not place or count < _MIN_PROBES:
+            return use
+        code, share = linecache.getline(*place).strip()[:_LONGEST_CODE], round(count / seen.total(), 2)
+        return replace(use, hot_line=f"{shown_path(place[0])}:{place[1]}", hot_code=code, hot_share=share)
 
     def _holds_gil(self, calls: list[_TimedCall], cpu_s: float) -> bool | None:
         import numpy as np
@@ -105,6 +128,16 @@ class PythonMeter:
         if cpu_s >= _MIN_SHARE_OF_PYTHON * (functions_cpu_s + self._script_cpu_s):
             return True
         return False if cores < _NEARLY_IDLE_CORES else None
+
+
+def _users_line(frame: FrameType | None) -> tuple[str, int] | None:
+    """The innermost one, inside the call that is timed."""
+    while frame and frame.f_code is not PythonMeter.timed.__code__:
+        file = frame.f_code.co_filename
+        if owner_of(file) == "user" and "__autograph_" not in file:
+            return file, frame.f_lineno
+        frame = frame.f_back
+    return None
 
 
 def _cpu_of_script_threads() -> dict[int, float]:

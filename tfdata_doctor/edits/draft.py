@@ -35,6 +35,12 @@ class Draft:
     def replace(self, node: ast.expr | ast.stmt, text: str) -> None:
         self.edits[node] = Splice(*self.source.span(node), text)
 
+    def delete(self, statement: ast.stmt) -> None:
+        """With its lines."""
+        start, end = self.source.span(statement)
+        end = self.source.line_around(end)[1] + len(self.source.newline)
+        self.edits[statement] = Splice(self.source.line_around(start)[0], min(end, len(self.source.text)), "")
+
     def insert_before(self, node: ast.AST, code: str, blank_lines: int = 0, key: Hashable = None) -> None:
         """Put statements before the one that holds `node`, and before the comment above it."""
         source, statement = self.source, self.source.statement(node)

@@ -60,7 +60,8 @@ class Project:
                 data = path.read_bytes()
                 if hashlib.sha256(data).hexdigest() == recorded.sha256:
                     real, top = path.resolve(), Path(folder).resolve()  # `patch` follows no link.
-                    return _parsed((real.relative_to(top) if top in real.parents else real).as_posix(), data)
+                    name = (real.relative_to(top) if top in real.parents else real).as_posix()
+                    return _parsed(name, data, recorded.path)
         return None
 
 
@@ -69,8 +70,8 @@ def _is_outside(path: str) -> bool:
     return os.path.isabs(path) or ".." in Path(path).parts
 
 
-def _parsed(path: str, data: bytes) -> Source | None:
+def _parsed(path: str, data: bytes, recorded_path: str = "") -> Source | None:
     try:
-        return Source(path, data)
+        return Source(path, data, recorded_path)
     except (SyntaxError, ValueError, RecursionError):
         return None

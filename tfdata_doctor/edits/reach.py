@@ -1,9 +1,10 @@
 """The collector saw only the code that ran. These checks keep an edit from reaching any other."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 
+from tfdata_doctor.calls.expressions import operand
 from tfdata_doctor.edits.source import Source, Variable, assigned_in, dotted, name_of, read_in
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
@@ -44,6 +45,46 @@ def _is_unaffected(source: Source, name: Variable, keeps_length: bool, keeps_ele
 
 def run_together(calls: Sequence[WrittenCall]) -> bool:
     return len({(id(call.source.block(call.node)), call.scope) for call in calls}) == 1
+
+
+def guard(call: WrittenCall, target: WrittenCall) -> str:
+    """The condition under which `call` runs when `target` does. Empty unless only `if`s lie between."""
+    source, tests = call.source, list[str]()
+    statement = source.statement(call.node)
+    while call.scope is target.scope and isinstance(outer := source.parents[statement], ast.If):
+        if source.block(statement) is source.block(target.node):
+            break
+        test = ast.unparse(outer.test if statement in outer.body else ast.UnaryOp(ast.Not(), outer.test))
+        if any(isinstance(n, ast.Call | ast.NamedExpr) for n in ast.walk(outer.test)) or any(
+            assigned_in(line) & read_in(outer.test) for line in (*outer.body, *outer.orelse)
+        ):
+            return ""
+        check_names([outer.test], call, target)
+        statement, tests = outer, [test, *tests]
+    if not tests or source.block(statement) is not source.block(target.node):
+        return ""
+    return " and ".join(map(operand, tests)) if tests[1:] else tests[0]
+
+
+def check_no_unseen_stage(holder: WrittenCall, seen: Collection[object]) -> None:
+    """A shuffle or a map that this run left out would be frozen by a cache after `holder`."""
+    source, start = holder.source, holder.source.span(holder.node)[0]
+    for node in ast.walk(holder.scope):
+        if isinstance(node, ast.Call) and name_of(node) in ("map", "shuffle", "repeat"):
+            statement = source.statement(node)
+            is_earlier = source.span(statement)[1] < start and source.scope(node) is holder.scope
+            feeds = is_earlier and assigned_in(statement) & read_in(holder.node.func)
+            if feeds and source.position(node) not in seen and not _excludes(source, node, holder.node):
+                raise Refused(
+                    f"the {name_of(node)} of line {node.lineno} did not run, and a cache would freeze it"
+                )
+
+
+def _excludes(source: Source, first: ast.AST, second: ast.AST) -> bool:
+    """Whether they are in different branches of one `if`."""
+    ways = [{one, *source.around(one)} for one in (first, second)]
+    branching = (outer for outer in ways[0] & ways[1] if isinstance(outer, ast.If))
+    return any(ways[0].isdisjoint(outer.body) != ways[1].isdisjoint(outer.body) for outer in branching)
 
 
 def check_always_runs(call: WrittenCall) -> None:

@@ -17,8 +17,8 @@ _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 class Source:
-    def __init__(self, path: str, data: bytes) -> None:
-        self.path, self.data = path, data
+    def __init__(self, path: str, data: bytes, recorded_path: str = "") -> None:
+        self.path, self.data, self.recorded_path = path, data, recorded_path or path  # It may be a link.
         self.text = data.decode(encoding_of(data))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python has already warned about this source.
@@ -28,13 +28,28 @@ class Source:
         self._starts = [self.text.startswith("\ufeff") + 0, *itertools.accumulate(map(len, self._lines))]
         self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
 
-    def span(self, node: ast.expr | ast.stmt | ast.keyword | ast.arg) -> tuple[int, int]:
+    def span(self, node: ast.expr | ast.stmt | ast.keyword | ast.arg | ast.alias) -> tuple[int, int]:
         start = self._offset(node.lineno, node.col_offset)
         return start, self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
 
     @staticmethod
     def position(node: ast.expr) -> tuple[int | None, ...]:
         return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+
+    def call_at(self, span: tuple[int, int, int, int] | None) -> ast.Call:
+        for node in self.parents if span else ():
+            if isinstance(node, ast.Call) and self.position(node) == tuple(span or ()):
+                return node
+        raise Refused("the call that made this stage is not known")
+
+    def function_given(self, span: tuple[int, int, int, int] | None) -> ast.expr:
+        """To the map or the filter there."""
+        call = self.call_at(span)
+        named = [word.value for word in call.keywords if word.arg in ("map_func", "predicate")]
+        is_unbound = isinstance(call.func, ast.Attribute) and name_of(call.func.value) == "Dataset"
+        if not (given := named or call.args[is_unbound:]):
+            raise Refused("its function is not written in the call")
+        return given[0]
 
     def _offset(self, line: int, column: int) -> int:
         """`ast` counts columns in UTF-8 bytes."""

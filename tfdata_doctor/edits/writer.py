@@ -1,6 +1,7 @@
 """Write an edited graph down in the user's own source."""
 
 import ast
+import contextlib
 from collections import defaultdict
 from itertools import pairwise
 
@@ -8,7 +9,7 @@ from tfdata_doctor.calls.expressions import MODULES, RECEIVER, Argument, Code, H
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
-from tfdata_doctor.edits import reach
+from tfdata_doctor.edits import functions, reach
 from tfdata_doctor.edits.draft import Draft
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import name_of
@@ -47,6 +48,7 @@ class Writer:
         for home, calls in at_home.items():
             self._put(sorted(calls, key=lambda call: len(self.after.upstream(call))), home)
         self._check_reach(permissions)
+        self._drop_empty_branches()
         files = {
             draft.source.path: draft.rewritten(
                 [edit for call in self._calls.values() if call.draft is draft for edit in call.chain_edits()]
@@ -62,12 +64,9 @@ class Writer:
         return self._calls.setdefault(node, WrittenCall(self, draft, self.before[call], node))
 
     def call_at(self, file: str, span: tuple[int, int, int, int] | None) -> tuple[Draft, ast.Call]:
-        if span is not None:
-            draft = self.draft(file)
-            for node in ast.walk(draft.source.tree):
-                if isinstance(node, ast.Call) and draft.source.position(node) == tuple(span):
-                    return draft, node
-        raise Refused("the call that made this stage is not known")
+        if span is None:
+            raise Refused("the call that made this stage is not known")
+        return self.draft(file), self.draft(file).source.call_at(span)
 
     def words(self, beside: WrittenCall) -> "Words":
         return Words(self, beside)
@@ -112,7 +111,9 @@ class Writer:
             if not call.insertion:
                 moved = self.call(call)
                 reach.check_names([*moved.node.args, *moved.node.keywords], moved, holder)
-                moved.removed = True
+                moved.removed, moved.guard = True, reach.guard(moved, holder)
+                if call.is_optional and not moved.guard:
+                    self._refuse_shared(holder)
                 links.append(moved)
             elif call.api == "copies":
                 raise Refused("it is more than an edit")
@@ -123,6 +124,8 @@ class Writer:
             else:
                 links.append(call_text(call.api, {n: spelled(v, words) for n, v in call.given.items()}))
             is_rebuilt = len({one.callers for one in self._runs(holder)}) < len(self._runs(holder))
+            if call.api == "cache":
+                self._check_stays_fixed(call)
             if call.api == "cache" and is_rebuilt and holder.source.is_conditional(holder.node):
                 raise Refused("the dataset is built again and again, and each would have its own cache")
         for argument in (one for call in calls if call.insertion for one in call.insertion.assumes):
@@ -161,7 +164,7 @@ class Writer:
             changed = [
                 call for call in run if call in homes or call not in self.after or self.after[call].is_edited
             ]
-            together = [self.call(call) for call in changed]
+            together = [written for written in map(self.call, changed) if not written.guard]
             is_local = reach.run_together(together) and all(
                 self.call(one).scope is together[0].scope for one in run
             )
@@ -172,10 +175,50 @@ class Writer:
             written = self.call(call)
             if not isinstance(written.given(name) or written.hidden_arguments, ast.Constant | None):
                 raise Refused(f"it would be right only for the present value of {name}")
-        for call in permissions.exclusive:
+        for call, need in permissions.exclusive:
             written = self.call(call.home.beside if call.insertion and call.home else call)
-            if self.project.uses(written.scope) > len(self.before.results(written.site)):
+            has_others = self.project.uses(written.scope) > len(self.before.results(written.site))
+            if has_others and not (need == "cache" and self._is_self_contained(written)):
                 self._refuse_shared(written)
+
+    def _is_self_contained(self, last: WrittenCall) -> bool:
+        """Whether every caller gets the same stages: none of them, and no function, is handed in."""
+        assert isinstance(last.scope, ast.FunctionDef)
+        given = {one.arg for one in ast.walk(last.scope.args) if isinstance(one, ast.arg)} - {"self"}
+        for written in map(self.call, self.before.upstream(last.site)):
+            if written.scope is not last.scope:
+                return False
+            if written.site.api in ("map", "filter", "from_generator") and not written.site.library:
+                function = written.source.function_given(written.site.span)
+                called = [n.func for n in ast.walk(function) if isinstance(n, ast.Call)] or [function]
+                if functions.loaded_in(*called) & given:
+                    return False
+        return True
+
+    def _check_stays_fixed(self, cache: Call) -> None:
+        """Another setting must not make what a cache holds random."""
+        for call in (one for one in self.after.upstream(cache) if one.span and not one.insertion):
+            if call.library or call.api not in METHODS:
+                continue
+            source = bound = None
+            with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
+                source = self.project.source(call.file)
+                if call.api == "map" and not call.replacement:
+                    bound = functions.binding(self.project, source, source.function_given(call.span))
+            if source:
+                reach.check_no_unseen_stage(self.call(call), {one.span for one in self.before})
+            if bound and functions.may_start_drawing(self.project, bound):
+                raise Refused(f"{call.name} draws random numbers under other settings")
+
+    def _drop_empty_branches(self) -> None:
+        gone = {one.source.statement(one.node): one for one in self._calls.values() if one.leaves_nothing}
+        for statement, call in gone.items():
+            outer = call.source.parents[statement]
+            if isinstance(outer, ast.If) and not outer.orelse and gone.keys() >= {*outer.body}:
+                if call.source.block(outer)[1:] or call.source.of(outer).startswith("elif"):
+                    call.draft.delete(outer)
+                else:
+                    call.draft.replace(outer, "pass")
 
     def _lost_by(self, call: Call) -> set[str]:
         """The kinds of call that its statement's result loses or gains, but for those that only order it."""

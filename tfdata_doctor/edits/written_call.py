@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import itertools
+import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, cast
 
@@ -24,6 +26,7 @@ class WrittenCall:
         self.before: list[WrittenCall | str] = []  # calls to chain on, such as "cache()"
         self.after: list[WrittenCall | str] = []
         self.removed = False
+        self.guard = ""  # the condition under which it runs, once it has moved out of its `if`
         self._is_inline = False  # `after` must stay in the call's own statement
         self._options: str | None = None  # the name of the `tf.data.Options` that follow it
 
@@ -167,13 +170,45 @@ class WrittenCall:
         self.draft.edits[self.node.func] = Splice(end - len(self.name), end, name)
 
     def __str__(self) -> str:
+        """As a link of a chain."""
+        if not self.guard:
+            return self.text
+        name = next(
+            one
+            for one in ("ds", "data", "rows", "_ds")
+            if one not in re.findall(r"\w+", self.text + " " + self.guard)
+        )
+        return f"apply(lambda {name}: {name}.{self.text} if {self.guard} else {name})"
+
+    @property
+    def text(self) -> str:
         """From its name to its closing parenthesis, with its new arguments."""
         start = self.source.span(self.node.func)[1] - len(self.name)
         return self.draft.text(start, self.source.span(self.node)[1])
 
+    @property
+    def leaves_nothing(self) -> bool:
+        """Whether its whole statement goes."""
+        variable, is_alone = (
+            self._variable(),
+            self.source.indent(self.source.statement(self.node)) is not None,
+        )
+        is_gone = self.removed and not (self.before or self.after)
+        return bool(is_gone and is_alone and variable and dotted(self.receiver) == variable)
+
+    def _statements(self, variable: str, indent: str) -> Iterator[str]:
+        for guard, links in itertools.groupby(self.after, lambda link: getattr(link, "guard", "")):
+            yield from [f"{indent}if {guard}:"] if guard else []
+            lead = indent + (self.draft.indent_unit if guard else "")
+            yield from (f"{lead}{variable} = {variable}.{getattr(link, 'text', link)}" for link in links)
+
     def chain_edits(self) -> Iterator[Splice]:
         """Write `before`, `after` and `removed` in the style of the user's own chain."""
         source, end = self.source, self.source.span(self.node)[1]
+        if self.site.api == "fit":
+            data = self.argument("validation_data")
+            yield Splice(*source.span(data), ".".join([self.operand(data), *map(str, self.before)]))
+            return
         statement = source.statement(self.node)
         variable, indent = self._variable(), source.indent(statement)
         if not (self.before or self.removed or isinstance(self.node.func, ast.Attribute)):
@@ -191,7 +226,7 @@ class WrittenCall:
         if self.before:
             yield Splice(dot, dot, "".join(f".{link}{joint[:-1]}" for link in self.before))
         alone = variable and indent is not None and (not self.removed or dotted(self.receiver) == variable)
-        if self.removed and alone and not (self.before or self.after):
+        if self.leaves_nothing:
             first = source.span(statement)[0]
             if rest.strip() or len(source.block(statement)) == 1:
                 yield Splice(
@@ -208,8 +243,8 @@ class WrittenCall:
         elif (
             self.after and alone and not self._is_inline and joint == "." and source.span(statement)[1] == end
         ):
-            lines = (f"\n{indent}{variable} = {variable}.{link}" for link in self.after)
-            yield Splice(line_end, line_end, "".join(lines))
+            lines = self._statements(variable or "", indent or "")
+            yield Splice(line_end, line_end, "".join(f"\n{line}" for line in lines))
         elif self.after:
             at = line_end if joint != "." and rest.lstrip().startswith("#") else end
             yield Splice(at, at, "".join(f"{joint}{link}" for link in self.after))

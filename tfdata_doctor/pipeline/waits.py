@@ -118,10 +118,19 @@ def blame_for_queueing(stages: list[Stage], step_ns: float) -> None:
     """A call that waits for a thread of the pool is held up by the functions that fill the pool."""
     pool_ns = sum(stage.cost.function_ns for stage in stages)
     if pool_ns > step_ns:  # Otherwise they do not even fill one thread.
-        queued = [stage.wait_ns * stage.cost.queued_ns / max(stage.cost.own_ns, 1.0) for stage in stages]
+        queued = [stage.wait_ns * _queued_share(stage) for stage in stages]
         moved_ns = sum(queued)
         for stage, queued_ns in zip(stages, queued, strict=True):
             stage.wait_ns += moved_ns * stage.cost.function_ns / pool_ns - queued_ns
+
+
+def _queued_share(stage: Stage) -> float:
+    function = stage.function
+    if stage.asynchronous and stage.role is Role.MAP and not stage.unbounded and len(function.calls):
+        return max(
+            1 - (function.busy.sum() + function.dispatch_ns) / max(function.calls.durations.sum(), 1), 0.0
+        )
+    return stage.cost.queued_ns / max(stage.cost.own_ns, 1.0)
 
 
 def _portion(amount: Array, part: Array, whole: Array) -> Array:

@@ -27,11 +27,21 @@ def for_batches(call: Call) -> list[Edit]:
 
 def _parse_batches(call: WrittenCall) -> None:
     """`parse_example` takes a single record too, so other users of the function are not affected."""
-    nodes = ast.walk(call.function("map_func"))
-    if not (
-        parsers := [n for n in nodes if isinstance(n, ast.Attribute) and n.attr == "parse_single_example"]
-    ):
-        raise Refused("its function does not call parse_single_example itself")
-    for parser in parsers:
-        end = call.source.span(parser)[1]
-        call.draft.edits[parser] = Splice(end - len(parser.attr), end, "parse_example")
+    frames = (line.frames[-1] for line in call.site.lines if "ParseExampleV2" in line.ops)
+    places = {tuple(frame.rsplit(":", 1)) for frame in frames} or {(call.site.file, str(call.site.line))}
+    for path, number in places:
+        draft = call.writer.draft(path)
+        source = draft.source
+        parsers = [
+            n for n in source.parents if isinstance(n, ast.Attribute) and n.attr == "parse_single_example"
+        ]
+        parsers = [
+            n
+            for n in parsers
+            if source.statement(n).lineno <= int(number) <= (source.statement(n).end_lineno or 0)
+        ]
+        if not parsers:
+            raise Refused("its function does not call parse_single_example by that name")
+        for parser in parsers:
+            end = source.span(parser)[1]
+            draft.edits[parser] = Splice(end - len(parser.attr), end, "parse_example")

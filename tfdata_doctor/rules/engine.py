@@ -18,6 +18,7 @@ from tfdata_doctor.thresholds import MAIN_SUSPECT, SMALLEST_GAIN
 
 HEALTHY_WAIT = 0.06  # Below this share of the loop, no change could gain more than noise.
 MINOR = 0.25  # Advice that saves less than this share of what the best would is not ranked first.
+CLEARLY_LONGER = 1.25  # times the time that the best advice would leave
 MOST_PER_RULE = 2
 
 _LIMITS = {
@@ -73,8 +74,7 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
         found = sorted((one for one in found if _helps(case, one)), key=lambda candidate: -candidate.saving)
         found = [one for one in (_with_patch(case, one) for one in found) if not _is_out_of_reach(case, one)]
         candidates += sorted(found, key=lambda candidate: candidate.patch is None)[:MOST_PER_RULE]
-    best = max((candidate.saving for candidate in candidates), default=0.0)
-    return sorted(candidates, key=lambda candidate: _rank(candidate, best)), unknowns
+    return sorted(candidates, key=lambda candidate: _rank(case, candidate, candidates)), unknowns
 
 
 def _helps(case: Case, candidate: Candidate) -> bool:
@@ -115,14 +115,19 @@ def _with_all_conditions(advice: Advice) -> Advice:
     return advice._replace(conditions=advice.fix.conditions + advice.conditions + filling)
 
 
-def _rank(candidate: Candidate, best_saving: float) -> tuple[bool | float, ...]:
-    advice = candidate.advice
-    minor = candidate.saving < MINOR * best_saving
+def _rank(case: Case, candidate: Candidate, candidates: list[Candidate]) -> tuple[bool | float, ...]:
+    advice, others = candidate.advice, [one for one in candidates if not one.advice.last_resort]
+    best = max((one.saving for one in others if bool(one.patch) >= bool(candidate.patch)), default=0.0)
+    # Once a second epoch has been seen, most conditions are known to hold, and the gain decides.
+    is_settled = case.job is not None and case.job.epochs > 1
+    is_clearly_less = is_settled and 1 - candidate.saving > CLEARLY_LONGER * (1 - best)
     return (
         not candidate.rule.about_speed,
-        minor,
+        candidate.saving
+        < MINOR * max(one.saving for one in (others if case.job else candidates) or [candidate]),
         advice.last_resort,
         candidate.patch is None,
+        is_clearly_less or (advice.is_compromise and candidate.saving < best),
         len(advice.conditions),
         -candidate.saving,
     )
@@ -137,7 +142,7 @@ def finding(case: Case, candidate: Candidate) -> Finding:
     return Finding(
         rule=candidate.rule.id,
         stage=advice.stage.id if advice.stage else None,
-        evidence=advice.evidence,
+        evidence=advice.evidence + _about_the_hot_line(advice),
         advice=f"{advice.advice} {_about_the_patch(candidate)}".strip(),
         code=shown.code or candidate.rule.instead,
         catch=advice.catch or candidate.rule.catch,
@@ -151,6 +156,15 @@ def finding(case: Case, candidate: Candidate) -> Finding:
         needs=tuple(sorted(patch.needs if patch else shown.needs)),
         at_starts=bool(candidate.prediction and candidate.prediction.at_starts),
         last_resort=advice.last_resort,
+    )
+
+
+def _about_the_hot_line(advice: Advice) -> str:
+    use = advice.stage and advice.stage.python_use
+    if not use or not use.hot_line:
+        return ""
+    return (
+        f" Its Python spends {units.percent(use.hot_share)} of its time at {use.hot_line}: `{use.hot_code}`"
     )
 
 

@@ -16,4 +16,4 @@ class JobLoop(NamedTuple):
     epochs: int  # how many the job has begun
     steps_per_epoch: int | None  # known once an epoch has ended
     recompiling_s: float
-    first_fill: bool = False  # the window began while the pipeline's cache filled for the first time
+    is_over: bool = False  # it ended at the end of an epoch

@@ -17,14 +17,22 @@ def make_plan(case: Case, first: list[engine.Candidate], ignore: Collection[str]
     now, candidates = case, first
     while len(steps) < MOST_STEPS:
         made = [candidate.advice.fix for _, candidate in steps]
-        if (step := next((one for one in candidates if _can_follow(case, made, one)), None)) is None:
+        if (best := next((one for one in candidates if _can_follow(case, made, one)), None)) is None:
             break
-        steps.append((now, step))
-        now = now.after(step.advice.fix)
+        steps.append((now, best))
+        now = now.after(best.advice.fix)
         candidates = engine.ranked(now, ignore)[0] if (now.forecast.ceiling or 1) >= SMALLEST_GAIN else []
     # A step that gains nothing alone is there only for a later one.
-    while steps and (last := steps[-1][1].prediction) and last.speedup < SMALLEST_GAIN:
-        steps.pop()
+    for step in reversed(steps[:]):
+        others = [one for one in steps if one is not step]
+        gains_alone = step[1].prediction and step[1].prediction.speedup >= SMALLEST_GAIN
+        if not gains_alone and _gain(case, steps) < SMALLEST_GAIN * _gain(case, others):
+            fixes = [candidate.advice.fix for _, candidate in others]
+            steps = (
+                others
+                if step is steps[-1] or not case.patcher.has_source or case.patcher.can_patch(*fixes)
+                else steps
+            )
     if not steps:
         return None
     fixes = [candidate.advice.fix for _, candidate in steps]
@@ -37,9 +45,15 @@ def make_plan(case: Case, first: list[engine.Candidate], ignore: Collection[str]
     )
 
 
+def _gain(case: Case, steps: list[tuple[Case, engine.Candidate]]) -> float:
+    return case.forecast.speedup(Manual("", tuple(candidate.advice.fix for _, candidate in steps)).effect)
+
+
 def _can_follow(case: Case, made: list[Fix], candidate: engine.Candidate) -> bool:
     """A plan holds edits whose gain is known. With the source at hand, they must fit in one diff."""
     fix = candidate.advice.fix
     if not candidate.is_predicted or isinstance(fix, Manual) or not candidate.rule.about_speed or fix in made:
+        return False
+    if candidate.advice.last_resort:
         return False
     return not case.patcher.has_source or case.patcher.can_patch(*made, fix)

@@ -31,7 +31,8 @@ class Advice(NamedTuple):
     conditions: tuple[str, ...] = ()  # besides the fix's own; each completes "if …"
     catch: str | None = None  # instead of the rule's usual one
     upper_bound: bool = False  # the fix's effect is the most that it could gain, so it only ranks the advice
-    last_resort: bool = False  # needs more hardware
+    last_resort: bool = False  # It needs more hardware, or a longer job.
+    is_compromise: bool = False  # It costs quality, so it never comes before advice that gains more.
     site: CallSite | None = None  # the line to change, if it is not the stage's
 
 

@@ -10,7 +10,7 @@ from tfdata_doctor import machine
 from tfdata_doctor.errors import TfdataDoctorError
 from tfdata_doctor.failures import require_tensorflow
 
-PERMISSIONS = ("python-threads", "reorder", "cache", "vectorize")
+PERMISSIONS = ("python-threads", "reorder", "cache", "vectorize", "shrink")
 MENDING = "data-faults"  # for `fix` alone, and no part of "all": it changes the data on purpose
 TIME_BUDGET_S = 30.0
 _MEMORY_SHARE = 0.25  # of what is available

@@ -25,6 +25,7 @@ def loops_of(ledger: Ledger) -> dict[LoopName, JobLoop]:
             epochs,
             (ended and recurring.total(first, role).steps // first_epochs) or None,
             recompiling_s if role == "training" else 0,
+            ledger.finished and ledger.last_epoch_ended,
         )
         for role in get_args(LoopName)
         if (reader := getattr(ledger, role))

@@ -89,12 +89,12 @@ def captured(stage: Dataset, dtype: Any) -> list[Any]:
 
 
 def of_graph(graph: Any) -> Iterator[Effect]:
-    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
-    for body in bodies:
-        for node in body:
-            effect = _of_node(node, body)
-            if effect:
-                yield effect
+    for body in (graph.node, *(function.node_def for function in graph.library.function)):
+        yield from of_nodes(body)
+
+
+def of_nodes(body: Any) -> Iterator[Effect]:
+    return filter(None, (_of_node(node, body) for node in body))
 
 
 def _of_node(node: Any, body: Any) -> Effect | None:

@@ -29,6 +29,7 @@ def of_elements(dataset: Any) -> dict[str, Any]:
         has_text=any(part.dtype == tf.string for part in tensors),
         scalars=tuple(itertools.islice(scalars, _MOST_KEYS)),
         first_lengths=tuple({0 if part.shape.rank == 0 else part.shape[0] for part in tensors}),
+        types=tuple(part.dtype.name for part in tensors[:_MOST_KEYS]),
     )
     return {
         "element": element,

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
@@ -29,10 +29,13 @@ def python_tokens(stage: Any, *, nested_stages: bool = False) -> frozenset[str]:
 
 def _nodes(wrapper: Any, *, nested_stages: bool) -> Iterator[Any]:
     """The ops of a function, and of the functions that it calls."""
-    if (graph := getattr(wrapper.function, "graph", None)) is None:
-        return
+    if (graph := getattr(wrapper.function, "graph", None)) is not None:
+        yield from nodes(graph, graph.get_operations(), nested_stages=nested_stages)
+
+
+def nodes(graph: Any, operations: Iterable[Any], *, nested_stages: bool = True) -> Iterator[Any]:
     library = {function.name.decode(): function for function in graph._functions.values()}
-    pending = [op.node_def for op in graph.get_operations() if op.type != "Const"]
+    pending = [op.node_def for op in operations if op.type != "Const"]
     while pending:
         yield (node := pending.pop())
         # A nested dataset is a stage of its own, except the one that `from_generator` hides.

@@ -1,6 +1,7 @@
 """Remember each place that makes or reads datasets, at a cost that a training step can bear."""
 
 import functools
+import logging
 import sys
 import threading
 import time
@@ -14,9 +15,9 @@ from tfdata_doctor.calls.recording import arguments
 from tfdata_doctor.calls.recording.callers import Caller, Frame, find_caller, live_stack, split_at_user
 from tfdata_doctor.calls.recording.row_timer import RowTimer
 from tfdata_doctor.calls.recording.sites import Site, labels_of, place_of
+from tfdata_doctor.calls.recording.user_files import no_warnings, real_paths, source_file
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.failures import only_warn
-from tfdata_doctor.result import Setting
 
 # A line that builds a dataset at every step must neither fill the memory nor slow the step.
 _SITES_PER_CALL = 256
@@ -110,8 +111,6 @@ def site_of_new(dataset: Any) -> Site | None:
 
 def describe(site: Site, dataset: Any) -> None:
     """Note what the finished dataset knows about itself."""
-    from tfdata_doctor.calls.recording import on_batches
-
     site.describe(dataset)
     call = site.call
     if call.api in ("map", "filter", "batch") and call.span and not call.library:
@@ -120,11 +119,35 @@ def describe(site: Site, dataset: Any) -> None:
         key = (file, call.span, call.callers, call.function_line, call.function, call.effects, specs)
         if key not in _tried:
             _tried[key] = {}
-            _tried[key] = on_batches.try_out(dataset, _cell.timer)
+            _try_out(dataset, _tried[key])
         site.note(**_tried[key])
+        for path in {frame.rpartition(":")[0] for line in site.call.lines for frame in line.frames}:
+            if path not in site.files:
+                site.files[path] = source_file(real_paths[path], None)
 
 
-def note_call(api: str, *datasets: Any, arguments: dict[str, Setting] | None = None) -> CallSite | None:
+def _try_out(dataset: Any, found: dict[str, Any]) -> None:
+    import tensorflow as tf
+
+    from tfdata_doctor.calls.live import stages
+    from tfdata_doctor.calls.recording import function_lines, loops, on_batches
+
+    if not tf.executing_eagerly():
+        return
+    logger = logging.getLogger("tensorflow")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with no_warnings(), tf.device("/CPU:0"):
+            found |= on_batches.try_out(dataset, _cell.timer)
+            if stages.kind(dataset) == "map":
+                with only_warn(None):
+                    found["lines"] = function_lines.of(dataset)
+                    found["loopless_ns"] = loops.loopless_ns(dataset)
+    finally:
+        logger.disabled = was_disabled
+
+
+def note_call(api: str, *datasets: Any, **facts: Any) -> CallSite | None:
     """Record the user's running call as one that reads `datasets`, such as `iter` or `fit`. Never raises."""
     with only_warn(None):
         call = _current_call(api, None, lambda: place_of_call(api, split_at_user(live_stack())[1]))
@@ -132,9 +155,19 @@ def note_call(api: str, *datasets: Any, arguments: dict[str, Setting] | None = N
             return None
         inputs = tuple(label for dataset in datasets for label in _labels(dataset))
         if not call.sites or call.sites[-1].call.inputs != inputs:
-            call.add(call.place.labelled()).note(inputs=inputs, arguments=arguments or {})
+            call.add(call.place.labelled()).note(inputs=inputs, **facts)
         return call.sites[-1].call
     return None
+
+
+def note_fit() -> None:
+    """Record the running `fit`, if it reads only the first batches of its validation data."""
+    with only_warn(None):
+        frames = (one.live.f_locals for one in live_stack() if one.live and one.function == "fit")
+        given = next(one for one in frames if "validation_steps" in one)
+        steps, data = given["validation_steps"], given["validation_data"]
+        if steps and steps > 0 and hasattr(data, "_variant_tensor"):
+            note_call("fit", data, arguments={"validation_steps": int(steps)}, library="fit")
 
 
 def remember(site: Site, made: Any) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +16,6 @@ from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.recording import samples
 from tfdata_doctor.calls.recording.isolation import Isolator
 from tfdata_doctor.calls.recording.row_timer import RowTimer
-from tfdata_doctor.calls.recording.user_files import no_warnings
 from tfdata_doctor.failures import only_warn
 from tfdata_doctor.thresholds import FEWEST_TENSORS
 
@@ -29,24 +27,12 @@ _KEEP_ROWS = ("prefetch", "repeat", "shard", "shuffle", "skip", "take", "with_op
 _DIFFERS = {"on_batches": "differs"}
 _OF_DRAWING = {Effect.RANDOM, Effect.SEEDED, Effect.UPDATES_VARIABLE}
 _MAKE_SEEDS = ("StatelessRandomGet", "Rng")
-_READ_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 
 
 def try_out(stage: Any, timer: RowTimer) -> dict[str, Any]:
     """Fields of the `CallSite` of a map, a filter or a batch."""
-    if not tf.executing_eagerly():
-        return {}
-    logger = logging.getLogger("tensorflow")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        with no_warnings(), tf.device("/CPU:0"):
-            is_batch = stages.kind(stage) == "batch"
-            return {"row_ns": _gathering_ns(stage, timer)} if is_batch else _try_function(stage, timer)
-    finally:
-        logger.disabled = was_disabled
-
-
-def _try_function(stage: Any, timer: RowTimer) -> dict[str, Any]:
+    if stages.kind(stage) == "batch":
+        return {"row_ns": _gathering_ns(stage, timer)}
     (source,), (single,) = stages.inputs(stage), stage._functions()
     spec, acts = source.element_spec, effects.of(stage) - samples.HARMLESS
     if (
@@ -58,14 +44,14 @@ def _try_function(stage: Any, timer: RowTimer) -> dict[str, Any]:
     ):
         return {}
     batch_spec = tf.nest.map_structure(lambda part: part._batch(None), spec)
-    outcome, batched = "same", _copy(single._func, batch_spec)
+    outcome, batched = "same", traced_copy(single._func, batch_spec)
     if batched is None and "ParseExampleV2" in traced.op_types(single):
         swap = {tf.io.parse_single_example: tf.io.parse_example}
-        outcome, batched = "with_parse_example", _copy(single._func, batch_spec, swap)
+        outcome, batched = "with_parse_example", traced_copy(single._func, batch_spec, swap)
     if batched is None:
         # The copy may have failed for want of something that it is not allowed to touch.
-        return _DIFFERS if _copy(single._func, spec) else {}
-    if not _shapes_agree(single, batched) or _mixes_elements(batched.function.graph):
+        return _DIFFERS if traced_copy(single._func, spec) else {}
+    if not _shapes_agree(single, batched) or mixes_elements(batched.function.graph):
         return _DIFFERS
     if acts:  # To run it would use up the user's random numbers.
         return {"on_batches": _judge_draws(single, batched)} if outcome == "same" else {}
@@ -106,7 +92,7 @@ def _gathering(arrays: list[Any], count: int) -> Callable[[], list[Any]]:
     return lambda: [tf.raw_ops.GatherV2(params=array, indices=rows, axis=0) for array in arrays]
 
 
-def _copy(function: Any, spec: Any, swaps: Any = None) -> Any:
+def traced_copy(function: Any, spec: Any, swaps: Any = None) -> Any:
     with only_warn(None):
         return StructuredFunctionWrapper(Isolator(swaps or {}).copy(function), "trial", input_structure=spec)
     return None
@@ -120,7 +106,7 @@ def _shapes_agree(single: Any, batched: Any) -> bool:
     )
 
 
-def _mixes_elements(graph: Any) -> bool:
+def mixes_elements(graph: Any) -> bool:
     """Whether a result depends on numbers that have lost the batch's axis, as its mean has.
 
     A sample of like elements would not show it.
@@ -129,7 +115,7 @@ def _mixes_elements(graph: Any) -> bool:
     mixed: set[str] = set()
     for op in graph.get_operations():
         given = {tensor.name for tensor in op.inputs}
-        for result in op.outputs if op.type not in _READ_SHAPES else ():
+        for result in op.outputs if op.type not in ops.READ_SHAPES else ():
             if given & data:
                 data.add(result.name)
             of_floats = any(tensor.name in data and tensor.dtype.is_floating for tensor in op.inputs)
@@ -158,7 +144,7 @@ def _draws(wrapper: Any) -> list[Any]:
 
 def _tried_singly(single: Any, source: Any) -> tuple[list[samples.Element], list[samples.Element]] | None:
     """A sample and its results. None if no sample could be had, or the user's own function fails on it."""
-    for draw in (lambda: samples.real(source), lambda: samples.made_up(source.element_spec)):
+    for draw in (lambda: samples.to_give(source), lambda: samples.made_up(source.element_spec)):
         with contextlib.suppress(tf.errors.OpError):  # A file that is not there yet, say.
             if sample := (draw() * samples.SIZE)[: samples.SIZE]:
                 return sample, [samples.call(single, element) for element in sample]

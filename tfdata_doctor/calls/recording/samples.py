@@ -40,9 +40,7 @@ def real(stage: Any) -> list[Element]:
     if kind not in ("map", "flat_map", "interleave") or not effects.of(stage) <= HARMLESS:
         return []
     (wrapper,) = stage._functions()
-    given = [] if has_loop(wrapper) else real(inputs[0])
-    if any(_names_a_stream(part) for element in given for part in element):
-        return []
+    given = [] if has_loop(wrapper) else to_give(inputs[0])
     if kind == "map":
         return [call(wrapper, element) for element in given]
     found: list[Element] = []
@@ -50,6 +48,12 @@ def real(stage: Any) -> list[Element]:
         if len(found) < SIZE:
             found += _read(structure.from_tensor_list(wrapper.output_structure, call(wrapper, element)))
     return found[:SIZE]
+
+
+def to_give(stage: Any) -> list[Element]:
+    """For a function that may read the files that they name."""
+    found = real(stage)
+    return [] if any(_names_a_stream(part) for element in found for part in element) else found
 
 
 def made_up(spec: Any) -> list[Element]:

@@ -17,12 +17,15 @@ from tfdata_doctor.calls.recording.callers import is_installed
 from tfdata_doctor.context import SourceFile
 
 FOLDER = os.getcwd()  # `run` imports this before the script can change directory.
+real_paths: dict[str, str] = {}  # by the name that is shown
 _STARTED = psutil.Process().create_time()
 
 
 def shown_path(file: str) -> str:
     """A notebook's cell as its tracebacks name it. A file relative to the starting folder, if below it."""
-    return _cell_name(file) or file.removeprefix(os.path.join(FOLDER, ""))
+    shown = _cell_name(file) or file.removeprefix(os.path.join(FOLDER, ""))
+    real_paths[shown] = file
+    return shown
 
 
 def source_file(file: str, code: CodeType | None) -> SourceFile | None:

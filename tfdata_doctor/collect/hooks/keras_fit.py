@@ -9,11 +9,12 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from tfdata_doctor.calls.recording import py_datasets
+from tfdata_doctor.calls.recording import calls, py_datasets
 from tfdata_doctor.calls.recording.callers import live_stack, owner_of
 from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.collect.accounting.time_account import Wait
 from tfdata_doctor.collect.backlog import GOT, MADE
+from tfdata_doctor.collect.hooks.py_dataset_meter import PyDatasetMeter
 from tfdata_doctor.collect.sizes import Outline
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
@@ -33,6 +34,7 @@ class KerasHooks:
         self._loop = self._training
         self._fresh = self._unread = True
         self._epoch_began = (0.0, 0.0)
+        self._meters: dict[WatchedLoop, PyDatasetMeter] = {}
 
     def install_callbacks(self, module: ModuleType) -> None:
         with only_warn("This version of Keras hides its steps"):
@@ -82,6 +84,7 @@ class KerasHooks:
         return Wait.ELEMENT if not unread else Wait.NEXT_START if self._fresh else Wait.START
 
     def _begin_fit(self, *_: Any, **__: Any) -> None:
+        calls.note_fit()
         self.in_fit, self.made = True, None
         self._watcher.readings.note_keras("fit")
 
@@ -164,6 +167,12 @@ class KerasHooks:
             on_tensorflow = type(epoch).__name__ == "TFEpochIterator"
             site = py_datasets.site_of(adapter.py_dataset) if hasattr(adapter, "py_dataset") else None
             uses_tfdata = on_tensorflow or type(adapter).__name__ == "TFDatasetAdapter"
+            if site and (known := loop.reader.sites) and known[0].label == site.label:
+                site = replace(site, python=known[0].python)
+            elif site and not on_tensorflow and site.arguments.get("workers") == 1:
+                self._meters[loop] = PyDatasetMeter(loop)
+            else:
+                self._meters.pop(loop, None)
             loop.reader = replace(loop.reader, uses_tfdata=uses_tfdata, sites=(site,) if site else ())
             if original.__name__ == "enumerate_epoch":  # Up to Keras 3.6, each step comes with its batches.
                 return _TimedBatches(steps, self)
@@ -180,7 +189,9 @@ class KerasHooks:
 
     def read(self, batches: Iterator[Any]) -> Any:
         """The step before the end of the data has had its batch, so that end takes none away."""
-        return self._watcher.read(self.next_wait(), batches.__next__, failure=GOT)
+        meter = self._meters.get(self._loop)
+        read = functools.partial(meter.read, batches) if meter else batches.__next__
+        return self._watcher.read(self.next_wait(), read, failure=GOT)
 
 
 def _at_once(model: Any) -> int:

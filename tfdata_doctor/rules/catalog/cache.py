@@ -1,23 +1,27 @@
-import functools
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tfdata_doctor import ops, units
-from tfdata_doctor.calls.edit import Edit, Insert, Move, New, Replace, SetArgument, after
-from tfdata_doctor.calls.expressions import Argument, Code, Helper, Keywords, Parameter, Value
+from tfdata_doctor.calls import safety
+from tfdata_doctor.calls.edit import Edit, Insert, Move, New, Replace, after
+from tfdata_doctor.calls.expressions import Argument, Code, Helper, Value
 from tfdata_doctor.calls.graph import Call, Graph
+from tfdata_doctor.edits.splitting import Split
+from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.caching import USUAL_BUFFER, cached
 from tfdata_doctor.rules.fixes import Fix
+from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.rules.splitting import split_at_random
+from tfdata_doctor.thresholds import USABLE_MEMORY, WORTH_SAVING_BYTES
 
 WORTH_CACHING_NS = 60_000  # per element. Parsing text is worth it at any size.
-USABLE_MEMORY = 0.7
 LEAST_FIXED_SHARE = 0.3
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER)
 _ONE_TO_ONE = (Role.MAP, Role.REPEAT, Role.SHUFFLE, Role.WRAPPER, Role.PREFETCH)
@@ -26,22 +30,9 @@ _PICKS = ("take", "skip", "shard")
 _BEFORE_RANDOM = ("Decode", "ReadFile", "Parse", "Resize")
 CACHED_READ_NS = 2_000  # per element
 DEALING_NS = 1_000  # per tensor
-USUAL_BUFFER = 10_000
+SHUFFLING_MEMORY = 0.1  # of what is free, for the shuffle after a cache on disk
+NEARLY_ALL = 0.9
 _MUST_FOLLOW = ("shuffle", "repeat", "prefetch")
-_EPOCHS = ("make_csv_dataset", "make_batched_features_dataset")  # They take `num_epochs`.
-_RESHUFFLED = '''
-def $name(batch_size, drop_remainder=False, shuffle=True, seed=None):
-    """Make the batches once, and deal their rows into new batches in each epoch."""
-
-    def cached(batches):
-        if not shuffle:
-            return batches.cache()
-        rows = batches.cache().unbatch().shuffle(len(batches) * batch_size, seed)
-        dealt = rows.batch(batch_size, drop_remainder)
-        return dealt.apply($tf.data.experimental.assert_cardinality(len(batches)))
-
-    return cached
-'''
 
 
 @dataclass(frozen=True)
@@ -53,22 +44,24 @@ class AddCache(Fix):
     on_disk: bool = False
     fixed_share: float = 1.0  # of the stage's own work
     is_evaluated: bool = False  # Validation needs no new order in each epoch.
-    moves_maps: bool = False  # They move to before a shuffle, which may run only for training.
+    cut: int | None = None  # how many statements of its function are cached; by default all that can be
+    rows_held: int = 0  # by a shuffle after a cache on disk. 0: no disk is known to have room.
+    disk_ns: float = 0.0  # to read one step's data back
 
     @property
     def is_partial(self) -> bool:
         return self.fixed_share < 1
 
     def effect(self, model: Model) -> Model:
-        def cached(work: Work) -> Work:
-            read = _read_back(work, self.stage, self.dealing_ns)
+        def filled(work: Work) -> Work:
+            read = _read_back(work, self.stage, self.dealing_ns + self.disk_ns)
             if not self.is_partial or not work.inputs:
                 return read
             return work.own_scaled(1 - self.fixed_share)._replace(
                 inputs=(read._replace(stage=work.inputs[0].stage),)
             )
 
-        return model.edit(self.stage.id, cached)
+        return model.edit(self.stage.id, filled)
 
     @property
     def settings(self) -> Mapping[str, Setting]:
@@ -77,17 +70,15 @@ class AddCache(Fix):
     @property
     def conditions(self) -> tuple[str, ...]:
         # Even data that fits takes memory that the job may need, so that condition always stays.
-        return "there is a second epoch", "the disk keeps up" if self.on_disk else "the data fits in memory"
-
-    @property
-    def fallback(self) -> Fix | None:
-        return None if self.moves_maps else replace(self, moves_maps=True)
+        on_disk = "the temporary folder has room" if self.rows_held else "the disk keeps up"
+        mixing = (safety.LESS_MIXING,) if self.rows_held and _shuffles(self.stage) else ()
+        return "there is a second epoch", on_disk if self.on_disk else "the data fits in memory", *mixing
 
     @property
     def dealt_batch(self) -> int:
         """Shuffled rows that are cached in batches of this size must be dealt again."""
         batches = [below for below in self.stage.walk() if below.role is Role.BATCH]
-        if self.is_evaluated or not batches or all(one.role is not Role.SHUFFLE for one in batches[0].walk()):
+        if self.is_evaluated or not batches or not _shuffles(batches[0]):
             return 0
         return batches[0].count("batch_size") or 1
 
@@ -97,8 +88,8 @@ class AddCache(Fix):
         return DEALING_NS * parts * self.stage.cost.calls * self.dealt_batch
 
     def edits(self, graph: Graph) -> list[Edit]:
-        if self.on_disk:
-            raise Refused("only you know a disk that has room")
+        if self.on_disk and not self.rows_held:
+            raise Refused("the temporary folder is not on a disk that is known to have room")
         maps = [call for call in graph.calls_of(self.stage) if call.api == "map"]
         run = [call := graph.result(maps[0] if maps else graph.call(self.stage))]
         while (
@@ -108,16 +99,11 @@ class AddCache(Fix):
         ):
             run.insert(0, graph.before(run[0]))
         # A prefetch before a cache can cut it short, and the other two would be frozen by it.
-        moved = [
-            one for one in run[1:-1] if one.api in _MUST_FOLLOW and (one.api != "shuffle" or one.reshuffles)
-        ]
-        caching = _cached(graph, run, moved, self.is_evaluated)
-        splitting = _split(call) if self.is_partial else []
-        if not (self.moves_maps and moved):
-            return [*caching, *(Move(one, "after", call) for one in moved), *splitting]
-        first = run.index(moved[0])
-        early = [Move(one, "after", run[first - 1]) for one in run[first:] if one not in moved]
-        return [*splitting, *early, *caching]
+        following = (one for one in run[1:-1] if one.api in _MUST_FOLLOW)
+        moved = [one for one in following if one.api != "shuffle" or (one.reshuffles and not self.on_disk)]
+        caching = cached(graph, run, moved, self.is_evaluated, self.rows_held)
+        splitting = _split(call, self.cut) if self.is_partial else []
+        return [*caching, *(Move(one, "after", call) for one in moved), *splitting]
 
     @property
     def example(self) -> str:
@@ -131,6 +117,44 @@ class AddCache(Fix):
             return "ds = ds.map(decode).cache().map(augment)  # Only the second is random."
         place = '"/local/disk/cache"' if self.on_disk else ""
         return f"ds = ds.cache({place})  # Any shuffle or repeat goes after it." if place or is_far else ""
+
+
+@dataclass(frozen=True)
+class CacheInMemory(AddCache):
+    """`stage` is a cache in a file."""
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return ("the data fits in memory",)
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        return [after(graph.own_call(self.stage, "cache"), "cache")]
+
+    @property
+    def example(self) -> str:
+        return "ds = ds.cache(path).cache()"
+
+
+@dataclass(frozen=True)
+class CacheFirstSteps(AddCache):
+    """`stage` is the end of a pipeline of which each validation reads the same first batches."""
+
+    dealt_batch = 0
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        last = graph.last_call(graph.call(self.stage))
+        if len(fits := [one for one in graph.direct_readers(last) if one.api == "fit"]) != 1:
+            raise Refused("it is not the validation data of exactly one fit")
+        steps = Argument(fit := fits[0], "validation_steps")
+        is_number = f"validation_steps={fit.setting(steps.name)}" in fit.code
+        count = steps if is_number else Code("$steps or -1", fit.setting(steps.name), steps=steps)
+        # Without a length, only a read past its end completes a cache.
+        ahead = () if last.cardinality else (New("prefetch", {"buffer_size": 1}),)
+        return [Insert((New("take", {"count": count}), New("cache"), *ahead), "before", fit)]
+
+    @property
+    def example(self) -> str:
+        return "ds = ds.take(validation_steps).cache()"
 
 
 @dataclass(frozen=True)
@@ -166,81 +190,26 @@ def _read_back(work: Work, stage: Stage, more_ns: float = 0.0) -> Work:
     return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
 
 
-def _split(call: Call) -> list[Edit]:
+def _shuffles(stage: Stage) -> bool:
+    return any(one.role is Role.SHUFFLE for one in stage.walk())
+
+
+def _split(call: Call, cut: int | None) -> list[Edit]:
     """The map keeps its fixed part, and another follows with the rest."""
-    random_part = Helper(f"random_part_of_{call.function or 'fn'}")
-    arguments: dict[str, Value] = {"map_func": random_part}
+    rest = Helper(f"rest_of_{call.function or 'fn'}_{call.line}")
+
+    def rewrite(written: WrittenCall) -> None:
+        split = Split(written.writer.project, call, written.writer.before.before(call))
+        written.draft.names[rest] = split.write(cut, written)
+
+    arguments: dict[str, Value] = {"map_func": rest}
     if call.setting("num_parallel_calls"):
         arguments["num_parallel_calls"] = Argument(call, "num_parallel_calls")
-    fixed = {"random": False, "effects": tuple(set(call.effects) - {"random", "seeded"})}
+    fixed = {"random": False, "effects": tuple({"python", "reads_table"}.intersection(call.effects))}
     return [
-        Replace(call, fixed, rewrite=functools.partial(split_at_random, random_part)),
-        Insert((New("map", arguments, {"random": True, "effects": call.effects}),), "after", call),
+        Replace(call, fixed, rewrite=rewrite),
+        Insert((New("map", arguments, {"random": call.random, "effects": call.effects}),), "after", call),
     ]
-
-
-def _cached(graph: Graph, run: list[Call], moved: list[Call], is_evaluated: bool) -> list[Edit]:
-    """The user's shuffling survives: what the cache freezes is shuffled again after it."""
-    call = run[-1]
-    staying = [one for one in graph.upstream(call) if one not in moved]
-    shuffle = next((one for one in staying if one.reshuffles), None)
-    repeat = next((one for one in staying if one.api == "repeat" and one.library in _EPOCHS), None)
-    repeat = repeat if repeat and graph.is_endless(repeat) and graph.is_endless(call) else None
-    if shuffle is None and repeat:
-        raise Refused("its batches run on from one epoch into the next")
-    if shuffle is None or (is_evaluated and not repeat):
-        return [
-            Insert((New("cache", facts={"arguments": {"may_freeze_order": is_evaluated}}),), "after", call)
-        ]
-    is_counted = not repeat and all(one.cardinality is not None for one in run)
-    length = next((one.cardinality or 0 for one in run if is_counted and (one.cardinality or 0) > 0), 0)
-    # Workers that share the data out by position must all draw the same order.
-    seed = Argument(shuffle, "seed", Code("0", 0) if graph.use.has_several_workers else Code("None"))
-    has_seed = (
-        graph.use.has_several_workers
-        or "seed" in shuffle.code
-        or (not shuffle.library and shuffle.setting("seed") is not None)
-    )
-    seeds: dict[str, Value] = {"seed": seed} if has_seed else {}
-    switch = {None: "reshuffle_each_iteration", "tfds": "shuffle_files"}.get(shuffle.library, "shuffle")
-    assumed = (Argument(shuffle, switch),)
-    batch = next((one for one in staying[: staying.index(shuffle)] if one.api == "batch"), None)
-    if batch is None:
-        if not length and any(one.api == "shuffle" for one in moved):
-            return [after(call, "cache")]
-        template = f"apply(lambda $rows: $rows.shuffle(len($rows){', $seed' if seeds else ''}))"
-        whole = Code(template, rows=Parameter("rows"), seed=seed) if length else None
-        mixing = New("shuffle", {"buffer_size": length or USUAL_BUFFER, **seeds})
-        return [after(call, "cache"), Insert((mixing,), "after", call, whole, assumed)]
-    size = batch.setting("batch_size")
-    if moved or (call.element and not set(call.element.first_lengths) <= {None, size}):
-        raise Refused("its batches cannot be dealt again")
-    batching: dict[str, Value] = {"batch_size": Argument(batch, "batch_size")}
-    if batch.setting("drop_remainder"):
-        batching["drop_remainder"] = Argument(batch, "drop_remainder")
-    buffer = length * size if length and isinstance(size, int) else USUAL_BUFFER
-    dealing = [
-        New("cache"),
-        New("unbatch"),
-        New("shuffle", {"buffer_size": buffer, **seeds}),
-        New("batch", batching),
-    ]
-    if length:
-        dealing.append(New("assert_cardinality", {"expected_cardinality": length}))
-        whole = Code(
-            f"apply($helper($size$whole$shuffle{', seed=$seed' if seeds else ''}))",
-            helper=Helper("cached_and_reshuffled", _RESHUFFLED),
-            size=batching["batch_size"],
-            whole=Keywords(batch, (("drop_remainder", False),)),
-            shuffle=Keywords(shuffle, (("shuffle", True),)),
-            seed=seed,
-        )
-        return [Insert(tuple(dealing), "after", call, whole, () if switch == "shuffle" else assumed)]
-    if repeat is None:
-        return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(batch, "drop_remainder")))]
-    dealing.insert(-1, New("repeat"))
-    once = SetArgument(repeat, "num_epochs", 1)
-    return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(repeat, "num_epochs"))), once]
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -248,17 +217,80 @@ def check(case: Case) -> Iterator[Answer]:
     if cache := next((up for up in waited.above() if up.role is Role.CACHE), None):
         yield _incomplete(cache)
         return
+    if waited.role is Role.CACHE and waited.on_disk and not waited.inputs:
+        yield from _into_memory(case, waited)
+        return
     # Random layers often take most of the wait, while the loader before them is what can be cached.
     candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()))
-    if costly := next((stage for stage in candidates if _is_worth_caching(case, stage)), None):
-        points = _places(case, costly)
-        advice = [
-            _add_cache(case, costly, point)
-            for point in points
-            if _can_end(point) and not _is_left_early(case, point)
-        ]
-        if advice:
-            yield next((one for one in advice if case.patcher.can_patch(one.fix)), advice[0])
+    if not (costly := next((stage for stage in candidates if _is_worth_caching(case, stage)), None)):
+        return
+    points = [point for point in _places(case, costly) if _can_end(point)]
+    advice = [
+        _add_cache(case, costly, form)
+        for one in points
+        if not _is_left_early(case, one)
+        for form in _forms(case, one)
+    ] or [*_first_steps(case, costly)]
+    if advice:
+        chosen = next((one for one in advice if case.patcher.can_patch(one.fix)), advice[0])
+        yield chosen._replace(last_resort=_had_one_pass(case))
+
+
+def _had_one_pass(case: Case) -> bool:
+    """A longer run of the same script may still gain."""
+    repeats = any("repeat" in up.apis for up in case.most_waited.above())
+    return bool(case.job and case.job.is_over and case.job.epochs <= 1 and not repeats)
+
+
+def _into_memory(case: Case, cache: Stage) -> Iterator[Advice]:
+    site, memory = cache.site("cache"), case.pipeline.context.memory_available_bytes
+    total = max(site.cardinality or 0, 0) * (site.element_bytes or 0) if site else 0
+    if total and memory and total <= USABLE_MEMORY * memory:
+        yield Advice(
+            cache,
+            f"Reading this cache's file does {case.cost_of(cache)}, again in every pass. It holds "
+            f"{units.size(total)}, and {units.size(memory)} of memory is free.",
+            "Add a cache in memory after it. The file still saves the work in later runs.",
+            CacheInMemory(cache, total),
+            catch="The first pass of each run still reads the file.",
+        )
+
+
+def _first_steps(case: Case, costly: Stage) -> Iterator[Advice]:
+    last = next((stage for stage in case.pipeline.entry.chain() if stage.sites), None)
+    steps, memory = case.steps_per_epoch or 0, case.pipeline.context.memory_available_bytes or 0
+    if not last or not _is_left_early(case, costly) or any(_is_random(case, one) for one in last.walk()):
+        return
+    total = steps * (next((one.element_bytes for one in last.chain() if one.element_bytes), None) or 0)
+    if total <= USABLE_MEMORY * memory:
+        yield Advice(
+            costly,
+            f"{costly.label} does {case.cost_of(costly)}, for the same {units.plural(steps, 'step')} in "
+            f"every validation.{f' They take {units.size(total)}.' if total else ''}",
+            "Take those batches, and cache them. A cache of all the data would never fill.",
+            CacheFirstSteps(last, total or None, is_evaluated=True),
+        )
+
+
+def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
+    """Of a cache at this stage, best first. Its `size` is still that of one element, if a cut says so."""
+    is_evaluated = case.job is not None and case.job.role == "validation"
+    whole, cuts = AddCache(point, fixed_share=_fixed_share(case, point), is_evaluated=is_evaluated), []
+    with contextlib.suppress(Refused):
+        graph = case.patcher.graph
+        call = graph.own_call(point, "map")
+        for cut, lines in Split(case.patcher.project, call, graph.before(call)).cuts.items():
+            share = min(share_of(point, lines), 0.99)
+            cuts.append(replace(whole, fixed_share=share, cut=cut, size=lines[-1].held_bytes))
+    cuts = [one for one in reversed(cuts) if one.size and one.fixed_share >= LEAST_FIXED_SHARE]
+    forms = [*cuts, whole] if whole.is_partial else [whole, *cuts]
+    # An earlier cut that saves nearly as much work may keep bytes, where a later one keeps floats.
+    total = _sizes(case, point, forms[0].size)[1] or 0
+    alike = (one for one in cuts if one.fixed_share >= NEARLY_ALL * cuts[0].fixed_share)
+    smallest = min(alike, key=lambda one: one.size or 0, default=None)
+    if smallest and total >= WORTH_SAVING_BYTES and (_sizes(case, point, smallest.size)[1] or 0) <= total / 2:
+        yield smallest
+    yield from forms
 
 
 def _is_worth_caching(case: Case, stage: Stage) -> bool:
@@ -275,6 +307,10 @@ def _fixed_share(case: Case, stage: Stage) -> float:
         return 0.0
     if not _is_random(case, stage):
         return 1.0
+    if lines := lines_of(stage):
+        return min(
+            share_of(stage, [*itertools.takewhile(lambda line: not (line.varies and line.ops), lines)]), 0.99
+        )
     return min(stage.op_share(*(op for op in stage.function.ops if op.startswith(_BEFORE_RANDOM))), 0.99)
 
 
@@ -330,22 +366,22 @@ def _is_left_early(case: Case, point: Stage) -> bool:
     return read is not None and (length == ENDLESS or length > read + 1)
 
 
-def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
-    is_evaluated = case.job is not None and case.job.role == "validation"
-    fix = AddCache(point, fixed_share=_fixed_share(case, point), is_evaluated=is_evaluated)
-    # Only an edit of the function shows that its random part leaves the size as it is.
-    each, total = (
-        _sizes(case, point)
-        if not fix.is_partial or (case.patcher.has_source and case.patcher.can_patch(fix))
-        else (None, None)
-    )
+def _add_cache(case: Case, costly: Stage, fix: AddCache) -> Advice:
+    point = fix.stage
+    each, total = _sizes(case, point, fix.size) if fix.size or not fix.is_partial else (None, None)
     memory = case.pipeline.context.memory_available_bytes
     buffer = 0  # A shuffle shares the cache's tensors, but rows that are split off a batch are copies.
     if fix.dealt_batch and each and total:
         is_counted = any((site.cardinality or 0) > 0 for site in point.sites)
         buffer = total if is_counted else min(total, each * USUAL_BUFFER // fix.dealt_batch)
         total += buffer
-    fix = replace(fix, size=total, on_disk=bool(total and memory and total > USABLE_MEMORY * memory))
+    fix = replace(fix, size=total)
+    if each and total and memory and total > USABLE_MEMORY * memory:
+        fix, total, buffer = (
+            _on_disk(case, replace(fix, size=total - buffer), each, memory),
+            total - buffer,
+            0,
+        )
     misplaced = any(stage.role is Role.CACHE for stage in point.walk())
     evidence = f"{costly.label} does {case.cost_of(costly)}, again in every epoch"
     evidence += ", because the cache sits before it." if misplaced else "."
@@ -359,18 +395,30 @@ def _add_cache(case: Case, costly: Stage, point: Stage) -> Advice:
 
     advice = f"{'Move the cache to' if misplaced else 'Add a cache'} after {point.library or point.label}"
     advice += ", in a file on a fast local disk, since it does not fit in memory." if fix.on_disk else "."
-    if fix.is_partial:
+    if fix.is_partial and _is_random(case, point):
         advice += " Its function draws random numbers, so split it and keep that part after the cache."
+    elif fix.is_partial:
+        advice += " Split its function, and keep after the cache what enlarges the data or may be random."
     elif None in {_is_random(case, stage) for stage in point.walk()}:
         advice += " Any random augmentation must move to after the cache."
     return Advice(point, evidence, advice, fix)
 
 
-def _sizes(case: Case, point: Stage) -> tuple[int | None, int | None]:
+def _on_disk(case: Case, fix: AddCache, each: int, memory: int) -> AddCache:
+    disk, point = case.pipeline.context.disk, fix.stage
+    if not disk or (fix.size or 0) > USABLE_MEMORY * disk.free_bytes:
+        return replace(fix, on_disk=True)
+    rows = int(SHUFFLING_MEMORY * memory * (fix.dealt_batch or 1) / each)
+    per_step = each * max(point.cost.calls, point.cost.function_calls)
+    rows_held = max(int(float(f"{min(rows, USUAL_BUFFER):.1g}")), 1)
+    return replace(fix, on_disk=True, rows_held=rows_held, disk_ns=per_step / disk.bytes_per_s * 1e9)
+
+
+def _sizes(case: Case, point: Stage, at_cut: int | None = None) -> tuple[int | None, int | None]:
     """Bytes of one element at the cache, and of all of them."""
     batch = (point.count("batch_size") if point.role is Role.MAP else None) or 1
     site = point.site("map")
-    each = (site and site.element_bytes) or (point.element_bytes and point.element_bytes // batch)
+    each = at_cut or (site and site.element_bytes) or (point.element_bytes and point.element_bytes // batch)
     if not each:
         return None, None
     lengths: list[int] = []
@@ -428,10 +476,11 @@ RULE = Rule(
     when="A map or a source holds the wait and no cache follows it; or one does, but never completes. Only "
     "work that is the same in every epoch counts.",
     why="A cache does the work before it once. Put it after the map that takes time, before any that only "
-    "enlarges the data, and never after random ops. It is kept only if the first pass reads it to its end.",
+    "enlarges the data, and never after random ops. A function that does both is split. What does not fit in "
+    "memory goes to a new temporary file, if that disk was measured to be faster. It is kept only if "
+    "the first pass reads it to its end.",
     example="ds = ds.cache().map(decode).map(augment)",
     instead="ds = ds.map(decode).cache().map(augment)",
-    catch="The first epoch is no faster, and any random op before the cache gives the same draws in every "
-    "epoch.",
+    catch="The first epoch is no faster.",
     check=check,
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tfdata_doctor import units
 from tfdata_doctor.calls.edit import Edit, Replace
 from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.edits.functions import binding
 from tfdata_doctor.edits.source import Function, Source, name_of
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
@@ -57,7 +58,10 @@ class DecodeCrop(Fix):
 
 
 def _decode_crop(call: WrittenCall) -> None:
-    function, source, draft = call.function("map_func"), call.source, call.draft
+    source, function = call.source, call.source.function(call.argument("map_func"))
+    if function is None or "crop" not in source.of(function):
+        source, function = binding(call.writer.project, source, call.argument("map_func")).definition
+    draft = call.writer.draft(source.recorded_path)
     crops = [n for n in ast.walk(function) if isinstance(n, ast.Call) and name_of(n) in _CROPS and n.args]
     if len(crops) != 1:
         raise Refused("its function does not take one crop")

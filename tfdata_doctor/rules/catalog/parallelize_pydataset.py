@@ -31,7 +31,8 @@ class AddWorkers(Fix):
     computing: float  # the share of its time that threads cannot overlap
 
     def effect(self, model: Model) -> Model:
-        return model.edit(self.stage.id, lambda work: work.own_scaled(max(1 / self.workers, self.computing)))
+        share = max(1 / self.workers, self.computing)  # The cores still have all its computing to do.
+        return model.edit(self.stage.id, lambda work: work.own_scaled(share)._replace(cpu_ns=work.cpu_ns))
 
     @property
     def example(self) -> str:
@@ -61,9 +62,11 @@ def check(case: Case) -> Iterator[Answer]:
         return
     needed = math.ceil(HEADROOM * stage.cost.own_ns / max(case.pipeline.loop.model_ns, 1))
     workers = min(max(needed, 2), MOST_WORKERS)
-    use = next((site.python for site in sites if site.python and site.python.wall_s > 0), None)
+    use = stage.python_use
     computing = min(use.cpu_s / use.wall_s, 1) if use else 0
-    fix: Fix = AddWorkers(stage, made, workers, computing)
+    serial = computing / (use.cores if use and use.cores and not use.holds_gil else 1)
+    workers = min(workers, max(math.ceil(HEADROOM / serial), 2)) if serial else workers
+    fix: Fix = AddWorkers(stage, made, workers, serial)
     advice = f"Let Keras load {workers} batches at once."
     if made.arguments.get("is_cut_short"):
         fix = Manual(_IN_GETITEM.format(workers=workers), (fix,))

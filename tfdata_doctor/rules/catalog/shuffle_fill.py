@@ -88,7 +88,7 @@ def _advice(case: Case, stage: Stage) -> Advice:
         )
     advice = "Shuffle the file names, and keep a smaller buffer of records."
     advice += " With `repeat()` directly after it, it fills only once." if fills > 1 else ""
-    return Advice(stage, evidence, advice, ShrinkShuffle(stage, SMALLER))
+    return Advice(stage, evidence, advice, ShrinkShuffle(stage, SMALLER), is_compromise=True)
 
 
 RULE = Rule(

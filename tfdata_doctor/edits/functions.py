@@ -1,0 +1,154 @@
+"""From a map's argument to the `def` behind it: through a lambda, a partial, a wrapper or an import."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tfdata_doctor.context import FunctionLine
+from tfdata_doctor.edits.project import Project
+from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, is_method, name_of
+from tfdata_doctor.errors import Refused
+
+_RANDOM = re.compile("random|sample_|shuffle|dropout|augment|jitter|noise", re.IGNORECASE)
+
+
+class Definition(NamedTuple):
+    source: Source
+    node: ast.FunctionDef
+
+    def lines_of(self, statement: ast.stmt, lines: Sequence[FunctionLine]) -> list[FunctionLine]:
+        """Those that ran as part of one of its statements."""
+        numbers = range(statement.lineno, (statement.end_lineno or 0) + 1)
+        places = {f"{self.source.recorded_path}:{number}" for number in numbers}
+        return [line for line in lines if not places.isdisjoint(line.frames)]
+
+
+class Binding(NamedTuple):
+    """How a map calls a function."""
+
+    definition: Definition
+    reference: ast.expr  # its name, as the map's file has it
+    arguments: dict[str, ast.expr]  # those that tf.data does not fill
+    written: ast.expr  # the reference, the partial, or what the wrapper returns
+    wrapper: Function | None = None
+
+
+def definition(project: Project, source: Source, reference: ast.expr) -> Definition | None:
+    if isinstance(own := source.function(reference), ast.FunctionDef):
+        return Definition(source, own)
+    if not isinstance(reference, ast.Attribute) and not imported_as(source, dotted(reference)):
+        return None
+    named = [
+        Definition(other, node)
+        for other in project.sources
+        for node in other.parents
+        if isinstance(node, ast.FunctionDef) and node.name == name_of(reference)
+        if isinstance(other.parents[node], ast.ClassDef) or other is not source
+    ]
+    return named[0] if len(named) == 1 and not dotted(reference).startswith("tf.") else None
+
+
+def imported_as(source: Source, name: str) -> ast.alias | None:
+    return next((n for n in source.parents if isinstance(n, ast.alias) and name in assigned_in(n)), None)
+
+
+def binding(project: Project, source: Source, argument: ast.expr) -> Binding:
+    written = _value(source, argument)
+    wrapper = source.function(written)
+    if wrapper and (returned := _returned(wrapper)):
+        for call in (node for node in ast.walk(returned) if isinstance(node, ast.Call)):
+            is_innermost = not any(isinstance(n, ast.Call) and n is not call for n in ast.walk(call))
+            if is_innermost and (found := definition(project, source, call.func)):
+                _check_visible(source, wrapper, argument)
+                return Binding(found, call.func, _bound(found, call.args, call.keywords), returned, wrapper)
+    if isinstance(written, ast.Call) and name_of(written) == "partial" and written.args:
+        if found := definition(project, source, written.args[0]):
+            return Binding(found, written.args[0], _bound(found, written.args[1:], written.keywords), written)
+    elif found := definition(project, source, written):
+        return Binding(found, written, {}, written)
+    raise Refused("its function is not a def in the project's own files")
+
+
+def _value(source: Source, argument: ast.expr) -> ast.expr:
+    """The lambda or the partial that a name was given, once."""
+    if isinstance(argument, ast.Name):
+        scope = source.scope(argument) if source.is_local(argument.id, argument) else source.tree
+        match [
+            source.parents[n] for n in source.mentions(argument.id, scope) if isinstance(n.ctx, ast.Store)
+        ]:
+            case [ast.Assign(targets=[_], value=ast.Lambda() | ast.Call() as value)]:
+                _check_visible(source, value, argument)
+                return value
+    return argument
+
+
+def _check_visible(source: Source, code: ast.expr | ast.stmt, place: ast.expr) -> None:
+    """Its names must mean the same in `place`."""
+    own = {one.arg for one in ast.walk(code) if isinstance(one, ast.arg)}
+    for name in loaded_in(code) - own if code is not place else ():
+        stores = (n for n in source.mentions(name, source.scope(code)) if isinstance(n.ctx, ast.Store))
+        is_hidden = source.scope(code) is not source.scope(place) and source.is_local(name, place)
+        if is_hidden or any(code.lineno < store.lineno < place.lineno for store in stores):
+            raise Refused(f"{name} would mean something else on line {place.lineno}")
+
+
+def _returned(function: Function) -> ast.expr | None:
+    """Of a function that does nothing else."""
+    if isinstance(function, ast.Lambda):
+        return function.body
+    match function.body:
+        case [ast.Return(value)] if not (function.decorator_list or is_method(function)):
+            return value
+    return None
+
+
+def _bound(found: Definition, given: Sequence[ast.expr], words: Sequence[ast.keyword]) -> dict[str, ast.expr]:
+    if any(isinstance(one, ast.Starred) for one in given) or not all(word.arg for word in words):
+        raise Refused("its function's arguments are passed with *")
+    return dict(zip(positional(found.node), given, strict=False)) | {str(w.arg): w.value for w in words}
+
+
+def positional(function: Function) -> list[str]:
+    return [one.arg for one in (*function.args.posonlyargs, *function.args.args)][is_method(function) :]
+
+
+def defaults(function: Function) -> dict[str, ast.expr]:
+    given = function.args
+    last = zip(reversed(positional(function)), reversed(given.defaults), strict=False)
+    named = zip(given.kwonlyargs, given.kw_defaults, strict=True)
+    return dict(last) | {one.arg: value for one, value in named if value}
+
+
+def loaded_in(*nodes: ast.AST) -> set[str]:
+    found = [one for node in nodes for one in ast.walk(node)]
+    changed = {dotted(one.target) for one in found if isinstance(one, ast.AugAssign)}
+    return changed | {one.id for one in found if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Load)}
+
+
+def draws(project: Project, source: Source, code: ast.AST) -> Iterator[ast.Call]:
+    """The calls in it that may be random, by their names or those in the functions that they call.
+
+    The graph shows only the branches that this run took.
+    """
+
+    def may_draw(source: Source, call: ast.Call, seen: frozenset[ast.AST]) -> bool:
+        if (found := definition(project, source, call.func)) is None:
+            return bool(_RANDOM.search(ast.unparse(call.func)))
+        inner = (node for node in ast.walk(found.node) if isinstance(node, ast.Call))
+        return found.node not in seen and any(may_draw(found.source, n, seen | {found.node}) for n in inner)
+
+    return (n for n in ast.walk(code) if isinstance(n, ast.Call) and may_draw(source, n, frozenset()))
+
+
+def may_start_drawing(project: Project, bound: Binding) -> bool:
+    """Whether another setting could make it random, though it was not in this run."""
+    source, function = bound.definition
+    given = defaults(function) | bound.arguments
+    constants = {name for name, value in given.items() if isinstance(value, ast.Constant)}
+    for call in draws(project, source, function):
+        inside = (outer for outer in source.around(call) if function in source.around(outer))
+        tests = [outer.test for outer in inside if isinstance(outer, ast.If | ast.IfExp)]
+        if loaded_in(*tests) - constants if tests else loaded_in(call) & given.keys() - constants:
+            return True
+    return False

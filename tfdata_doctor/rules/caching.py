@@ -1,0 +1,105 @@
+"""The edits that add a cache, and keep the user's shuffling alive."""
+
+from tfdata_doctor.calls.edit import Edit, Insert, New, SetArgument
+from tfdata_doctor.calls.expressions import Argument, Code, Helper, Keywords, Parameter, Value
+from tfdata_doctor.calls.graph import Call, Graph
+from tfdata_doctor.errors import Refused
+
+USUAL_BUFFER = 10_000
+_EPOCHS = ("make_csv_dataset", "make_batched_features_dataset")  # They take `num_epochs`.
+_RESHUFFLED = '''
+def $name(batch_size, drop_remainder=False, shuffle=True, seed=None):
+    """Make the batches once, and deal their rows into new batches in each epoch."""
+
+    def cached(batches):
+        if not shuffle:
+            return batches.cache()
+        rows = batches.cache().unbatch().shuffle(len(batches) * batch_size, seed)
+        dealt = rows.batch(batch_size, drop_remainder)
+        return dealt.apply($tf.data.experimental.assert_cardinality(len(batches)))
+
+    return cached
+'''
+_RESHUFFLED_ON_DISK = (
+    _RESHUFFLED.replace("(batch_size, drop_remainder=", "(file, rows_held, batch_size, drop_remainder=")
+    .replace("cache()", "cache(file)")
+    .replace("len(batches) * batch_size", "rows_held")
+)
+_NEW_FILE = '''
+def $name():
+    """A new one for each dataset and run, so that no stale or half-written cache is read."""
+    folder = $tempfile.TemporaryDirectory(prefix="tfdata-cache-")
+    $atexit.register(folder.cleanup)
+    return f"{folder.name}/data"
+'''
+_FILE = Code("$make()", make=Helper("cache_file", _NEW_FILE))
+
+
+def cached(
+    graph: Graph, run: list[Call], moved: list[Call], is_evaluated: bool, rows_held: int
+) -> list[Edit]:
+    """What the cache freezes is shuffled again after it. With `rows_held` for that, it goes to a disk."""
+    call = run[-1]
+    cache = New(
+        "cache", {"filename": _FILE} if rows_held else {}, {"arguments": {"may_freeze_order": is_evaluated}}
+    )
+    plain = Insert((cache,), "after", call)
+    staying = [one for one in graph.upstream(call) if one not in moved]
+    shuffle = next((one for one in staying if one.reshuffles), None)
+    repeat = next((one for one in staying if one.api == "repeat" and one.library in _EPOCHS), None)
+    repeat = repeat if repeat and graph.is_endless(repeat) and graph.is_endless(call) else None
+    if shuffle is None and repeat:
+        raise Refused("its batches run on from one epoch into the next")
+    if shuffle is None or (is_evaluated and not repeat):
+        return [plain]
+    is_counted = not repeat and all(one.cardinality is not None for one in run)
+    length = next((one.cardinality or 0 for one in run if is_counted and (one.cardinality or 0) > 0), 0)
+    # Workers that share the data out by position must all draw the same order.
+    seed = Argument(shuffle, "seed", Code("0", 0) if graph.use.has_several_workers else Code("None"))
+    has_seed = (
+        graph.use.has_several_workers
+        or "seed" in shuffle.code
+        or (not shuffle.library and shuffle.setting("seed") is not None)
+    )
+    seeds: dict[str, Value] = {"seed": seed} if has_seed else {}
+    switch = {None: "reshuffle_each_iteration", "tfds": "shuffle_files"}.get(shuffle.library, "shuffle")
+    assumed = (Argument(shuffle, switch),)
+    batch = next((one for one in staying[: staying.index(shuffle)] if one.api == "batch"), None)
+    if batch is None:
+        if not length and any(one.api == "shuffle" for one in moved):
+            return [plain]
+        template = f"apply(lambda $rows: $rows.shuffle(len($rows){', $seed' if seeds else ''}))"
+        whole = Code(template, rows=Parameter("rows"), seed=seed) if length and not rows_held else None
+        mixing = New("shuffle", {"buffer_size": rows_held or length or USUAL_BUFFER, **seeds})
+        return [plain, Insert((mixing,), "after", call, whole, assumed)]
+    size = batch.setting("batch_size")
+    if moved or (call.element and not set(call.element.first_lengths) <= {None, size}):
+        raise Refused("its batches cannot be dealt again")
+    batching: dict[str, Value] = {"batch_size": Argument(batch, "batch_size")}
+    if batch.setting("drop_remainder"):
+        batching["drop_remainder"] = Argument(batch, "drop_remainder")
+    buffer = rows_held or (length * size if length and isinstance(size, int) else USUAL_BUFFER)
+    dealing = [
+        cache,
+        New("unbatch"),
+        New("shuffle", {"buffer_size": buffer, **seeds}),
+        New("batch", batching),
+    ]
+    if length:
+        dealing.append(New("assert_cardinality", {"expected_cardinality": length}))
+        place = f"$file, {rows_held}, " if rows_held else ""
+        whole = Code(
+            f"apply($helper({place}$size$whole$shuffle{', seed=$seed' if seeds else ''}))",
+            helper=Helper("cached_and_reshuffled", _RESHUFFLED_ON_DISK if rows_held else _RESHUFFLED),
+            file=_FILE,
+            size=batching["batch_size"],
+            whole=Keywords(batch, (("drop_remainder", False),)),
+            shuffle=Keywords(shuffle, (("shuffle", True),)),
+            seed=seed,
+        )
+        return [Insert(tuple(dealing), "after", call, whole, () if switch == "shuffle" else assumed)]
+    if repeat is None:
+        return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(batch, "drop_remainder")))]
+    dealing.insert(-1, New("repeat"))
+    once = SetArgument(repeat, "num_epochs", 1)
+    return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(repeat, "num_epochs"))), once]
