@@ -140,7 +140,8 @@ class Writer:
         if len(readers := self.before.readers(home.beside)) == 1 and not readers[0].library:
             # A loader may return several datasets, or one with attributes such as `class_names`.
             reader = self.call(readers[0])
-            self._check_unshared(reader)
+            if reader.scope is not call.scope:
+                self._check_unshared(reader)
             reach.check_always_runs(reader)
             return reader, reader.before
         if library.endswith(_LOADERS) and call.is_only_a_dataset:

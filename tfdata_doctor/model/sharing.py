@@ -42,7 +42,10 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     slowdown = wanted / model.cores if competes else 1.0
     quick_ns = float(np.clip(np.percentile(gaps, 10), model.model_ns / 2, model.model_ns))
     least_ns = model.model_ns - (model.model_ns - quick_ns) * min(threads, 1.0)
-    return Contention(model.model_ns * (1 - 1 / slowdown), model.model_ns - least_ns / slowdown)
+    # On cores that were seen to be full, the quick steps are those that did not queue for one.
+    queued_ns = model.model_ns - least_ns if in_use and in_use[0] >= FULL * model.cores else 0.0
+    likely_ns = max(model.model_ns * (1 - 1 / slowdown), queued_ns)
+    return Contention(likely_ns, model.model_ns - least_ns / slowdown)
 
 
 def _background_cpu_ns(work: Work) -> float:
