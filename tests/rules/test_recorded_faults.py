@@ -148,6 +148,7 @@ def test_the_stage_and_the_advice(fault):
 def test_every_rule_has_a_recorded_fault():
     # These need an accelerator, a ledger or the collector's record, and are tested with built ones.
     built = {"device-copies", "fixed-shapes", "parallelize-pydataset", "uncompress-records"}
+    built |= {"loop-in-graph", "shrink-first"}
     assert {rule for _, rule, *_ in FAULTS.values()} | built == {rule.id for rule in all_rules()}
 
 

@@ -1,0 +1,63 @@
+"""Under `run`, slow Python is traced to its line, and the first validation batches are cached."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.collect.support import ENVIRONMENT, doctor
+
+pytestmark = pytest.mark.tensorflow
+pytest.importorskip("tensorflow")
+
+HEAD = """\
+import os, time
+os.environ["KERAS_BACKEND"] = "{backend}"
+import keras, numpy as np, tensorflow as tf
+loads = []
+def load(number):
+    loads.append(int(number))
+    time.sleep(0.1)
+    return np.ones((2, 1), "float32"), np.ones((2, 1), "float32")
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+"""
+
+
+def findings_of(folder, backend, code):
+    if pytest.importorskip("keras").__version__ < "3":
+        pytest.skip("It needs Keras 3.")
+    (folder / "train.py").write_text(HEAD.format(backend=backend) + code)
+    assert doctor("run", "train.py", cwd=folder).returncode == 0
+    report = json.loads(doctor("analyze", "tfdata-profile", "--format", "json", cwd=folder).stdout)
+    return report["pipelines"][0]["findings"]
+
+
+def test_a_pydataset_is_measured_on_a_backend_without_tfdata(tmp_path):
+    pytest.importorskip("jax")
+    code = """\
+class Batches(keras.utils.PyDataset):
+    def __len__(self): return 24
+    def __getitem__(self, index): return load(index)
+model.fit(Batches(), verbose=0)
+"""
+    (finding,) = findings_of(tmp_path, "jax", code)
+    assert "on the CPU" in finding["evidence"]
+    assert "train.py:7: `time.sleep(0.1)`" in finding["evidence"]
+
+
+def test_validation_that_reads_the_same_first_batches_loads_them_once(tmp_path):
+    code = """\
+def parse(n): return [tf.ensure_shape(x, (2, 1)) for x in tf.numpy_function(load, [n], [tf.float32] * 2)]
+training = tf.data.Dataset.from_tensors((tf.ones((2, 1)),) * 2).repeat(12)
+validation = tf.data.Dataset.range(1000).map(lambda n: tuple(parse(n))).prefetch(1)
+STEPS = int(os.environ.get("STEPS", 12))
+model.fit(training, validation_data=validation, validation_steps=STEPS, epochs=4, verbose=0)
+print(loads.count(0), max(loads) < 9)
+"""
+    (finding,) = (one for one in findings_of(tmp_path, "tensorflow", code) if one["rule"] == "cache")
+    assert "train.py:7: `time.sleep(0.1)`" in finding["evidence"]
+    subprocess.run(["patch", "-p1", "-s"], input=finding["patch"], text=True, cwd=tmp_path, check=True)
+    command, settings = [sys.executable, "train.py"], ENVIRONMENT | {"STEPS": "3"}
+    assert subprocess.check_output(command, cwd=tmp_path, env=settings, text=True) == "1 True\n"

@@ -1,0 +1,193 @@
+"""Advice that rests on what the lines of a function do. The calls are real, and their times are described."""
+
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests import described
+from tests.described import MS
+from tests.edits.scripts import Script, elements
+from tfdata_doctor.context import Disk
+from tfdata_doctor.ledger import Phase, Reader
+from tfdata_doctor.model.forecast import Forecast
+from tfdata_doctor.pipeline.stage import Cost, Function
+from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.job import JobLoop
+from tfdata_doctor.rules.plan import make_plan
+from tfdata_doctor.rules.rule import Case
+
+pytestmark = pytest.mark.tensorflow
+tf = pytest.importorskip("tensorflow")
+
+HEAD = """\
+import tensorflow as tf
+png = tf.io.encode_png(tf.fill((40, 40, 3), tf.cast(100, tf.uint8)))
+def photos(count=8): return tf.data.Dataset.from_tensors(png).repeat(count)
+def decode(data): return tf.ensure_shape(tf.io.decode_png(data, 3), (40, 40, 3))
+"""
+
+
+def case_of(script, slow, ops, job=None, **facts):
+    """`slow` takes 40 ms a step, mostly in these types of op, and the model 5 ms."""
+    slow.function = Function(described.every_step(40), np.full(described.STEPS, 40.0 * MS))
+    slow.function = slow.function._replace(
+        ops={op: share * 40 * MS * described.STEPS for op, share in ops.items()}
+    )
+    slow.cost, slow.wait_ns, slow.wait_share = (
+        Cost(own_ns=40 * MS, function_calls=1, function_ns=40 * MS),
+        MS,
+        1.0,
+    )
+    for stage in script.root.walk():
+        stage.label, stage.element_bytes = stage.api, stage.sites[0].element_bytes if stage.sites else None
+    context = replace(script.context, **{"cores": 1, "memory_available_bytes": 10**10} | facts)
+    pipeline = described.pipeline(script.root, 45, 40, context=context)
+    return Case(pipeline, Forecast(pipeline), job)
+
+
+def advised(rule, script, *arguments, **facts):
+    case = case_of(script, *arguments, **facts)
+    return next((engine.finding(case, one) for one in engine.ranked(case)[0] if one.rule.id == rule), None)
+
+
+def applied(script, finding):
+    assert finding.patch, finding.advice
+    subprocess.run(["patch", "-p1", "-s"], input=bytes(finding.patch), cwd=script.folder, check=True)
+    return script.run()
+
+
+SPLITS = """\
+def make(augment):
+    ds = photos().map(decode)
+    if augment:
+        ds = ds.map(lambda x: tf.image.random_brightness(x, 0.3))
+        ds = ds.map(tf.image.random_flip_left_right)
+    {resize}
+other, ds = make(False), make(True)
+"""
+NEAREST = 'ds.map(lambda x: tf.image.resize(x, (4, 4), "nearest"))'
+
+
+@pytest.mark.parametrize("resize", [f"ds = {NEAREST}\n    return ds", f"return {NEAREST}.batch(1)"])
+def test_a_map_of_colours_moves_past_the_resize_and_keeps_its_condition(tmp_path, resize):
+    script = Script(tmp_path, HEAD + SPLITS.format(resize=resize))
+    script.root.inputs = script.root.inputs[-1:]
+    finding = advised("shrink-first", script, script.stage("map", 3), {"Cast": 0.9})
+    after = applied(script, finding)
+    assert (finding.needs, finding.source) == (("shrink",), "train.py:8")
+    assert script.text.index("resize") < script.text.index("random_brightness")
+    assert elements(after["other"]) == elements(script.variables["other"])
+    assert len(np.unique(elements(after["ds"]))) > 2
+
+
+@pytest.mark.parametrize(
+    ("colours", "resize"),
+    [
+        ("tf.image.random_brightness(x, 0.3)", "tf.image.resize(x, (4, 4))"),  # from bytes to floats
+        ("x + tf.cast(tf.random.normal(x.shape), x.dtype)", 'tf.image.resize(x, (4, 4), "nearest")'),
+        ("tf.image.random_brightness(x, 0.3)", 'tf.image.resize(x, (4, 4), "nearest") // 2'),
+    ],
+)
+def test_colours_stay_where_moving_them_would_mean_something_else(tmp_path, colours, resize):
+    script = Script(
+        tmp_path,
+        f"{HEAD}ds = photos().map(decode).map(lambda x: {colours})\nds = ds.map(lambda x: {resize})\n",
+    )
+    finding = advised("shrink-first", script, script.stage("map", 1), {"Cast": 0.9})
+    assert not (finding and finding.patch)
+
+
+LOAD = """\
+def load(data):
+    image = decode(data)
+    image = tf.image.convert_image_dtype(image, tf.float32)
+    image = tf.image.random_saturation(image, 0.5, 1.5)
+    image = tf.image.random_brightness(image, 0.1)
+    image = tf.image.resize(image, (4, 4))
+    return image
+"""
+
+
+def test_lines_of_colours_move_past_the_resize(tmp_path):
+    script = Script(tmp_path, f"{HEAD}{LOAD}ds = photos().map(load)\n")
+    finding = advised(
+        "shrink-first", script, script.stage("map"), {"AdjustSaturation": 0.8, "DecodePng": 0.2}
+    )
+    after = applied(script, finding)
+    assert script.text.index("resize") < script.text.index("saturation") < script.text.index("brightness")
+    assert np.array(elements(after["ds"])) == pytest.approx(np.full((8, 4, 4, 3), 100 / 255), abs=0.11)
+    assert finding.predicted_speedup == pytest.approx(45 / (5 + 40 * (0.2 + 0.8 / 100)), rel=0.05)
+
+
+def test_a_large_cache_holds_the_bytes_and_not_the_floats(tmp_path):
+    script = Script(tmp_path, f"{HEAD}{LOAD}ds = photos(10**5).map(load)\n")
+    finding = advised("cache", script, script.stage("map"), {"DecodePng": 0.9, "Cast": 0.02})
+    applied(script, finding)
+    assert finding.settings["bytes"] == 40 * 40 * 3 * 10**5
+    assert script.text.index("def rest_of_load") < script.text.index("convert_image_dtype")
+
+
+@pytest.mark.parametrize(
+    ("disk", "outcome"),
+    [(Disk(10**12, 1e9), "patch"), (Disk(10**6, 1e9), "advice"), (None, "advice"), (Disk(10**12, 1e5), None)],
+)
+def test_what_does_not_fit_goes_to_a_disk_that_has_room_and_is_faster(tmp_path, disk, outcome):
+    script = Script(tmp_path, f"{HEAD}ds = photos(10**7).map(decode)\n")
+    finding = advised("cache", script, script.stage("map"), {"DecodePng": 0.9}, disk=disk)
+    assert (
+        finding and ("patch" if finding.patch and "cache_file()" in finding.patch else "advice")
+    ) == outcome
+
+
+@pytest.mark.parametrize(("memory", "is_found"), [(10**9, True), (10**12, False)])
+def test_a_cache_that_cannot_fit_is_a_finding(tmp_path, memory, is_found):
+    script = Script(tmp_path, f"{HEAD}ds = photos(10**7).map(decode)\nds = ds.cache()\n")
+    finding = advised("reduce-memory", script, script.stage("map"), {}, memory_total_bytes=memory)
+    assert bool(finding and "48 GB" in finding.evidence and "-ds = ds.cache()" in finding.patch) == is_found
+
+
+def test_a_cache_in_memory_follows_a_file_that_fits(tmp_path):
+    script = Script(
+        tmp_path, f"{HEAD}ds = photos().map(decode).cache({str(tmp_path / 'file')!r})\nlist(ds)\n"
+    )
+    cache = script.stage("cache")
+    cache.on_disk, cache.inputs = True, []
+    after = applied(script, advised("cache", script, cache, {}))["ds"]
+    first = elements(after)
+    for file in tmp_path.glob("file*"):
+        file.write_bytes(b"")
+    assert elements(after) == first
+
+
+@pytest.mark.parametrize(
+    ("is_over", "epochs", "is_planned"), [(True, 1, False), (False, 1, True), (True, 2, True)]
+)
+def test_a_job_that_ended_after_one_pass_is_not_told_to_cache_first(tmp_path, is_over, epochs, is_planned):
+    script = Script(tmp_path, f"{HEAD}ds = photos().map(decode)\n")
+    job = JobLoop("training", Reader(), Phase(8, 0.04, 0.32), 0.36, epochs, 8, 0, is_over)
+    case = case_of(script, script.stage("map"), {"DecodePng": 0.9}, job, cores=2)
+    candidates = engine.ranked(case)[0]
+    assert ("cache" in [step.rule for step in make_plan(case, candidates, ()).steps]) == is_planned
+    assert (candidates[0].rule.id == "cache") == (epochs > 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "has_patch"),
+    [
+        ("tf.map_fn(lambda row: row * 2 + 1, rows)", True),
+        ("tf.map_fn(lambda row: row - tf.reduce_mean(row), rows)", False),
+        ("tf.map_fn(lambda row: row[::-1], rows)", False),
+        ("tf.map_fn(lambda row: row + tf.random.uniform([]), rows)", False),
+        ("tf.while_loop(lambda n, x: n < 9, lambda n, x: (n + 1, x + 1), (0, rows))[1]", False),
+    ],
+)
+def test_a_loop_is_named_and_goes_only_if_the_results_stay(tmp_path, body, has_patch):
+    rows = "tf.data.Dataset.from_tensor_slices(tf.reshape(tf.range(24.0), (12, 2)))"
+    script = Script(tmp_path, f"{HEAD}def scale(rows):\n    return {body}\nds = {rows}.batch(4).map(scale)\n")
+    finding = advised("loop-in-graph", script, script.stage("map"), {})
+    assert ("loop at train.py:6" in finding.evidence, bool(finding.patch)) == (True, has_patch)
+    if has_patch:
+        assert elements(applied(script, finding)["ds"]) == elements(script.variables["ds"])
+        assert "map_fn" not in script.text
