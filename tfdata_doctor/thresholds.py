@@ -8,3 +8,4 @@ SETTLING_S = 0.25  # Buffers fill while the collector holds the loop up, and ser
 FEWEST_TENSORS = 500  # per step, for gathering rows to pay
 USABLE_MEMORY = 0.7  # of what is free: the model and the buffers grow too
 WORTH_SAVING_BYTES = 100e6
+FULL_CORES = 0.85  # of them

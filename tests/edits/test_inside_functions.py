@@ -24,8 +24,8 @@ tf = pytest.importorskip("tensorflow")
 HEAD = """\
 import tensorflow as tf
 png = tf.io.encode_png(tf.fill((40, 40, 3), tf.cast(100, tf.uint8)))
-def photos(count=8): return tf.data.Dataset.from_tensors(png).repeat(count)
-def decode(data): return tf.ensure_shape(tf.io.decode_png(data, 3), (40, 40, 3))
+def photos(count=8): return tf.data.Dataset.range(count)
+def decode(number): return tf.ensure_shape(tf.io.decode_png(tf.stack([png])[number * 0], 3), (40, 40, 3))
 """
 
 

@@ -14,7 +14,7 @@ from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import catalog
 from tfdata_doctor.rules.catalog import filter_early, shard_files
 from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
-from tfdata_doctor.rules.catalog.cache import AddCache, CompleteCache
+from tfdata_doctor.rules.catalog.cache import AddCache, CacheFirstSteps, CacheInMemory, CompleteCache
 from tfdata_doctor.rules.catalog.decode_less import DecodeCrop
 from tfdata_doctor.rules.catalog.filter_early import DropFirst
 from tfdata_doctor.rules.catalog.fixed_shapes import FixShapes
@@ -23,8 +23,9 @@ from tfdata_doctor.rules.catalog.intra_op import OneThreadPerOp
 from tfdata_doctor.rules.catalog.iterator_restart import KeepIterator
 from tfdata_doctor.rules.catalog.outer_parallelism import RunCopies
 from tfdata_doctor.rules.catalog.parallelize_pydataset import AddWorkers
-from tfdata_doctor.rules.catalog.reduce_memory import BufferFirst
+from tfdata_doctor.rules.catalog.reduce_memory import BufferFirst, RemoveCache
 from tfdata_doctor.rules.catalog.relax_order import Unorder
+from tfdata_doctor.rules.catalog.shrink_first import RecolourLast, RecolourLater
 from tfdata_doctor.rules.catalog.shuffle_fill import ShrinkShuffle
 from tfdata_doctor.rules.catalog.vectorize_filter import MaskBatches, ParallelizeFilter
 from tfdata_doctor.rules.catalog.vectorize_map import DropUnbatch, Vectorize
@@ -65,6 +66,9 @@ def fixes():
     yield from (ReadAtOnce(loop, reader, 2), ReadAtOnce(file_loop, inner, 2, 4))
     yield from (Unorder(lone_map), Unorder(file_loop))
     yield from (AddCache(mapping, fixed_share=0.5), AddCache(source, on_disk=True), AddCache(mapping))
+    yield from (CacheInMemory(mapping), CacheFirstSteps(mapping), RemoveCache(mapping))
+    _, colours, resize = chain(rows, mapped, mapped)
+    yield from (RecolourLater((colours,), resize, 0.1), RecolourLast(mapping, (), (), 0.1))
     yield from (CompleteCache(mapping), Vectorize(mapping), Vectorize(lone_map))
     _, *regrouping = chain(rows, batched, mapped, (Role.UNBATCH, "unbatch"), batched)
     yield from (DropUnbatch(*regrouping), DropUnbatch(*regrouping[:3], None))
@@ -179,6 +183,9 @@ def readers_names():
         "Batches": Batches,
         **dict.fromkeys(["files", "shards", "parts", "files_by_class"], files),
         **dict.fromkeys(["epochs", "steps", "steps_per_epoch", "count", "size", "shift"], 2),
+        "image": tf.zeros((16, 16, 3)),
+        "scale": tf.negative,
+        "validation_steps": 2,
         "path": files[0],
         "index": 0,
         "top": 0,
@@ -193,7 +200,7 @@ def given_to(code):
     numbers = tf.data.Dataset.range(99)
     if "interleave(read" in code:
         return dict.fromkeys(["ds", "files"], tf.data.Dataset.from_tensor_slices(["train-0"]))
-    if "padded_batch" in code:
+    if "padded_batch" in code or "scale" in code:
         return {"ds": numbers.batch(3)}
     if "lambda x, y" in code:
         return {"ds": numbers.enumerate()}
@@ -211,7 +218,7 @@ def test_it_runs(code, tmp_path, monkeypatch, request):
         names["address"] = request.getfixturevalue("service")
         code = code.replace("dispatcher:5050", names["address"]).replace("worker.join()", "worker.stop()")
         code = code.replace("server.start(6009)", "server.start")  # A profiler's server cannot be stopped.
-    code = code.replace("/local/disk/", "")
+    code = code.replace("/local/disk/", "").replace("cache(path)", "cache('cache')")
     assert code.strip()
     exec(code, names)
     assert list(names["ds"].take(1))

@@ -1,5 +1,7 @@
 """Freeze a measured pipeline and its findings into the small result that reports are drawn from."""
 
+from dataclasses import replace
+
 from tfdata_doctor import result
 from tfdata_doctor.analysis import folding, verdict
 from tfdata_doctor.analysis.options import Options
@@ -21,6 +23,7 @@ NEVER_FOLDED_SHARE = 0.2
 def describe(
     pipeline: Pipeline, files: HostFiles, options: Options, job: JobLoop | None = None
 ) -> result.Pipeline:
+    pipeline = replace(pipeline, lone_step_s=job.reader.lone_step_s) if job else pipeline
     loop, forecast = pipeline.loop, Forecast(pipeline, options.cores)
     case = Case(pipeline, forecast, job)
     candidates, unknowns = engine.ranked(case, options.ignore)

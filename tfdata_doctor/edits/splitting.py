@@ -169,11 +169,8 @@ class Split:
             if statement in self._late or (not has_data and self._changed_by(statement) & needed - data):
                 repeated.insert(0, statement)
                 needed |= loaded_in(statement)
-        made = sorted(
-            data - set(self._given),
-            key=lambda name: (self._source.mentions(name, function) or [function])[0].lineno,
-        )
-        passed = [name for name in (*made, *self._given) if name in needed & data]
+        made = (name for statement in fixed for name in sorted(self._changed_by(statement)))
+        passed = [name for name in dict.fromkeys((*made, *self._given)) if name in needed & data]
         for name in passed:
             setting = [statement for statement in fixed if name in assigned_in(statement)]
             is_sure = name in self._given or any(isinstance(one, ast.Assign) for one in setting)

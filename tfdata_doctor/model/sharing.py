@@ -7,8 +7,8 @@ import numpy as np
 from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.pipeline import COMPUTES, Pipeline
+from tfdata_doctor.thresholds import FULL_CORES
 
-FULL = 0.85  # of the cores
 CLEARLY_COMPUTING = 0.3  # of a stage's time, by CPU use that nothing else can explain
 SWITCH_INTERVAL_NS = 5e6  # for which Python lets a thread keep the GIL
 CPU_ERROR = 1.25  # times what a model can have used
@@ -27,6 +27,8 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     loop = pipeline.loop
     if loop.steps < FEWEST_STEPS or model.model_ns <= 0:
         return Contention()
+    if pipeline.lone_step_s:
+        return Contention(*[max(model.model_ns - pipeline.lone_step_s * 1e9, 0.0)] * 2)
     gaps = loop.time - loop.wait
     if loop.holds_gil:  # Even the quickest step may have waited for the GIL once.
         least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
@@ -36,16 +38,13 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     competes = _competes(model, pipeline, threads)
     wanted = threads + (model.cores if competes else 1)
     in_use = pipeline.cpu_in_use
-    if pipeline.devices or wanted < FULL * model.cores or (in_use and in_use[0] < model.cores / 2):
+    if pipeline.devices or wanted < FULL_CORES * model.cores or (in_use and in_use[0] < model.cores / 2):
         return Contention()
     # Threads take equal turns. A model that only sleeps or dispatches is merely late in waking up.
     slowdown = wanted / model.cores if competes else 1.0
     quick_ns = float(np.clip(np.percentile(gaps, 10), model.model_ns / 2, model.model_ns))
     least_ns = model.model_ns - (model.model_ns - quick_ns) * min(threads, 1.0)
-    # On cores that were seen to be full, the quick steps are those that did not queue for one.
-    queued_ns = model.model_ns - least_ns if in_use and in_use[0] >= FULL * model.cores else 0.0
-    likely_ns = max(model.model_ns * (1 - 1 / slowdown), queued_ns)
-    return Contention(likely_ns, model.model_ns - least_ns / slowdown)
+    return Contention(model.model_ns * (1 - 1 / slowdown), model.model_ns - least_ns / slowdown)
 
 
 def _background_cpu_ns(work: Work) -> float:
@@ -68,7 +67,7 @@ def _trains_on_host(model: Model, pipeline: Pipeline, unexplained_ns: float) -> 
     if pipeline.has_accelerator:
         return False
     # Beside a long wait, a short model's CPU use is lost in the error of the input's.
-    telling_ns = max(FULL * model.model_ns, CLEARLY_COMPUTING * pipeline.loop.step_ns)
+    telling_ns = max(FULL_CORES * model.model_ns, CLEARLY_COMPUTING * pipeline.loop.step_ns)
     return model.model_cpu_ns > COMPUTES * model.model_ns or unexplained_ns > telling_ns
 
 
@@ -103,6 +102,6 @@ def crowded_cores(pipeline: Pipeline) -> float | None:
     if not in_use or not host_cpus:
         return None
     process, host = in_use
-    if host < FULL * host_cpus or host - process < host_cpus / 4:
+    if host < FULL_CORES * host_cpus or host - process < host_cpus / 4:
         return None
     return max(host_cpus - (host - process), FAIR_SHARE)

@@ -27,6 +27,7 @@ def diagnose_job(
         chosen = chosen or [unprofiled.pipeline_of(loop, HostFiles(run, ledger.host, (), None), options)]
         removable += sum(gains.in_job(loop, chosen[0]))
         pipelines += windows.for_the_job(chosen, loop, job.verdict, by_run)
+    pipelines = [gains.with_shared_lines(one, pipelines) for one in pipelines]
     pipelines += [one for one in seen if one.background and one.run == seen[0].run]
     if job.ceiling_speedup:
         job = replace(job, ceiling_speedup=totals.ceiling(removable))

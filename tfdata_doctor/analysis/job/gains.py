@@ -6,13 +6,15 @@ at an iterator's start is kept apart from waiting between steps: a window holds 
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tfdata_doctor.result import Finding, Pipeline, Plan
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.patcher import joined
 from tfdata_doctor.rules.registry import is_about_speed
 from tfdata_doctor.thresholds import NO_GAIN, SMALLEST_GAIN
+
+Gaining = TypeVar("Gaining", Finding, Plan)
 
 
 class Loss(NamedTuple):
@@ -32,6 +34,8 @@ def in_job(loop: JobLoop, pipeline: Pipeline) -> Loss:
     """A model that shares its cores with the input is slowed by it, and that is lost too."""
     time, job_s = loop.time, loop.job_s or 1
     slowed = min(pipeline.contention_ms / max(pipeline.step_ms - pipeline.wait_ms, 1e-6), 0.99)
+    if lone_s := loop.reader.lone_step_s:
+        slowed = max(1 - lone_s * time.steps / (time.model_s or 1), 0.0)
     return Loss((time.start_s + time.restart_s) / job_s, (time.wait_s + slowed * time.model_s) / job_s)
 
 
@@ -44,6 +48,28 @@ def for_an_epoch(pipeline: Pipeline, job: Loss) -> Pipeline:
         findings = tuple(finding for finding in findings if not finding.at_starts)
     plan = pipeline.plan and _plan(pipeline.plan, window, job)
     return replace(pipeline, findings=findings, plan=plan)
+
+
+def with_shared_lines(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Pipeline:
+    """A patch of a line that builds training and validation data gains in both."""
+    others = [
+        found for one in pipelines if one.role != pipeline.role for found in one.findings if found.patch
+    ]
+    savings = {(one.rule, one.source): _saving(one.predicted_speedup or 1) for one in others}
+
+    def widened(gaining: Gaining, steps: Sequence[Finding]) -> Gaining:
+        more = max((savings.get((one.rule, one.source), 0.0) for one in steps if one.patch), default=0.0)
+        if not more or not gaining.predicted_speedup:
+            return gaining
+        own = _saving(gaining.predicted_speedup)
+        low, high = (_speedup(_saving(end) + min(more, 0.9 / end)) for end in gaining.speedup_range or (1, 1))
+        both = _speedup(own + more)
+        return replace(gaining, predicted_speedup=both, speedup_range=(min(low, both), max(high, both)))
+
+    plan = pipeline.plan and widened(pipeline.plan, pipeline.plan.steps)
+    if plan and len(plan.steps) == 1:
+        plan = replace(plan, steps=(widened(plan.steps[0], plan.steps),))
+    return replace(pipeline, findings=tuple(widened(one, [one]) for one in pipeline.findings), plan=plan)
 
 
 def _still_gaining(in_window: Sequence[Finding], in_job: Sequence[Finding]) -> tuple[Finding, ...]:

@@ -16,6 +16,7 @@ from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.context import FunctionLine
 from tfdata_doctor.failures import only_warn
 
+_NO_WORK = ("Const", "Identity", "NoOp", "Placeholder")
 _MOST_OPS = 2000  # A larger function would delay the job's start, and swell its profile.
 
 
@@ -26,9 +27,10 @@ def of(stage: Any) -> tuple[FunctionLine, ...]:
         return ()
     given = graph.inputs[: len(graph.inputs) - len(graph.internal_captures)]
     data = _depending_on(given, [op for op in operations if op.type not in ops.READ_SHAPES])
-    outside = len(_frames(operations[0]))
-    working = (op for op in operations if op.type != "Const")
-    groups = [(at, [*own]) for at, own in itertools.groupby(working, lambda op: _frames(op)[outside:]) if at]
+    outside = _frames(operations[0])  # A library's function has only the line of the map itself.
+    working = (op for op in operations if op.type not in _NO_WORK)
+    grouped = itertools.groupby(working, lambda op: _frames(op)[len(outside) :] or outside[-1:])
+    groups = [(frames, [*own]) for frames, own in grouped if frames]
     order = {op: place for place, op in enumerate(operations)}
     last_uses = {
         tensor.ref(): max((order[op] for op in tensor.consumers()), default=0)
@@ -64,7 +66,7 @@ def of(stage: Any) -> tuple[FunctionLine, ...]:
 
 def _looked_into(graph: Any) -> Any:
     """A `tf.function` is a single op that holds the real graph."""
-    calls = [op for op in graph.get_operations() if op.type not in ("Placeholder", "Identity", "NoOp")]
+    calls = [op for op in graph.get_operations() if op.type not in _NO_WORK]
     if len(calls) == 1 and calls[0].type.endswith("PartitionedCall") and [*calls[0].inputs] == graph.inputs:
         return graph._get_function(calls[0].get_attr("f").name).graph
     return graph

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tfdata_doctor import units
 from tfdata_doctor.calls import pixels
-from tfdata_doctor.calls.edit import Edit, Move, Replace
+from tfdata_doctor.calls.edit import Edit, Move, Need, Replace
 from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.context import FunctionLine
 from tfdata_doctor.edits import functions
@@ -59,8 +59,8 @@ class RecolourLast(Fix):
 
     def edits(self, graph: Graph) -> list[Edit]:
         rewrite = functools.partial(_swap, self.colours, self.picking)
-        needs = {"shrink": pixels.OTHER_PIXELS}
-        return [Replace(graph.own_call(self.stage, "map"), rewrite=rewrite, needs=needs)]  # type: ignore[arg-type]
+        needs: dict[Need, str] = {"shrink": pixels.OTHER_PIXELS}
+        return [Replace(graph.own_call(self.stage, "map"), rewrite=rewrite, needs=needs)]
 
 
 def _lightened(stage: Stage, share: float, left: float) -> Fix:
