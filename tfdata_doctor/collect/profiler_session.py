@@ -21,7 +21,6 @@ from tfdata_doctor.replacements import Replacements
 from tfdata_doctor.result import Window
 from tfdata_doctor.thresholds import USABLE_MEMORY
 
-
 _CPU_INTERVAL_S = 0.1
 _CPU_SAMPLES_BEFORE_THINNING = 100
 _MIN_CPU_INTERVAL_S = 0.02
