@@ -120,7 +120,8 @@ def test_a_gain_is_of_an_epoch_with_its_validation(tmp_path):
     alone = sample("sequential_map").pipelines[0]
     job = ledger_of(*[epoch(2, wait_s=6, validation=Phase(10, 4.0))] * 3)
     pipeline = diagnose(store(tmp_path, job, window("sequential_map"))).pipelines[0]
-    before, after = alone.findings[0], pipeline.findings[0]
+    before = alone.findings[0]
+    (after,) = (one for one in pipeline.findings if one.rule == before.rule)
     removed = (1 - 1 / before.predicted_speedup) / (1 - 1 / alone.ceiling_speedup)
     assert after.predicted_speedup == pytest.approx(12 / (12 - 6 * removed), abs=0.05)
     assert after.speedup_range[0] <= after.predicted_speedup <= after.speedup_range[1]

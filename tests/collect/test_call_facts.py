@@ -115,7 +115,12 @@ def test_the_function_and_the_elements_are_described(sites_of):
     """)
     assert (fixed.fixed_shape, fixed.components) == (True, 2)
     assert fixed.element == Element(
-        "tuple", is_nested=True, has_text=True, scalars=("1",), first_lengths=(0, 2)
+        "tuple",
+        is_nested=True,
+        has_text=True,
+        scalars=("1",),
+        first_lengths=(0, 2),
+        types=("float32", "string"),
     )
     assert (line(fixed.function_line), fixed.effects) == (3, ("reads_variable",))
     assert (ragged.element.outer, ragged.fixed_shape, line(ragged.function_line)) == ("other", False, 5)

@@ -177,7 +177,8 @@ class Writer:
             if not isinstance(written.given(name) or written.hidden_arguments, ast.Constant | None):
                 raise Refused(f"it would be right only for the present value of {name}")
         for call, need in permissions.exclusive:
-            written = self.call(call.home.beside if call.insertion and call.home else call)
+            is_at_home = call.insertion or self.call(call).guard
+            written = self.call(call.home.beside if is_at_home and call.home else call)
             has_others = self.project.uses(written.scope) > len(self.before.results(written.site))
             if has_others and not (need == "cache" and self._is_self_contained(written)):
                 self._refuse_shared(written)
