@@ -56,23 +56,15 @@ class DoctorPlugin(base_plugin.TBPlugin):
         from tfdata_doctor.report import pages
 
         # The name is only ever looked up among the runs, and never made into a path.
-        if (found := self._runs([]).get(request.args.get("run", ""))) is None:
-            page, status = (
-                pages.message("No such run", f"The logdir has no run of that name. {HOW_TO_CAPTURE}"),
-                404,
-            )
-        else:
-            page, status = self._page_of(*found), 200
-        return Respond(request, page, "text/html", status, csp_scripts_sha256s=[pages.script_hash()])
-
-    def _page_of(self, logdir: str, run: Run) -> str:
-        from tfdata_doctor.report import pages
-
+        logdir, run = self._runs([]).get(request.args.get("run", ""), ("", None))
+        page = pages.message("No such run", f"The logdir has no run of that name. {HOW_TO_CAPTURE}")
         try:
             with self._one_at_a_time:
-                return self._report_of(logdir, run, _version_of(run))
+                page = self._report_of(logdir, run, _version_of(run)) if run else page
         except TfdataDoctorError as error:
-            return pages.message("This run cannot be diagnosed", str(error))
+            page = pages.message("This run cannot be diagnosed", str(error))
+        status = 200 if run else 404
+        return Respond(request, page, "text/html", status, csp_scripts_sha256s=[pages.script_hash()])
 
     def _runs(self, notes: list[str]) -> dict[str, tuple[str, Run]]:
         """By name, newest first, each with its logdir."""

@@ -1,12 +1,11 @@
 """Run the command as a user would, and read what it left behind."""
 
-import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from tfdata_doctor import context, ledger
+from tfdata_doctor import context, diagnose, ledger
 
 SCRIPTS = Path(__file__).parent / "scripts"
 TRAIN = SCRIPTS / "train.py"
@@ -31,9 +30,7 @@ def doctor(*arguments, cwd, **options):
 
 def analyze(logdir):
     """The JSON report of the pipeline that costs the most waiting."""
-    done = doctor("analyze", logdir, "--format", "json", cwd=logdir)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)["pipelines"][0]
+    return diagnose(logdir).to_dict()["pipelines"][0]
 
 
 def line_marked(file, mark):

@@ -6,9 +6,15 @@ import sys
 
 import pytest
 
-from tests.collect.support import ENVIRONMENT, SCRIPTS, analyze, doctor, profiles
+from tests.collect.support import ENVIRONMENT, SCRIPTS, analyze, profiles
+from tests.report.command import doctor
 
 pytestmark = pytest.mark.tensorflow
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def free_port():
@@ -39,38 +45,38 @@ def jobs(tmp_path_factory):
             process.communicate()
 
 
-def test_two_running_jobs_are_profiled_and_diagnosed(jobs, tmp_path):
-    done = doctor("capture", *jobs, "--duration", 1, "--logdir", "logs", "--no-attach", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert "Input-bound" in done.stdout
-    assert "Starting to trace" not in done.stdout
-    assert "no authentication" in done.stderr
+def test_two_running_jobs_are_profiled_and_diagnosed(jobs, tmp_path, capfd):
+    done = doctor("capture", *jobs, "--duration", 1, "--logdir", "logs", "--no-attach")
+    assert done.status == 0, done.err
+    assert "Input-bound" in done.out
+    assert "Starting to trace" not in capfd.readouterr().out
+    assert "no authentication" in done.err
     assert len(profiles(tmp_path / "logs")) == 2
     assert analyze(tmp_path / "logs")["bottleneck"]["top_op"] == "PyFunc"
 
 
-def test_a_profile_that_stays_on_the_jobs_side_is_explained(jobs, tmp_path):
+def test_a_profile_that_stays_on_the_jobs_side_is_explained(jobs):
     # TensorFlow's ram:// is private to each process.
-    done = doctor("capture", jobs[0], "--duration", 0.3, "--logdir", "ram://logs", cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (0, "")
-    assert "on its own machine, in ram://logs" in done.stderr
+    done = doctor("capture", jobs[0], "--duration", 0.3, "--logdir", "ram://logs")
+    assert (done.status, done.out) == (0, "")
+    assert "on its own machine, in ram://logs" in done.err
 
 
 def test_a_job_that_cannot_write_is_explained(jobs, tmp_path):
     (tmp_path / "file").touch()
-    done = doctor("capture", jobs[0], "--duration", 0.3, "--logdir", "file/logs", cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert f"that it may write to {tmp_path}/file/logs" in done.stderr
+    done = doctor("capture", jobs[0], "--duration", 0.3, "--logdir", "file/logs")
+    assert (done.status, done.out) == (2, "")
+    assert f"that it may write to {tmp_path}/file/logs" in done.err
 
 
-def test_a_closed_port_is_named(tmp_path):
+def test_a_closed_port_is_named():
     with socket.socket() as bound_but_not_listening:
         bound_but_not_listening.bind(("127.0.0.1", 0))
         port = bound_but_not_listening.getsockname()[1]
-        done = doctor("capture", f"127.0.0.1:{port}", cwd=tmp_path)
-    assert done.returncode == 2
-    assert f"Cannot reach 127.0.0.1:{port}" in done.stderr
-    assert f"server.start({port})" in done.stderr
+        done = doctor("capture", f"127.0.0.1:{port}")
+    assert done.status == 2
+    assert f"Cannot reach 127.0.0.1:{port}" in done.err
+    assert f"server.start({port})" in done.err
 
 
 @pytest.mark.parametrize(
@@ -81,7 +87,7 @@ def test_a_closed_port_is_named(tmp_path):
         (["x", "--duration", 0], "above 0"),
     ],
 )
-def test_bad_input_is_refused(tmp_path, arguments, message):
-    done = doctor("capture", *arguments, cwd=tmp_path)
-    assert done.returncode == 2
-    assert message in done.stderr
+def test_bad_input_is_refused(arguments, message):
+    done = doctor("capture", *arguments)
+    assert done.status == 2
+    assert message in done.err

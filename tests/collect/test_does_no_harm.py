@@ -108,13 +108,13 @@ def test_a_recording_has_no_folder_for_a_killed_process_to_leave(tmp_path, monke
 
 SPAWNS = """
 import multiprocessing
-import tensorflow as tf
 
 class Loader:
     def load(self, number):
         return __name__, number
 
 if __name__ == "__main__":
+    import tensorflow as tf
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         for number in tf.data.Dataset.range(3).as_numpy_iterator():
             print(*pool.apply(Loader().load, [number]))
@@ -124,6 +124,6 @@ if __name__ == "__main__":
 @pytest.mark.tensorflow
 def test_a_spawned_worker_imports_the_script_and_is_not_watched(tmp_path):
     (tmp_path / "train.py").write_text(SPAWNS)
-    done = doctor("run", "train.py", cwd=tmp_path)
+    done = doctor("run", "--no-attach", "train.py", cwd=tmp_path)
     assert done.stdout.startswith("__mp_main__ 0\n__mp_main__ 1\n__mp_main__ 2\n"), done.stderr
     assert len(list(tmp_path.rglob("*ledger.json"))) == 1

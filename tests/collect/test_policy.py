@@ -91,6 +91,17 @@ def test_after_a_dense_trial_the_loop_is_timed_for_a_second_without_the_profiler
     assert run.settled == [(first_step, 128, 2.0)]
 
 
+@pytest.mark.parametrize(("size", "next_trial"), [(2**24, None), (1000, 5)])
+def test_the_first_trial_ends_once_it_may_be_slow_to_save(size, next_trial):
+    run, loop = job(), training()
+    run.size, run.growth = size, 2**30  # The model's weights do not count.
+    run.train(loop, 4)
+    run.growth += 2**26
+    run.train(loop, 3)
+    assert run.kept[:2] == (0, 5)
+    assert (run.opened and run.opened[0]) == next_trial
+
+
 def test_the_start_of_a_pass_is_not_missed_for_that():
     run, loop = job(), training()
     run.size = 2**20

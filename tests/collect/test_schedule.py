@@ -13,7 +13,9 @@ KB, MB = 2**10, 2**20
         (1 / 128, 10 * KB, 256),  # two seconds
         (0.25, 10 * KB, 20),  # enough for a firm verdict
         (1 / 1024, 100 * KB, 103),  # as many as fit in the file
-        (0.25, 5 * MB, 10),  # too few steps would be no use, however small the file
+        (0.25, 1.5 * MB, 10),  # a firm verdict is worth a larger file,
+        (0.25, 3 * MB, 7),  # up to twice the size;
+        (0.25, 9 * MB, 5),  # and fewer steps would be no use
         (4.0, 10 * KB, 10),
         (60.0, 10 * KB, 3),
     ],

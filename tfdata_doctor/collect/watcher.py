@@ -18,7 +18,7 @@ from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.readings import Readings
 from tfdata_doctor.collect.sizes import Outline
 from tfdata_doctor.collect.window.policy import ANY_LOOP
-from tfdata_doctor.collect.window.unexplained_loss import Sighting, UnexplainedLoss
+from tfdata_doctor.collect.window.unexplained_loss import UnexplainedLoss
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.failures import only_warn, raised_by_signal_handler, warn
 from tfdata_doctor.thresholds import FIRM_STEPS
@@ -149,7 +149,7 @@ class Watcher:
         self._book_teardowns()
         self._teardown_is = Wait.NEXT_START
         if policy.in_further_window:
-            self._steer(validation, time.perf_counter())
+            policy.length = self.unexplained.length(validation, time.perf_counter())
             self._give_turn(None)
         with self.lock:
             policy.wants_another = self.unexplained.before_pass(
@@ -193,7 +193,7 @@ class Watcher:
     def _consider_window(self, loop: WatchedLoop, now: float, *, fresh: bool, counts: bool) -> None:
         validation, policy = self._validates(loop), self.controller.policy
         if policy.in_further_window:
-            self._steer(validation, now)
+            policy.length = self.unexplained.length(validation, now)
         elif not fresh:
             free = policy.is_free and loop.reader.uses_tfdata
             policy.wants_another = self.unexplained.before_step(validation, now, free=free)
@@ -244,10 +244,6 @@ class Watcher:
     def _validates(self, loop: WatchedLoop) -> bool:
         training = self.account.training
         return training is not None and training.loop is not loop and loop.known_rank is not Rank.FIT
-
-    def _steer(self, validation: bool, now: float) -> None:
-        sighting, policy = self.unexplained.sighting(validation, now), self.controller.policy
-        policy.holds_on, policy.has_seen_all = sighting is Sighting.NOT_YET, sighting is Sighting.OVER
 
     def _give_turn(self, loop: WatchedLoop | None, *, steps: bool = False) -> None:
         start = time.perf_counter()

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfdata_doctor.collect.profiler_session import RecordedTrace
-from tfdata_doctor.collect.window.schedule import Schedule, StepCost
+from tfdata_doctor.collect.window.schedule import TARGET_BYTES, Schedule, StepCost
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
+from tfdata_doctor.ledger import COMPILING_STEPS
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _TRIAL_STEPS = 100
 _TRIAL_S = (2.0, 64.0)  # Between these, as long as warm-up has lasted: slow steps need longer trials.
-_TRIAL_MEMORY_BYTES = 64 * 2**20
+_TRIAL_MEMORY_BYTES = 4 * TARGET_BYTES  # An event takes about five times its saved size.
 _PEEK_STEPS = 2
 _BUSY_RETRY_S = 0.5
 # How long a loop that only reads must go on before it counts as the script's main loop.
@@ -24,7 +25,6 @@ _BARE_LOOP_S = 10.0
 # How long to keep looking for a loop that was traced but has not run: compiling can take minutes.
 _TIMED_SEARCH_S = 600.0
 _MOST_IDLE_STEPS = 1000
-_LONGEST_HOLD = 5  # times a window's usual length
 
 ANY_LOOP = WatchedLoop()  # for a moment between steps that begins no loop
 
@@ -59,6 +59,8 @@ class _Running:
     schedule: Schedule | None  # None for a trial
     further: bool = False
     full: bool = False
+    growth: int = 0  # of the process's memory, in bytes
+    early_growth: int = 0  # in its first steps, in which a model makes its weights
 
 
 class WindowPolicy:
@@ -78,7 +80,7 @@ class WindowPolicy:
         self._window_rank = -1
         self._settle_after: float | None = None
         self.wants_another = False  # a further window, from the next step on
-        self.holds_on = self.has_seen_all = False  # said of a further window, to make it longer or shorter
+        self.length = 1  # of a further window, in usual lengths
         self.may_be_over = False  # until the next step; False while the loop may be stalled on its input
 
     @property
@@ -122,18 +124,22 @@ class WindowPolicy:
 
     def next_action(self, now: float, loop: WatchedLoop | None = None, growth: int = 0) -> Action | None:
         """Ask again after each action. `loop` is about to take a step; `growth` is the recording's memory."""
+        if running := self._running:
+            running.growth = growth
+            if self._steps - running.first_step <= COMPILING_STEPS and not running.loop.timed:
+                running.early_growth = growth
         if loop is not None and loop not in self._seen:
-            if self._running and not self._belongs(loop, self._running):
+            if running and not self._belongs(loop, running):
                 return Action.STOP
             self._seen.add(loop)
-            if not (self._running and self._running.schedule) and loop.highest_rank > self._window_rank:
+            if not self.in_window and loop.highest_rank > self._window_rank:
                 self._warm_up = _WarmUp(loop, self._steps, now)
                 self._pace = self._settle_after = None
-        action = self._choose(now, at_step=loop is not None, growth=growth)
+        action = self._choose(now, at_step=loop is not None)
         if action is Action.SETTLE:
             self._settle_after = None
-        elif action is Action.STOP and (running := self._running):
-            running.full = self._is_full(running, now) or self._is_too_large(running, now, growth)
+        elif action is Action.STOP and running:
+            running.full = self._is_full(running, now) or self._is_too_large(running, now)
         return action
 
     def started(self, now: float) -> None:
@@ -142,7 +148,7 @@ class WindowPolicy:
             self._running = _Running(warm_up.loop, self._steps, now, schedule)
         else:
             self._running = _Running(ANY_LOOP, self._steps, now, Schedule(), further=True)
-        self.wants_another = self.holds_on = self.has_seen_all = False
+        self.wants_another, self.length = False, 1
 
     def postpone(self, now: float) -> None:
         """Another profiler is running."""
@@ -187,11 +193,11 @@ class WindowPolicy:
         self._best = merit
         return Extent(steps, complete)
 
-    def _choose(self, now: float, *, at_step: bool, growth: int = 0) -> Action | None:
+    def _choose(self, now: float, *, at_step: bool) -> Action | None:
         running, warm_up = self._running, self._warm_up
         if running:
             over = self._window_is_over if running.schedule else self._trial_is_over
-            return Action.STOP if over(running, now, at_step or running.loop.timed, growth) else None
+            return Action.STOP if over(running, now, at_step or running.loop.timed) else None
         if warm_up:
             timed = warm_up.loop.timed
             given_up = timed and self._pace is None and now - self._last_step > _TIMED_SEARCH_S
@@ -215,19 +221,22 @@ class WindowPolicy:
             steps += int((now - self._last_step) / self._pace.step_s)
         return self._schedule.is_warm(steps, now - warm_up.start if steps != 1 else 0.0)
 
-    def _trial_is_over(self, trial: _Running, now: float, between_steps: bool, growth: int) -> bool:
+    def _trial_is_over(self, trial: _Running, now: float, between_steps: bool) -> bool:
         seconds, warm_up, (shortest_s, longest_s) = now - trial.start, self._warm_up, _TRIAL_S
         if warm_up is None or seconds >= longest_s:
             return True
         if seconds >= max(trial.start - warm_up.start, shortest_s) and (between_steps or self.may_be_over):
             return True
+        is_large = trial.growth - trial.early_growth > _TRIAL_MEMORY_BYTES
         if between_steps and not trial.loop.timed:
-            return self._steps - trial.first_step >= _TRIAL_STEPS or self._is_warm(warm_up, now)
-        return seconds >= shortest_s and growth > _TRIAL_MEMORY_BYTES
+            # Only memory shows the first trial's size. It may be a buffer's, so later trials ignore it.
+            steps = self._steps - trial.first_step
+            return steps >= _TRIAL_STEPS or self._is_warm(warm_up, now) or (is_large and not self._pace)
+        return seconds >= shortest_s and is_large
 
-    def _window_is_over(self, window: _Running, now: float, between_steps: bool, growth: int) -> bool:
+    def _window_is_over(self, window: _Running, now: float, between_steps: bool) -> bool:
         assert window.schedule is not None
-        if self._is_too_large(window, now, growth) or not (window.further or self._warm_up):
+        if self._is_too_large(window, now) or not (window.further or self._warm_up):
             return True
         if between_steps:
             return self._is_full(window, now)
@@ -238,12 +247,16 @@ class WindowPolicy:
             return False
         if running.loop.timed:
             return running.schedule.is_full_by_time(now - running.start, self._pace)
-        times = _LONGEST_HOLD if self.holds_on else 1
-        steps, seconds = (self._steps - running.first_step) // times, (now - running.start) / times
-        return self.has_seen_all or running.schedule.is_full(steps, seconds, self._pace)
+        if not self.length:
+            return True
+        steps, seconds = (
+            (self._steps - running.first_step) // self.length,
+            (now - running.start) / self.length,
+        )
+        return running.schedule.is_full(steps, seconds, self._pace)
 
-    def _is_too_large(self, running: _Running, now: float, growth: int) -> bool:
-        growth -= 0 if self.may_be_over or running.loop.timed else self._buffer_bytes
+    def _is_too_large(self, running: _Running, now: float) -> bool:
+        growth = running.growth - (0 if self.may_be_over or running.loop.timed else self._buffer_bytes)
         return bool(running.schedule and running.schedule.is_too_large(now - running.start, growth))
 
     def _learn_pace(self, now: float, recorded: RecordedTrace, steps: int | None) -> int:
@@ -259,7 +272,7 @@ class WindowPolicy:
                 max(recorded.seconds - (first_event_s or 0), 1e-3) / steps, recorded.size / steps
             )
         if warm_up := self._warm_up:
-            warm_up.wants_trial = steps < FIRM_STEPS
+            warm_up.wants_trial = steps < FIRM_STEPS and recorded.size < TARGET_BYTES
             if self._rests and self._pace and not (warm_up.wants_trial or warm_up.loop.timed):
                 warm_up.rests_until = now + self._schedule.rest_s(self._pace)
         return steps

@@ -14,7 +14,9 @@ _FULL = ((20, 2.0), (10, 20.0), (3, 60.0))
 _COSTLY_BYTES_PER_S = 2**18
 _REST_S = (1.0, 2.5)  # Between these, enough for a firm pace once buffers have drained.
 
-_TARGET_BYTES = 10 * 2**20
+# The loop stands still while a trace is saved, for up to a second for each 10 MB.
+TARGET_BYTES = 10 * 2**20
+FEWEST_DENSE_STEPS = 5  # A window may end this early, at twice the target.
 _STEPS_OF_UNKNOWN_SIZE = 100
 _PATIENCE_S, _PATIENCE_STEPS = 5.0, 5
 _LONGEST_STALL_S = 120.0
@@ -59,8 +61,9 @@ class Schedule:
             return seconds >= self.duration_s
         if self.steps is not None:
             return steps >= self.steps
-        affordable = _TARGET_BYTES / pace.step_bytes if pace else _STEPS_OF_UNKNOWN_SIZE
-        return steps >= max(FIRM_STEPS, affordable) or _reached(_FULL, steps, seconds)
+        affordable = TARGET_BYTES / pace.step_bytes if pace else _STEPS_OF_UNKNOWN_SIZE
+        fewest = max(min(FIRM_STEPS, 2 * affordable), FEWEST_DENSE_STEPS)
+        return steps >= max(fewest, affordable) or _reached(_FULL, steps, seconds)
 
     def is_full_by_time(self, seconds: float, pace: StepCost | None) -> bool:
         """For a loop whose steps cannot be counted while it runs."""

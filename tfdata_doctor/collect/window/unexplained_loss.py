@@ -1,15 +1,16 @@
 """Notice lost time that no window explains, and say when a further window has seen enough of it."""
 
-import enum
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tfdata_doctor.collect.window.schedule import FEWEST_DENSE_STEPS
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _MOST_WINDOWS, _MOST_TRIES = 4, 10
 _NOTABLE = 0.05  # of the time. Steps must lose twice that, since a short stretch of them is noisy.
 _SHORTEST_LOSS_S = 0.05
 _STRETCH_S = 0.75
+_LONGEST_HOLD = 5  # times a window's usual length, for a stall that comes seldom
 _SAME_CAUSE = 2  # A window explains a wait that is up to this many times what it saw.
 
 
@@ -21,12 +22,6 @@ class Progress:
     passes: int = 0
     wait_s: float = 0.0
     start_s: float = 0.0
-
-
-class Sighting(enum.Enum):
-    NOT_YET = enum.auto()
-    SEEN = enum.auto()
-    OVER = enum.auto()  # the window has seen all that it can
 
 
 class _Lap:
@@ -144,15 +139,13 @@ class UnexplainedLoss:
         """By the recording that opened last."""
         return self._loops[validation].window()
 
-    def sighting(self, validation: bool, now: float) -> Sighting:
-        """Of the further window that is open, before a step of training or of `validation`."""
+    def length(self, validation: bool, now: float) -> int:
+        """Of the further window that is open, in usual lengths, before a step of training or `validation`."""
         if self.label == "validation":
-            return Sighting.SEEN if validation else Sighting.OVER
+            return int(validation)
         if self._is_worth_keeping(now):
-            return Sighting.SEEN
-        return (
-            Sighting.OVER if self.label == "epoch start" and self.seen(False).steps > 1 else Sighting.NOT_YET
-        )
+            return 1
+        return 0 if self.label == "epoch start" and self.seen(False).steps > 1 else _LONGEST_HOLD
 
     def closed(self, now: float, *, sees_waits: bool) -> bool:
         """A full window has ended. Return whether to keep it."""
@@ -164,7 +157,7 @@ class UnexplainedLoss:
             of_a_fill = self._began_in_a_fill(loop)
             if not seen.steps or (of_a_fill and loop.passes > 1):
                 continue
-            if seen.steps >= FIRM_STEPS or (seen.steps and seen.passes):
+            if seen.steps >= FEWEST_DENSE_STEPS or seen.passes:
                 wait_s = max(wait_s or 0, seen.wait_s / seen.steps)
             start_s = max(start_s, seen.start_s / seen.passes) if seen.passes else start_s
             loop.shown = _Shown(wait_s, start_s, stall_s, of_a_fill)
