@@ -1,4 +1,4 @@
-"""Bounds on input, each above anything that TensorFlow writes. docs/analyze.md lists them."""
+"""Bounds on input, each above anything that TensorFlow writes."""
 
 FILE_BYTES = 4 << 30  # TensorFlow cannot write an xplane above 2 GiB.
 GZIP_EXPANSION = 200  # Real traces expand 5 to 30 times.
