@@ -104,7 +104,7 @@ class Bench:
         trace = TOP / "sample_traces/sequential_map/host.xplane.pb"
         plugin = self.converter(OLD_PLUGIN, "tf_data_bottleneck_analysis^")
         old, ours = measure((OLD_PLUGIN, plugin, trace), analysis(trace), runs=9)
-        return holds("time over the old plugin's", ours[0] / old[0], 1.5)
+        return holds("time over the old plugin's", ours[0] / old[0], 1)
 
     def scaling(self):
         small, large = self.trace(95), self.trace(950)

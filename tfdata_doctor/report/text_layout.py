@@ -91,5 +91,6 @@ def _table(table: Table, width: int) -> Lines:
         if below and len(text) + 2 + len(below[0]) <= width:
             text += f"  {below.pop(0)}"
         yield text, line.tone
-        yield from ((f"  {line.leads[1]}{remark}", "" if line.tone else "quiet") for remark in below)
+        for remark in below:
+            yield f"  {line.leads[1]}{remark.replace('←', '↑')}", "" if line.tone else "quiet"
     yield from _lines(Prose(table.caption, "quiet", "  "), width)
