@@ -46,6 +46,8 @@ RUNS = {
     "tf_keras": ("--no-attach", "--warmup", 3, "--steps", 15, TRAIN, "tf_keras", "sleep", 20),
     "crash": ("--no-attach", TRAIN, "crash", "sleep", 6),
 }
+# Importing TensorFlow is most of a run's cost, so the others share one import.
+IMPORT_BY_THEMSELVES = ("python", "tf_keras")
 if importlib.util.find_spec("tf_keras") is None:
     del RUNS["tf_keras"]  # Under TensorFlow 2.15, `keras` is that same code.
 
@@ -54,13 +56,27 @@ if importlib.util.find_spec("tf_keras") is None:
 def ran(tmp_path_factory):
     """Each run's process and logdir. They mostly sleep, so they run side by side."""
 
-    def run(name, folder):
-        return doctor("run", "--logdir", "logs", *RUNS[name], cwd=folder), folder / "logs"
+    folders = {name: tmp_path_factory.mktemp(name) for name in RUNS}
+    commands = {name: ["run", "--logdir", "logs", *map(str, RUNS[name])] for name in RUNS}
+    forked = {str(folders[name]): commands[name] for name in RUNS if name not in IMPORT_BY_THEMSELVES}
+
+    def outcome(name):
+        if name in fresh:
+            return fresh[name].result(), folders[name] / "logs"
+        together.result()
+        status, *streams = ((folders[name] / file).read_text() for file in ("status", "stdout", "stderr"))
+        return subprocess.CompletedProcess(commands[name], int(status), *streams), folders[name] / "logs"
 
     with ThreadPoolExecutor(3) as pool:
-        runs = {name: pool.submit(run, name, tmp_path_factory.mktemp(name)) for name in RUNS}
-        yield lambda name: runs[name].result()
-        pool.shutdown(cancel_futures=True)
+        command = [sys.executable, support.SCRIPTS / "forked.py", json.dumps(forked)]
+        options = {"env": support.ENVIRONMENT, "timeout": support.TIMEOUT_S, "check": True}
+        together = pool.submit(subprocess.run, command, **options)
+        fresh = {
+            name: pool.submit(doctor, *commands[name], cwd=folders[name])
+            for name in RUNS
+            if name in IMPORT_BY_THEMSELVES
+        }
+        yield outcome
 
 
 @pytest.mark.parametrize("name", RUNS)
