@@ -7,9 +7,13 @@ import textwrap
 
 import pytest
 
-from tests.collect.support import ENVIRONMENT, doctor, points_at
+from tests.collect.support import DOCTOR, ENVIRONMENT, TIMEOUT_S, points_at
 from tests.report import command
 from tests.support import SAMPLES
+from tfdata_doctor.collect.script import Script
+from tfdata_doctor.confinement.terms import Mechanism
+from tfdata_doctor.trials.script.whole_script import WholeScript
+from tfdata_doctor.trials.search import Budget
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -25,52 +29,62 @@ train, val = rows.take(96).batch(8), rows.skip(96).batch(8)
 FIT = """
 model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
 model.compile("adam", "mse")
-model.fit(train, validation_data=val, epochs=2, verbose=0)
+model.fit(train, validation_data=val, epochs=2, verbose=0, callbacks=[callback])  # fit
+"""
+WAITS_TO_BE_TOLD = """
+def wait(*_, **__):
+    while "split-leak" not in open("told").read():
+        time.sleep(0.05)
+callback = tf.keras.callbacks.LambdaCallback(on_epoch_end=wait)
 """
 LOOP = """
 for batch in train.take(1):
     pass
 for epoch in range(3):
     for batch in train:
-        time.sleep(0.02)
+        time.sleep(0.005)
     for batch in val:
-        time.sleep(0.02)
+        time.sleep(0.005)
 """
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    (folder / "train.py").write_text(DATA + FIT)
-    return folder, doctor("run", "--logdir", "logs", "train.py", cwd=folder)
+    (folder / "train.py").write_text(DATA + WAITS_TO_BE_TOLD + FIT)
+    with open(folder / "told", "w") as told:
+        run = [*DOCTOR, "run", "--logdir", "logs", "train.py"]
+        subprocess.run(
+            run, cwd=folder, env=ENVIRONMENT, stdout=told, stderr=told, timeout=TIMEOUT_S, check=True
+        )
+    return folder
 
 
 def report_of(path, *options):
     return json.loads(command.doctor("analyze", path, "--format", "json", *options).out)
 
 
-def test_run_warns_before_its_report(job):
-    _, done = job
-    assert done.returncode == 0
-    assert "warning: split-leak at train.py:5." in done.stderr
-    assert "Wrong data: 1 fault" in done.stdout + done.stderr
+def test_run_warns_in_the_first_epoch(job):
+    told = (job / "told").read_text()
+    assert told.count("warning: split-leak at train.py:5.") == 1
+    assert "Wrong data: 1 fault" in told
 
 
 def test_the_json_has_the_line_and_the_patch(job):
-    (fault,) = report_of(job[0] / "logs")["data_faults"]
+    (fault,) = report_of(job / "logs")["data_faults"]
     assert (fault["rule"], fault["source"]) == ("split-leak", "train.py:5")
     assert "+rows = rows.shuffle(120, reshuffle_each_iteration=False)" in fault["patch"]
 
 
 def test_the_json_tells_sound_data_from_unchecked(job):
-    assert report_of(job[0] / "logs", "--ignore", "split-leak")["data_faults"] == []
+    assert report_of(job / "logs", "--ignore", "split-leak")["data_faults"] == []
     assert report_of(SAMPLES / "healthy")["data_faults"] is None
 
 
 @pytest.mark.parametrize("format_", ["text", "markdown", "html"])
 def test_a_saved_report_opens_with_the_fault_in_every_format(job, tmp_path, format_):
     saved = tmp_path / "report.json"
-    command.doctor("analyze", job[0] / "logs", "-o", saved)
+    command.doctor("analyze", job / "logs", "-o", saved)
     shown = command.doctor("analyze", saved, "--format", format_).out.rpartition("<main>")[2]
     assert shown.index("Wrong data") < 500
     assert "reshuffle_each_iteration" in shown
@@ -80,8 +94,8 @@ def test_the_gate(job):
     def gate(path, *options):
         return command.doctor("analyze", path, "--fail-on-data-fault", *options)
 
-    assert gate(job[0] / "logs").status == 1
-    assert gate(job[0] / "logs", "--ignore", "split-leak").status == 0
+    assert gate(job / "logs").status == 1
+    assert gate(job / "logs", "--ignore", "split-leak").status == 0
     assert "The data was not checked" in gate(SAMPLES / "healthy").err
 
 
@@ -89,22 +103,22 @@ def test_explain_has_a_page():
     assert "reshuffle_each_iteration=False" in command.doctor("explain", "split-leak").out
 
 
-@pytest.mark.parametrize(("allow", "is_mended"), [("all", False), ("data-faults", True)])
-def test_fix_mends_a_plain_loop_only_under_its_own_word(tmp_path, allow, is_mended):
-    script = tmp_path / "train.py"
-    script.write_text(DATA + LOOP)
-    done = doctor("fix", "--allow", allow, "--write", "--format=json", "train.py", cwd=tmp_path)
-    result = json.loads(done.stdout)
-    assert [fault["rule"] for fault in result["mended" if is_mended else "data_faults"]] == ["split-leak"]
-    assert ("reshuffle_each_iteration=False" in script.read_text()) is is_mended
-    assert "split-leak" in done.stderr
+def test_fix_mends_a_plain_loop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(WholeScript, "proposals", lambda *_: "Speed is not tried here.")
+    (tmp_path / "train.py").write_text(DATA + LOOP)
+    result, _ = WholeScript(
+        Script("train.py", (), False), Budget(280, lambda *_: None), Mechanism.NONE
+    ).fixed({"data-faults"})
+    assert ([fault.rule for fault in result.mended], result.data_faults) == (["split-leak"], ())
+    assert "+rows = rows.shuffle(120, reshuffle_each_iteration=False)" in result.diff
 
 
 def test_the_callback_finds_it_in_datasets_that_were_made_before(tmp_path):
     from tfdata_doctor import KerasCallback
 
     script, callback = tmp_path / "train.py", KerasCallback(tmp_path / "logs")
-    script.write_text(DATA + FIT.replace("verbose=0)", "verbose=0, callbacks=[callback])  # fit"))
+    script.write_text(DATA + FIT)
     exec(compile(script.read_text(), str(script), "exec"), {"callback": callback})
     (fault,) = callback.diagnosis.data_faults
     assert fault.rule == "split-leak"

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from tests.trials.scripts import finding, patch_for
 from tfdata_doctor import TfdataDoctorError, failures
 from tfdata_doctor.cli import fix
+from tfdata_doctor.result import DataFault
 from tfdata_doctor.trials.script import fingerprint, trial
 from tfdata_doctor.trials.script.pace import TrialPace
 
@@ -157,3 +158,17 @@ def test_windows_is_refused_before_any_run(job, monkeypatch):
     with pytest.raises(TfdataDoctorError, match=r"on Windows.*WSL"):
         fixed()
     assert not job.purposes
+
+
+@pytest.mark.parametrize(
+    ("word", "cure", "is_written"),
+    [("data-faults", "first = 1", True), ("all", "first = 1", False), ("data-faults", "another", False)],
+)
+def test_a_fault_in_the_data_is_mended_under_its_own_word_if_that_cures_it(job, word, cure, is_written):
+    mended = TEXT.replace("first = 0", "first = 1")
+    fault = DataFault(
+        "split-leak", "train.py:1", "It leaks.", "Mend it.", patch_for("train.py", TEXT, mended)
+    )
+    job.instead = lambda text, _: trial.Observation(paced(0.01), data_faults=() if cure in text else (fault,))
+    assert "It leaks." in told(fixed("--allow", word, "--write"))
+    assert Path("train.py").read_text() == (mended if is_written else TEXT)
