@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from tfdata_doctor import result
 from tfdata_doctor.analysis import folding, verdict
 from tfdata_doctor.analysis.options import Options
@@ -15,6 +17,7 @@ from tfdata_doctor.rules.plan import make_plan
 from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.trace.runs import HostFiles
 
+NO_STEP = 10  # times the job's usual one
 MOST_OPS = 8
 MOST_CPU_SAMPLES = 300
 NEVER_FOLDED_SHARE = 0.2
@@ -23,7 +26,7 @@ NEVER_FOLDED_SHARE = 0.2
 def describe(
     pipeline: Pipeline, files: HostFiles, options: Options, job: JobLoop | None = None
 ) -> result.Pipeline:
-    pipeline = replace(pipeline, lone_step_s=job.reader.lone_step_s) if job else pipeline
+    pipeline = _with_ledger(pipeline, job) if job else pipeline
     loop, forecast = pipeline.loop, Forecast(pipeline, options.cores)
     case = Case(pipeline, forecast, job)
     candidates, unknowns = engine.ranked(case, options.ignore)
@@ -68,6 +71,17 @@ def describe(
         device_copy_fraction=_rounded(pipeline.device_copy_share, 4),
         contention_ms=_ms(forecast.fit.contention.most_ns),
     )
+
+
+def _with_ledger(pipeline: Pipeline, job: JobLoop) -> Pipeline:
+    """A short window may hold a compilation or a pause, which the ledger counts apart."""
+    loop, time = pipeline.loop, job.time
+    if job.reader.waits_known and time.steps and not job.recompiling_s:
+        usual_ns, gaps = time.model_s / time.steps * 1e9, loop.time - loop.wait
+        gaps = np.where(gaps > NO_STEP * usual_ns, usual_ns, gaps)
+        remaking_ns = min(loop.remaking_ns, gaps.sum() - loop.steps * gaps.min(initial=usual_ns))
+        loop = loop._replace(time=loop.wait + gaps, remaking_ns=remaking_ns)
+    return replace(pipeline, loop=loop, quick_step_s=job.reader.quick_step_s)
 
 
 def _ms(ns: float) -> float:

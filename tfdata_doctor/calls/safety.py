@@ -36,7 +36,7 @@ class Permissions(NamedTuple):
     conditions: tuple[str, ...]  # each completes "if …"
     refusal: str | None  # why no permission would do
     # The answer holds for the pipelines that were seen, so the lines of these calls must build no others.
-    exclusive: tuple[tuple[Call, Need], ...]
+    exclusive: tuple[Call, ...]
 
 
 class _Allowed(NamedTuple):
@@ -55,7 +55,7 @@ def check(before: Graph, after: Graph) -> Permissions:
         frozenset(one.need for one in allowed),
         tuple(dict.fromkeys(one.condition for one in allowed if one.condition)),
         next((one for one in found if isinstance(one, str)), None),
-        tuple(dict.fromkeys((one.exclusive, one.need) for one in allowed if one.exclusive)),
+        tuple(dict.fromkeys(one.exclusive for one in allowed if one.exclusive)),
     )
 
 
@@ -80,7 +80,7 @@ def is_read_to_its_end(graph: Graph, call: Call) -> bool:
     """By at least one of the pipelines that it feeds."""
     pending, seen = [call], {call}
     while pending:
-        readers = graph.next_calls(pending.pop())
+        readers = [one for one in graph.next_calls(pending.pop()) if not graph.is_preview(one)]
         if not readers or any(one.api == "repeat" for one in readers):
             return True
         pending += [one for one in readers if one not in seen and not _stops_early(graph, one)]
@@ -226,7 +226,7 @@ class _Change:
         """Another order must not become other data, such as labels that are zipped with the wrong images."""
         after = self.after
         yield _Allowed("reorder", condition, call)
-        if call.is_shared:
+        if call.is_shared and call.api != "cache":  # Each of its caches is checked.
             yield f"line {call.line} also builds another pipeline, which must not get the change"
         # What is taken from data that gets a new order in each epoch is a random choice already.
         is_random = any(one.reshuffles and not one.insertion for one in after.upstream(call))

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
 from tfdata_doctor.collect.accounting.device import wait_for_devices
-from tfdata_doctor.collect.accounting.lone_steps import LoneSteps
 from tfdata_doctor.collect.accounting.time_account import Account, Wait
 from tfdata_doctor.collect.backlog import ENDED, FREED, GOT, MADE, READ, STEP, Backlog
 from tfdata_doctor.collect.controller import Controller
@@ -67,7 +66,6 @@ class Watcher:
         self.backlog = Backlog()
         self.readings = Readings()
         self.failed = False
-        self._lone = LoneSteps()
         _watchers.add(self)
         self._backlog_counts = False  # toward warm-up
         self._training = self.account.training  # as `unexplained` knows it
@@ -217,23 +215,10 @@ class Watcher:
         self.backlog.events.append((READ, start, start, kind, None))
         self.here.reading = True
         try:
-            element = original()
-            if start > self._lone.due:
-                self._time_alone(start, kind)
-            return element
+            return (element := original())
         finally:
             self.here.reading = False
             self.backlog.add(failure if element is None else GOT, start, kind, element)
-
-    @_harmless
-    def _time_alone(self, start: float, kind: Wait) -> None:
-        account, stats = self.account, self.account.training
-        if stats and stats is account.stepping and stats.steps > FIRM_STEPS:
-            is_usual = kind is Wait.ELEMENT and not (account.profiling or stats.model_step_s)
-            if step_s := self._lone.after_read(start, stats.loop.read_floor_s, is_usual=is_usual):
-                stats.loop.reader = replace(stats.loop.reader, lone_step_s=round(step_s, 7))
-        else:
-            self._lone.after_read(start, 0.0, is_usual=False)
 
     def _book_teardowns(self) -> None:
         """Only once the job goes on. Its last teardown is part of its closing."""

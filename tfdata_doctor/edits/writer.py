@@ -176,20 +176,29 @@ class Writer:
             written = self.call(call)
             if not isinstance(written.given(name) or written.hidden_arguments, ast.Constant | None):
                 raise Refused(f"it would be right only for the present value of {name}")
-        for call, need in permissions.exclusive:
+        for call in permissions.exclusive:
             is_at_home = call.insertion or self.call(call).guard
             written = self.call(call.home.beside if is_at_home and call.home else call)
             has_others = self.project.uses(written.scope) > len(self.before.results(written.site))
-            if has_others and not (need == "cache" and self._is_self_contained(written)):
+            if has_others and not (self._is_part_of_cache(call) and self._is_self_contained(written)):
                 self._refuse_shared(written)
+
+    def _is_part_of_cache(self, call: Call) -> bool:
+        """It, or a shuffle that stands in for one that the cache would freeze."""
+        new = (one.api for one in self.after.upstream(call) if one.insertion)
+        return bool(call.insertion) and "cache" in new
 
     def _is_self_contained(self, last: WrittenCall) -> bool:
         """Whether every caller gets the same stages: none of them, and no function, is handed in."""
-        assert isinstance(last.scope, ast.FunctionDef)
-        given = {one.arg for one in ast.walk(last.scope.args) if isinstance(one, ast.arg)} - {"self"}
-        for written in map(self.call, self.before.upstream(last.site)):
-            if written.scope is not last.scope:
+        outer = last.site.callers
+        for call in self.before.upstream(last.site):
+            written, depth = self.call(call), len(call.callers) - len(outer)
+            is_called = depth > 0 and call.callers[depth:] == outer
+            if not isinstance(scope := written.scope, ast.FunctionDef) or not (
+                is_called or scope is last.scope
+            ):
                 return False
+            given = {one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)} - {"self"}
             if written.site.api in ("map", "filter", "from_generator") and not written.site.library:
                 function = written.source.function_given(written.site.span)
                 called = [n.func for n in ast.walk(function) if isinstance(n, ast.Call)] or [function]

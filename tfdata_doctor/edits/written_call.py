@@ -238,6 +238,8 @@ class WrittenCall:
             yield Splice(dot, end, "." + joint.join(map(str, self.after)))
         elif self.removed and joint != "." and not rest.strip() and not (continued or self.before):
             yield Splice(line_start, line_end + len(source.newline), "")
+        elif self.removed and continued and joint != "." and not (rest.strip() or self.before):
+            yield Splice(len(source.text[:line_start].rstrip("\r\n").removesuffix("\\").rstrip()), end, "")
         elif self.removed:  # A comment that is left alone on its line takes the call's place.
             yield Splice(dot, line_end - len(rest.lstrip()) if joint != "." and "#" in rest else end, "")
         elif (

@@ -1,5 +1,6 @@
 """The cores are shared: between the input and the model, and with other processes."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from tfdata_doctor.thresholds import FULL_CORES
 CLEARLY_COMPUTING = 0.3  # of a stage's time, by CPU use that nothing else can explain
 SWITCH_INTERVAL_NS = 5e6  # for which Python lets a thread keep the GIL
 CPU_ERROR = 1.25  # times what a model can have used
+MOST_SLOWED = 5  # times. A step that is quicker still did less work.
 FAIR_SHARE = 0.5  # of a core: what a job can count on from a full host
 
 
@@ -27,8 +29,6 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     loop = pipeline.loop
     if loop.steps < FEWEST_STEPS or model.model_ns <= 0:
         return Contention()
-    if pipeline.lone_step_s:
-        return Contention(*[max(model.model_ns - pipeline.lone_step_s * 1e9, 0.0)] * 2)
     gaps = loop.time - loop.wait
     if loop.holds_gil:  # Even the quickest step may have waited for the GIL once.
         least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
@@ -44,7 +44,11 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     slowdown = wanted / model.cores if competes else 1.0
     quick_ns = float(np.clip(np.percentile(gaps, 10), model.model_ns / 2, model.model_ns))
     least_ns = model.model_ns - (model.model_ns - quick_ns) * min(threads, 1.0)
-    return Contention(model.model_ns * (1 - 1 / slowdown), model.model_ns - least_ns / slowdown)
+    # A model that has waited runs on cold caches, and queues for a core. Its quickest steps did neither.
+    slowed_ns = model.model_ns - max((pipeline.quick_step_s or math.inf) * 1e9, model.model_ns / MOST_SLOWED)
+    slowed_ns = min(slowed_ns, model.cpu_ns() / model.cores)
+    likely_ns = max(model.model_ns * (1 - 1 / slowdown), slowed_ns)
+    return Contention(likely_ns, max(model.model_ns - least_ns / slowdown, likely_ns))
 
 
 def _background_cpu_ns(work: Work) -> float:

@@ -28,7 +28,7 @@ class Pipeline:
     has_accelerator: bool = False  # recorded or not
     # Whether work of the model's that left no trace may cover the waiting.
     runs_ahead: Literal["no", "perhaps", "likely"] = "no"
-    lone_step_s: float | None = None  # timed by the collector, while the input was idle
+    quick_step_s: float | None = None  # of the whole job, without its read
     validates: bool = False  # it was read while the collector saw a validation run
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """Ask every rule, keep the advice that would make the job faster, and rank it."""
 
+import itertools
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -53,7 +54,8 @@ class Candidate(NamedTuple):
 
 def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], list[Unknown]]:
     waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT or case.forecast.runs_dry
-    candidates, unknowns = [], []
+    asked: list[list[Candidate]] = []
+    unknowns = []
     for rule in all_rules():
         if rule.id in ignore:
             continue
@@ -71,7 +73,16 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
                 fix = answer.fix
                 prediction = case.forecast.predict(fix.effect) if fix.modelled else None
                 found.append(Candidate(rule, _with_all_conditions(answer), prediction))
-        found = sorted((one for one in found if _helps(case, one)), key=lambda candidate: -candidate.saving)
+        asked.append(found)
+    answers = [one for found in asked for one in found]
+    helping = [one for one in answers if _helps(case, one)]
+    if not case.forecast.made and all(one.advice.last_resort or not one.rule.about_speed for one in helping):
+        helping += _helping_together(
+            case, [one for one in answers if one.is_predicted and one not in helping]
+        )
+    candidates = []
+    for found in asked:
+        found = sorted((one for one in found if one in helping), key=lambda candidate: -candidate.saving)
         found = [one for one in (_with_patch(case, one) for one in found) if not _is_out_of_reach(case, one)]
         candidates += sorted(found, key=lambda candidate: candidate.patch is None)[:MOST_PER_RULE]
     return sorted(candidates, key=lambda candidate: _rank(case, candidate, candidates)), unknowns
@@ -90,6 +101,16 @@ def _helps(case: Case, candidate: Candidate) -> bool:
     if not widens or limit.resource is not Resource.STAGE or limit.stage in (None, stage.id):
         return False
     return case.pipeline.stages[limit.stage or 0].wait_share >= MAIN_SUSPECT
+
+
+def _helping_together(case: Case, idle: list[Candidate]) -> list[Candidate]:
+    """A map may gain from more threads only once a cache has freed the cores, and the cache only then."""
+
+    def gain(pair: tuple[Candidate, ...]) -> float:
+        return case.forecast.speedup(Manual("", tuple(one.advice.fix for one in pair)).effect)
+
+    best = max(itertools.combinations(idle, 2), key=gain, default=())
+    return list(best) if gain(best) >= SMALLEST_GAIN**2 else []
 
 
 def _with_patch(case: Case, candidate: Candidate) -> Candidate:

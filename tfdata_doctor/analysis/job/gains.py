@@ -34,8 +34,8 @@ def in_job(loop: JobLoop, pipeline: Pipeline) -> Loss:
     """A model that shares its cores with the input is slowed by it, and that is lost too."""
     time, job_s = loop.time, loop.job_s or 1
     slowed = min(pipeline.contention_ms / max(pipeline.step_ms - pipeline.wait_ms, 1e-6), 0.99)
-    if lone_s := loop.reader.lone_step_s:
-        slowed = max(1 - lone_s * time.steps / (time.model_s or 1), 0.0)
+    if slowed and (quick_s := loop.reader.quick_step_s):  # In a window, the profiler slows the model too.
+        slowed = min(slowed, max(1 - quick_s * time.steps / (time.model_s or 1), 0.0))
     return Loss((time.start_s + time.restart_s) / job_s, (time.wait_s + slowed * time.model_s) / job_s)
 
 
@@ -121,7 +121,7 @@ def _removed(saving: float, window: Loss, starts_first: bool) -> Loss:
         rest = max(saving - window.starts, 0.0)
         return Loss(min(saving / window.starts, 1), min(rest / window.steps, 1) if window.steps else 0)
     share = min(saving / sum(window), 1) if sum(window) else 0
-    return Loss(share * (window.starts > 0), share)
+    return Loss(share, share)
 
 
 def _less(loss: Loss, removed: Loss) -> Loss:

@@ -14,6 +14,7 @@ from tfdata_doctor.rules.registry import is_about_speed
 
 MATTERS = INPUT_BOUND / 2  # Of an input-bound job's two loops, one loses at least this share of it.
 MOSTLY = 0.5
+FILLING_STEPS = 3  # With empty buffers, the stages run one after another.
 A_TRACE = 0.1  # A window that has less than this share of the job's waiting says nothing about its cause.
 
 Windows = Mapping[str, Window]  # by run
@@ -87,6 +88,8 @@ def _shown(loop: JobLoop, pipeline: Pipeline) -> gains.Loss:
     else:
         at_starts = pipeline.startup_ms / 1000 * starts / (time.start_s or 1e-9)
     between = pipeline.steady_wait_fraction * (time.model_s + time.wait_s) / (time.wait_s or 1e-9)
+    if time.start_s + time.restart_s <= FILLING_STEPS * starts * pipeline.wait_ms / 1000:
+        at_starts = max(at_starts, between)  # A start is then only the wait for a first element.
     return gains.Loss(min(at_starts, 1), min(between, 1))
 
 

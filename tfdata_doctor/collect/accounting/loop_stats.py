@@ -9,6 +9,7 @@ from dataclasses import replace
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 from tfdata_doctor.ledger import COMPILING_STEPS, Reader
 from tfdata_doctor.result import Pause
+from tfdata_doctor.thresholds import FIRM_STEPS
 
 SHORTEST_PAUSE_S = 0.02
 _RECENT_STEPS = 15
@@ -37,6 +38,8 @@ class LoopStats:
         self.new_shape_places: Counter[Pause] = Counter()
         self._recent: deque[float] = deque(maxlen=_RECENT_STEPS)
         self._with_new_shape: deque[float] = deque(maxlen=_RECENT_STEPS)
+        self._quickest: list[float] = []
+        self._last_s = math.inf
         self._shapes: set[int] = set()
         self._quickest_read_s = math.inf
         self._probe: list[tuple[float, float]] = []
@@ -52,11 +55,21 @@ class LoopStats:
     @property
     def reader(self) -> Reader:
         shapes = len(self._shapes) or None
+        # Only where every step does the same work, and the host sees all of it.
+        is_even = self.sees_waits and len(self._shapes) <= 2 and not self.model_step_s
+        quick_s = max(self._quickest) if is_even and self.steps > FIRM_STEPS and self._quickest else math.inf
         return replace(
-            self.loop.reader, waits_known=self.sees_waits, model_step_s=self.model_step_s, shapes=shapes
+            self.loop.reader,
+            waits_known=self.sees_waits,
+            model_step_s=self.model_step_s,
+            quick_step_s=round(quick_s, 7) if quick_s < math.inf else None,
+            shapes=shapes,
         )
 
-    def learn_step(self, work_s: float, *, new_shape: bool) -> None:
+    def learn_step(self, work_s: float, *, new_shape: bool, fresh: bool = False) -> None:
+        if not fresh:  # The last batch of a pass may be smaller.
+            self._quickest = sorted([*self._quickest, self._last_s])[:_FEWEST_STEPS]
+        self._last_s = work_s
         if new_shape:
             self._with_new_shape.append(work_s)
             return

@@ -269,7 +269,7 @@ class Account:
         place = max(step.places, key=step.places.count) if step.places else SOMEWHERE
         usual_s, tolerance_s = stats.usual_s, stats.tolerance_s
         if total.steps:
-            stats.learn_step(work_s, new_shape=step.new_shape)
+            stats.learn_step(work_s, new_shape=step.new_shape, fresh=step.fresh)
         if stats.loop.timed:  # Whatever a call took above the usual may be waiting.
             return 0.0
         if step.new_shape and (usual_s is None or stats.recompiles) and not place.callback:

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -46,6 +47,7 @@ class AddCache(Fix):
     is_evaluated: bool = False  # Validation needs no new order in each epoch.
     cut: int | None = None  # how many statements of its function are cached; by default all that can be
     rows_held: int = 0  # by a shuffle after a cache on disk. 0: no disk is known to have room.
+    adds_shuffle: bool = True  # False: a later one of the user's must do.
     disk_ns: float = 0.0  # to read one step's data back
 
     @property
@@ -75,6 +77,10 @@ class AddCache(Fix):
         return "there is a second epoch", on_disk if self.on_disk else "the data fits in memory", *mixing
 
     @property
+    def fallback(self) -> Fix | None:
+        return replace(self, adds_shuffle=False) if self.adds_shuffle and not self.dealt_batch else None
+
+    @property
     def dealt_batch(self) -> int:
         """Shuffled rows that are cached in batches of this size must be dealt again."""
         batches = [below for below in self.stage.walk() if below.role is Role.BATCH]
@@ -102,6 +108,7 @@ class AddCache(Fix):
         following = (one for one in run[1:-1] if one.api in _MUST_FOLLOW)
         moved = [one for one in following if one.api != "shuffle" or (one.reshuffles and not self.on_disk)]
         caching = cached(graph, run, moved, self.is_evaluated, self.rows_held)
+        caching = caching if self.adds_shuffle else caching[:1]
         splitting = _split(call, self.cut) if self.is_partial else []
         return [*caching, *(Move(one, "after", call) for one in moved), *splitting]
 
@@ -197,19 +204,19 @@ def _shuffles(stage: Stage) -> bool:
 def _split(call: Call, cut: int | None) -> list[Edit]:
     """The map keeps its fixed part, and another follows with the rest."""
     rest = Helper(f"rest_of_{call.function or 'fn'}_{call.line}")
-
-    def rewrite(written: WrittenCall) -> None:
-        split = Split(written.writer.project, call, written.writer.before.before(call))
-        written.draft.names[rest] = split.write(cut, written)
-
     arguments: dict[str, Value] = {"map_func": rest}
     if call.setting("num_parallel_calls"):
         arguments["num_parallel_calls"] = Argument(call, "num_parallel_calls")
     fixed = {"random": False, "effects": tuple({"python", "reads_table"}.intersection(call.effects))}
     return [
-        Replace(call, fixed, rewrite=rewrite),
+        Replace(call, fixed, rewrite=functools.partial(_write_split, rest, cut)),
         Insert((New("map", arguments, {"random": call.random, "effects": call.effects}),), "after", call),
     ]
+
+
+def _write_split(rest: Helper, cut: int | None, call: WrittenCall) -> None:
+    split = Split(call.writer.project, call.site, call.writer.before.before(call.site))
+    call.draft.names[rest] = split.write(cut, call)
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -221,7 +228,9 @@ def check(case: Case) -> Iterator[Answer]:
         yield from _into_memory(case, waited)
         return
     # Random layers often take most of the wait, while the loader before them is what can be cached.
-    candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()))
+    # It may also run ahead, and take the cores from them.
+    rivals = [one for one in waited.walk() if one.cost.own_ns >= LEAST_FIXED_SHARE * waited.cost.own_ns]
+    candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()), *rivals)
     if not (costly := next((stage for stage in candidates if _is_worth_caching(case, stage)), None)):
         return
     points = [point for point in _places(case, costly) if _can_end(point)]
