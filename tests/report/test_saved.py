@@ -15,7 +15,9 @@ from tests.report.command import doctor
 from tests.report.support import SAMPLE_NAMES, on_hosts, planned_job, result_of, sample, schema, validate
 from tests.support import RECORDED, SAMPLES
 from tfdata_doctor import TfdataDoctorError, compare, context, diagnose, ledger
+from tfdata_doctor.records import from_json
 from tfdata_doctor.report import formats
+from tfdata_doctor.trials.script.fix_result import FixResult
 
 FORMATS = ("text", "markdown", "html", "json")
 STORED = sorted(Path(__file__).with_name("stored").glob("*.json"))
@@ -197,6 +199,19 @@ def test_so_does_its_ledger():
     stored = json.loads(data)
     assert [period.pop("autotuner_s") for period in stored["periods"]] == [0, 0, 0]  # Any is now a pause.
     assert holds(json.loads(ledger.dumps(ledger.loads(data))), stored)
+
+
+def test_so_does_what_its_fix_wrote():
+    stored = json.loads((STORED[0].with_name("bc39539") / "fix.json").read_text())
+    assert stored["changes"]
+    assert holds(from_json(FixResult, stored).to_dict(), stored)
+
+
+def test_a_wait_for_the_autotuner_in_its_ledger_becomes_a_pause():
+    stored = json.loads((STORED[0].with_name("bc39539") / f"vm{ledger.SUFFIX}").read_text())
+    stored["periods"][1]["autotuner_s"] = 2.5
+    *pauses, last = ledger.loads(json.dumps(stored).encode()).periods[1].pauses
+    assert (len(pauses), last.seconds, last.count) == (len(stored["periods"][1]["pauses"]), 2.5, 1)
 
 
 def test_the_collectors_stored_files_open_whole():
