@@ -32,7 +32,7 @@ def test_the_last_report_names_the_changes_and_repeats_no_more(tmp_path, capsys)
     first, last = said
     for detail in (
         "← bottleneck",
-        "one element at a time",
+        job.pipelines[0].findings[0].evidence[:30],
         "+ ds = ds.map(augment, 2).cache()",
         "YOUR_SCRIPT",
     ):

@@ -29,6 +29,18 @@ def test_a_job_with_validation_a_pause_and_two_changes_fits():
     assert page.count("+ ds = ds.cache()") == 1
 
 
+def test_a_long_diff_takes_the_room_of_the_cheap_stages():
+    added = "".join(f"+line {number}\n" for number in range(14))
+    job = dataclasses.replace(
+        diagnose(WITH_VALIDATION), patch=f"--- a/t.py\n+++ b/t.py\n@@ -1,0 +1,14 @@\n{added}"
+    )
+    page = text(job)
+    assert page.count("\n") <= 40
+    assert "+ line 13" in page
+    assert "training (2 of 5)" in page
+    assert "← bottleneck" in page
+
+
 def test_verbose_has_every_note_finding_and_catch():
     result = diagnose(WITH_VALIDATION)
     brief, whole = (" ".join(text(result, verbose=verbose).split()) for verbose in (False, True))
@@ -70,7 +82,7 @@ def test_what_is_new_is_explained_and_what_was_said_is_only_named():
     earlier = dataclasses.replace(job, pipelines=(dataclasses.replace(training, plan=plan), job.pipelines[1]))
     later = dataclasses.replace(job, data_faults=(DataFault("split-leak", "a.py:1", "It leaks.", "Stop."),))
     page = text(later, said=story.points(earlier))
-    assert page.count("one element at a time") == 1
+    assert page.count(training.findings[0].evidence[:30]) == 1
     assert "It leaks." in page
     assert "+ ds = ds.map(augment, 2).cache()" in page
     assert "It leaks." not in text(later, said=story.points(later))

@@ -4,6 +4,7 @@ It says what bears on the user's next step. The rest is in the HTML report, and 
 """
 
 from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
 
 from tfdata_doctor import units
 from tfdata_doctor.report import job_view, view, wording
@@ -16,10 +17,18 @@ from tfdata_doctor.result import DataFault, Job, Pipeline, Result
 MOST_GROUPS, MOST_PIPELINES = 5, 3  # unless verbose
 
 
+class _Room(NamedTuple):
+    explained: int  # changes; any others are only named
+    stages: int | None  # None: it is verbose
+
+
+_ROOMS = (_Room(3, 7), _Room(2, 7), _Room(1, 7), _Room(1, 2), _Room(0, 2))
+
+
 def drafts(result: Result, verbose: bool = False, said: Set[object] = frozenset()) -> Iterator[Sections]:
-    """Each explains fewer changes than the last. The `points` that were `said` before are only named."""
-    for explained in [MOST_FIXES] if verbose else [3, 2, 1, 0]:
-        yield _sections(result, verbose, explained, said)
+    """Each is shorter than the last. The `points` that were `said` before are only named."""
+    for room in [_Room(MOST_FIXES, None)] if verbose else _ROOMS:
+        yield _sections(result, room, said)
 
 
 def points(result: Result) -> frozenset[object]:
@@ -57,17 +66,18 @@ def fault_sections(faults: Sequence[DataFault], said: Set[object] = frozenset())
         yield blocks
 
 
-def _sections(result: Result, verbose: bool, explained: int, said: Set[object]) -> Sections:
+def _sections(result: Result, room: _Room, said: Set[object]) -> Sections:
     yield from fault_sections(result.data_faults or (), said)
     runs = dict.fromkeys(group.run for group in result.host_groups)
     for run in runs:
         yield [Prose(f"Run {run}", "title")] if len(runs) > 1 else []
-        yield from _RunStory(result, run, verbose, explained, said).sections()
+        yield from _RunStory(result, run, room, said).sections()
 
 
 class _RunStory:
-    def __init__(self, result: Result, run: str, verbose: bool, explained: int, said: Set[object]) -> None:
-        self._verbose, self._explained, self._said = verbose, explained, said
+    def __init__(self, result: Result, run: str, room: _Room, said: Set[object]) -> None:
+        self._room, self._explained, self._said = room, room.explained, said
+        self._verbose = verbose = room.stages is None
         self._shown = _pipelines(result, run, verbose)
         self._job = view.job_of(result, self._shown[0])
         self._hosts = view.hosts(result, run, None if verbose else MOST_GROUPS)
@@ -85,10 +95,10 @@ class _RunStory:
         elif is_new:
             opening += _notes(first.cautions)
         yield opening + ([] if any(one.steps for one in self._advice) else [Prose(self._advice[0].opening)])
-        yield [stage_table(first, verbose)] if verbose or (first.bottleneck and is_new) else []
+        yield [stage_table(first, self._room.stages)] if verbose or (first.bottleneck and is_new) else []
         yield list(self._changes(first, self._advice[0]))
         for pipeline, advice in zip(others, self._advice[1:], strict=True):
-            table = [stage_table(pipeline, verbose)] if verbose else []
+            table = [stage_table(pipeline, None)] if verbose else []
             yield [*self._verdict(pipeline, leads=False), *table, *self._changes(pipeline, advice)]
         if _plan(self._shown) not in self._said:
             patches = [self._joint_patch or one.plan.patch for one in self._shown if one.plan]
@@ -153,7 +163,7 @@ class _RunStory:
     def _closing(self) -> Iterator[Block]:
         yield Prose(next((one.closing for one in self._advice if one.closing), ""))
         planned = {fix.rule for one in self._advice for fix in one.steps}
-        if planned and not self._verbose:
+        if planned and self._room.explained and not self._verbose:
             # More hardware is no news while a change to the code would help.
             rules = [found.rule for one in self._shown for found in one.findings if not found.last_resort]
             more = ["each change's catch", *(rule for rule in dict.fromkeys(rules) if rule not in planned)]

@@ -91,6 +91,7 @@ def _table(table: Table, width: int) -> Lines:
         if below and len(text) + 2 + len(below[0]) <= width:
             text += f"  {below.pop(0)}"
         yield text, line.tone
-        for remark in below:
+        together = " · ".join(below)
+        for remark in [together] if 0 < len(together) <= width - len(line.leads[1]) - 2 else below:
             yield f"  {line.leads[1]}{remark.replace('←', '↑')}", "" if line.tone else "quiet"
     yield from _lines(Prose(table.caption, "quiet", "  "), width)

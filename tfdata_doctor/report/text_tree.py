@@ -9,15 +9,17 @@ from tfdata_doctor.report.outline import Row, costliest, outline
 from tfdata_doctor.result import Pipeline, Stage
 
 BAR_CELLS = 8
-MOST_ROWS = 7  # unless verbose
+MOST_STAIRS = 7
 
 
-def stage_table(pipeline: Pipeline, verbose: bool) -> Table:
-    every = outline(pipeline, verbose)
-    rows = every if verbose or len(every) <= MOST_ROWS else _pruned(every, pipeline.bottleneck)
+def stage_table(pipeline: Pipeline, most_rows: int | None) -> Table:
+    """With no limit, it shows TensorFlow's own stages and names too."""
+    rows = every = outline(pipeline, verbose := most_rows is None)
+    if most_rows and len(every) > most_rows:
+        rows = _pruned(every, most_rows, pipeline.bottleneck)
     lines = []
     # A deep pipeline is indented only where it branches.
-    for row, leads in _leads(rows, stairs=len(rows) <= MOST_ROWS):
+    for row, leads in _leads(rows, stairs=len(rows) <= MOST_STAIRS):
         guilty = row.stage == pipeline.bottleneck
         waited, work, parallel = view.cells(pipeline, row)
         cells = [f"{_bar(row.wait_share) if waited else '':<{BAR_CELLS}} {waited:>4}", work, parallel]
@@ -29,10 +31,10 @@ def stage_table(pipeline: Pipeline, verbose: bool) -> Table:
     return Table(title, ["of the wait", "per step", "parallel"], lines)
 
 
-def _pruned(rows: list[Row], bottleneck: Stage | None) -> list[Row]:
+def _pruned(rows: list[Row], most: int, bottleneck: Stage | None) -> list[Row]:
     """The costliest rows and the last fork, each as an input of the nearest such row above it."""
     kept = {next((row for row in rows if len(row.inputs) > 1), rows[0])}
-    kept |= costliest(rows, MOST_ROWS - 1, bottleneck)
+    kept |= costliest(rows, most - 1, bottleneck)
     for row in rows:
         row.inputs = []
         if row.parent and row.parent not in kept:
