@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -13,9 +14,10 @@ from tests.report.command import doctor
 from tests.report.support import sample, validate
 from tests.support import SAMPLES
 from tfdata_doctor import TfdataDoctorError, diagnose, ledger
-from tfdata_doctor.analysis.job import diagnose_job
+from tfdata_doctor.analysis.job import diagnose_job, gains
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import CallSite, PythonUse
+from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.result import Pause
 
@@ -268,3 +270,19 @@ def test_a_damaged_window_costs_only_the_stages(tmp_path):
 def test_the_gates_judge_the_job_and_not_the_window(tmp_path, wait_s, trace, gate, status):
     job = ledger_of(*[epoch(wait_s=wait_s, validation=Phase(10, 2.0, wait_s=wait_s))] * 2)
     assert doctor("analyze", store(tmp_path, job, window(trace)), gate).status == status
+
+
+@pytest.mark.parametrize(("is_shared", "speedup"), [(True, 4), (False, 2)])
+def test_a_patch_of_a_line_that_builds_both_splits_gains_in_both(is_shared, speedup):
+    """One call of a loader may also return both, and each then gets a patch of its own."""
+    pipeline, patch = sample("sequential_map").pipelines[0], Diff({"train.py": Rewritten(b"a", b"b")})
+    patch.is_shared = is_shared
+    both = [
+        replace(
+            pipeline,
+            role=role,
+            findings=(replace(pipeline.findings[0], predicted_speedup=gain, patch=patch),),
+        )
+        for role, gain in (("training", 2), ("validation", 4 / 3))
+    ]
+    assert gains.with_shared_lines(both[0], both).findings[0].predicted_speedup == speedup

@@ -268,3 +268,12 @@ def test_the_autotuners_seconds_in_an_older_ledger_are_kept_as_a_pause():
     ]
     text = json.dumps({"format_version": 1, "host": "host", "wall_s": 4, "periods": periods})
     assert [period.pauses for period in stored.loads(text.encode()).periods] == [(Pause(2, 1),), ()]
+
+
+@pytest.mark.parametrize(("shapes", "quick_s"), [(1, 0.004), (5, None)])
+def test_the_quickest_steps_are_of_whole_batches_of_one_shape(shapes, quick_s):
+    script, training = Script(), loop()
+    for _ in range(4):
+        for number, model in enumerate([0.01] * 8 + [0.004, 0.01, 0.001]):  # The last batch is small.
+            script.step(training, 0.02, model, fresh=not number, shape=(number % shapes,))
+    assert script.ledger().training.quick_step_s == quick_s

@@ -191,3 +191,11 @@ def test_a_loop_is_named_and_goes_only_if_the_results_stay(tmp_path, body, has_p
     if has_patch:
         assert elements(applied(script, finding)["ds"]) == elements(script.variables["ds"])
         assert "map_fn" not in script.text
+
+
+def test_a_preview_of_the_whole_pipeline_does_not_keep_it_from_a_cache(tmp_path):
+    script = Script(
+        tmp_path, f"{HEAD}ds = photos().map(decode).batch(2)\nlist(ds.take(1))\nother = photos()\n"
+    )
+    script.root.inputs = [script.stage("batch")]
+    assert ".cache()" in advised("cache", script, script.stage("map"), {"DecodePng": 0.9}).patch

@@ -107,3 +107,15 @@ def test_uneven_steps_widen_the_range():
         values[20:] -= 18 * MS
     narrow, wide = (Forecast(one).predict(Parallelize(stage, 2).effect) for one in (even, uneven))
     assert width(wide) > 1.2 * width(narrow)
+
+
+@pytest.mark.parametrize(
+    ("quick_ms", "cores", "gain"), [(None, 2, 8), (2, 2, 20), (0.01, 2, 40), (2, 16, 8)], ids=str
+)
+def test_on_full_cores_a_cache_also_gives_the_model_its_quickest_pace_back(quick_ms, cores, gain):
+    stage = mapped(source(), 76, parallelism=2, asynchronous=True)
+    measured = pipeline(prefetched(stage), step_ms=40, wait_ms=35, context=recorded(1.9, cores=cores))
+    forecast = Forecast(replace(measured, quick_step_s=quick_ms and quick_ms / 1000))
+    assert (forecast.ceiling, forecast.speedup(AddCache(stage).effect)) == pytest.approx(
+        (gain,) * 2, rel=0.05
+    )

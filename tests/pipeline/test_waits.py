@@ -151,3 +151,17 @@ def test_a_lost_epoch_of_a_distributed_pipeline_joins_it(name, calls):
     for begin in range(40, 70, 10):
         built.stage(1, "Root::Prefetch::Generator", begin, begin + 8, parent_id=42)
     assert [pipeline.calls for pipeline in built.pipelines()] == calls
+
+
+def test_a_cheap_parallel_map_that_queues_for_the_pool_passes_the_blame_to_the_one_that_fills_it():
+    built, last, costly = Built(), "Root::ParallelMapV2", "Root::ParallelMapV2::ParallelMapV2"
+    for start in range(0, 400, 10):
+        built.call(start, start + 9.9, threadpool_size=2)
+        built.stage(0, last, start, start + 9.9, parallelism=1)
+        built.stage(1, costly, start, start + 0.01, parallelism=2)
+        built.event(1, "InstantiatedCapturedFunction::RunAsync", start + 0.02, start + 0.03, id=start + 1)
+        built.event(5, "ExecutorState::Process", start + 9.7, start + 9.8, id=start + 1)
+        built.stage(2, f"{costly}::Range", start + 0.04, start + 0.05)
+        built.function(2, 3 + start // 10 % 2, start + 0.06, start + 19.6, "AdjustSaturation")
+    bottleneck = built.pipeline().bottleneck
+    assert (bottleneck.top_op, bottleneck.wait_share) == ("AdjustSaturation", pytest.approx(1, abs=0.05))

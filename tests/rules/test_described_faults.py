@@ -91,3 +91,16 @@ def test_gathering_leaves_the_timed_copy_of_each_row(row_ns, step_ms):
     batch = Stage(Role.BATCH, ("batch",), [rows], sites=sites, cost=Cost(1, 20 * MS), wait_share=0.5)
     findings, _ = diagnosed(prefetched(batch), 40, 30)
     assert findings["gather-rows"].predicted_speedup == pytest.approx(40 / step_ms, rel=0.03)
+
+
+def test_two_changes_that_gain_only_together_are_both_advised():
+    """The loader fills one core, and the sequential map is the limit on the other."""
+    loader = mapped(
+        source(), 38, wait_share=0.0, parallelism=2, asynchronous=True, sites=site("map", random=False)
+    )
+    loader.function = loader.function._replace(ops={"DecodeJpeg": 38 * MS * 40})
+    augmenting = mapped(prefetched(loader), 40, sites=site("map", 2, random=True))
+    findings, plan = diagnosed(prefetched(augmenting), 40, 39, cores=2)
+    assert findings["cache"].predicted_speedup < 1.06
+    assert {step.rule for step in plan.steps} == {"cache", "parallelize-map"}
+    assert plan.predicted_speedup == pytest.approx(1.9, rel=0.1)

@@ -7,9 +7,9 @@ from itertools import takewhile
 
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.context import FunctionLine
-from tfdata_doctor.edits import functions
+from tfdata_doctor.edits import bindings
+from tfdata_doctor.edits.bindings import loaded_in
 from tfdata_doctor.edits.draft import Draft, Splice
-from tfdata_doctor.edits.functions import loaded_in
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import Source, assigned_in, dotted, is_method, locals_of, name_of
 from tfdata_doctor.edits.written_call import WrittenCall
@@ -18,13 +18,13 @@ from tfdata_doctor.errors import Refused
 _NO_TENSORS = (ast.List, ast.ListComp, ast.Lambda)
 
 
-class Split:
+class FunctionSplit:
     """A cut is the number of the function's statements that come before it."""
 
     def __init__(self, project: Project, call: Call, before: Call) -> None:
         """`before` is the dataset that the map reads."""
         self._caller = project.source(call.file)
-        self._bound = bound = functions.binding(project, self._caller, self._caller.function_given(call.span))
+        self._bound = bound = bindings.binding(project, self._caller, self._caller.function_given(call.span))
         self._source, self._function = source, function = bound.definition
         given = function.args
         if (
@@ -39,13 +39,13 @@ class Split:
         if not bound.wrapper:
             is_flat = before.element and not before.element.is_nested
             count = before.components if before.element and before.element.outer == "tuple" else 1
-            free = [name for name in functions.positional(function) if name not in bound.arguments]
+            free = [name for name in bindings.positional(function) if name not in bound.arguments]
             self._given = (
-                free[:count] if is_flat else [n for n in free if n not in functions.defaults(function)]
+                free[:count] if is_flat else [n for n in free if n not in bindings.defaults(function)]
             )
         self._data, self._late = [set(self._given)], list[ast.stmt]()  # The first has an entry for each cut.
         for statement, lines in zip(function.body, self._lines, strict=True):
-            is_random = any(line.varies for line in lines) or any(functions.draws(project, source, statement))
+            is_random = any(line.varies for line in lines) or any(bindings.draws(project, source, statement))
             if not self._passes(statement, is_random):
                 break
 
@@ -114,7 +114,7 @@ class Split:
         if isinstance(bound.reference, ast.Attribute):
             fixed, rest = (f"{self._caller.of(bound.reference.value)}.{name}" for name in (fixed, rest))
         elif self._source is not self._caller:
-            alias = functions.imported_as(self._caller, dotted(bound.reference))
+            alias = bindings.imported_as(self._caller, dotted(bound.reference))
             end = self._caller.span(alias or bound.reference)[1]
             call.draft.edits[alias] = Splice(end, end, f", {fixed}, {rest}")
         words = "".join(
@@ -135,7 +135,7 @@ class Split:
     @property
     def _signature(self) -> str:
         assert self._bound.wrapper
-        given, names = functions.defaults(self._bound.wrapper), functions.positional(self._bound.wrapper)
+        given, names = bindings.defaults(self._bound.wrapper), bindings.positional(self._bound.wrapper)
         if given or set(names) != self._inner:
             raise Refused("its wrapper takes more than the element's parts")
         return ", ".join(names)
@@ -177,7 +177,7 @@ class Split:
             is_mixed = any(name in assigned_in(one) | loaded_in(one) for one in repeated)
             if not is_sure or is_mixed or any(map(_makes_no_tensor, setting)):
                 raise Refused(f"{name} cannot be handed from its fixed part to the rest")
-        own = [*functions.positional(function), *(one.arg for one in function.args.kwonlyargs)]
+        own = [*bindings.positional(function), *(one.arg for one in function.args.kwonlyargs)]
         return (
             passed,
             [name for name in own if name in needed and name not in (*data, *self._given)],
@@ -212,7 +212,7 @@ class Split:
             "self." if is_method(function) else f"{holder.name}." if isinstance(holder, ast.ClassDef) else ""
         )
         gap = "\n" * (2 if outer else 3) + outer
-        given = functions.defaults(function)
+        given = bindings.defaults(function)
         taken = [*(["self"] if is_method(function) else []), *passed, *(["*"] if settings else [])]
         taken += [f"{name}={source.of(given[name])}" if name in given else name for name in settings]
         static = f"@staticmethod\n{outer}" if owner and not is_method(function) else ""
@@ -226,7 +226,7 @@ class Split:
         )
 
         arguments = [
-            *functions.positional(function),
+            *bindings.positional(function),
             *(f"{one.arg}={one.arg}" for one in function.args.kwonlyargs),
         ]
         first = f"{'*' if passed[1:] else ''}{owner}{fixed}({', '.join(arguments)})"

@@ -20,6 +20,7 @@ class Diff(str):
     """The text that reports show and store. It also holds the files, so that nothing has to parse it."""
 
     files: Mapping[str, Rewritten]  # by path
+    is_shared = False  # The lines that it changes build several pipelines.
     origin: object = None  # what it takes to write it again, together with another
 
     def __new__(cls, files: Mapping[str, Rewritten]) -> "Diff":

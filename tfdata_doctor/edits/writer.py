@@ -9,7 +9,7 @@ from tfdata_doctor.calls.expressions import MODULES, RECEIVER, Argument, Code, H
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
-from tfdata_doctor.edits import functions, reach
+from tfdata_doctor.edits import bindings, reach
 from tfdata_doctor.edits.draft import Draft
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import name_of
@@ -202,7 +202,7 @@ class Writer:
             if written.site.api in ("map", "filter", "from_generator") and not written.site.library:
                 function = written.source.function_given(written.site.span)
                 called = [n.func for n in ast.walk(function) if isinstance(n, ast.Call)] or [function]
-                if functions.loaded_in(*called) & given:
+                if bindings.loaded_in(*called) & given:
                     return False
         return True
 
@@ -215,10 +215,10 @@ class Writer:
             with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
                 source = self.project.source(call.file)
                 if call.api == "map" and not call.replacement:
-                    bound = functions.binding(self.project, source, source.function_given(call.span))
+                    bound = bindings.binding(self.project, source, source.function_given(call.span))
             if source:
                 reach.check_no_unseen_stage(self.call(call), {one.span for one in self.before})
-            if bound and functions.may_start_drawing(self.project, bound):
+            if bound and bindings.may_start_drawing(self.project, bound):
                 raise Refused(f"{call.name} draws random numbers under other settings")
 
     def _drop_empty_branches(self) -> None:

@@ -63,7 +63,7 @@ class Function(NamedTuple):
     events: int = 0
 
 
-class Reading(NamedTuple):
+class FileReading(NamedTuple):
     """How a source goes through its files."""
 
     opens: int  # files, or generators, opened during the capture
@@ -114,7 +114,7 @@ class Stage:
     cost: Cost = field(default_factory=Cost)
     function: Function = field(default_factory=Function)
     holds_gil: bool | None = None
-    reading: Reading | None = None
+    reading: FileReading | None = None
     bursts: Spans = field(default_factory=Spans.none)  # calls that filled a buffer or skipped elements
     lives: int = 1  # how many times its input started afresh
     wait_ns: float = 0.0

@@ -76,7 +76,7 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
         asked.append(found)
     answers = [one for found in asked for one in found]
     helping = [one for one in answers if _helps(case, one)]
-    if not case.forecast.made and all(one.advice.last_resort or not one.rule.about_speed for one in helping):
+    if not case.forecast.made and all(one.advice.last_resort or not one.is_predicted for one in helping):
         helping += _helping_together(
             case, [one for one in answers if one.is_predicted and one not in helping]
         )

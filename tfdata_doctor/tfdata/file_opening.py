@@ -4,14 +4,14 @@ import re
 
 import numpy as np
 
-from tfdata_doctor.pipeline.stage import Reading, Stage
+from tfdata_doctor.pipeline.stage import FileReading, Stage
 from tfdata_doctor.tfdata import names
 from tfdata_doctor.tfdata.event_index import NONE, EventIndex, Is
 
 _LOCAL_AND_COMPRESSED = re.compile(r"(?!\w+://).*\.(gz|gzip|zlib)(-\d+-of-\d+)?", re.I)
 
 
-def measure_reading(index: EventIndex, source: Stage) -> Reading:
+def measure_reading(index: EventIndex, source: Stage) -> FileReading:
     events, rows = index.events, source.rows
     total = max(float(source.spans.durations.sum()), 1.0)
     codes = np.unique(events.name[rows]).tolist()
@@ -30,7 +30,7 @@ def measure_reading(index: EventIndex, source: Stage) -> Reading:
     # A sequential interleave numbers its slots, not its files, so there `[0]` may be any file.
     slot_reused = opens > 1 and not filenames and any(stage.kind == "Interleave" for stage in source.above())
     went_round = len(codes) >= 2 * len(positions) and not slot_reused
-    return Reading(
+    return FileReading(
         opens,
         min(opening_ns / total, 1.0),
         bool(len(open_events)),

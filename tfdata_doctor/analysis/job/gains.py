@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from tfdata_doctor.edits.unified import Diff
 from tfdata_doctor.result import Finding, Pipeline, Plan
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.patcher import joined
@@ -58,7 +59,8 @@ def with_shared_lines(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Pipe
     savings = {(one.rule, one.source): _saving(one.predicted_speedup or 1) for one in others}
 
     def widened(gaining: Gaining, steps: Sequence[Finding]) -> Gaining:
-        more = max((savings.get((one.rule, one.source), 0.0) for one in steps if one.patch), default=0.0)
+        shared = (one for one in steps if isinstance(one.patch, Diff) and one.patch.is_shared)
+        more = max((savings.get((one.rule, one.source), 0.0) for one in shared), default=0.0)
         if not more or not gaining.predicted_speedup:
             return gaining
         own = _saving(gaining.predicted_speedup)

@@ -9,7 +9,7 @@ from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.edit import Edit, Insert, Move, New, Replace, after
 from tfdata_doctor.calls.expressions import Argument, Code, Helper, Value
 from tfdata_doctor.calls.graph import Call, Graph
-from tfdata_doctor.edits.splitting import Split
+from tfdata_doctor.edits.splitting import FunctionSplit
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model, Work
@@ -215,7 +215,7 @@ def _split(call: Call, cut: int | None) -> list[Edit]:
 
 
 def _write_split(rest: Helper, cut: int | None, call: WrittenCall) -> None:
-    split = Split(call.writer.project, call.site, call.writer.before.before(call.site))
+    split = FunctionSplit(call.writer.project, call.site, call.writer.before.before(call.site))
     call.draft.names[rest] = split.write(cut, call)
 
 
@@ -288,7 +288,7 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
     with contextlib.suppress(Refused):
         graph = case.patcher.graph
         call = graph.own_call(point, "map")
-        for cut, lines in Split(case.patcher.project, call, graph.before(call)).cuts.items():
+        for cut, lines in FunctionSplit(case.patcher.project, call, graph.before(call)).cuts.items():
             share = min(share_of(point, lines), 0.99)
             cuts.append(replace(whole, fixed_share=share, cut=cut, size=lines[-1].held_bytes))
     cuts = [one for one in reversed(cuts) if one.size and one.fixed_share >= LEAST_FIXED_SHARE]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tfdata_doctor import units
 from tfdata_doctor.calls.edit import Edit, Replace
 from tfdata_doctor.calls.graph import Graph
-from tfdata_doctor.edits.functions import binding
+from tfdata_doctor.edits.bindings import binding
 from tfdata_doctor.edits.source import Function, Source, name_of
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused

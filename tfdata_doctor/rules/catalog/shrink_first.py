@@ -9,7 +9,7 @@ from tfdata_doctor.calls import pixels
 from tfdata_doctor.calls.edit import Edit, Move, Need, Replace
 from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.context import FunctionLine
-from tfdata_doctor.edits import functions
+from tfdata_doctor.edits import bindings
 from tfdata_doctor.edits.draft import Splice
 from tfdata_doctor.edits.source import assigned_in
 from tfdata_doctor.edits.written_call import WrittenCall
@@ -68,7 +68,7 @@ def _lightened(stage: Stage, share: float, left: float) -> Fix:
 
 
 def _swap(colours: Sequence[FunctionLine], picking: Sequence[FunctionLine], call: WrittenCall) -> None:
-    defined = functions.binding(call.writer.project, call.source, call.argument("map_func")).definition
+    defined = bindings.binding(call.writer.project, call.source, call.argument("map_func")).definition
     source, draft = defined.source, call.writer.draft(defined.source.recorded_path)
     early = [n for n in source.parents if isinstance(n, ast.stmt) and _is_all(defined, n, colours, call)]
     late = [n for n in source.parents if isinstance(n, ast.stmt) and _is_all(defined, n, picking, call)]
@@ -82,9 +82,9 @@ def _swap(colours: Sequence[FunctionLine], picking: Sequence[FunctionLine], call
     moved = block[block.index(early[0]) : block.index(early[-1]) + 1]
     image = set().union(*map(assigned_in, moved))
     for statement in passed:
-        takes, gives = functions.loaded_in(statement), assigned_in(statement)
+        takes, gives = bindings.loaded_in(statement), assigned_in(statement)
         is_lost = takes & image and (statement not in late or gives != image)
-        if len(image) != 1 or is_lost or gives & functions.loaded_in(*moved) - image:
+        if len(image) != 1 or is_lost or gives & bindings.loaded_in(*moved) - image:
             raise Refused("the lines between them need the changed colours")
     start, end = (
         source.line_around(source.span(moved[0])[0])[0],
@@ -96,7 +96,7 @@ def _swap(colours: Sequence[FunctionLine], picking: Sequence[FunctionLine], call
 
 
 def _is_all(
-    defined: functions.Definition, statement: ast.stmt, lines: Sequence[FunctionLine], call: WrittenCall
+    defined: bindings.Definition, statement: ast.stmt, lines: Sequence[FunctionLine], call: WrittenCall
 ) -> bool:
     own = defined.lines_of(statement, call.site.lines)
     return isinstance(statement, ast.Assign | ast.If) and bool(own) and set(own) <= set(lines)
