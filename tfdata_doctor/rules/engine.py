@@ -109,7 +109,8 @@ def _helping_together(case: Case, idle: list[Candidate]) -> list[Candidate]:
     def gain(pair: tuple[Candidate, ...]) -> float:
         return case.forecast.speedup(Manual("", tuple(one.advice.fix for one in pair)).effect)
 
-    best = max(itertools.combinations(idle, 2), key=gain, default=())
+    edits = [one for one in idle if not isinstance(one.advice.fix, Manual)]
+    best = max(itertools.combinations(edits, 2), key=gain, default=())
     return list(best) if gain(best) >= SMALLEST_GAIN**2 else []
 
 
