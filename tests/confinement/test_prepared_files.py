@@ -1,7 +1,6 @@
 """Data that a script makes for itself is made once, and its checkpoints never reach a later run."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +10,6 @@ from tfdata_doctor.confinement.enclosure import strongest
 from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.trials.script import trial
-from tfdata_doctor.trials.script.pace import Wanted
 
 pytestmark = pytest.mark.tensorflow
 
@@ -37,14 +35,18 @@ for step, _ in enumerate(tf.data.Dataset.range(30)):
 
 
 @pytest.mark.parametrize("mechanism", [Mechanism.OVERLAY, Mechanism.NONE])
-def test_later_runs_find_the_data_and_start_afresh_if_they_fail_on_it(world, monkeypatch, mechanism):
+def test_later_runs_find_the_data_until_it_is_given_up(world, mechanism):
     if mechanism is Mechanism.OVERLAY and strongest() is not mechanism:
         pytest.skip("this machine allows no overlay")
     Path("train.py").write_text(TRAIN)
-    before, prepared, outputs = state_of(world), PreparedFiles(), []
-    monkeypatch.setattr(trial, "_EXCEPTION", SimpleNamespace(findall=lambda text: outputs.append(text) or []))
-    for turn in ("first", "later"):
-        script = Script("train.py", (turn,), False)
-        trial.run(trial.Assignment(script, "time", {}, Wanted(99, 99, 0), {}, mechanism, prepared), 250)
-    assert outputs == ["found ['data/images', 'data/labels']", "made them"]
+    before, prepared = state_of(world), PreparedFiles()
+
+    def output_of(turn):
+        order = trial.Assignment(Script("train.py", (turn,), False), mechanism, {}, 99, 99, {})
+        return trial.run(order, prepared, lambda *_: True).output
+
+    output_of("first")
+    assert output_of("later").startswith("found ['data/images', 'data/labels']")
+    prepared.give_up()
+    assert output_of("later").startswith("made them")
     assert state_of(world) == before

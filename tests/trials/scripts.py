@@ -1,7 +1,23 @@
-"""Helpers for the tests of `fix`, which need no TensorFlow."""
+"""Helpers for the tests of `fix`, which import no TensorFlow."""
 
+import textwrap
+
+import pytest
+
+from tfdata_doctor.collect.script import Script
+from tfdata_doctor.confinement.enclosure import strongest
+from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.result import Finding
+from tfdata_doctor.trials.script import trial
+
+# A script that begins with this gets shorter trials.
+BRIEF = (
+    "from tfdata_doctor.collect.window import schedule; schedule._WARM = schedule._FULL = ((10, 0.2),); "
+    "from tfdata_doctor.trials.script import caches, leg, trial_process; "
+    "leg.PASS_S = caches._FILL_S = trial_process._SAMPLE_S = 0.1; leg._ENOUGH = ((2, 0),); "
+    "trial_process._IDLE_S = 200\n"
+)
 
 
 def patch_for(path, old, new, encoding="utf-8"):
@@ -14,5 +30,14 @@ def files_in(folder):
 
 def finding(patch, rule="parallelize-map", **more):
     return Finding(
-        rule, 0, "", "Do it.", "", "", None, 2.0, None, None, source="train.py:1", patch=patch, **more
+        rule, 0, "", "Do it.", "", "Mind it.", None, 2.0, None, None, source="train.py:1", patch=patch, **more
     )
+
+
+def tried(folder, source):
+    """What the first start of a script shows."""
+    (folder / "train.py").write_text(BRIEF + "import time, tensorflow as tf\n" + textwrap.dedent(source))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        order = trial.Assignment(Script("train.py", (), False), strongest(), {}, 200, 999, {})
+        return trial.run(order, PreparedFiles(), lambda *_: True)

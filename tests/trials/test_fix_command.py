@@ -1,21 +1,24 @@
 """`fix` on real scripts. Their faults sleep, so that a busy machine cannot hide them."""
 
 import contextlib
+import importlib.util
+import json
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from tests.trials.scripts import files_in, finding, patch_for
+from tests.trials.scripts import BRIEF, files_in, finding, patch_for, tried
 from tfdata_doctor.collect.script import Script
-from tfdata_doctor.trials.script import trial, whole_script
-from tfdata_doctor.trials.script.pace import TrialPace, Wanted
-from tfdata_doctor.trials.search import Budget
+from tfdata_doctor.confinement.enclosure import strongest
+from tfdata_doctor.trials.script import trial
+from tfdata_doctor.trials.script.choices import Choices
+from tfdata_doctor.trials.script.whole_script import WholeScript
 
 pytestmark = pytest.mark.tensorflow
 
@@ -67,12 +70,7 @@ import tensorflow as tf
 def scale(x):
     return x * 2 if x > 3 else x
 
-def slow(x):
-    time.sleep(0.5 if os.path.exists("slow") else 0)
-    return x
-
 ds = tf.data.Dataset.range(40).map(scale).cache("out/cache").batch(1)
-ds = ds.map(lambda x: tf.numpy_function(slow, [x], tf.int64))
 manager = tf.train.CheckpointManager(tf.train.Checkpoint(v=tf.Variable(0)), "out", 1)
 step = tf.function(lambda iterator: next(iterator))
 log = open("out/log.csv", "w")
@@ -97,17 +95,35 @@ helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]
 time.sleep(600)
 """
 
-SHORT_TRIALS = (
-    "from tfdata_doctor.trials.script import whole_script\n"
-    "whole_script.LEAST_S.update(time=1.5, ceiling=1, check=0)"
-)
-FIX = [sys.executable, "-c", f"{SHORT_TRIALS}\nfrom tfdata_doctor.cli import main; main()", "fix"]
+LOOPS = """
+import time
+import numpy as np, tensorflow as tf
+import {keras} as keras
+
+def look_up(index):
+    time.sleep(0.05)
+    return np.float32([index % 7])
+
+def example(index):
+    row = tf.ensure_shape(tf.numpy_function(look_up, [index], tf.float32), [1])
+    return row, row
+
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+quick = tf.data.Dataset.from_tensors((tf.ones((1, 1)), tf.ones((1, 1))))
+model.fit(quick.repeat(12), verbose=0)
+for fold in range(3):
+    rows = tf.data.Dataset.range(10**4).map(example).batch(1)
+    model.fit(rows, validation_data=quick.repeat(10**6), epochs=50)
+model.evaluate(quick.repeat(10**6), verbose=0)
+"""
+FIX = [sys.executable, "-m", "tfdata_doctor", "fix"]
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     for name, text in {
-        "project/train.py": TRAIN,
+        "project/train.py": BRIEF + TRAIN,
         "project/data.py": DATA,
         "train.py": LOOP,
         "out/best.weights.h5": "a week of training",
@@ -133,34 +149,36 @@ def test_a_project_gets_a_diff_that_applies_and_its_files_stay_as_they_are(folde
     assert "ds.map(example, num_parallel_calls=" in Path("project/data.py").read_text()
 
 
-def test_a_patch_that_changes_the_data_is_dropped(folder, monkeypatch):
+@pytest.mark.timeout(900)
+def test_a_cache_for_hours_of_folds_is_measured_without_permission_and_left_out_of_the_diff(folder):
+    Path("train.py").write_text(BRIEF + LOOPS.format(keras="keras"))
+    done = subprocess.run(
+        [*FIX, "--time-budget", "2000", "--format", "json", "train.py"], capture_output=True
+    )
+    report = json.loads(done.stdout)
+    assert ".cache()" not in report["diff"]
+    assert any(".cache()" in offer["diff"] and offer["job_speedup"] for offer in report["offers"]), report
+    assert [loop["steps"] for loop in report["loops"]] == [12, 3 * 50 * 10**4, 10**6]
+    assert "worked out from its first" in " ".join(done.stderr.decode().split())
+
+
+@pytest.mark.skipif(importlib.util.find_spec("tf_keras") is None, reason="tf-keras is not installed")
+def test_keras_2_goes_on_after_a_pass_was_cut_short(folder):
+    _, folds, *_ = tried(folder, LOOPS.format(keras="tf_keras")).paces.values()
+    assert (folds.was_cut, folds.timed_epochs > 1, folds.runs) == (True, True, 3)
+
+
+def test_a_patch_that_changes_the_data_is_dropped_and_a_loops_own_writes_are_kept_away(folder, monkeypatch):
     # AutoGraph reads this function's source again, so it must be shown the patched one.
-    wrong = SimpleNamespace(
-        findings=[finding(patch_for("train.py", LOOP, LOOP.replace("> 3", "> 30")))], plan=None
+    wrong = finding(patch_for("train.py", LOOP, LOOP.replace("> 3", "> 30")), needs=("vectorize",))
+    before, run = files_in(folder), trial.run
+    monkeypatch.setattr(trial, "run", lambda *given: replace(run(*given), choices=Choices({}, (wrong,))))
+    search = WholeScript(Script("train.py", (), False), 2000, strongest(), lambda *_: None)
+    result, _ = search.fixed(frozenset({"vectorize"}))
+    assert result.notes == (
+        "Could not apply parallelize-map at train.py:1: the data has other values with it.",
     )
-    diagnosed, run = (
-        trial.Observation(TrialPace(0.1, (), {0: None}, "train.py:17", False), [], (wrong,)),
-        trial.run,
-    )
-    monkeypatch.setattr(
-        trial, "run", lambda order, s: diagnosed if order.purpose == "diagnose" else run(order, s)
-    )
-    result, _ = whole_script.WholeScript(Script("train.py", (), False), Budget(2000, lambda *_: None)).fixed(
-        frozenset()
-    )
-    assert result.diff == ""
-    assert "Could not apply parallelize-map at train.py:1: the data has other values with it." in result.notes
-
-
-def test_the_ceiling_feeds_one_batch_and_a_loops_own_writes_are_kept_away(folder):
-    Path("slow").touch()
-    before = files_in(folder)
-    outcome = trial.run(
-        trial.Assignment(Script("train.py", (), False), "ceiling", {}, Wanted(99, 99, 0), {0: None}), 250
-    )
-    assert outcome.failure is None, outcome.output
-    assert 0.01 <= outcome.pace.step_s < 0.5
-    assert files_in(folder) == before
+    assert (result.diff, files_in(folder)) == ("", before)
 
 
 def test_ctrl_c_leaves_no_process_behind(folder):

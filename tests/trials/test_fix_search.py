@@ -1,7 +1,8 @@
-"""What `fix` decides and prints, given what its trial runs report."""
+"""What `fix` decides and prints, given what the starts of the script report."""
 
 import json
 import signal
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,42 +13,43 @@ from click.testing import CliRunner
 from tests.trials.scripts import finding, patch_for
 from tfdata_doctor import TfdataDoctorError, failures
 from tfdata_doctor.cli import fix
+from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.result import DataFault
 from tfdata_doctor.trials.script import fingerprint, trial
-from tfdata_doctor.trials.script.pace import TrialPace
+from tfdata_doctor.trials.script.choices import Choices
+from tfdata_doctor.trials.script.observation import Observation
+from tfdata_doctor.trials.script.pace import Fill, Pace
 
-TEXT = "first = 0\nsecond = 0\n"
-BOTH = "first = 1\nsecond = 1\n"
+TEXT, FIRST, BOTH = "first = 0\nsecond = 0\n", "first = 1\nsecond = 0\n", "first = 1\nsecond = 1\n"
 
 
 class Job:
-    """Each of the script's two lines is a fault that costs a step 10 ms, on top of the model's 10 ms."""
+    """Each of the script's lines is a fault that costs a step 10 ms, on top of the model's 10 ms."""
 
     def __init__(self):
-        self.purposes, self.instead, self.second = [], lambda text, purpose: ..., {}
+        self.starts, self.needs, self.setup_s = [], {}, 1.0
+        self.instead = lambda text, seen: seen
 
-    def run(self, order, seconds):
-        text = order.sources.get("train.py", TEXT.encode()).decode()
-        self.purposes.append(order.purpose)
-        if (outcome := self.instead(text, order.purpose)) is not ...:
-            return outcome
-        findings = [
-            finding(
-                patch_for("train.py", text, text.replace(f"{name} = 0", f"{name} = 1")), rule=name, **more
-            )
-            for name, more in (("first", {}), ("second", self.second))
-            if f"{name} = 0" in text
-        ]
-        step_s = 0.01 * (1 + text.count("= 0") * (order.purpose != "ceiling"))
-        return trial.Observation(
-            paced(step_s),
-            [fingerprint.take([[np.arange(4)]], list, 1, 1)],
-            (SimpleNamespace(findings=findings, plan=None),),
+    def run(self, order, prepared, goes_on):
+        self.starts.append(text := order.sources.get("train.py", Path("train.py").read_bytes()).decode())
+        findings = tuple(
+            finding(patch_for("train.py", text, text.replace(line, f"{line[:-1]}1")), line[:-4])
+            for line in text.splitlines()
+            if line.endswith("0")
         )
+        findings = tuple(replace(one, needs=self.needs.get(one.rule, ())) for one in findings)
+        paces = {0: Pace("train.py:9", 0.01 * (1 + len(findings)), 1000, 10, timed_steps=50, ceiling=3)}
+        paces[1] = Pace("train.py:10", 1e-4, 1000)
+        seen = Observation(paces, {0: [sample()]}, Choices({}, findings), setup_s=self.setup_s, trial_s=9)
+        return self.instead(text, seen) if goes_on(self.setup_s, 9) else None
 
 
-def paced(step_s, reached=True):
-    return TrialPace(step_s, (), {0: None}, "train.py:9", True, reached)
+def sample(first=0):
+    return fingerprint.take([[np.arange(first, first + 4)]], list, 1, 1)
+
+
+def paced(number, **fields):
+    return lambda seen: replace(seen, paces=seen.paces | {number: seen.paces[number]._replace(**fields)})
 
 
 @pytest.fixture
@@ -56,6 +58,7 @@ def job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(trial, "run", (job := Job()).run)
     monkeypatch.setattr(failures, "has_tensorflow", lambda: True)
+    monkeypatch.setattr(fix, "_mechanism", lambda _: Mechanism.OVERLAY)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     return job
 
@@ -68,22 +71,31 @@ def told(done):
     return " ".join(done.stderr.split())
 
 
-def test_it_goes_on_to_the_ceiling_and_prints_one_diff(job):
+def test_it_prints_one_diff_and_what_its_figures_rest_on(job):
     done = fixed()
     assert done.stdout == patch_for("train.py", TEXT, BOTH)
-    assert done.stderr.startswith("tfdata-doctor: note: This runs train.py several times")
-    assert "Training is 3.0× faster with 2 changes" in told(done)
-    assert "Input that cost nothing would give 3.0×." in told(done)
+    assert "Start 2 of at most 3: the script with first... (up to about 20 s left)" in told(done)
+    assert "Training is 3.0× faster with 2 changes. Input that cost nothing would give 3.0×." in told(done)
     assert "1. first at train.py:1 · measured 1.5× (predicted 2.0×)" in told(done)
     assert "In a sample of 4 examples, the data has the same elements in the same order" in told(done)
-    assert job.purposes.count("diagnose") == 2
+    assert "train.py:9 is 3.0× as fast. It was timed on 50 steps, and extrapolated to its 10,000" in told(
+        done
+    )
     assert Path("train.py").read_text() == TEXT
+
+
+def test_the_script_starts_three_times_and_its_set_up_is_no_part_of_the_budget(job):
+    Path("train.py").write_text(TEXT + "third = 0\n")
+    job.setup_s = 3600
+    done = fixed("--time-budget", "30")
+    assert (len(job.starts), job.starts[-1]) == (3, BOTH + "third = 0\n")
+    assert "third at train.py:1 would probably gain 2.0×. The starts were used up" in told(done)
 
 
 def test_json_markdown_and_write(job):
     assert f"```diff\n{patch_for('train.py', TEXT, BOTH)}```" in fixed("--format", "markdown").stdout
     report = json.loads(fixed("--format", "json", "--write").stdout)
-    assert (report["schema_version"], report["speedup"]) == (1, pytest.approx(3))
+    assert (report["schema_version"], report["speedup"]) == (1, pytest.approx(3, rel=0.01))
     assert [(one["rule"], one["data"]) for one in report["changes"]] == [
         ("first", "same_order"),
         ("second", "same_order"),
@@ -91,53 +103,76 @@ def test_json_markdown_and_write(job):
     assert (report["diff"], Path("train.py").read_text()) == (patch_for("train.py", TEXT, BOTH), BOTH)
 
 
-def test_what_is_not_allowed_is_named_with_its_gain(job):
-    job.second = {"needs": ("reorder",)}
+def test_what_needs_permission_is_measured_and_only_then_in_the_diff(job):
+    job.needs = {"second": ("cache",)}
+    job.instead = lambda text, seen: paced(0, fills=(Fill(20, 2e9, 4e9, 64),))(seen) if text == BOTH else seen
     done = fixed()
-    assert "second = 1" not in done.stdout
-    assert 'Allowing "reorder" would probably gain 2.0×' in told(done)
-    assert "second = 1" in fixed("--allow", "all").stdout
+    assert done.stdout == patch_for("train.py", TEXT, FIRST)
+    assert "With --allow cache: second at train.py:1 · measured 2.0× (predicted 2.0×) · 1.8× for the" in told(
+        done
+    )
+    assert "Mind it. A cache takes 2.0 GB, and 20 s to fill, worked out from its first 64" in told(done)
+    assert "With the epoch that fills it, the job gains 2.7×" in told(fixed("--allow", "all", "--write"))
+    assert Path("train.py").read_text() == BOTH
 
 
 @pytest.mark.parametrize(
-    ("purpose", "outcome", "reason"),
+    ("spoil", "reason"),
     [
-        ("check", trial.Observation(failure="NameError: x"), "the script failed with it (NameError: x)"),
-        ("time", None, "the script hung with it"),
-        ("time", trial.Observation(paced(0.05)), "0.40×, no clear gain"),
-        ("time", trial.Observation(paced(0.001, reached=False)), "So it was not measured"),
+        (lambda seen: replace(seen, failure="NameError: x"), "the script failed with it (NameError: x)"),
+        (lambda _: None, "it took far longer than before"),
+        (lambda seen: replace(seen, samples={0: [sample(100)]}), "the data has other"),
+        (lambda seen: replace(seen, paces={0: seen.paces[0]}), "did not reach the loop at train.py:10"),
+        (paced(0, step_s=0.019), "1.05×, no clear gain"),
+        (paced(1, step_s=1e-3), "the loop at train.py:10 would run at 0.10× its speed"),
+        (paced(0, fills=(Fill(1, 9e9, 4e9),)), "would take about 9.0 GB, and there is room for 4.0 GB"),
+        (paced(0, fills=(Fill(1, 1, 9, 5, False),)), "the size of the cache is unknown"),
+        (paced(0, fills=(Fill(1, 1, 9),), leaves_early=True), "no cache would fill"),
+        (paced(0, fills=(Fill(500, 1, 9),)), "too short to win back"),
     ],
 )
-def test_a_patch_that_fails_hangs_or_gains_nothing_is_dropped_with_the_reason(job, purpose, outcome, reason):
-    job.instead = lambda text, asked: outcome if text == BOTH and asked == purpose else ...
-    done = fixed()
-    assert done.stdout == patch_for("train.py", TEXT, "first = 1\nsecond = 0\n")
+def test_a_patch_that_harms_or_gains_nothing_is_dropped_with_the_reason(job, spoil, reason):
+    job.needs, job.instead = {"second": ("cache",)}, lambda text, seen: spoil(seen) if text == BOTH else seen
+    done = fixed("--allow", "cache")
+    assert done.stdout == patch_for("train.py", TEXT, FIRST)
     assert reason in told(done)
 
 
-def test_a_healthy_job_is_run_once(job):
-    job.instead = lambda *_: trial.Observation(paced(0.01), summary="Not input-bound")
+def test_the_last_start_goes_to_another_change_if_the_first_fails(job):
+    job.instead = lambda text, seen: replace(seen, failure="NameError: x") if text == FIRST else seen
+    assert fixed().stdout == patch_for("train.py", TEXT, "first = 0\nsecond = 1\n")
+
+
+def test_data_that_differs_in_every_run_is_not_held_against_a_patch(job):
+    job.instead = lambda _, seen: replace(seen, samples={0: [sample(100 * len(job.starts))]})
+    assert (fixed().stdout, job.starts) == (patch_for("train.py", TEXT, FIRST), [TEXT, FIRST, TEXT])
+
+
+def test_a_healthy_job_is_started_once_and_told_what_was_not_seen(job):
+    Path("train.py").write_text(BOTH)
+    job.instead = lambda _, seen: replace(seen, stopped_since="no new loop began for 10 s")
     done = fixed("--write")
-    assert (done.exit_code, done.stdout, job.purposes) == (0, "", ["diagnose"])
+    assert (done.exit_code, done.stdout, job.starts) == (0, "", [BOTH])
+    assert "not followed beyond the loop at train.py:10, because no new loop began" in told(done)
 
 
 def test_ctrl_c_prints_the_diff_so_far_and_writes_nothing(job):
-    def interrupt(text, _):
+    def interrupt(text, seen):
         if text == BOTH:
             raise KeyboardInterrupt
-        return ...
+        return seen
 
     job.instead = interrupt
     done = fixed("--write")
-    assert (done.exit_code, done.stdout) == (130, patch_for("train.py", TEXT, "first = 1\nsecond = 0\n"))
+    assert (done.exit_code, done.stdout) == (130, patch_for("train.py", TEXT, FIRST))
     assert Path("train.py").read_text() == TEXT
 
 
 @pytest.mark.parametrize(
     ("outcome", "message"),
     [
-        (trial.Observation(failure="KeyError", output="KeyError: 'lr'"), "KeyError: 'lr'"),
-        (trial.Observation(), "without a loop that fix can time"),
+        (Observation(failure="KeyError", output="KeyError: 'lr'"), "KeyError: 'lr'"),
+        (Observation(), "without a loop that fix can time"),
         (None, "larger --time-budget"),
     ],
 )
@@ -147,17 +182,11 @@ def test_a_script_that_cannot_be_tried_gets_the_cause(job, outcome, message):
         fixed()
 
 
-@pytest.mark.parametrize("mid_epoch", [False, True])
-def test_an_all_clear_says_when_validation_was_not_reached(job, mid_epoch):
-    job.instead = lambda *_: trial.Observation(paced(0.01)._replace(is_mid_epoch=mid_epoch))
-    assert ("it saw no validation" in told(fixed())) == mid_epoch
-
-
 def test_windows_is_refused_before_any_run(job, monkeypatch):
     monkeypatch.setattr(fix, "sys", SimpleNamespace(platform="win32"))
     with pytest.raises(TfdataDoctorError, match=r"on Windows.*WSL"):
         fixed()
-    assert not job.purposes
+    assert not job.starts
 
 
 @pytest.mark.parametrize(
@@ -165,10 +194,7 @@ def test_windows_is_refused_before_any_run(job, monkeypatch):
     [("data-faults", "first = 1", True), ("all", "first = 1", False), ("data-faults", "another", False)],
 )
 def test_a_fault_in_the_data_is_mended_under_its_own_word_if_that_cures_it(job, word, cure, is_written):
-    mended = TEXT.replace("first = 0", "first = 1")
-    fault = DataFault(
-        "split-leak", "train.py:1", "It leaks.", "Mend it.", patch_for("train.py", TEXT, mended)
-    )
-    job.instead = lambda text, _: trial.Observation(paced(0.01), data_faults=() if cure in text else (fault,))
+    fault = DataFault("split-leak", "train.py:1", "It leaks.", "Mend it.", patch_for("train.py", TEXT, FIRST))
+    job.instead = lambda text, seen: Observation(seen.paces, data_faults=() if cure in text else (fault,))
     assert "It leaks." in told(fixed("--allow", word, "--write"))
-    assert Path("train.py").read_text() == (mended if is_written else TEXT)
+    assert Path("train.py").read_text() == (FIRST if is_written else TEXT)

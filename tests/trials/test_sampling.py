@@ -1,5 +1,6 @@
 """The check of the data on real datasets. With no time at all, it reads three batches and ends no pass."""
 
+import itertools
 import os
 import random
 import threading
@@ -9,9 +10,10 @@ import pytest
 import tensorflow as tf
 
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials.script import fingerprint
+from tfdata_doctor.trials.script import caches, fingerprint
 from tfdata_doctor.trials.script.fingerprint import Likeness
-from tfdata_doctor.trials.script.sampling import sample_of
+from tfdata_doctor.trials.script.lengths import likely_length
+from tfdata_doctor.trials.script.sampling import input_of, sample_of
 
 pytestmark = pytest.mark.tensorflow
 
@@ -87,3 +89,43 @@ def test_a_py_dataset_is_read_with_its_workers_and_its_epochs():
     assert [batch.tolist() for (batch,) in alone.head] == [[index, 0, 1] for index in range(4)]
     assert [batch.tolist() for (batch,) in threaded.head] == [[index, 0, 0] for index in range(4)]
     assert not np.array_equal(alone.second_pass, alone.rows[: len(alone.second_pass)])
+
+
+def test_a_large_cache_is_weighed_and_timed_on_a_part(monkeypatch):
+    monkeypatch.setattr(caches, "_FILL_S", 0)
+    calls = itertools.count()
+
+    def load(number):
+        return np.full(1000, number + 0.0 * next(calls))
+
+    data = NUMBERS.take(10**4).map(lambda x: tf.numpy_function(load, [x], tf.float64)).cache()
+    data = data.shuffle(10**4).batch(100)
+    found = input_of(data, None, 0, is_kept=False)
+    (fill,) = found.fills
+    assert (fill.size, found.steps) == (pytest.approx(8000 * 10**4, rel=0.03), 100)
+    assert sum(1 for _ in caches.with_full_caches(data)) == 100
+    assert 0 < fill.part < next(calls) < 1000
+
+
+@pytest.mark.parametrize(
+    ("taken", "steps", "is_filled"), [(5, None, False), (None, 5, False), (None, 20, True)]
+)
+def test_a_cache_is_filled_only_if_the_job_would_fill_it(taken, steps, is_filled):
+    data = NUMBERS.take(20).cache()
+    assert bool(input_of(data.take(taken) if taken else data, steps, 0, is_kept=False).fills) is is_filled
+
+
+def test_validation_may_lose_the_batches_that_it_never_reads():
+    old, new = (input_of(data, 5, 9, is_kept=False).sample for data in (NUMBERS, NUMBERS.take(5).cache()))
+    assert fingerprint.compare([old], [new], ["cache"], list) == (Likeness.SAME_ORDER, 5)
+
+
+@pytest.mark.parametrize(("compression", "length"), [("", pytest.approx(150, rel=0.05)), ("GZIP", None)])
+def test_records_are_counted_by_the_size_of_their_files(tmp_path, compression, length):
+    files = [str(tmp_path / str(number)) for number in range(3)]
+    for file in files:
+        with tf.io.TFRecordWriter(file, compression) as writer:
+            for _ in range(500):
+                writer.write(bytes(1000))
+    data = tf.data.TFRecordDataset(files, compression).map(tf.strings.length).shuffle(9).batch(10)
+    assert likely_length(data) == length

@@ -1,6 +1,5 @@
 """The search's decision, on seeded timings with a known gain."""
 
-import math
 import random
 from types import SimpleNamespace
 
@@ -10,11 +9,10 @@ from tfdata_doctor.trials import timing
 from tfdata_doctor.trials.search import Budget, Proposal, Rewrite, Search
 
 
-def share_kept(gain, noise, clear_gain=math.inf):
+def share_kept(gain, noise):
     """How often a change is kept, when each timing is off by about `noise`."""
     rng, change = random.Random(0), Proposal("rule", None, Rewrite("change it", "", frozenset(), object))
     subject = SimpleNamespace(
-        clear_gain=clear_gain,
         proposals=lambda _: [change],
         rounds=lambda *_: timing.ratios(
             lambda: gain * rng.lognormvariate(0, noise), lambda: rng.lognormvariate(0, noise)
@@ -38,11 +36,6 @@ def test_noise_is_seldom_taken_for_a_gain(noise, most):
 )
 def test_a_real_gain_is_kept(gain, noise, least):
     assert share_kept(gain, noise) >= least
-
-
-def test_one_round_may_settle_a_clear_gain_of_a_whole_script():
-    assert timing.wins([1.3], clear_gain=1.3)
-    assert share_kept(1.0, 0.05, clear_gain=1.3) <= 0.04
 
 
 def test_a_gain_too_small_to_matter_is_not_kept():

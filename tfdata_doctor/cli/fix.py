@@ -52,8 +52,9 @@ def command(
 ) -> None:
     """Make a training script faster, and print a diff that was measured on its own model.
 
-    Runs the script several times, for a few seconds each. A patch is kept if the data stays the same and
-    the loop gets faster. Options go before SCRIPT; everything after it is the script's. Faults in the data
+    Starts the script or notebook at most three times, and times a few seconds of each loop. A patch is kept
+    if the data stays the same and the job gets faster. One that needs --allow is measured without it too.
+    Options go before SCRIPT; everything after it is the script's. Faults in the data
     are shown, and mended only with `--allow data-faults`, which `all` does not include.
 
     \b
@@ -67,18 +68,17 @@ def command(
     from tfdata_doctor.trials.script.fix_report import as_markdown, as_text
     from tfdata_doctor.trials.script.trial import VARIABLE
     from tfdata_doctor.trials.script.whole_script import WholeScript
-    from tfdata_doctor.trials.search import Budget
 
     target = Script(script, arguments, is_module)
     target.check()
     require_tensorflow()
     _check_can_run()
     mechanism = Mechanism.NONE if unconfined else _mechanism(script)
-    tell("note", f"This runs {script} several times, with {VARIABLE}=1 set. {_PROMISES[mechanism]}")
+    tell("note", f"This runs {script} up to three times, with {VARIABLE}=1 set. {_PROMISES[mechanism]}")
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     with progress_bar() as progress:
-        result, sources = WholeScript(target, Budget(time_budget, progress), mechanism).fixed(allow)
+        result, sources = WholeScript(target, time_budget, mechanism, progress).fixed(allow)
     print(as_text(result, sys.stderr), end="", file=sys.stderr)
     report = json_report.dumps(result.to_dict()) if format_ == "json" else as_markdown(result)
     click.echo(bytes(sources.diff()) if format_ == "diff" else report.encode(), nl=False)
@@ -113,7 +113,7 @@ def _mechanism(script: str) -> Mechanism:
     except Refused as reasons:
         danger = (
             f"This system cannot keep a trial run from changing your files ({reasons}). "
-            f"{script} would run several times, and may overwrite or remove whatever a real run does."
+            f"{script} would run up to three times, and may overwrite or remove whatever a real run does."
         )
     if not sys.stdin.isatty():
         raise TfdataDoctorError(f"{danger} Give --unconfined to accept that.")

@@ -6,10 +6,16 @@ from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
 
 class Listener:
-    feeds = False  # Whether `fit` must be wrapped, to show its data to `data_for`.
+    feeds = False  # Whether `fit` must be wrapped, for `before_fit`.
 
-    def before_step(self, loop: WatchedLoop) -> None:
-        """On the script's thread. Of quick steps it hears only a few each second."""
+    def before_step(self, loop: WatchedLoop, *, fresh: bool) -> None:
+        """On the script's thread. Of quick steps it hears only a few each second, and each pass's first."""
+
+    def before_fit(self, model: Any, arguments: dict[str, Any]) -> None:
+        """It may change the arguments."""
+
+    def epoch_ended(self) -> None:
+        """Of a `fit`, after its validation."""
 
     def fit_ended(self) -> None:
         pass
@@ -18,6 +24,6 @@ class Listener:
         """A diagnosis has been shown. Return whether the script is being ended."""
         return False
 
-    def data_for(self, loop: WatchedLoop, data: Any, *, steps: int | None = None, at_once: int = 1) -> Any:
-        """What a pass is to read in place of `data`. A `fit` may state its `steps`, and group them."""
+    def data_for(self, loop: WatchedLoop, data: Any) -> Any:
+        """What a pass is to read in place of `data`."""
         return data

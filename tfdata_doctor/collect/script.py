@@ -9,8 +9,8 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import ModuleType, TracebackType
+from typing import NamedTuple
 
 from tfdata_doctor.calls.recording.callers import owner_of
 from tfdata_doctor.errors import TfdataDoctorError
@@ -18,8 +18,7 @@ from tfdata_doctor.errors import TfdataDoctorError
 _EXIT_FAILED = 1
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(NamedTuple):
     target: str
     arguments: Sequence[str]
     is_module: bool

@@ -36,7 +36,7 @@ class Stopper(Listener):
             threading.Thread(target=_insist, name="tfdata-doctor-stop", daemon=True).start()
         return True
 
-    def before_step(self, loop: WatchedLoop) -> None:
+    def before_step(self, loop: WatchedLoop, *, fresh: bool) -> None:
         if (
             _wanted.is_set()
             and not _delivered.is_set()

@@ -57,7 +57,6 @@ class Watcher:
 
     def __init__(self, listener: Listener | None = None) -> None:
         self.listener, self.here = listener or Listener(), _ThisThread()
-        self.pass_steps: dict[WatchedLoop, int] = {}  # of each loop's first pass, once a second has begun
         self.account = Account(time.perf_counter())
         self.unexplained = UnexplainedLoss(self.account.progress, self.account.origin)
         self.lock = threading.RLock()  # for those two; never held while waiting for another thread
@@ -90,10 +89,10 @@ class Watcher:
             if outline.caches and not loop.reader.caches:
                 loop.reader = replace(loop.reader, caches=True)
 
-    def data_for(self, loop: WatchedLoop, data: Any, **stated: Any) -> Any:
+    def data_for(self, loop: WatchedLoop, data: Any) -> Any:
         self.here.reading = True
         try:
-            return self.listener.data_for(loop, data, **stated)
+            return self.listener.data_for(loop, data)
         finally:
             self.here.reading = False
 
@@ -141,8 +140,6 @@ class Watcher:
         """A new iterator is about to be made. A window that is to show its start must open now."""
         self.backlog.close()
         self.catch_up()
-        if loop.reads:
-            self.pass_steps.setdefault(loop, loop.reads)
         validation, policy = self._validates(loop), self.controller.policy
         self._book_teardowns()
         self._teardown_is = Wait.NEXT_START
@@ -165,7 +162,7 @@ class Watcher:
         now = time.perf_counter()
         self.catch_up()
         if not traced:
-            self.listener.before_step(loop)
+            self.listener.before_step(loop, fresh=fresh)
             loop.note_read(now)
         self._step(loop, fresh, counts)
 

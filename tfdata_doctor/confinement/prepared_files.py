@@ -19,15 +19,17 @@ class PreparedFiles:
             None  # of each file's last change, by its place in a scratch folder
         )
 
-    def lend(self, terms: Terms) -> bool:
-        """Whether there was anything to lend."""
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._times)
+
+    def lend(self, terms: Terms) -> None:
         for number, name in enumerate(self._times or ()):
             (place := terms.scratch / name).parent.mkdir(parents=True, exist_ok=True)
             os.replace(self._stored(number), place)
-        return bool(self._times)
 
     def take_back(self, terms: Terms, made_before: float | None) -> None:
-        """`made_before` is when training began: checkpoints and logs must not reach the next run."""
+        """`made_before` is when the first loop began: checkpoints and logs must not reach the next run."""
         scratch = Path(terms.scratch)
         if self._times is None and made_before:
             layers = [

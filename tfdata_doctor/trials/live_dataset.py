@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
@@ -34,8 +33,6 @@ _TRACED = [field.name for field in fields(CallSite) if field.name != "on_batches
 
 
 class LiveDataset:
-    clear_gain = math.inf  # Its runs are too short for one round to settle anything.
-
     def __init__(self, request: Request, budget: Budget) -> None:
         self._request, self._budget = request, budget
         self._original = stages.unwrap(request.dataset)

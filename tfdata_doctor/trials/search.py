@@ -1,7 +1,4 @@
-"""Diagnose, change, measure, and keep or drop, until nothing is left to try or time is up.
-
-`tune` searches over the forms of a live dataset, and `fix` over the versions of a script.
-"""
+"""Diagnose, change, measure, and keep or drop, until nothing is left to try or time is up."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +12,7 @@ from tfdata_doctor.units import times
 _WORTH_RETRYING = 1.2
 _USUAL_ROUNDS = 3
 
-Version = Any  # a dataset, or a script's sources
+Version = Any  # a dataset
 
 
 @dataclass(frozen=True)
@@ -58,8 +55,6 @@ class Budget:
 
 class Subject(Protocol):
     """What is being made faster."""
-
-    clear_gain: float  # One round is enough to show this much.
 
     def proposals(self, version: Version) -> list[Proposal] | str:
         """Best first, or a sentence on why there is nothing to try."""
@@ -132,7 +127,7 @@ class Search:
             candidate = rewrite.apply()
             for ratio in self._subject.rounds(self.best, candidate):
                 found.append(ratio)
-                if wins := timing.wins(found, self._subject.clear_gain):
+                if wins := timing.wins(found):
                     self.best = candidate
                     self.kept.append(KeptChange(proposal, rewrite, candidate, timing.speedup(found)))
                     return True

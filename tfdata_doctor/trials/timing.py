@@ -69,12 +69,12 @@ def speedup(found: Sequence[float]) -> float:
     return statistics.geometric_mean(found)
 
 
-def wins(found: Sequence[float], clear_gain: float = math.inf) -> bool | None:
+def wins(found: Sequence[float]) -> bool | None:
     """Whether the speed-ups show a gain that is worth having and is not noise. None: it takes more rounds."""
-    if min(found) >= (clear_gain if len(found) == 1 else min(clear_gain, _PLAIN_GAIN)):
-        return True
     if len(found) == 1:
         return False if found[0] < _PLAIN_LOSS else None
+    if min(found) >= _PLAIN_GAIN:
+        return True
     logs = [math.log(ratio) for ratio in found]
     gain, error = statistics.mean(logs), max(statistics.stdev(logs), _LEAST_NOISE) / len(logs) ** 0.5
     if gain >= max(math.log(SMALLEST_GAIN), _T[len(logs)] * error):

@@ -65,15 +65,7 @@ class KerasHooks:
         @functools.wraps(original)
         def fit(model: Any, /, *args: Any, **kwargs: Any) -> Any:
             call = inspect.signature(original).bind(model, *args, **kwargs)
-            given = call.arguments
-            for loop, name, steps in (
-                (self._training, "x", "steps_per_epoch"),
-                (self._validation, "validation_data", "validation_steps"),
-            ):
-                if name in given:
-                    given[name] = self._watcher.data_for(
-                        loop, given[name], steps=given.get(steps), at_once=_at_once(model)
-                    )
+            self._watcher.listener.before_fit(model, call.arguments)
             return original(*call.args, **call.kwargs)
 
         return fit
@@ -90,7 +82,7 @@ class KerasHooks:
 
     def _begin_epoch(self, callbacks: Any, *_: Any, **__: Any) -> None:
         self.in_fit = True
-        self.reads_eagerly = self._log_wait and _at_once(getattr(callbacks, "model", None)) == 1
+        self.reads_eagerly = self._log_wait and steps_at_once(getattr(callbacks, "model", None)) == 1
         self._epoch_began = (time.perf_counter(), self._watcher.lost_s)
         self._begin_pass(self._training)
 
@@ -146,6 +138,7 @@ class KerasHooks:
     def _end_epoch(self, _: Any, epoch: int, logs: Any = None) -> None:
         self._end_validation()
         self._watcher.epoch_ended()
+        self._watcher.listener.epoch_ended()
         if self._log_wait and isinstance(logs, dict) and self._watcher.sees_waits:
             began, lost_before_s = self._epoch_began
             logs["input_wait_s"] = lost_s = self._watcher.lost_s - lost_before_s
@@ -194,7 +187,7 @@ class KerasHooks:
         return self._watcher.read(self.next_wait(), read, failure=GOT)
 
 
-def _at_once(model: Any) -> int:
+def steps_at_once(model: Any) -> int:
     steps: Any = getattr(model, "steps_per_execution", None)  # a variable in tf-keras
     return int(steps.numpy()) if hasattr(steps, "numpy") else steps or 1
 

@@ -29,6 +29,10 @@ class Likeness(enum.IntEnum):
     SAME_ORDER = 3
 
 
+class CacheRefused(Refused):
+    """Of several changes, the cache is to blame."""
+
+
 class Evidence(NamedTuple):
     likeness: Likeness
     examples: int  # that were compared
@@ -44,6 +48,7 @@ class Sample(NamedTuple):
     second_pass: Array  # its first rows, if the first pass was complete
     head: list[list[Array]]  # the first batches themselves
     random: bool = False  # whether its values depend on random draws
+    is_loose: bool = False  # Another run would have other elements in it.
     frozen_stages: int = 0  # that feed a cache, and would give other elements in each epoch
     padding: Sequence[Array] = ()  # the value that each part is padded with, where that is known
 
@@ -112,14 +117,14 @@ def _compare_loop(
     before: Sample, after: Sample, needs: Collection[str], again: Callable[[], list[Sample]]
 ) -> Evidence:
     if after.frozen_stages > before.frozen_stages:
-        raise Refused(
-            "what it would cache is different each time it is read, so every epoch would be the same"
-        )
+        raise CacheRefused("what it would cache differs on each read, so every epoch would be the same")
     _check_counts(before, after)
     most = Likeness.SAME_ORDER
     if "vectorize" in needs and (unpadded := _without_more_padding(before, after)):
         heads = (take(head, list, None, np.inf) for head in (before.head[: len(unpadded)], unpadded))
-        before, after = (one._replace(complete=False, random=before.random) for one in heads)
+        before, after = (
+            one._replace(complete=False, random=before.random or before.is_loose) for one in heads
+        )
         most = Likeness.MORE_PADDING
     _check_shapes(before, after)
     likeness = _Comparison(before, after, again).likeness(needs)
@@ -148,7 +153,9 @@ class _Comparison:
             differs = not (_holds(old, new).all() or _holds(new, old).all())
         if before.random and (differs or not before.complete or not may_reorder):
             return Likeness.SAME_SHAPES
-        if not may_reorder and self._is_repeatable(old):
+        if differs and (before.is_loose or after.is_loose):
+            return Likeness.SAME_SHAPES
+        if not may_reorder and not before.is_loose and self._is_repeatable(old):
             raise Refused(f"the data has other {'values' if differs else 'elements in each batch'} with it")
         if not differs:
             return Likeness.OTHER_ORDER
@@ -177,12 +184,12 @@ class _Comparison:
         old_next, new_next = self._keys(self._before.second_pass), self._keys(self._after.second_pass)
         repeated, repeats = _starts_alike(old, old_next), _starts_alike(new, new_next)
         if "cache" not in needs:
-            if repeated and not repeats and "reorder" not in needs:
+            if repeated and not repeats and "reorder" not in needs and not self._before.is_loose:
                 raise Refused("the second epoch has other elements with it")
         elif repeats and not repeated:
-            raise Refused("every epoch would be the same with it")
+            raise CacheRefused("every epoch would be the same with it")
         elif self._before.random and _holds(new, new_next).all() and not _holds(old, old_next).any():
-            raise Refused("the random draws of the first epoch would be used in every epoch")
+            raise CacheRefused("the random draws of the first epoch would be used in every epoch")
 
 
 def _matches(a: Array, b: Array) -> Array:

@@ -22,6 +22,6 @@ def _sections(result: FixResult) -> Sections:
     yield from fault_sections(result.data_faults or ())
     yield [Prose(note, "note") for note in result.on_faults]
     yield [Prose(result.headline, "title")]
-    for number, change in enumerate(result.changes, 1):
-        yield [Prose(change.title, "title", f"{number}. "), Prose(change.details, marker=INDENT)]
-    yield [Prose(note, marker="- ") for note in result.notes]
+    for mark, title, details in result.entries:
+        yield [Prose(title, "title", f"{mark:3}"), Prose(details, marker=INDENT)]
+    yield [Prose(note, marker="- ") for note in result.remarks]

@@ -2,35 +2,69 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.util import structure
 
-from tfdata_doctor.calls.live import effects, facts, stages
+from tfdata_doctor.calls.live import effects, facts, python_state, rebuild, stages
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.live.elements import arrays, first_elements, same_elements
-from tfdata_doctor.trials.script import fingerprint
+from tfdata_doctor.ops import ENDLESS
+from tfdata_doctor.trials.script import caches, fingerprint
+from tfdata_doctor.trials.script.leg import Input
+from tfdata_doctor.trials.script.lengths import likely_length, stated_length
 
+_PREVIEW = 2  # batches
 _PROBED_ELEMENTS = 256
 _KEEP_PADDING = ("prefetch", "repeat", "take", "cache", "shuffle", "with_options", "assert_cardinality")
+
+_shuffled: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def input_of(data: Any, steps: int | None, seconds: float, *, is_kept: bool) -> Input:
+    """Fill its caches and sample it. With `is_kept`, an epoch of `steps` goes on where the last one ended."""
+    stated, length = stated_length(data), likely_length(data)
+    limit = None if (is_kept and not hasattr(data, "use_multiprocessing")) else steps
+    limit = None if limit and stated and 0 < stated <= limit else limit
+    found = Input(None, None, steps or length)
+    if steps and is_kept:
+        found = found._replace(starts=min(steps / length, 1) if length and length > 0 else 0)
+    if isinstance(data, tf.data.Dataset):
+        repeats = length == ENDLESS or "repeat" in map(stages.kind, stages.walk(stages.unwrap(data)))
+        fills = caches.fill(data.take(limit) if limit else data)
+        found = found._replace(fills=tuple(fills), repeats=repeats)
+    is_preview = stated is not None and 0 <= stated <= _PREVIEW
+    return found if is_preview else found._replace(sample=sample_of(data, limit or stated, seconds, limit))
 
 
 def sample_of(data: Any, length: int | None, seconds: float, steps: int | None = None) -> fingerprint.Sample:
     """`steps` is where Keras cuts a pass short."""
     if hasattr(data, "use_multiprocessing"):
         return fingerprint.take(_KerasPasses(data, steps), arrays, length, seconds)
-    sample = fingerprint.take(data, arrays, length, seconds)
     inner = getattr(data, "_original_dataset", data)  # of a distributed one
     if not isinstance(inner, tf.data.Dataset):
-        return sample
+        return fingerprint.take(data, arrays, length, seconds)
     root = stages.unwrap(inner)
-    caches = (stage for stage in stages.walk(root) if stages.kind(stage) == "cache")
-    cached = {id(stage): stage for cache in caches for stage in stages.walk(cache)}
+    walked, fed = stages.walk(root), caches.with_full_caches(data) if data is inner else data
+    # A shuffle behind a large cache may wait for all of the data, so the cache's stand-in feeds it.
+    is_part = fed is not data and any(
+        stages.kind(one) == "shuffle" for one in {*stages.walk(fed)} - {*walked}
+    )
+    read = fed if is_part else data
+    seconds *= not any(python_state.of(stage).used_up for stage in walked)  # Training needs the rest.
+    sample = fingerprint.take(read.take(steps) if steps and data is inner else read, arrays, length, seconds)
+    # A shuffle that an earlier loop has read has moved on by as many epochs as that had time for.
+    has_moved_on = not _shuffled.isdisjoint(walked)
+    _shuffled.update(filter(stages.reshuffles, walked))
+    is_unordered = root.options().deterministic is False or "false" in map(rebuild.determinism, walked)
+    cached = {stage for cache in walked if stages.kind(cache) == "cache" for stage in stages.walk(cache)}
     return sample._replace(
-        random=any(map(facts.draws_random_numbers, stages.walk(root))),
-        frozen_stages=sum(_varies(stage, max(seconds, 0.5)) for stage in cached.values()),
+        random=any(map(facts.draws_random_numbers, walked)),
+        is_loose=is_part or has_moved_on or is_unordered,
+        frozen_stages=sum(_varies(stage, max(seconds, 0.5)) for stage in cached),
         padding=_padding(root),
     )
 

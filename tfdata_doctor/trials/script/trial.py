@@ -1,4 +1,4 @@
-"""Run one version of the script in a process of its own, for one purpose."""
+"""Run one version of the script in a process of its own."""
 
 import contextlib
 import os
@@ -8,20 +8,19 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from tfdata_doctor.collect.script import Script
-from tfdata_doctor.confinement.enclosure import enclosure, strongest
+from tfdata_doctor.confinement.enclosure import enclosure
 from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.confinement.terms import Mechanism
-from tfdata_doctor.result import DataFault, Pipeline
-from tfdata_doctor.trials.script.fingerprint import Sample
-from tfdata_doctor.trials.script.pace import TrialPace, Wanted
+from tfdata_doctor.trials.script.observation import Observation
+from tfdata_doctor.trials.script.pace import Paces
 
 VARIABLE = "TFDATA_DOCTOR_TRIAL"
-ASSIGNMENT, OBSERVATION = "assignment.pickle", "observation.pickle"
+ASSIGNMENT, BEGAN, OBSERVATION = "assignment.pickle", "began", "observation.pickle"
+_LOOK_EVERY_S = 0.25
 _OUTPUT_BYTES = 20_000
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
 _REMEDY = (
@@ -29,54 +28,45 @@ _REMEDY = (
     "Or give --unconfined, if the script can safely run several times."
 )
 
-Purpose = Literal["diagnose", "time", "ceiling", "check"]
 
-
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(NamedTuple):
     script: Script
-    purpose: Purpose
+    mechanism: Mechanism
     sources: Mapping[str, bytes]  # to run in place of these files
-    wanted: Wanted
-    loops: Mapping[int, int | None] = field(default_factory=dict)  # to check or to feed, as in `TrialPace`
-    mechanism: Mechanism | None = None  # by default, the strongest that works here
-    prepared: PreparedFiles | None = None
+    longest_s: float  # for one loop
+    seconds: float  # after which no further loop is timed
+    known: Paces  # The first start finds the loops, and the later ones time just those.
 
 
-@dataclass
-class Observation:
-    pace: TrialPace | None = None
-    samples: list[Sample] = field(default_factory=list)
-    pipelines: tuple[Pipeline, ...] = ()
-    data_faults: tuple[DataFault, ...] | None = None
-    summary: str = ""  # of the diagnosis, or why there is none
-    failure: str | None = None  # what the script died of
-    output: str = ""  # its last lines, if it failed
-    obstacle: str = ""  # where the confinement stopped it, and the remedy
-    training_began: float | None = None  # as `time.time` has it
+def run(
+    assignment: Assignment, prepared: PreparedFiles, goes_on: Callable[[float, float], bool]
+) -> Observation | None:
+    """`goes_on` is told the seconds of set-up and of trial so far. None if it says no.
 
-
-def run(assignment: Assignment, seconds: float) -> Observation | None:
-    """None if it did not end in time. However this ends, no process of the trial is left."""
-    script, prepared = assignment.script, assignment.prepared or PreparedFiles()
-    start = time.monotonic()
+    However this ends, no process of the trial is left.
+    """
+    script, start, began = assignment.script, time.time(), None
     folders = [] if script.is_module else [os.path.dirname(os.path.realpath(script.target))]
-    with enclosure(assignment.mechanism or strongest(), folders, assignment.sources) as place:
-        folder, script = place.scratch, replace(script, target=place.inside(script.target))
-        (folder / ASSIGNMENT).write_bytes(pickle.dumps(replace(assignment, script=script, prepared=None)))
-        has_files = prepared.lend(place.terms)
-        environment = os.environ | {VARIABLE: "1"}
-        if assignment.purpose == "check":
-            environment.setdefault("PYTHONHASHSEED", "0")
+    with enclosure(assignment.mechanism, folders, assignment.sources) as place:
+        folder, script = place.scratch, script._replace(target=place.inside(script.target))
+        (folder / ASSIGNMENT).write_bytes(pickle.dumps(assignment._replace(script=script)))
+        prepared.lend(place.terms)
+        # A window of plots would wait for someone to close it.
+        environment = {"PYTHONHASHSEED": "0", **os.environ, VARIABLE: "1", "MPLBACKEND": "agg"}
         with (folder / "output").open("w+b") as output:
             command = [sys.executable, "-m", f"{__package__}.trial_process", str(folder)]
             # In a session of its own it gets no Ctrl-C, which would run the script's `finally` blocks.
             process = place.start(command, environment, stdout=output, stderr=output, start_new_session=True)
             try:
-                status = process.wait(max(seconds, 0))
-            except subprocess.TimeoutExpired:
-                prepared.give_up()
-                return None
+                while process.returncode is None:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(_LOOK_EVERY_S)
+                    now = time.time()
+                    began = (folder / BEGAN).stat().st_ctime if (folder / BEGAN).exists() else None
+                    setup_s, trial_s = (began or now) - start, now - (began or now)
+                    if not goes_on(setup_s, trial_s) and process.returncode is None:
+                        prepared.give_up()
+                        return None
             finally:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
@@ -84,17 +74,13 @@ def run(assignment: Assignment, seconds: float) -> Observation | None:
             output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
             printed = place.outside(output.read().decode(errors="replace").strip())
         has_observation = (folder / OBSERVATION).exists()
-        observation: Observation = (
+        seen: Observation = (
             pickle.loads((folder / OBSERVATION).read_bytes()) if has_observation else Observation()
         )
-        if status or not has_observation:
-            observation.failure = [f"exit status {status}", *_EXCEPTION.findall(printed)][-1][:300].rstrip(
-                ". "
-            )
-            observation.output = "\n".join(printed.splitlines()[-12:])
-            observation.obstacle = (obstacle := place.obstacle(printed)) and f"{obstacle} {_REMEDY}"
-        prepared.take_back(place.terms, observation.training_began)
-    if has_files and observation.failure and not (observation.pace or observation.samples):
-        prepared.give_up()  # The script may refuse to find them there.
-        return run(assignment, seconds - (time.monotonic() - start))
-    return observation
+        seen.setup_s, seen.trial_s = setup_s, trial_s
+        if process.returncode or not has_observation:
+            errors = [f"exit status {process.returncode}", *_EXCEPTION.findall(printed)]
+            seen.failure, seen.output = errors[-1][:300].rstrip(". "), "\n".join(printed.splitlines()[-12:])
+            seen.obstacle = (obstacle := place.obstacle(printed)) and f"{obstacle} {_REMEDY}"
+        prepared.take_back(place.terms, began)
+    return seen

@@ -1,97 +1,217 @@
-"""The process of one trial. It ends by `os._exit`, so that the script's clean-up code never runs."""
+"""The process of one trial. It takes the script through its loops, a few seconds of each.
+
+It ends by `os._exit`, so that the script's clean-up code never runs.
+"""
 
 import contextlib
+import functools
+import math
 import os
 import pickle
-import random
 import signal
-import statistics
 import sys
 import threading
 import time
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
-
-from tfdata_doctor.collect.collector import Collector
+from tfdata_doctor.calls.recording import naming
+from tfdata_doctor.calls.recording.callers import live_stack, owner_of
+from tfdata_doctor.calls.recording.sites import SITE
+from tfdata_doctor.collect.hooks.keras_fit import steps_at_once
 from tfdata_doctor.collect.listener import Listener
-from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
-from tfdata_doctor.errors import TfdataDoctorError
-from tfdata_doctor.ledger import Ledger
-from tfdata_doctor.ops import ENDLESS
+from tfdata_doctor.collect.profiler_session import interrupt_background_recording
+from tfdata_doctor.collect.window.watched_loop import WatchedLoop
+from tfdata_doctor.confinement.terms import Mechanism
+from tfdata_doctor.ledger import COMPILING_STEPS
 from tfdata_doctor.replacements import Replacements
-from tfdata_doctor.trials.script import pace
-from tfdata_doctor.trials.script.trial import ASSIGNMENT, OBSERVATION, Assignment, Observation
+from tfdata_doctor.trials.script.leg import Input, Leg, Place
+from tfdata_doctor.trials.script.observation import observed
+from tfdata_doctor.trials.script.seeds import Seeds
+from tfdata_doctor.trials.script.trial import ASSIGNMENT, BEGAN, OBSERVATION, Assignment
 
-_LOOK_EVERY_S = 0.25
+_SAMPLE_S = 1.0
+_IDLE_S = 10.0  # without a new step, after which no further loop is awaited; longer if the set-up was
 
 
-class Timing(Listener):
-    """Watches the script as `run` does, but with no profiler, until the ledger holds enough."""
+class _Cut(StopIteration):
+    """Ends a pass as the end of its data would."""
 
-    feeds, profiles = True, False
+
+class Trial(Listener):
+    feeds = True
 
     def __init__(self, assignment: Assignment, folder: Path) -> None:
-        self.assignment, self.folder, self.observation = assignment, folder, Observation()
-        self._collector = Collector(
-            folder / "logs", attach=False, speak=False, profiles=self.profiles, listener=self
-        )
-        # Lines move when a script is patched, but it still opens its inputs in the same order.
-        self._inputs: dict[tuple[WatchedLoop, int | None, str], int] = {}
-        self._lengths: dict[WatchedLoop, int | None] = {}  # the steps in a pass, if they are stated
-        self._next_look, self._process = 0.0, os.getpid()
+        self._assignment, self._folder, self._process = assignment, folder, os.getpid()
+        self._started_in, self._started, self._began = os.getcwd(), time.perf_counter(), math.inf
+        self._legs: list[Leg] = []  # that are over
+        self._done: dict[Place, Leg] = {}  # Their loops get one step in each further pass.
+        # Lines move when a script is patched, but it still begins its loops in the same order.
+        self._numbers: dict[Place, int] = {}
+        self._inputs: weakref.WeakKeyDictionary[Any, Input] = weakref.WeakKeyDictionary()
+        self._fit: Place | None = None  # that is running
+        self._has_cut = self._has_skipped = False
+        self._idle_since, self._ending = math.inf, threading.Lock()
+        patches = Replacements()
+        self._seeds = Seeds(patches)
+        for package in ("keras", "tf_keras"):
+            patches.when_imported(
+                f"{package}.src.engine.data_adapter",
+                lambda module: patches.replace(module.DataHandler, "catch_stop_iteration", _going_on),
+            )
+        naming.start()
+        self._leg = self._new_leg()
 
     def run(self) -> NoReturn:
-        self.prepare()
-        self.end(script_ended=True, failed=bool(self.assignment.script.run()))
+        threading.Thread(target=self._watch, args=(os.getppid(),), daemon=True).start()
+        failed = bool(self._assignment.script.run())
+        if failed and self._has_cut:
+            self._end("it failed once a pass had been cut short")
+        self._end("", failed=failed)
 
-    def prepare(self) -> None:
-        self._collector.hook()
+    def before_fit(self, model: Any, arguments: dict[str, Any]) -> None:
+        site = getattr(arguments.get("x"), SITE, None)
+        self._fit = place = (*_lines(), site and (site.call.file, site.call.line))
+        epochs = arguments.get("epochs", 1) - arguments.get("initial_epoch", 0)
+        if done := self._done.get(place):
+            is_fold = arguments.get("x") is not done.data
+            done.runs, done.later_epochs = done.runs + is_fold, done.later_epochs + epochs * (not is_fold)
+            arguments["epochs"] = arguments.get("initial_epoch", 0) + 1
+        else:
+            self._close_leg()
+            self._begin()
+            self._leg.model, self._leg.data, self._leg.epochs = model, arguments.get("x"), epochs
+        for name, steps in (("x", "steps_per_epoch"), ("validation_data", "validation_steps")):
+            if _is_stream(data := arguments.get(name)):
+                if not done:
+                    found = self._input(data, arguments.get(steps), is_kept=name == "x")
+                    count = found.steps and found.steps // steps_at_once(model)
+                    self._leg.inputs[name] = found._replace(steps=count)
+                arguments[name] = _fed(data)
 
-    def conclude(self) -> None:
-        pass
+    def data_for(self, loop: WatchedLoop, data: Any) -> Any:
+        from tfdata_doctor.trials.script.lengths import stated_length
 
-    def data_for(self, loop: WatchedLoop, data: Any, *, steps: int | None = None, at_once: int = 1) -> Any:
-        if not _is_stream(data):
-            return data
-        length = _length(data)
-        self._lengths[loop] = steps or length
+        if (place := _lines()) in self._done or self._fit:
+            return _fed(data)
+        if not self._leg.takes_in(place) or (self._has_skipped and not self._leg.known):
+            self._close_leg()
+        leg, callers = self._leg, (one.function for one in live_stack() if owner_of(one.file) == "library")
+        if not leg.works and not {"evaluate", "predict"}.isdisjoint(callers):
+            leg.epochs = 1
+        leg.known.add(place)
         # One line may read the training set and then the validation set.
-        key = (loop, length, repr(getattr(data, "element_spec", None)))
-        number = self._inputs.setdefault(key, len(self._inputs))
-        return self.replacement(number, data, 0 if steps else at_once)
+        if (key := (place, repr(data.element_spec), stated_length(data))) not in leg.inputs:
+            leg.inputs[key] = self._input(data, None, is_kept=False)._replace(loop=loop)
+        leg.latest = leg.inputs[key]
+        return _fed(data)
 
-    def replacement(self, number: int, data: Any, at_once: int) -> Any:
-        """`at_once` elements make a step. 0: the loop ends its passes by itself."""
-        return data
+    def _begin(self) -> None:
+        if self._began == math.inf:
+            (self._folder / BEGAN).touch()
+        self._began, self._idle_since = min(self._began, time.perf_counter()), math.inf
 
-    def before_step(self, loop: WatchedLoop) -> None:
-        now, wanted = time.perf_counter(), self.assignment.wanted
-        if now < self._next_look or (ledger := self._collector.ledger(now, finished=False)) is None:
-            return
-        self._next_look, training = now + _LOOK_EVERY_S, self._training()
-        seconds = pace.seconds_in(ledger.periods)
-        # A loop that does little with its elements only counts them, unless its model runs in the background.
-        trains = training.rank > Rank.READS or ledger.training.model_step_s or seconds > wanted.longest_s / 2
-        may_end = trains and (loop is training or seconds >= wanted.longest_s)
-        if may_end and pace.has_enough(ledger, wanted, self._length()):
-            self.end()
+    def _input(self, data: Any, steps: int | None, *, is_kept: bool) -> Input:
+        from tfdata_doctor.trials.script.sampling import input_of
+
+        watcher, start = self._leg.collector.watcher, time.perf_counter()
+        self._begin()
+        if steps or data not in self._inputs:
+            interrupt_background_recording()
+            was_reading, watcher.here.reading, state = watcher.here.reading, True, self._seeds.state()
+            found = input_of(data, steps, _SAMPLE_S, is_kept=is_kept)
+            if found.sample and state != self._seeds.state():
+                found = found._replace(sample=found.sample._replace(random=True))
+            self._inputs[data], watcher.here.reading = found, was_reading
+            with watcher.lock:
+                watcher.account.held(start, time.perf_counter())
+        return self._inputs[data]
+
+    def before_step(self, loop: WatchedLoop, *, fresh: bool) -> None:
+        leg, self._has_cut = self._leg, False
+        place = leg.places[loop] = self._fit or leg.places.get(loop) or _lines()
+        self._numbers.setdefault(place, len(self._numbers))
+        if done := self._done.get(place):
+            self._has_skipped, self._has_cut = True, not fresh
+            done.later_epochs += fresh and place == done.place and not self._fit
+            self._idle_since = min(self._idle_since, time.perf_counter())
+        elif fresh and not self._fit and leg.account.is_training(loop) and leg.has_enough():
+            self._close_leg()
+        else:
+            self._has_cut = leg.step(loop, fresh=fresh)
+            is_waited_for = (
+                self._fit or loop.reads <= COMPILING_STEPS or not (self._legs or leg.is_established)
+            )
+            self._idle_since = math.inf if is_waited_for else time.perf_counter()
+            if self._has_cut and self._assignment.mechanism is Mechanism.NONE:
+                self._end("nothing keeps its later steps from changing your files")
+            if self._has_cut and leg.account.is_training(loop):
+                leg.collector.watcher.epoch_ended()
+        if self._has_cut:
+            raise _Cut
+
+    def epoch_ended(self) -> None:
+        if self._leg.model and self._leg.has_enough():
+            self._leg.model.stop_training = True
 
     def fit_ended(self) -> None:
-        self.end(script_ended=True)
+        leg, place, self._fit = self._leg, self._fit, None
+        self._close_leg()
+        self._done.setdefault(place or (), leg)  # Even one that is too short to time may be called again.
 
-    def end(self, *, script_ended: bool = False, failed: bool = False) -> NoReturn:
+    def _new_leg(self) -> Leg:
+        return Leg(self._folder / f"logs-{time.time_ns()}", self, self._assignment.longest_s)
+
+    def _close_leg(self) -> None:
+        leg, known = self._leg, self._assignment.known
+        if self._ending.locked():
+            threading.Event().wait()
+        if self._is_kept(leg, leg.works):
+            self._done |= dict.fromkeys([*leg.places.values(), *leg.known], leg)
+            self._idle_since = time.perf_counter()
+            if known and max(known) == self._numbers[leg.place]:
+                self._end("")
+            if leg.is_established and self._assignment.mechanism is Mechanism.NONE:
+                self._end("nothing keeps its later steps from changing your files")
+            if not known and time.perf_counter() - self._began > self._assignment.seconds:
+                self._end("the time budget has no room for more loops")
+        self._seeds.start_anew()
+        self._leg, self._has_skipped = self._new_leg(), False
+
+    def _is_kept(self, leg: Leg, counts: bool) -> bool:
+        leg.close()
+        known = self._assignment.known
+        if leg in self._legs or not leg.place or leg.place in self._done or not leg.has_steps:
+            return False
+        if is_kept := self._numbers[leg.place] in known if known else counts:
+            for earlier in self._legs:
+                earlier.has_ended = True
+            self._legs.append(leg)
+        return is_kept
+
+    def _watch(self, parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+            is_reading = self._leg.account.reading_since is not None and not self._has_skipped
+            patience_s = max(_IDLE_S, min(self._began, time.perf_counter()) - self._started)
+            is_due = max(self._assignment.known, default=0) >= len(self._numbers)
+            if time.perf_counter() - self._idle_since > patience_s and not (is_reading or is_due):
+                self._end(f"no new loop began for {patience_s:.0f} s")
+        os.killpg(0, signal.SIGKILL)
+
+    def _end(self, stopped_since: str, *, failed: bool = False) -> NoReturn:
         try:
             if os.getpid() == self._process:  # A forked child may also come this way.
-                if ledger := self._collector.ledger(time.perf_counter(), finished=script_ended):
-                    began = self._collector.watcher.account.origin + ledger.setup_s
-                    self.observation.training_began = time.time() - (time.perf_counter() - began)
-                    self.observation.pace = pace.pace_of(
-                        ledger, self.assignment.wanted, self._length(), self._loops(ledger)
-                    )
-                self.conclude()
-                (self.folder / OBSERVATION).write_bytes(pickle.dumps(self.observation))
+                self._ending.acquire()
+                self._is_kept(self._leg, self._leg.works or not self._legs)
+                if self._legs and not (stopped_since or failed):
+                    self._legs[-1].has_ended = True
+                os.chdir(self._started_in)
+                legs = {self._numbers[leg.place]: leg for leg in self._legs}
+                observation = observed(legs, self._assignment.known, stopped_since)
+                (self._folder / OBSERVATION).write_bytes(pickle.dumps(observation))
         except Exception:
             sys.excepthook(*sys.exc_info())
         finally:
@@ -99,152 +219,35 @@ class Timing(Listener):
                 sys.stderr.flush()
             os._exit(failed)
 
-    def _training(self) -> WatchedLoop:
-        assert self._collector.watcher.account.training is not None
-        return self._collector.watcher.account.training.loop
 
-    def _length(self) -> int | None:
-        """A graph's loop is not the one that made its iterator."""
-        return self._lengths.get(self._training(), ENDLESS if ENDLESS in self._lengths.values() else None)
+def _going_on(original: Any) -> Any:
+    """Keras 2 would end the whole `fit` with a pass that is too short."""
 
-    def _loops(self, ledger: Ledger) -> dict[int, int | None]:
-        watcher, training = self._collector.watcher, self._training()
-        start, end = (
-            watcher.account.origin + ledger.setup_s,
-            watcher.account.origin + ledger.periods[-1].end_s,
-        )
-        uncounted = training.timed and ledger.periods[-1].epoch > 1  # Its calls are not its elements.
-        return {
-            number: watcher.pass_steps.get(loop, 0 if uncounted else None)
-            for (loop, *_), number in self._inputs.items()
-            if loop is training or loop.validates or start <= (loop.last_read_end or 0.0) <= end + 1e-5
-        }
+    @contextlib.contextmanager
+    @functools.wraps(original)
+    def catch_stop_iteration(handler: Any) -> Iterator[None]:
+        with original(handler), contextlib.suppress(_Cut):
+            yield
+
+    return catch_stop_iteration
 
 
-class Diagnosing(Timing):
-    """The diagnosis is made here, where the patched sources can be read."""
-
-    profiles = True
-
-    def prepare(self) -> None:
-        self._started_in = os.getcwd()
-        self._collector.start()
-
-    def conclude(self) -> None:
-        from tfdata_doctor.diagnosis import diagnose
-
-        self._collector.stop()
-        os.chdir(self._started_in)
-        try:
-            if self._collector.path:
-                diagnosis = diagnose(self._collector.path)
-                self.observation.pipelines = tuple(diagnosis.pipelines)
-                self.observation.data_faults = diagnosis.data_faults
-                self.observation.summary = (diagnosis.job or diagnosis.pipelines[0]).summary
-        except TfdataDoctorError as error:
-            self.observation.summary = str(error)
-
-
-class Feeding(Timing):
-    """Gives each loop its first batch again and again, which shows the pace if input cost nothing."""
-
-    def prepare(self) -> None:
-        super().prepare()
-        self._batches: dict[int, Any] = {}
-
-    def replacement(self, number: int, data: Any, at_once: int) -> Any:
-        import tensorflow as tf
-
-        steps, length = self.assignment.loops.get(number), _length(data)
-        can_repeat = isinstance(data, tf.data.Dataset) or _is_keras_dataset(data)
-        if number not in self.assignment.loops or not can_repeat or (steps == 0 and not length):
-            return data
-        if number not in self._batches:
-            self._batches[number] = tf.data.Dataset.from_tensors(next(iter(data)))
-        return self._batches[number].repeat(length or (steps or 0) * at_once or None)
-
-    def conclude(self) -> None:
-        if not self._batches or self._batches.keys() != self.assignment.loops.keys():
-            self.observation.pace = None  # It is no ceiling: a loop read its real data.
-        elif (timed := self.observation.pace) and timed.epochs:
-            # One slow epoch would make the ceiling too low, and end the search too soon.
-            self.observation.pace = timed._replace(
-                epochs=(statistics.median(timed.epochs),) * len(timed.epochs)
-            )
-
-
-class Checking(Timing):
-    """Samples each loop's data under fixed seeds."""
-
-    def prepare(self) -> None:
-        super().prepare()
-        self._sampled: set[int] = set()
-        self._generators: list[np.random.Generator] = []
-        random.seed(0)
-        np.random.seed(0)
-        patches = Replacements()
-        patches.replace(np.random, "default_rng", self._seeding)
-        patches.when_imported("tensorflow", lambda tf: tf.random.set_seed(0))
-
-    def _seeding(self, original: Any) -> Any:
-        def default_rng(seed: Any = None) -> Any:
-            self._generators.append(original(len(self._generators) if seed is None else seed))
-            return self._generators[-1]
-
-        return default_rng
-
-    def before_step(self, loop: WatchedLoop) -> None:
-        pass
-
-    def replacement(self, number: int, data: Any, at_once: int) -> Any:
-        if number in self.assignment.loops and number not in self._sampled:
-            self._sampled.add(number)
-            self._sample(data, (self.assignment.loops[number] or 0) * max(at_once, 1) or None)
-            if len(self._sampled) == len(self.assignment.loops):
-                self.end()
-        return data
-
-    def _sample(self, data: Any, steps: int | None) -> None:
-        from tfdata_doctor.trials.script.sampling import sample_of
-
-        state = self._random_state()
-        sample = sample_of(data, _length(data), self.assignment.wanted.least_s, steps)
-        self.observation.samples.append(
-            sample._replace(random=sample.random or state != self._random_state())
-        )
-
-    def _random_state(self) -> bytes:
-        own = [generator.bit_generator.state for generator in self._generators]
-        return pickle.dumps([random.getstate(), np.random.get_state(), own])
-
-
-def _is_keras_dataset(data: Any) -> bool:
-    return hasattr(data, "on_epoch_end")  # a PyDataset or a Sequence
+def _lines() -> Place:
+    return tuple((frame.file, frame.line) for frame in live_stack() if owner_of(frame.file) == "user")
 
 
 def _is_stream(data: Any) -> bool:
-    return hasattr(data, "element_spec") or _is_keras_dataset(data)
+    return hasattr(data, "element_spec") or hasattr(data, "on_epoch_end")  # a PyDataset or a Sequence
 
 
-def _length(data: Any) -> int | None:
-    if not _is_keras_dataset(data):
-        stated: Any = getattr(data, "cardinality", ENDLESS - 1)  # A distributed dataset has it as a property.
-        count = int(stated() if callable(stated) else stated)
-        return count if count >= ENDLESS else None
-    return (data.num_batches or ENDLESS) if hasattr(data, "num_batches") else len(data)
+def _fed(data: Any) -> Any:
+    from tfdata_doctor.trials.script.caches import with_full_caches
 
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.killpg(0, signal.SIGKILL)
+    return with_full_caches(data) if hasattr(data, "_variant_tensor") else data
 
 
 def main(folder: Path) -> NoReturn:
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
-    assignment: Assignment = pickle.loads((folder / ASSIGNMENT).read_bytes())
-    kinds = {"time": Timing, "diagnose": Diagnosing, "ceiling": Feeding, "check": Checking}
-    kinds[assignment.purpose](assignment, folder).run()
+    Trial(pickle.loads((folder / ASSIGNMENT).read_bytes()), folder).run()
 
 
 if __name__ == "__main__":

@@ -1,279 +1,262 @@
-"""Search for a faster version of a script: diagnose it, patch it, check its data, and time its real loop."""
+"""Make a script faster in three starts: as it is, and twice with the patches that promise most."""
 
-import contextlib
 import functools
 import math
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
+from tfdata_doctor import units
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.confinement.terms import Mechanism
+from tfdata_doctor.edits.sources import Sources
 from tfdata_doctor.errors import Refused, TfdataDoctorError
-from tfdata_doctor.result import DataFault, Finding, Pipeline
-from tfdata_doctor.rules.registry import all_rules
-from tfdata_doctor.thresholds import SMALLEST_GAIN
-from tfdata_doctor.trials.request import MENDING
-from tfdata_doctor.trials.script import fingerprint, trial
-from tfdata_doctor.trials.script.fingerprint import Evidence, Sample
-from tfdata_doctor.trials.script.fix_result import FixResult, KeptPatch
-from tfdata_doctor.trials.script.pace import TrialPace, Wanted, speedup
-from tfdata_doctor.trials.script.sources import Sources
-from tfdata_doctor.trials.search import Budget, Proposal, Rewrite, Search
-from tfdata_doctor.trials.timing import MAX_ROUNDS
+from tfdata_doctor.result import DataFault
+from tfdata_doctor.trials.request import MENDING, PERMISSIONS
+from tfdata_doctor.trials.script import fingerprint, pace, trial
+from tfdata_doctor.trials.script.choices import Choice
+from tfdata_doctor.trials.script.fingerprint import CacheRefused, Sample
+from tfdata_doctor.trials.script.fix_result import FixResult, TimedLoop, TriedPatch, about_caches
+from tfdata_doctor.trials.script.observation import Observation
 
-# The least seconds of the loop that a trial watches, by its purpose.
-LEAST_S = {"diagnose": 6.0, "time": 4.0, "ceiling": 2.5, "check": 2.0}
-_TRIAL_SHARE = 1 / 8  # of the time budget: the most that a trial spends in the loop
-_HANGS_AFTER = 3  # times the longest trial so far, on top of that
+STARTS = 3
+_CLEAR_GAIN = 1.1  # Two runs of one job differ by about 5%.
+_CLEAR_LOSS = 0.8  # in one loop, which may be short
+_NOTABLE_S = 0.25
+_LOOP_SHARE, _LEAST_LOOP_S = 1 / 8, 6.0  # of the time budget: the most that a start spends in one loop
+_USUAL_TRIAL_S = 15.0
+_FAR_LONGER, _SPARE_S = 3, 60.0  # than the first start took
+_RISKIEST_FIRST = ("vectorize", "cache", "reorder", "python-threads")
+
+Progress = Callable[[float, str | None, float], None]  # the share done, what comes next, the seconds left
 
 
-@dataclass(eq=False)
-class Version:
+@dataclass(frozen=True)
+class _Version:
     sources: Sources
-    finding: Finding | None = None  # whose patch made it from the version before
-    evidence: Evidence | None = None  # on its data, against the version before
-    awaited_step_s: float | None = None
-    pace: TrialPace | None = None
-    samples: list[Sample] | None = None
-
-
-class _OutOfTime(Exception):
-    pass
+    seen: Observation
 
 
 class WholeScript:
-    clear_gain = 1.3  # Each run is several seconds of the real loop, and two differ by about 5%.
-
-    def __init__(self, script: Script, budget: Budget, mechanism: Mechanism | None = None) -> None:
-        self._script, self._budget, self._mechanism = script, budget, mechanism
-        self._prepared = PreparedFiles()
-        self._original = Version(Sources())
-        self._seen = trial.Observation()  # the first diagnosis
-        self._took_s: dict[trial.Purpose, float] = {}  # the longest trial so far
-        self._ceiling: TrialPace | None = None
-        self._has_fed = False
-        self._remarks: list[str] = []
-        self._mended: list[DataFault] = []
+    def __init__(self, script: Script, budget_s: float, mechanism: Mechanism, progress: Progress) -> None:
+        longest_s = max(_LOOP_SHARE * budget_s, _LEAST_LOOP_S)
+        self._assignment = trial.Assignment(script, mechanism, {}, longest_s, budget_s / STARTS / 2, {})
+        self._budget_s, self._left_s, self._progress = budget_s, budget_s, progress
+        self._prepared, self._starts = PreparedFiles(), 0
+        self._first = self._best = _Version(Sources(), Observation())
+        self._kept, self._offers, self._mended = list[TriedPatch](), list[TriedPatch](), list[DataFault]()
+        self._tried: set[str] = set()  # diffs
+        self._settled: set[tuple[str, str | None]] = set()  # the rule and line of what gained nothing
+        self._blamed: set[str] = set()  # the `--allow` words of what did harm
+        self._notes: list[str] = []
 
     def fixed(self, allow: frozenset[str]) -> tuple[FixResult, Sources]:
-        search, interrupted = Search(self, self._original, allow, self._budget), False
+        interrupted = False
         try:
-            self._seen = self._first_diagnosis()
-            while MENDING in allow and self._mend():
+            self._first = self._best = _Version(Sources(), self._first_start())
+            while MENDING in allow and self._can_start and self._mend():
                 pass
-            search.run()
+            while self._can_start and (choice := self._next(allow)):
+                self._try(choice, is_allowed=choice.needs <= allow)
         except KeyboardInterrupt:
             interrupted = True
-            self._remarks.append("The search was interrupted. What was being tried then is left out.")
-        except _OutOfTime:
-            self._remarks.append(f"The time budget of {self._budget.seconds:g} s ran out during a trial run.")
-        except Refused as refusal:
-            self._remarks.append(
-                f"The search stopped, because a version that had run before failed: {refusal}."
-            )
-        best: Version = search.kept[-1].version if search.kept else self._original
-        first, last = self._original.pace, best.pace
-        if first and not first.epochs and not first.is_endless:
-            self._remarks.append(
-                "No second epoch ended within a trial run, so only steps were timed. A gain at an epoch's "
-                "start or in validation was not measured; a larger --time-budget may reach it."
-            )
-        elif not first and self._seen.pace and self._seen.pace.is_mid_epoch:
-            self._remarks.append(
-                "The trial run stopped within the first epoch, so it saw no validation and no later epoch's "
-                "start. A larger --time-budget may reach them, and `tfdata-doctor run` watches the whole job."
-            )
-        result = FixResult(
-            speedup=speedup(first, last) if first and last else 1.0,
-            ceiling_speedup=speedup(first, self._ceiling) if first and self._ceiling else None,
-            timed=("epochs" if first.epochs and last.epochs else "steps") if first and last else None,
-            loop=first.source if first else None,
-            changes=tuple(_kept_patch(kept.version, kept.measured_speedup) for kept in search.kept),
-            notes=tuple(dict.fromkeys([*search.notes, *self._remarks])),
-            diff=best.sources.diff(),
+            self._notes.append("The search was interrupted. What was being tried then is left out.")
+        first, best = self._first.seen, self._best.seen
+        loops = (TimedLoop.of(one, best.paces[number]) for number, one in first.paces.items())
+        result = FixResult.of(
+            first.paces,
+            best.paces,
+            changes=tuple(self._kept),
+            notes=tuple(dict.fromkeys([*self._untried(allow), *self._notes])),
+            diff=self._best.sources.diff(),
             interrupted=interrupted,
-            data_faults=self._seen.data_faults,
+            data_faults=first.data_faults,
             mended=tuple(self._mended),
+            offers=tuple(self._offers),
+            loops=tuple(loops),
         )
-        return result, best.sources
+        return result, self._best.sources
 
-    def proposals(self, version: Version) -> list[Proposal] | str:
-        if version is self._original:
-            seen = self._seen
-        elif self._room_above(version) < SMALLEST_GAIN:
-            return "The job now runs about as fast as its model can, so there is nothing more to try."
-        else:
-            self._budget.report("Diagnosing the patched script")
-            seen = self._run(version, "diagnose")
-        found = [self._proposal(version, finding) for one in seen.pipelines for finding in _findings(one)]
-        more = "" if version is self._original else "more "
-        return found or f"There is nothing {more}to try. {seen.summary.rstrip('.')}."
+    @property
+    def _can_start(self) -> bool:
+        return self._starts < STARTS and self._left_s > self._first.seen.trial_s / 2
 
-    def rounds(self, before: Version, after: Version) -> Iterator[float]:
-        first = self._pace(before)
-        if after.finding and "cache" in after.finding.needs and not first.epochs:
-            after.awaited_step_s = first.step_s / max(after.finding.predicted_speedup or 2, 1.3) ** 0.5
-        yield speedup(first, self._pace(after))
-        for _ in range(MAX_ROUNDS - 1):
-            yield speedup(self._pace(before, afresh=True), self._pace(after, afresh=True))
+    def _next(self, allow: frozenset[str]) -> Choice | None:
+        """The last start is kept for the changes that need a permission which was not given."""
+        shown = allow.union(*(offer.needs for offer in self._offers))
+        offer = next((one for one in self._open(frozenset(PERMISSIONS)) if one.needs - shown), None)
+        own = next(self._open(allow), None)
+        return offer if offer and (self._starts == STARTS - 1 or not own) else own
 
-    def has_time(self, *, to_try: bool) -> bool:
-        timing_s = self._took_s.get("time", self._took_s.get("diagnose", 0.0))
-        return timing_s + self._took_s.get("check" if to_try else "time", timing_s) < self._budget.left
+    def _open(self, words: frozenset[str]) -> Iterator[Choice]:
+        for choice in self._best.seen.choices.within(words.intersection(PERMISSIONS) - self._blamed):
+            is_new = any((one.rule, one.source) not in self._settled for one in choice.findings)
+            is_slight = self._kept and (choice.predicted_speedup or math.inf) < _CLEAR_GAIN
+            if is_new and choice.diff not in self._tried and not is_slight:
+                yield choice
+
+    def _try(self, choice: Choice, *, is_allowed: bool) -> None:
+        self._tried.add(choice.diff)
+        before = self._best
+        places = units.listed([f"{one.rule} at {one.source}" for one in choice.findings])
+        try:
+            after = self._version(before.sources.with_patch(choice.diff), f"with {choice.rule}")
+            old, new = before.seen.paces, after.seen.paces
+            evidence = self._evidence(before, after, choice.needs)
+            _check_paces(old, new, has_cache="cache" in choice.needs)
+        except Refused as refusal:
+            risky = [word for word in _RISKIEST_FIRST if word in choice.needs]
+            self._blamed.update(["cache"] if isinstance(refusal, CacheRefused) else risky[:1])
+            self._notes.append(f"Could not apply {places}: {refusal}.")
+            return
+        if (gain := pace.speedup(old, new)) < _CLEAR_GAIN:
+            self._settled.update((one.rule, one.source) for one in choice.findings)
+            self._notes.append(f"Tried {places}: {units.times(gain)}, no clear gain.")
+            return
+        patch = TriedPatch(
+            choice.rule,
+            choice.findings[0].source,
+            " ".join(dict.fromkeys(one.advice for one in choice.findings)),
+            choice.predicted_speedup,
+            gain,
+            evidence.likeness.name.lower(),
+            tuple(sorted(choice.needs)),
+            evidence.examples,
+            " ".join(
+                [*dict.fromkeys(one.catch for one in choice.findings if one.needs), *about_caches(old, new)]
+            ),
+            pace.job_speedup(old, new),
+            choice.diff,
+        )
+        (self._kept if is_allowed else self._offers).append(patch)
+        self._best = after if is_allowed else before
+
+    def _evidence(self, before: _Version, after: _Version, needs: frozenset[str]) -> fingerprint.Evidence:
+        @functools.cache
+        def again() -> list[Sample]:
+            """A change that only adds threads is less suspect than a script whose runs differ anyway."""
+            if "vectorize" in needs or not self._can_start:
+                return old
+            seen = self._version(
+                before.sources, "again, to see whether its data is the same in each run"
+            ).seen
+            return [sample for some in seen.samples.values() for sample in some]
+
+        samples = before.seen.samples
+        old = [sample for some in samples.values() for sample in some]
+        new = [sample for n, some in samples.items() for sample in after.seen.samples[n][: len(some)]]
+        return fingerprint.compare(old, new, needs, again)
 
     def _mend(self) -> bool:
         """Mend one fault in the data. The search for speed then starts from the mended script."""
-        faults = self._seen.data_faults or ()
-        for fault in (one for one in faults if one.patch):
-            self._budget.report(f"Mending {fault.rule}")
-            try:
-                sources = self._original.sources.with_patch(fault.patch or "")
-                seen = self._run(Version(sources), "diagnose")
-                left = faults if seen.data_faults is None else seen.data_faults
-                if not seen.pace or sum(one.rule == fault.rule for one in left) >= sum(
-                    one.rule == fault.rule for one in faults
-                ):
-                    raise Refused("the fault was still there with it")
-            except Refused as refusal:
-                self._remarks.append(f"The patch for {fault.rule} was left out, because {refusal}.")
-            else:
-                self._original.sources, self._seen = sources, seen
-                self._mended.append(fault)
-                return True
-        return False
-
-    def _first_diagnosis(self) -> trial.Observation:
-        self._budget.report("Diagnosing the script")
+        faults = self._first.seen.data_faults or ()
+        if (
+            fault := next((one for one in faults if one.patch and one.patch not in self._tried), None)
+        ) is None:
+            return False
+        self._tried.add(fault.patch or "")
         try:
-            seen = self._seen = self._outcome(self._original, "diagnose")
-        except _OutOfTime:
+            mended = self._version(self._first.sources.with_patch(fault.patch or ""), f"without {fault.rule}")
+            if mended.seen.data_faults is None or len(mended.seen.data_faults) >= len(faults):
+                raise Refused("a fault was still there with it")
+        except Refused as refusal:
+            self._notes.append(f"The patch for {fault.rule} was left out, because {refusal}.")
+        else:
+            self._first = self._best = mended
+            self._mended.append(fault)
+        return True
+
+    def _untried(self, allow: frozenset[str]) -> Iterator[str]:
+        seen, more = self._best.seen, "more " * bool(self._kept)
+        offered = allow.union(*(offer.needs for offer in self._offers))
+        if seen.paces and not seen.choices.findings:
+            yield f"There is nothing {more}to try. {seen.summary.rstrip('.')}."
+        for one in seen.choices.findings:
+            predicted, where = one.predicted_speedup, f" at {one.source}" if one.source else ""
+            gain = f"would probably gain {units.times(predicted)}" if predicted else "may help"
+            missing = " and ".join(f'"{word}"' for word in one.needs if word not in allow)
+            if not one.patch:
+                yield f"{one.rule} {gain}, but the change{where} must be made by hand. {one.advice}"
+            elif (one.rule, one.source) in self._settled or self._blamed.intersection(one.needs):
+                continue
+            elif not offered.issuperset(one.needs):
+                yield f"Allowing {missing} {gain}: {one.rule}{where}. It was not measured."
+            elif not missing and one.patch not in self._tried and not self._can_start:
+                spent = "The starts were" if self._starts == STARTS else "The time budget was"
+                yield f"{one.rule}{where} {gain}. {spent} used up: apply the diff, and run fix again."
+
+    def _first_start(self) -> Observation:
+        seen = self._start(Sources(), "as it is")
+        if seen is None:
             raise TfdataDoctorError(
-                f"The time budget of {self._budget.seconds:g} s ran out before a training loop had been seen "
+                f"The time budget of {self._budget_s:g} s ran out before a training loop had been seen "
                 "for long enough. Give a larger --time-budget."
-            ) from None
-        if seen.failure and not seen.pace:
+            )
+        if seen.failure and not seen.paces:
             raise TfdataDoctorError(
                 f"The script failed. {seen.obstacle or 'Check that it runs by itself.'} "
                 f"Its last lines were:\n{seen.output}"
             )
-        if not seen.pace:
+        if not seen.paces:
             raise TfdataDoctorError(
                 "The script ended without a loop that fix can time. That is Keras's fit, a Python loop over "
                 "a tf.data dataset, or a tf.function that is called again and again with its iterator."
             )
-        if seen.failure:
-            self._remarks.append(
-                f"In a trial run, the script failed after its loop had begun: {seen.failure}. "
-                f"{seen.obstacle}".strip()
-            )
+        if reason := f"it failed ({seen.failure})" if seen.failure else seen.stopped_since:
+            last = [*seen.paces.values()][-1].source
+            unseen = f"The script was not followed beyond the loop at {last}, because {reason}."
+            self._notes.append(f"{unseen} Any later loop was not timed. {seen.obstacle}".strip())
+        self._assignment = self._assignment._replace(known=seen.paces)
         return seen
 
-    def _proposal(self, version: Version, finding: Finding) -> Proposal:
-        rewrite, where = None, f" at {finding.source}" if finding.source else ""
-        if finding.patch:
-            code = "\n".join(line for line in finding.patch.splitlines() if line.startswith(("+", "-")))
-            apply = functools.partial(self._patched, version, finding)
-            rewrite = Rewrite(f"apply {finding.rule}{where}", code, frozenset(finding.needs), apply)
-        reason = f"the change{where} must be made by hand. {finding.advice}"
-        return Proposal(finding.rule, finding.predicted_speedup, rewrite, reason)
-
-    def _patched(self, version: Version, finding: Finding) -> Version:
-        patched = Version(version.sources.with_patch(finding.patch or ""), finding)
-        patched.awaited_step_s = version.awaited_step_s
-        self._budget.report(f"Checking the data with {finding.rule}")
-        again = functools.cache(lambda: self._run(version, "check").samples)
-        before, after = self._samples(version), self._samples(patched)
-        patched.evidence = fingerprint.compare(before, after, finding.needs, again)
-        return patched
-
-    def _samples(self, version: Version) -> list[Sample]:
-        if version.samples is None:
-            version.samples = self._run(version, "check").samples
-        return version.samples
-
-    def _pace(self, version: Version, *, afresh: bool = False) -> TrialPace:
-        if version.pace is None or afresh:
-            self._budget.report(
-                f"Timing the script {f'with {version.finding.rule}' if version.finding else 'as it is'}"
+    def _version(self, sources: Sources, how: str) -> _Version:
+        seen, first = self._start(sources, how), self._first.seen
+        if seen and seen.failure and not seen.trial_s and self._prepared.is_in_use and self._can_start:
+            self._prepared.give_up()  # The script may refuse to find its files there.
+            seen = self._start(sources, how)
+        if seen is None:
+            raise Refused(
+                "the time budget ran out" if self._left_s <= 0 else "it took far longer than before"
             )
-            pace = self._run(version, "time").pace
-            if pace is None:
-                raise Refused("the script ended before its loop could be timed")
-            if not pace.reached:
-                raise Refused(
-                    "its gain would start once the cache is full, and the trial run did not get that far. "
-                    "So it was not measured; a larger --time-budget may reach it"
+        if seen.failure and seen.failure.partition(":")[0] != (first.failure or "").partition(":")[0]:
+            raise Refused(f"the script failed with it ({seen.failure})")
+        for number in first.paces.keys() - seen.paces.keys():
+            raise Refused(f"the script did not reach the loop at {first.paces[number].source} with it")
+        return _Version(sources, seen)
+
+    def _start(self, sources: Sources, how: str) -> Observation | None:
+        first, left_s = self._first.seen, self._left_s
+        most_s = _FAR_LONGER * (first.setup_s + first.trial_s) + _SPARE_S if first.paces else math.inf
+        self._starts += 1
+
+        def goes_on(setup_s: float, trial_s: float, doing: str | None = None) -> bool:
+            self._left_s, spent_s = left_s - trial_s, setup_s + trial_s
+            each_s = max((first.setup_s or setup_s) + (first.trial_s or _USUAL_TRIAL_S), spent_s)
+            share = (self._starts - 1 + spent_s / each_s) / STARTS
+            self._progress(share, doing, (1 - share) * STARTS * each_s)
+            return self._left_s > 0 and spent_s < most_s
+
+        goes_on(0, 0, f"Start {self._starts} of at most {STARTS}: the script {how}")
+        return trial.run(self._assignment._replace(sources=sources.files()), self._prepared, goes_on)
+
+
+def _check_paces(old: pace.Paces, new: pace.Paces, *, has_cache: bool) -> None:
+    for number, one in old.items():
+        now = new[number]
+        for fill in now.fills if has_cache else ():
+            if not fill.fits:
+                sizes = f"{units.size(fill.size)}, and there is room for {units.size(fill.room or 0)}"
+                raise CacheRefused(f"the cache would take about {sizes}")
+            if not fill.is_counted and all(fill.is_counted for fill in one.fills):
+                raise CacheRefused(
+                    "the size of the cache is unknown: state the length with assert_cardinality"
                 )
-            version.pace = pace
-        return version.pace
-
-    def _room_above(self, version: Version) -> float:
-        """What free input would still gain. The ceiling is measured once, when a first patch has won."""
-        if not self._has_fed:
-            self._has_fed = True
-            self._budget.report("Timing the model on one batch, fed again and again")
-            with contextlib.suppress(Refused):
-                self._ceiling = self._run(self._original, "ceiling").pace
-        return speedup(self._pace(version), self._ceiling) if self._ceiling else math.inf
-
-    def _run(self, version: Version, purpose: trial.Purpose) -> trial.Observation:
-        outcome = self._outcome(version, purpose)
-        if outcome.failure and outcome.failure != self._seen.failure:
-            raise Refused(f"the script failed with it ({outcome.failure})")
-        return outcome
-
-    def _outcome(self, version: Version, purpose: trial.Purpose) -> trial.Observation:
-        seen, longest_s = self._seen.pace, max(_TRIAL_SHARE * self._budget.seconds, LEAST_S[purpose])
-        epochs = 3 if purpose == "diagnose" else 2 if seen and seen.epochs else 0
-        wanted = Wanted(LEAST_S[purpose], longest_s, epochs, version.awaited_step_s)
-        order = trial.Assignment(
-            self._script,
-            purpose,
-            version.sources.patched,
-            wanted,
-            seen.loops if seen else {},
-            self._mechanism,
-            self._prepared,
-        )
-        hangs_s = longest_s + _HANGS_AFTER * max(self._took_s.values()) if seen else math.inf
-        start, limit = time.perf_counter(), min(hangs_s, self._budget.left)
-        if (outcome := trial.run(order, limit)) is None:
-            raise _OutOfTime if limit < hangs_s else Refused(f"the script hung with it, for {limit:.0f} s")
-        self._took_s[purpose] = max(self._took_s.get(purpose, 0), time.perf_counter() - start)
-        return outcome
-
-
-def _findings(pipeline: Pipeline) -> Iterator[Finding]:
-    """The plan's first step, the other findings, and the whole plan: its steps may gain only together."""
-    not_about_speed = {rule.id for rule in all_rules() if not rule.about_speed}
-    steps = [step for step in pipeline.plan.steps if step.patch] if pipeline.plan else []
-    first = pipeline.plan.steps[:1] if pipeline.plan else ()
-    found = {(one.rule, one.source, one.patch): one for one in (*first, *pipeline.findings)}
-    yield from (one for one in found.values() if one.rule not in not_about_speed or one.predicted_speedup)
-    if pipeline.plan and len(steps) > 1:
-        yield replace(
-            steps[0],
-            rule=" + ".join(step.rule for step in steps),
-            advice=" ".join(step.advice for step in steps),
-            patch=pipeline.plan.patch,
-            needs=tuple({need for step in steps for need in step.needs}),
-            predicted_speedup=pipeline.plan.predicted_speedup,
-        )
-
-
-def _kept_patch(version: Version, gain: float) -> KeptPatch:
-    finding, evidence = version.finding, version.evidence
-    assert finding is not None
-    assert evidence is not None
-    return KeptPatch(
-        finding.rule,
-        finding.source,
-        finding.advice,
-        finding.predicted_speedup,
-        gain,
-        evidence.likeness.name.lower(),
-        tuple(finding.needs),
-        evidence.examples,
-    )
+            if now.leaves_early:
+                raise CacheRefused(f"the loop at {one.source} leaves each pass early, so no cache would fill")
+        before_s, after_s = one.seconds(), now.seconds(one)
+        if before_s < _CLEAR_LOSS * after_s and after_s - before_s > _NOTABLE_S:
+            raise Refused(
+                f"the loop at {one.source} would run at {units.times(before_s / after_s)} its speed"
+            )
+    if has_cache and (pace.job_speedup(old, new) or 1) < 1 / _CLEAR_GAIN:
+        raise CacheRefused("the job is too short to win back the time that it takes to fill the cache")

@@ -4,9 +4,9 @@ import subprocess
 import pytest
 
 from tests.trials.scripts import patch_for
+from tfdata_doctor.edits.sources import Sources
 from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.errors import Refused, TfdataDoctorError
-from tfdata_doctor.trials.script.sources import Sources
 
 TEXT = "a = 'é'\n" + "pass\n" * 10 + "b = 1\n"
 

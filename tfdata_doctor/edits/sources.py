@@ -26,6 +26,9 @@ class Sources:
             patched[path] = file.new
         return Sources(original, patched)
 
+    def files(self) -> Mapping[str, bytes]:
+        return self.patched
+
     def diff(self) -> Diff:
         return Diff(
             {path: Rewritten(self.original[path], self.patched[path]) for path in sorted(self.patched)}
