@@ -81,3 +81,20 @@ def test_bad_input_is_refused_before_the_script_starts(tmp_path, arguments, mess
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        (
+            "os.kill(os.getpid(), signal.SIGTERM); ctypes.CDLL(None).sleep(600); time.sleep(600)",
+            -signal.SIGTERM,
+        ),
+        ("signal.signal(15, lambda *_: sys.exit(3)); os.kill(os.getpid(), 15); time.sleep(600)", 3),
+        ("if not os.fork(): os.kill(os.getpid(), 15); time.sleep(600)\nsys.exit(os.wait()[1])", 15),
+    ],
+)
+def test_sigterm_ends_whom_it_would_have_ended_after_the_last_word(tmp_path, source, status):
+    (tmp_path / "train.py").write_text(f"import ctypes, os, signal, sys, time\n{source}")
+    done = doctor("run", "train.py", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("Nothing was profiled")) == (status, 1)

@@ -19,17 +19,23 @@ def run_script(script: Script, logdir: str, plan: Schedule, *, stop: bool, **opt
     require_keras_or_tensorflow()
     collector = Collector(logdir, plan, listener=stopping.Stopper() if stop else None, **options)
     collector.start()
-    process = os.getpid()
+    process, reporting = os.getpid(), threading.Lock()
 
     def release() -> None:
         if os.getpid() == process and "tensorflow" in sys.modules and (stop or status):
             stopping.release_iterators()
 
+    def report() -> None:
+        if os.getpid() == process:
+            with reporting:
+                collector.stop()
+
     def finish() -> None:
         stopping.script_ended.set()
-        collector.stop()
+        report()
 
     status = None
+    stopping.before_sigterm(report)
     atexit.register(release)  # Registered first, so it runs after the script's own exit handlers.
     status = script.run()
     if not status and collector.path is None and _other_threads_go_on():

@@ -1,12 +1,16 @@
-"""End a script from outside, for `run --stop`, and help one that ended early to exit."""
+"""End a script from outside, for `run --stop` or a SIGTERM, and help one that ended early to exit."""
 
+import atexit
 import contextlib
 import ctypes
 import gc
 import os
+import signal
+import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 from tfdata_doctor.collect.listener import Listener
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
@@ -43,6 +47,42 @@ class Stopper(Listener):
             and threading.current_thread() is threading.main_thread()
         ):
             raise _Stop
+
+
+def before_sigterm(report: Callable[[], None]) -> None:
+    """Call `report`, and then die of the signal. A handler that the script sets takes the place of all this.
+
+    Python runs a handler only between two steps, and a step may take minutes. So a thread does the work.
+    """
+    if os.name != "posix" or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        return
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+
+    def handle(*_: object) -> None:
+        writer.send(bytes([signal.SIGTERM]))  # asyncio may have taken the socket's place.
+
+    def wait() -> None:
+        while reader.recv(1)[0] != signal.SIGTERM or signal.getsignal(signal.SIGTERM) is not handle:
+            pass
+        ctypes.CDLL(None).signal(signal.SIGTERM, ctypes.c_void_p(0))  # A second one ends it at once.
+        atexit.register(threading.Event().wait)  # The script may end meanwhile.
+        try:
+            report()
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def leave_child_alone() -> None:
+        if (other := signal.set_wakeup_fd(-1)) != writer.fileno():
+            signal.set_wakeup_fd(other)
+        if signal.getsignal(signal.SIGTERM) is handle:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    signal.signal(signal.SIGTERM, handle)
+    signal.siginterrupt(signal.SIGTERM, False)
+    signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+    os.register_at_fork(after_in_child=leave_child_alone)
+    threading.Thread(target=wait, name="tfdata-doctor-sigterm", daemon=True).start()
 
 
 def release_iterators() -> None:
