@@ -1,6 +1,7 @@
 """`%load_ext tfdata_doctor` gives every dataset its cell and line. `%%tfdata_doctor` is `run` for a cell."""
 
 import ast
+import contextlib
 import pickle
 import sys
 from typing import Any
@@ -15,8 +16,11 @@ from tfdata_doctor.calls.recording.recovery import live_datasets, recover_sites
 from tfdata_doctor.collect.answers import Answer
 from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.window.schedule import Schedule
-from tfdata_doctor.errors import TfdataDoctorError
+from tfdata_doctor.edits import cells
+from tfdata_doctor.edits.unified import Rewritten
+from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.files import DEFAULT_LOGDIR
+from tfdata_doctor.report.markdown_text import fenced, prose
 
 
 def load(shell: Any) -> None:
@@ -53,7 +57,7 @@ class DoctorMagics(Magics):
             collector = Collector(given.logdir.strip("\"'"), plan, recovered=earlier)
         except TfdataDoctorError as error:
             raise UsageError(str(error)) from None
-        collector.answers.show = _Report().show
+        collector.answers.show = _Report(self.shell).show
         collector.start()
         try:
             value = None
@@ -67,13 +71,28 @@ class DoctorMagics(Magics):
 class _Report:
     """Each answer takes the place of the one before, below whatever the cell has printed since."""
 
-    def __init__(self) -> None:
-        self._shown: Any = None
+    def __init__(self, shell: Any) -> None:
+        self._shell, self._shown = shell, list[Any]()
 
     def show(self, answer: Answer) -> None:
-        if self._shown:
-            self._shown.update({"text/plain": ""}, raw=True)
-        self._shown = display(pickle.loads(answer.pickled), display_id=True)
+        while self._shown:
+            self._shown.pop().update({"text/plain": ""}, raw=True)
+        diagnosis = pickle.loads(answer.pickled)
+        self._shown.append(display(diagnosis, display_id=True))
+        for name, file in getattr(diagnosis.patch, "files", {}).items():
+            if name.startswith("Cell "):
+                self._shown.append(display(self._to_paste(name, file), raw=True, display_id=True))
+
+    def _to_paste(self, name: str, file: Rewritten) -> dict[str, str]:
+        text = file.new.decode()
+        with contextlib.suppress(Refused, IndexError):  # Its magics then stay as calls, which run too.
+            typed = self._shell.history_manager.input_hist_raw[cells.number_of(name)]
+            text = cells.restored(typed.rstrip("\n") + "\n", file.old.decode(), text)
+        title, text = f"{name} with the changes, to paste in its place:", text.rstrip("\n")
+        return {
+            "text/plain": f"{title}\n\n{text}",
+            "text/markdown": f"{prose(title)}\n\n{fenced(text, 'python')}",
+        }
 
 
 def _compiled(shell: Any, line: str, cell: str) -> list[Any]:

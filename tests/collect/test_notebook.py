@@ -86,7 +86,7 @@ def test_a_cell_that_was_run_again_leaves_nothing_behind(notebook):
 def test_the_report_is_shown_inline_and_the_cell_keeps_its_value(notebook):
     reply, outputs = notebook[1]["train"]
     assert reply["status"] == "ok"
-    report = shown(outputs, "display_data")[-1]
+    report = [data for data in shown(outputs, "display_data") if "text/html" in data][-1]
     assert "Cell In[3]:9" in report["text/html"]
     assert "Input-bound" in report["text/plain"]
     assert shown(outputs, "execute_result") == [{"text/plain": "42"}]
@@ -98,6 +98,15 @@ def test_the_cell_has_a_ledger_and_patches_against_the_cells(notebook):
     (patch,) = [found.patch for found in result.pipelines[0].findings if found.rule == "parallelize-map"]
     assert patch.startswith("--- a/Cell In[3]")
     assert f"-{BUILD.splitlines()[-1]}\n+" in patch
+
+
+def test_each_changed_cell_is_shown_whole_to_paste(notebook):
+    texts = [data["text/plain"] for data in shown(notebook[1]["train"][1], "display_data")]
+    title, cell = next(text for text in texts if text.startswith("Cell In[3] with")).split("\n\n", 1)
+    assert title.endswith("to paste in its place:")
+    assert cell.startswith(BUILD.rpartition("ds = ds.map")[0])
+    assert cell != BUILD.rstrip()
+    compile(cell, "cell", "exec")
 
 
 def test_an_error_is_the_cells_own(notebook):

@@ -44,13 +44,14 @@ def command(
     no_attach: bool,
     verbose: bool,
 ) -> None:
-    """Run a training script unchanged, and diagnose its input pipeline.
+    """Run a training script or notebook unchanged, and diagnose its input pipeline.
 
     Skips warm-up, profiles a window of steps that sizes itself, prints the diagnosis, and lets the script
     carry on. Options go before SCRIPT; everything after it is the script's. The exit status is the script's.
 
     \b
       tfdata-doctor run train.py --epochs 3
+      tfdata-doctor run train.ipynb
       tfdata-doctor run --stop -m project.train
     """
     from tfdata_doctor.collect.script import Script

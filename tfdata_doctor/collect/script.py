@@ -1,4 +1,4 @@
-"""Run a script or module in this process, as `python` would."""
+"""Run a script, a module or a notebook in this process, as `python` would."""
 
 import builtins
 import importlib.machinery
@@ -9,6 +9,7 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import NamedTuple
 
@@ -23,13 +24,21 @@ class Script(NamedTuple):
     arguments: Sequence[str]
     is_module: bool
 
+    @property
+    def is_notebook(self) -> bool:
+        return not self.is_module and self.target.endswith(".ipynb") and os.path.isfile(self.target)
+
     def check(self) -> None:
         if not self.is_module and not os.path.exists(self.target):
             raise TfdataDoctorError(
-                f"There is no script {self.target}. Give the path of a Python file, or -m and a module."
+                f"There is no script {self.target}. Give a Python file or a notebook, or -m and a module."
             )
         if not self.is_module and not os.access(self.target, os.R_OK):
             raise TfdataDoctorError(f"Cannot read {self.target}. Check its permissions.")
+        if self.is_notebook:
+            from tfdata_doctor.edits import cells
+
+            cells.read(self.target, Path(self.target).read_bytes())
         if self.is_module and not _can_import(self.target.partition(".")[0]):
             raise TfdataDoctorError(
                 f"There is no module {self.target}. Run from the folder that holds it, or install it."
@@ -56,6 +65,11 @@ class Script(NamedTuple):
         if self.is_module:
             _search_first(os.getcwd())
             runpy._run_module_as_main(self.target)  # type: ignore[attr-defined]
+        elif self.is_notebook:
+            from tfdata_doctor.collect.notebook_run import run_cells
+
+            _search_first(os.path.dirname(path))
+            run_cells(path, main)
         elif pkgutil.get_importer(path) is not None:  # A folder or zip file with a __main__.py.
             _search_first(path)
             runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]

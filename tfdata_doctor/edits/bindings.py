@@ -20,7 +20,7 @@ class Definition(NamedTuple):
     def lines_of(self, statement: ast.stmt, lines: Sequence[FunctionLine]) -> list[FunctionLine]:
         """Those that ran as part of one of its statements."""
         numbers = range(statement.lineno, (statement.end_lineno or 0) + 1)
-        places = {f"{self.source.recorded_path}:{number}" for number in numbers}
+        places = {f"{file}:{line}" for file, line in map(self.source.place, numbers)}
         return [line for line in lines if not places.isdisjoint(line.frames)]
 
 
@@ -90,7 +90,7 @@ def _check_visible(source: Source, code: ast.expr | ast.stmt, place: ast.expr) -
         stores = (n for n in source.mentions(name, source.scope(code)) if isinstance(n.ctx, ast.Store))
         is_hidden = source.scope(code) is not source.scope(place) and source.is_local(name, place)
         if is_hidden or any(code.lineno < store.lineno < place.lineno for store in stores):
-            raise Refused(f"{name} would mean something else on line {place.lineno}")
+            raise Refused(f"{name} would mean something else on line {source.place(place.lineno)[1]}")
 
 
 def _returned(function: Function) -> ast.expr | None:

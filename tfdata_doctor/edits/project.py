@@ -1,14 +1,19 @@
 """The user's files, as they were when the collector saw them run."""
 
 import ast
+import contextlib
 import hashlib
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
 from tfdata_doctor.context import Context, SourceFile
+from tfdata_doctor.edits import cells
+from tfdata_doctor.edits.joined_cells import JoinedCells
 from tfdata_doctor.edits.source import Source, name_of
-from tfdata_doctor.errors import Refused
+from tfdata_doctor.edits.unified import Diff, Rewritten
+from tfdata_doctor.errors import Refused, TfdataDoctorError
 
 LARGEST_FILE_BYTES = 2**21
 
@@ -32,7 +37,14 @@ class Project:
 
     @cached_property
     def sources(self) -> list[Source]:
-        return list(filter(None, map(self._source, self._files)))
+        return list(dict.fromkeys(filter(None, map(self._source, self._files))))
+
+    def diff(self, files: Mapping[str, Rewritten]) -> Diff:
+        """`files` are by the paths of their sources."""
+        changed = {path: file for path, file in files.items() if file.old != file.new}
+        if notebook := changed.pop(self._cells.source.path, None):
+            changed.update(self._cells.changed(notebook.new))
+        return Diff(changed)
 
     def uses(self, function: ast.AST) -> int:
         """How often the known files name a function. The collector saw only the calls that had run."""
@@ -42,13 +54,27 @@ class Project:
         return sum(isinstance(n, ast.Name | ast.Attribute) and name_of(n) == function.name for n in nodes)
 
     def _source(self, path: str) -> Source | None:
+        if path in self._cells.python:
+            return self._cells.source
         if path not in self._sources:
             self._sources[path] = self._open(self._files[path]) if path in self._files else None
         return self._sources[path]
 
+    @cached_property
+    def _cells(self) -> JoinedCells:
+        """All of a notebook's, if its file is here and has not changed. Otherwise those that were seen."""
+        seen = {path: file.text for path, file in self._files.items() if file.text is not None}
+        path = next(filter(None, map(cells.notebook_of, seen)), "")
+        for folder in (self._folder, "") if path else ():
+            with contextlib.suppress(OSError, TfdataDoctorError):
+                whole = JoinedCells(path, cells.read(path, Path(folder, path).read_bytes()))
+                if seen.items() <= whole.python.items():
+                    return whole
+        return JoinedCells(
+            path or "<cells>", {name: seen[name] for name in sorted(seen, key=cells.number_of)}
+        )
+
     def _open(self, recorded: SourceFile) -> Source | None:
-        if recorded.text is not None:
-            return _parsed(recorded.path, recorded.text.encode(errors="replace"))
         # A logdir is often read on another machine, in a checkout of the same code.
         for folder in (self._folder, ""):
             path = Path(folder, recorded.path)

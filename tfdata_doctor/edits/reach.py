@@ -75,9 +75,8 @@ def check_no_unseen_stage(holder: WrittenCall, seen: Collection[object]) -> None
             is_earlier = source.span(statement)[1] < start and source.scope(node) is holder.scope
             feeds = is_earlier and assigned_in(statement) & read_in(holder.node.func)
             if feeds and source.position(node) not in seen and not _excludes(source, node, holder.node):
-                raise Refused(
-                    f"the {name_of(node)} of line {node.lineno} did not run, and a cache would freeze it"
-                )
+                line = source.place(node.lineno)[1]
+                raise Refused(f"the {name_of(node)} of line {line} did not run, and a cache would freeze it")
 
 
 def _excludes(source: Source, first: ast.AST, second: ast.AST) -> bool:

@@ -19,6 +19,7 @@ _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 class Source:
     def __init__(self, path: str, data: bytes, recorded_path: str = "") -> None:
         self.path, self.data, self.recorded_path = path, data, recorded_path or path  # It may be a link.
+        self.lines_before = {self.recorded_path: 0}  # each file or cell that it holds
         self.text = data.decode(encoding_of(data))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python has already warned about this source.
@@ -32,19 +33,33 @@ class Source:
         start = self._offset(node.lineno, node.col_offset)
         return start, self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
 
-    @staticmethod
-    def position(node: ast.expr) -> tuple[int | None, ...]:
-        return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+    def place(self, line: int) -> tuple[str, int]:
+        """The file or the cell of a line, and its number there, as the collector records them."""
+        file = [name for name, before in self.lines_before.items() if before < line][-1]
+        return file, line - self.lines_before[file]
 
-    def call_at(self, span: tuple[int, int, int, int] | None) -> ast.Call:
+    def line(self, file: str, number: int) -> int:
+        """The other way round."""
+        return number + self.lines_before.get(file, 0)
+
+    def position(self, node: ast.expr) -> tuple[int | None, ...]:
+        first, last = (self.place(line or node.lineno)[1] for line in (node.lineno, node.end_lineno))
+        return first, node.col_offset, last, node.end_col_offset
+
+    def call_at(self, file: str, span: tuple[int, int, int, int] | None) -> ast.Call:
+        line = span and self.line(file, span[0])
         for node in self.parents if span else ():
-            if isinstance(node, ast.Call) and self.position(node) == tuple(span or ()):
+            if (
+                isinstance(node, ast.Call)
+                and node.lineno == line
+                and self.position(node) == tuple(span or ())
+            ):
                 return node
         raise Refused("the call that made this stage is not known")
 
-    def function_given(self, span: tuple[int, int, int, int] | None) -> ast.expr:
+    def function_given(self, file: str, span: tuple[int, int, int, int] | None) -> ast.expr:
         """To the map or the filter there."""
-        call = self.call_at(span)
+        call = self.call_at(file, span)
         named = [word.value for word in call.keywords if word.arg in ("map_func", "predicate")]
         is_unbound = isinstance(call.func, ast.Attribute) and name_of(call.func.value) == "Dataset"
         if not (given := named or call.args[is_unbound:]):

@@ -1,10 +1,11 @@
 """The user's files with some patches applied, held in memory until they are to be written."""
 
-import os
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tfdata_doctor.edits import cells
 from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.errors import Refused, TfdataDoctorError
 from tfdata_doctor.files import write_atomically
@@ -12,7 +13,7 @@ from tfdata_doctor.files import write_atomically
 
 @dataclass(frozen=True)
 class Sources:
-    original: Mapping[str, bytes] = field(default_factory=dict)  # by path, from the current folder
+    original: Mapping[str, bytes] = field(default_factory=dict)  # by path from the current folder, or by cell
     patched: Mapping[str, bytes] = field(default_factory=dict)
 
     def with_patch(self, patch: str) -> "Sources":
@@ -26,26 +27,36 @@ class Sources:
             patched[path] = file.new
         return Sources(original, patched)
 
-    def files(self) -> Mapping[str, bytes]:
-        return self.patched
+    def files(self) -> dict[str, bytes]:
+        """A notebook is read anew, since Jupyter may have saved other outputs meanwhile."""
+        files = {path: data for path, data in self.patched.items() if not cells.notebook_of(path)}
+        changed = {name: data.decode() for name, data in self.patched.items() if name not in files}
+        for path in filter(None, map(cells.notebook_of, changed)):
+            files[path] = cells.with_cells(path, _read_own(path), changed)
+        return files
 
     def diff(self) -> Diff:
-        return Diff(
-            {path: Rewritten(self.original[path], self.patched[path]) for path in sorted(self.patched)}
+        paths = sorted(
+            self.patched, key=lambda path: (cells.notebook_of(path) or path, cells.number_of(path))
         )
+        return Diff({path: Rewritten(self.original[path], self.patched[path]) for path in paths})
 
     def write(self) -> None:
         for path, data in self.original.items():
-            if not os.path.isfile(path) or Path(path).read_bytes() != data:
-                raise TfdataDoctorError(
-                    f"{path} has changed since fix read it, so no file was written. "
-                    "Apply the diff by hand, or run fix again."
-                )
-        for path, data in self.patched.items():
+            with contextlib.suppress(Refused):
+                if _read_own(path) == data:
+                    continue
+            raise TfdataDoctorError(
+                f"{path} has changed since fix read it, so no file was written. "
+                "Apply the diff by hand, or run fix again."
+            )
+        for path, data in self.files().items():
             write_atomically(path, data)
 
 
 def _read_own(path: str) -> bytes:
+    if notebook := cells.notebook_of(path):
+        return cells.read(notebook, _read_own(notebook)).get(path, "").encode()
     real = Path(path).resolve()
     if not {"site-packages", "dist-packages"}.isdisjoint(real.parts):
         raise Refused(f"{path} belongs to an installed package")

@@ -24,7 +24,8 @@ class FunctionSplit:
     def __init__(self, project: Project, call: Call, before: Call) -> None:
         """`before` is the dataset that the map reads."""
         self._caller = project.source(call.file)
-        self._bound = bound = bindings.binding(project, self._caller, self._caller.function_given(call.span))
+        mapped = self._caller.function_given(call.file, call.span)
+        self._bound = bound = bindings.binding(project, self._caller, mapped)
         self._source, self._function = source, function = bound.definition
         given = function.args
         if (

@@ -55,7 +55,7 @@ class Writer:
             )
             for draft in self._drafts.values()
         }
-        if not (diff := Diff({path: file for path, file in files.items() if file.old != file.new})):
+        if not (diff := self.project.diff(files)):
             raise Refused("the code is already written that way")
         return diff
 
@@ -66,7 +66,7 @@ class Writer:
     def call_at(self, file: str, span: tuple[int, int, int, int] | None) -> tuple[Draft, ast.Call]:
         if span is None:
             raise Refused("the call that made this stage is not known")
-        return self.draft(file), self.draft(file).source.call_at(span)
+        return self.draft(file), self.draft(file).source.call_at(file, span)
 
     def words(self, beside: WrittenCall) -> "Words":
         return Words(self, beside)
@@ -97,9 +97,10 @@ class Writer:
     def _assign(self, option: Call) -> None:
         """Give another value to an option where the user sets it."""
         draft = self.draft(option.file)
+        line = draft.source.line(option.file, option.line)
         for node in ast.walk(draft.source.tree):
             is_assignment = isinstance(node, ast.Assign) and [*map(name_of, node.targets)] == [option.api]
-            if isinstance(node, ast.Assign) and is_assignment and node.lineno == option.line:
+            if isinstance(node, ast.Assign) and is_assignment and node.lineno == line:
                 draft.replace(node.value, repr(option.setting("value")))
                 return
         raise Refused(f"line {option.line} sets {option.api}, and is no plain assignment")
@@ -200,7 +201,7 @@ class Writer:
                 return False
             given = {one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)} - {"self"}
             if written.site.api in ("map", "filter", "from_generator") and not written.site.library:
-                function = written.source.function_given(written.site.span)
+                function = written.source.function_given(written.site.file, written.site.span)
                 called = [n.func for n in ast.walk(function) if isinstance(n, ast.Call)] or [function]
                 if bindings.loaded_in(*called) & given:
                     return False
@@ -215,7 +216,9 @@ class Writer:
             with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
                 source = self.project.source(call.file)
                 if call.api == "map" and not call.replacement:
-                    bound = bindings.binding(self.project, source, source.function_given(call.span))
+                    bound = bindings.binding(
+                        self.project, source, source.function_given(call.file, call.span)
+                    )
             if source:
                 reach.check_no_unseen_stage(self.call(call), {one.span for one in self.before})
             if bound and bindings.may_start_drawing(self.project, bound):

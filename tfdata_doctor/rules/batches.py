@@ -31,14 +31,14 @@ def _parse_batches(call: WrittenCall) -> None:
     places = {tuple(frame.rsplit(":", 1)) for frame in frames} or {(call.site.file, str(call.site.line))}
     for path, number in places:
         draft = call.writer.draft(path)
-        source = draft.source
+        source, line_number = draft.source, draft.source.line(path, int(number))
         parsers = [
             n for n in source.parents if isinstance(n, ast.Attribute) and n.attr == "parse_single_example"
         ]
         parsers = [
             n
             for n in parsers
-            if source.statement(n).lineno <= int(number) <= (source.statement(n).end_lineno or 0)
+            if source.statement(n).lineno <= line_number <= (source.statement(n).end_lineno or 0)
         ]
         if not parsers:
             raise Refused("its function does not call parse_single_example by that name")

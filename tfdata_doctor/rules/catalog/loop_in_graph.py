@@ -36,9 +36,9 @@ def _call_directly(call: WrittenCall) -> None:
     for place in {line.frames[-1] for line in call.site.lines if _loops(line)}:
         path, _, number = place.rpartition(":")
         draft = call.writer.draft(path)
-        source = draft.source
+        source, line_number = draft.source, draft.source.line(path, int(number))
         loops = [n for n in source.parents if isinstance(n, ast.Call) and name_of(n) == "map_fn"]
-        loops = [n for n in loops if source.statement(n).lineno <= int(number) <= (n.end_lineno or 0)]
+        loops = [n for n in loops if source.statement(n).lineno <= line_number <= (n.end_lineno or 0)]
         tried = {one.span for one in call.writer.before if one.loopless_ns and one.lines == call.site.lines}
         if len(loops) != 1 or call.writer.project.uses(source.scope(loops[0])) > len(tried):
             raise Refused(f"the loop of line {number} was not tried for all that use it")

@@ -68,9 +68,10 @@ def _switch_off(runs: list[Call], training: set[Call], mapping: WrittenCall) -> 
     for run in (one for one in runs if one not in training):
         file, _, line = run.callers[0].rpartition(":")
         caller = mapping.writer.draft(file)
+        number = caller.source.line(file, int(line))
         nodes = (node for node in ast.walk(caller.source.tree) if isinstance(node, ast.Call))
         calls = sorted(
-            (node for node in nodes if name_of(node) == helper.name and node.lineno == int(line)),
+            (node for node in nodes if name_of(node) == helper.name and node.lineno == number),
             key=caller.source.span,
         )
         alike = sorted(
