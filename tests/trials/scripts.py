@@ -14,8 +14,8 @@ from tfdata_doctor.trials.script import trial
 # A script that begins with this gets shorter trials.
 BRIEF = (
     "from tfdata_doctor.collect.window import schedule; schedule._WARM = schedule._FULL = ((10, 0.2),); "
-    "from tfdata_doctor.trials.script import caches, leg, trial_process; "
-    "leg.PASS_S = caches._FILL_S = trial_process._SAMPLE_S = 0.1; leg._ENOUGH = ((2, 0),); "
+    "from tfdata_doctor.trials.script import buffers, leg, trial_process; "
+    "leg.PASS_S = buffers._FILL_S = trial_process._SAMPLE_S = 0.1; leg._ENOUGH = ((2, 0),); "
     "trial_process._IDLE_S = 200\n"
 )
 

@@ -33,8 +33,9 @@ def test_run_answers_early_with_patches_against_cells_and_again_after_sigterm(tm
         rest, errors = process.stdout.read(), process.stderr.read()
     assert process.returncode == -signal.SIGTERM, errors
     assert (first.startswith("42\n"), "a.ipynb cell 5:4" in first) == (True, True), first
-    assert "The job has ended" in errors
-    assert f"- {CELLS[3].splitlines()[-1]}" in rest
+    assert "Input-bound:" in rest
+    (report,) = tmp_path.rglob("tfdata-doctor-report.json")
+    assert json.loads(report.read_text())["job"]["finished"]
 
 
 @pytest.mark.timeout(900)

@@ -8,23 +8,31 @@ from tests.jobs import epoch, ledger_of
 from tests.trials.scripts import tried
 from tfdata_doctor.ledger import Phase
 from tfdata_doctor.result import Pause
-from tfdata_doctor.trials.script.pace import Fill, Pace, job_speedup, speedup, step_s, stretched
+from tfdata_doctor.trials.script.pace import Fill, Pace, RealPass, job_speedup, speedup, step_s, stretched
 
 CUT_SHORT = ledger_of(*[epoch(1.0, Phase(10, 0.1, wait_s=0.4), wait_s=1.0, start_s=5.0)] * 3)
 
 
 @pytest.mark.parametrize(
-    ("steps", "validation_steps", "starts", "epoch_s"),
-    [(100, None, 1, 2 + 5 + 0.5), (10_000, 200, 1, 200 + 5 + 10), (10_000, None, 0, 200 + 0.5)],
+    ("training", "validation", "epoch_s"),
+    [
+        (RealPass(100), RealPass(), 2 + 5 + 0.5),
+        (RealPass(10_000), RealPass(200), 200 + 5 + 10),
+        (RealPass(10_000, starts=0), RealPass(), 200 + 0.5),
+        (RealPass(10_000, more_start_s=70, drained=0.75), RealPass(more_start_s=3), 125 + 75 + 3.5),
+    ],
 )
-def test_starts_and_validation_weigh_as_they_do_in_the_real_job(steps, validation_steps, starts, epoch_s):
-    assert step_s(stretched(CUT_SHORT, steps, validation_steps, starts)) == pytest.approx(epoch_s / steps)
+def test_starts_and_validation_weigh_as_they_do_in_the_real_job(training, validation, epoch_s):
+    for share in (1, 0.5):
+        assert step_s(stretched(CUT_SHORT, training, validation, share)) == pytest.approx(
+            epoch_s / training.steps
+        )
 
 
 @pytest.mark.parametrize(("count", "epoch_s"), [(1, 10 + 3), (5, 10 + 30)])
 def test_only_a_pause_that_comes_within_the_epochs_grows_with_them(count, epoch_s):
     job = ledger_of(*[epoch(1.0, pauses=[Pause(3.0, count)])] * 3)
-    assert step_s(stretched(job, 1000, None, 1)) == pytest.approx(epoch_s / 1000)
+    assert step_s(stretched(job, RealPass(1000), RealPass())) == pytest.approx(epoch_s / 1000)
 
 
 def test_the_whole_job_pays_for_each_fill_and_weighs_each_loop_by_its_length():

@@ -1,16 +1,16 @@
 """The check of the data on real datasets. With no time at all, it reads three batches and ends no pass."""
 
-import itertools
 import os
 import random
 import threading
+import time
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.trials.script import caches, fingerprint
+from tfdata_doctor.trials.script import buffers, fingerprint
 from tfdata_doctor.trials.script.fingerprint import Likeness
 from tfdata_doctor.trials.script.lengths import likely_length
 from tfdata_doctor.trials.script.sampling import input_of, sample_of
@@ -48,7 +48,7 @@ def test_a_cache_after_any_randomness_is_refused(make):
 
 def test_a_cache_after_steady_python_passes_though_a_shuffle_comes_first():
     def make():
-        return through_python(np.sqrt, NUMBERS.shuffle(100, seed=1))
+        return through_python(np.sqrt, NUMBERS.shuffle(30, seed=1))
 
     assert check(make().batch(4), make().cache().batch(4), "cache") is Likeness.SAME_ORDER
 
@@ -92,19 +92,29 @@ def test_a_py_dataset_is_read_with_its_workers_and_its_epochs():
 
 
 def test_a_large_cache_is_weighed_and_timed_on_a_part(monkeypatch):
-    monkeypatch.setattr(caches, "_FILL_S", 0)
-    calls = itertools.count()
+    monkeypatch.setattr(buffers, "_FILL_S", 0)
+    calls = []
 
     def load(number):
-        return np.full(1000, number + 0.0 * next(calls))
+        calls.append(number)
+        return np.full(1000, float(number))
 
     data = NUMBERS.take(10**4).map(lambda x: tf.numpy_function(load, [x], tf.float64)).cache()
-    data = data.shuffle(10**4).batch(100)
+    data = data.shuffle(3).batch(100)
     found = input_of(data, None, 0, is_kept=False)
     (fill,) = found.fills
     assert (fill.size, found.steps) == (pytest.approx(8000 * 10**4, rel=0.03), 100)
-    assert sum(1 for _ in caches.with_full_caches(data)) == 100
-    assert 0 < fill.part < next(calls) < 1000
+    assert sum(1 for _ in buffers.with_stand_ins(data)) == 100
+    assert 0 < fill.part < len(calls) < 1000
+
+
+def test_a_slow_shuffle_is_timed_on_a_small_buffer(monkeypatch):
+    monkeypatch.setattr(buffers, "_FILL_S", 0)
+    slow = through_python(lambda x: time.sleep(0.01) or np.float64(x), NUMBERS.take(4000))
+    data = slow.shuffle(3000).batch(2)
+    real = input_of(data, None, 0, is_kept=False).real
+    assert (real.more_start_s > 15, real.drained, real.share) == (True, 0.75, 3 / 3000)
+    assert max(next(iter(buffers.with_stand_ins(data)))) < 10
 
 
 @pytest.mark.parametrize(

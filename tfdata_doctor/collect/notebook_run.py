@@ -36,7 +36,7 @@ def run_cells(path: str, main: ModuleType) -> None:
     config = Config({"HistoryManager": {"enabled": False}})
     shell = _Shell.instance(user_module=main, compiler_class=_CellCompiler, config=config)
     for name, cell in found.items():
-        if not cells.is_python(text := cells.python_of(cell)):
+        if (text := cells.python_of(cell)) == cell and cell.count("\n") == 1:
             text = shell.transform_cell(cell)  # A magic that is alone in its cell needs no `%`.
         linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
         code = compile(text, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)

@@ -48,7 +48,7 @@ class Sample(NamedTuple):
     second_pass: Array  # its first rows, if the first pass was complete
     head: list[list[Array]]  # the first batches themselves
     random: bool = False  # whether its values depend on random draws
-    is_loose: bool = False  # Another run would have other elements in it.
+    is_loose: bool = False  # Its order is left to chance.
     frozen_stages: int = 0  # that feed a cache, and would give other elements in each epoch
     padding: Sequence[Array] = ()  # the value that each part is padded with, where that is known
 
@@ -153,7 +153,7 @@ class _Comparison:
             differs = not (_holds(old, new).all() or _holds(new, old).all())
         if before.random and (differs or not before.complete or not may_reorder):
             return Likeness.SAME_SHAPES
-        if differs and (before.is_loose or after.is_loose):
+        if differs and before.is_loose:
             return Likeness.SAME_SHAPES
         if not may_reorder and not before.is_loose and self._is_repeatable(old):
             raise Refused(f"the data has other {'values' if differs else 'elements in each batch'} with it")

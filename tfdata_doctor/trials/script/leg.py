@@ -35,7 +35,7 @@ class Input(NamedTuple):
     steps: int | None = None  # in a pass, as far as the data tells
     fills: tuple[pace.Fill, ...] = ()
     repeats: bool = False  # It gives its elements several times in one pass.
-    starts: float = 1.0  # With `steps_per_epoch`, an iterator serves several epochs.
+    real: pace.RealPass = pace.RealPass()
 
 
 @dataclasses.dataclass
@@ -54,6 +54,10 @@ class _Passes:
     @property
     def steps(self) -> int | None:
         return self.data.steps if (self.data.steps or 0) > 0 else None
+
+    def real(self, steps: int | None) -> pace.RealPass:
+        real = self.data.real
+        return real._replace(steps=steps or 0) if self.was_cut else real._replace(starts=1)
 
 
 class Leg:
@@ -175,11 +179,13 @@ class Leg:
         is_endless = main.steps is None and main.data.steps is not None and main.count == 1
         if main.was_cut and not is_endless:
             steps = main.steps or (known.steps if known else _UNKNOWN_LENGTH * steps)
-        others = (one.steps or 0 for one in self._passes.values() if one is not main and one.was_cut)
-        whole = pace.stretched(
-            seen, main.was_cut * steps, max(others, default=0), main.data.starts if main.was_cut else 1
-        )
-        file.write_text(ledger.dumps(whole))
+        others = (one.real(one.steps) for one in self._passes.values() if one is not main)
+        real, other = main.real(steps), max(others, default=pace.RealPass())
+        if main.count == 1:  # A start that is not seen again is left out, so the steps must carry its work.
+            real = real._replace(drained=0)
+        whole = pace.stretched(seen, real, other)
+        # The windows show a shuffle's small stand-in, so they explain a job that is as much smaller.
+        file.write_text(ledger.dumps(pace.stretched(seen, real, other, min(real.share, other.share))))
         fills = {
             id(fill): fill for one in self.inputs.values() for fill in one.fills if id(fill) not in filled
         }
@@ -193,7 +199,7 @@ class Leg:
             bool((self.epochs or self.has_ended) and (main.steps or not main.was_cut)),
             timed,
             main.count,
-            any(one.was_cut for one in self._passes.values()),
+            any(one.was_cut or one.data.real.share < 1 for one in self._passes.values()),
             tuple(fills.values()),
             main.count > 2 and not (self.model or main.data.repeats) and steps < (main.steps or 0) / 2,
         )

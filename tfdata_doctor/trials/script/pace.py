@@ -1,5 +1,6 @@
 """From the passes that a trial cut short to the time of the whole job."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,6 +23,29 @@ class Fill(NamedTuple):
     @property
     def fits(self) -> bool:
         return self.room is None or self.size <= self.room
+
+
+class RealPass(NamedTuple):
+    """How a pass of the job differs from one of the trial."""
+
+    steps: int = 0  # if the trial's was cut short
+    starts: float = 1.0  # With `steps_per_epoch`, an iterator serves several epochs.
+    more_start_s: float = 0.0  # A shuffle has more to fill,
+    drained: float = 0.0  # and then serves this share of the steps from its buffer.
+    share: float = 1.0  # of that buffer, which the trial had
+
+    def scale(self, steps: float) -> float:
+        return max(self.steps / max(steps, 1), 1)
+
+    def made_of(self, phase: Phase, scale: float, passes: int, share: float) -> Phase:
+        times = {name: share * scale * vars(phase)[name] for name in ("model_s", "restart_s", "host_wait_s")}
+        return replace(
+            phase,
+            steps=math.ceil(share * scale * phase.steps),
+            start_s=share * self.starts * (phase.start_s + passes * self.more_start_s),
+            wait_s=share * scale * (1 - self.drained) * phase.wait_s,
+            **times,
+        )
 
 
 class Pace(NamedTuple):
@@ -60,30 +84,26 @@ def job_speedup(before: Paces, after: Paces) -> float | None:
     return speedup(before, after, filling=True) if is_counted else None
 
 
-def stretched(ledger: Ledger, steps: int | None, validation_steps: int | None, starts: float) -> Ledger:
-    """As if the passes had had these lengths. `starts`: the share of epochs that need a new iterator."""
+def stretched(ledger: Ledger, training: RealPass, validation: RealPass, share: float = 1.0) -> Ledger:
+    """As if the trial had made the job's real passes, or that `share` of everything in them."""
     ledger, seen, periods = without_profiling(ledger), Counter[int](), []
     for period in ledger.periods:
         seen[period.epoch] += period.training.steps
     for period in ledger.periods:
-        epochs, validation = max(period.epochs, 1), period.validation
-        scale = max((steps or 0) * epochs / max(seen[period.epoch], 1), 1)
-        if validation and validation.steps:
-            validation = _scaled(validation, max((validation_steps or 0) * epochs / validation.steps, 1), 1)
+        epochs, other = max(period.epochs, 1), period.validation
+        scale = training.scale(seen[period.epoch] / epochs)
+        other = other and validation.made_of(other, validation.scale(other.steps / epochs), epochs, share)
         pauses = tuple(  # One that comes more often than an epoch's end does grows with the steps.
-            replace(one, seconds=one.seconds * scale) if one.count > epochs else one for one in period.pauses
+            replace(one, seconds=share * one.seconds * (scale if one.count > epochs else 1))
+            for one in period.pauses
         )
-        training = _scaled(period.training, scale, starts)
-        periods.append(replace(period, training=training, validation=validation, pauses=pauses, profiled_s=0))
+        own = training.made_of(period.training, scale, period.epochs, share)
+        periods.append(replace(period, training=own, validation=other, pauses=pauses, profiled_s=0))
     # Any cache was full from the first step on.
-    training_loop, other = replace(ledger.training, caches=False), ledger.validation
-    other = other and replace(other, caches=False)
-    return replace(ledger, periods=tuple(periods), training=training_loop, validation=other)
-
-
-def _scaled(phase: Phase, scale: float, starts: float) -> Phase:
-    times = {name: scale * vars(phase)[name] for name in ("model_s", "wait_s", "restart_s", "host_wait_s")}
-    return replace(phase, steps=round(scale * phase.steps), start_s=starts * phase.start_s, **times)
+    main, second = replace(ledger.training, caches=False), ledger.validation
+    return replace(
+        ledger, periods=tuple(periods), training=main, validation=second and replace(second, caches=False)
+    )
 
 
 def step_s(ledger: Ledger) -> float:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,15 +12,14 @@ from tfdata_doctor.calls.live import effects, facts, python_state, rebuild, stag
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.live.elements import arrays, first_elements, same_elements
 from tfdata_doctor.ops import ENDLESS
-from tfdata_doctor.trials.script import caches, fingerprint
+from tfdata_doctor.trials.script import buffers, fingerprint
 from tfdata_doctor.trials.script.leg import Input
 from tfdata_doctor.trials.script.lengths import likely_length, stated_length
 
 _PREVIEW = 2  # batches
 _PROBED_ELEMENTS = 256
 _KEEP_PADDING = ("prefetch", "repeat", "take", "cache", "shuffle", "with_options", "assert_cardinality")
-
-_shuffled: weakref.WeakSet[Any] = weakref.WeakSet()
+_SHUFFLE_BUFFER = 32
 
 
 def input_of(data: Any, steps: int | None, seconds: float, *, is_kept: bool) -> Input:
@@ -29,13 +27,18 @@ def input_of(data: Any, steps: int | None, seconds: float, *, is_kept: bool) -> 
     stated, length = stated_length(data), likely_length(data)
     limit = None if (is_kept and not hasattr(data, "use_multiprocessing")) else steps
     limit = None if limit and stated and 0 < stated <= limit else limit
-    found = Input(None, None, steps or length)
-    if steps and is_kept:
-        found = found._replace(starts=min(steps / length, 1) if length and length > 0 else 0)
+    found, share = Input(None, None, steps or length), min(steps / length, 1) if steps and length else 1
     if isinstance(data, tf.data.Dataset):
-        repeats = length == ENDLESS or "repeat" in map(stages.kind, stages.walk(stages.unwrap(data)))
-        fills = caches.fill(data.take(limit) if limit else data)
-        found = found._replace(fills=tuple(fills), repeats=repeats)
+        walked = stages.walk(stages.unwrap(data))
+        found = found._replace(repeats=length == ENDLESS or "repeat" in map(stages.kind, walked))
+        if any(python_state.of(stage).used_up for stage in walked):
+            seconds = 0  # Training needs the rest.
+        else:
+            fills, real = buffers.prepare(data.take(limit) if limit else data)
+            drained = max(1 - (1 - real.drained) / share, 0) if limit else real.drained
+            found = found._replace(fills=fills, real=real._replace(drained=0 if found.repeats else drained))
+    if steps and is_kept:
+        found = found._replace(real=found.real._replace(starts=max(share, 0) if length else 0))
     is_preview = stated is not None and 0 <= stated <= _PREVIEW
     return found if is_preview else found._replace(sample=sample_of(data, limit or stated, seconds, limit))
 
@@ -48,25 +51,27 @@ def sample_of(data: Any, length: int | None, seconds: float, steps: int | None =
     if not isinstance(inner, tf.data.Dataset):
         return fingerprint.take(data, arrays, length, seconds)
     root = stages.unwrap(inner)
-    walked, fed = stages.walk(root), caches.with_full_caches(data) if data is inner else data
-    # A shuffle behind a large cache may wait for all of the data, so the cache's stand-in feeds it.
-    is_part = fed is not data and any(
-        stages.kind(one) == "shuffle" for one in {*stages.walk(fed)} - {*walked}
-    )
-    read = fed if is_part else data
-    seconds *= not any(python_state.of(stage).used_up for stage in walked)  # Training needs the rest.
-    sample = fingerprint.take(read.take(steps) if steps and data is inner else read, arrays, length, seconds)
-    # A shuffle that an earlier loop has read has moved on by as many epochs as that had time for.
-    has_moved_on = not _shuffled.isdisjoint(walked)
-    _shuffled.update(filter(stages.reshuffles, walked))
-    is_unordered = root.options().deterministic is False or "false" in map(rebuild.determinism, walked)
+    if data is inner:
+        data = rebuild.transform(
+            root, _quick_shuffle, lambda s: stages.is_sealed(s) or stages.kind(s) == "cache"
+        )
+        data = data.take(steps) if steps else data
+    walked = stages.walk(root)
     cached = {stage for cache in walked if stages.kind(cache) == "cache" for stage in stages.walk(cache)}
-    return sample._replace(
+    return fingerprint.take(data, arrays, length, seconds)._replace(
         random=any(map(facts.draws_random_numbers, walked)),
-        is_loose=is_part or has_moved_on or is_unordered,
+        is_loose=root.options().deterministic is False or "false" in map(rebuild.determinism, walked),
         frozen_stages=sum(_varies(stage, max(seconds, 0.5)) for stage in cached),
         padding=_padding(root),
     )
+
+
+def _quick_shuffle(stage: Any, inputs: list[Any]) -> Any:
+    """A small one is full at once, and a new one has not moved on with the epochs of earlier loops."""
+    if stages.kind(stage) != "shuffle" or not stages.reshuffles(stage):
+        return None
+    size = int(stage._buffer_size)
+    return rebuild.rebuild(stage, inputs, buffer_size=size if 0 < size < _SHUFFLE_BUFFER else _SHUFFLE_BUFFER)
 
 
 class _KerasPasses:

@@ -241,9 +241,9 @@ def _is_stream(data: Any) -> bool:
 
 
 def _fed(data: Any) -> Any:
-    from tfdata_doctor.trials.script.caches import with_full_caches
+    from tfdata_doctor.trials.script.buffers import with_stand_ins
 
-    return with_full_caches(data) if hasattr(data, "_variant_tensor") else data
+    return with_stand_ins(data) if hasattr(data, "_variant_tensor") else data
 
 
 def main(folder: Path) -> NoReturn:
