@@ -87,7 +87,7 @@ def with_cells(path: str, data: bytes, cells: Mapping[str, str]) -> bytes:
     values = (
         (key.end(), *json.JSONDecoder().raw_decode(text, key.end())) for key in _SOURCE_KEY.finditer(text)
     )
-    parts, done = [], 0
+    parts, done = list[str](), 0
     for number, cell in enumerate(stored, 1):
         start, old, end = next(found for found in values if found[1] == cell["source"])
         if (new := cells.get(f"{path} cell {number}")) is not None:

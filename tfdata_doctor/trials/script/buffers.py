@@ -14,7 +14,7 @@ from tfdata_doctor.calls.live.elements import size_in_bytes
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.calls.recording.sites import SITE
 from tfdata_doctor.ops import ENDLESS
-from tfdata_doctor.rules.catalog.cache import USABLE_MEMORY
+from tfdata_doctor.thresholds import USABLE_MEMORY
 from tfdata_doctor.trials.script.lengths import likely_length
 from tfdata_doctor.trials.script.pace import Fill, RealPass
 from tfdata_doctor.trials.stand_ins import is_on_disk
@@ -57,7 +57,7 @@ def with_stand_ins(data: Dataset) -> Dataset:
     root = stages.unwrap(data)
     if not _stand_ins or (fed := rebuild.transform(root, visit, is_ready)) is root:
         return data
-    vars(fed)["_original_dataset"] = data  # Faults in the data are looked for in that.
+    fed._original_dataset = data  # Faults in the data are looked for in that.
     return fed
 
 

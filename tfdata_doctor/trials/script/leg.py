@@ -118,6 +118,8 @@ class Leg:
         passes.compiled = min(passes.compiled, now if loop.reads >= COMPILING_STEPS else math.inf)
         if self.account.profiling or not (policy.has_window or not loop.reader.uses_tfdata):
             self._disturbed = now
+        elif self._has_had(3, _ENOUGH[-1][1]):  # Further windows would leave no epoch to set the pace.
+            self.collector.watcher.controller.closed = True
         if fresh:
             passes.count, passes.opened, passes.first_read = passes.count + 1, now, loop.reads
             passes.started = math.inf
@@ -150,7 +152,10 @@ class Leg:
         if age_s >= self._longest_s / min(main.count, 2):
             return True
         is_clean = self.works and self._disturbed < main.opened and not self.account.profiling
-        return is_clean and any(main.count >= epochs and age_s >= seconds for epochs, seconds in _ENOUGH)
+        return is_clean and any(self._has_had(*enough) for enough in _ENOUGH)
+
+    def _has_had(self, epochs: int, seconds: float) -> bool:
+        return self._main is not None and self._main.count >= epochs and self.age_s >= seconds
 
     def close(self) -> None:
         self.place = self.places.get(self.account.training.loop, ()) if self.account.training else ()
@@ -209,4 +214,4 @@ class Leg:
             diagnosis = diagnose(folder)
         except TfdataDoctorError as error:
             return found, str(error)
-        return found._replace(ceiling=diagnosis.job and diagnosis.job.ceiling_speedup), diagnosis
+        return found._replace(ceiling=diagnosis.job.ceiling_speedup if diagnosis.job else None), diagnosis

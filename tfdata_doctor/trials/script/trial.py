@@ -80,7 +80,8 @@ def run(
         seen.setup_s, seen.trial_s = setup_s, trial_s
         if process.returncode or not has_observation:
             errors = [f"exit status {process.returncode}", *_EXCEPTION.findall(printed)]
-            seen.failure, seen.output = errors[-1][:300].rstrip(". "), "\n".join(printed.splitlines()[-12:])
+            lines = [line for line in printed.splitlines() if "Nothing was profiled" not in line]
+            seen.failure, seen.output = errors[-1][:300].rstrip(". "), "\n".join(lines[-12:])
             seen.obstacle = (obstacle := place.obstacle(printed)) and f"{obstacle} {_REMEDY}"
         prepared.take_back(place.terms, began)
     return seen

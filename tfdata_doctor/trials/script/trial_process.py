@@ -48,6 +48,7 @@ class Trial(Listener):
         self._started_in, self._started, self._began = os.getcwd(), time.perf_counter(), math.inf
         self._legs: list[Leg] = []  # that are over
         self._done: dict[Place, Leg] = {}  # Their loops get one step in each further pass.
+        self._firsts: dict[tuple[Place, str], Any] = {}  # That step's batch, as a dataset.
         # Lines move when a script is patched, but it still begins its loops in the same order.
         self._numbers: dict[Place, int] = {}
         self._inputs: weakref.WeakKeyDictionary[Any, Input] = weakref.WeakKeyDictionary()
@@ -94,8 +95,13 @@ class Trial(Listener):
     def data_for(self, loop: WatchedLoop, data: Any) -> Any:
         from tfdata_doctor.trials.script.lengths import stated_length
 
-        if (place := _lines()) in self._done or self._fit:
-            return _fed(data)
+        if (place := _lines()) in self._done and hasattr(data, "_variant_tensor"):
+            if (place, spec := repr(data.element_spec)) not in self._firsts:  # A pass may be slow to start.
+                first = next(iter(_fed(data)), None)
+                self._firsts[place, spec] = data if first is None else type(data).from_tensors(first)
+            return self._firsts[place, spec]
+        if place in self._done or self._fit:
+            return data
         if not self._leg.takes_in(place) or (self._has_skipped and not self._leg.known):
             self._close_leg()
         leg, callers = self._leg, (one.function for one in live_stack() if owner_of(one.file) == "library")
