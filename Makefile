@@ -9,7 +9,7 @@ sample: .venv-demo/ready
 	.venv-demo/bin/tfdata-doctor analyze sample_traces/sequential_map
 
 test: .venv/ready
-	.venv/bin/pytest
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
 
 test-tf215: .venv-tf215/ready
 	.venv-tf215/bin/pytest -m tensorflow

@@ -24,7 +24,7 @@ def traits(wrapper: Any, *, python_draws: bool) -> Iterator[Trait]:
         frozenset({"state"} if held.dtype in (tf.resource, tf.variant) else ())
         for held in function.captured_inputs
     ]
-    flow = _Flow(wrapper, python_draws)
+    flow = _Dependencies(wrapper, python_draws)
     results = flow.results(function.function_def, given)
     mixed = frozenset[str]().union(*(result for result in results if result & _ELEMENT))
     specs = tf.nest.flatten(wrapper.output_structure)
@@ -43,7 +43,7 @@ def traits(wrapper: Any, *, python_draws: bool) -> Iterator[Trait]:
     return (trait for trait, holds in found.items() if holds)
 
 
-class _Flow:
+class _Dependencies:
     def __init__(self, wrapper: Any, python_draws: bool) -> None:
         self.rescales = False
         self._library = {one.name.decode(): one for one in wrapper.function.graph._functions.values()}

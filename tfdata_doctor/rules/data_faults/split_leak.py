@@ -40,7 +40,7 @@ def $name(loaded):
 )
 
 
-class _Cut(NamedTuple):
+class _Division(NamedTuple):
     """The positions that a split keeps of the data where it branches off."""
 
     start: float = 0
@@ -108,7 +108,9 @@ class _Pair:
         if seen.calls and held.calls and (seen.end <= held.start or held.end <= seen.start):
             return self._of_orders(seen, held)
         if self._are_parted_by_position():
-            return self._of_orders(*(_Cut(calls=(route[self.fork],)) for route in (self.seen, self.held)))
+            return self._of_orders(
+                *(_Division(calls=(route[self.fork],)) for route in (self.seen, self.held))
+            )
         return self._of_overlap(seen, held)
 
     def _are_parted_by_position(self) -> bool:
@@ -141,7 +143,7 @@ class _Pair:
             [mend] if mend else [],
         )
 
-    def _of_overlap(self, seen: _Cut, held: _Cut) -> Fault | None:
+    def _of_overlap(self, seen: _Division, held: _Division) -> Fault | None:
         """A part of the training data itself is given as the validation data."""
         fork, later = self.seen[self.fork - 1], (self.seen[self.fork :], self.held[self.fork :])
         length, end = fork.cardinality or 0, min(seen.end, held.end, fork.cardinality or 0)
@@ -201,7 +203,7 @@ class _Pair:
             or any(fills(route, cache) for split in before for route in split.routes)
         )
 
-    def _of_orders(self, seen: _Cut, held: _Cut) -> Fault | None:
+    def _of_orders(self, seen: _Division, held: _Division) -> Fault | None:
         if not (shuffles := [*self._unsettled(), *seen.shuffles, *held.shuffles]):
             return None
         shares, amount = self._shares(shuffles, seen, held), f"some of the {self.name} is {self.use}"
@@ -228,7 +230,7 @@ class _Pair:
             [mend] if mend else [],
         )
 
-    def _shares(self, shuffles: list[Call], seen: _Cut, held: _Cut) -> list[float]:
+    def _shares(self, shuffles: list[Call], seen: _Division, held: _Division) -> list[float]:
         """Of the held data, after each epoch, from a small model of the shuffle's buffer."""
         length, sizes = self.seen[self.fork - 1].cardinality or 0, [one.cardinality or 0 for one in shuffles]
         if min(length, *sizes) <= 0 or seen[:2] == held[:2]:
@@ -238,7 +240,7 @@ class _Pair:
         # Two loaders also list their files in different orders. A buffer below 0 holds everything.
         size = count if self.files or min(reach) <= 0 else math.ceil(max(reach) * count)
 
-        def picked(cut: _Cut) -> set[int]:
+        def picked(cut: _Division) -> set[int]:
             is_shuffled = cut.shuffles or self._unsettled()
             buffer, order = list(range(min(size, count) if is_shuffled else 1)), []
             for following in range(len(buffer), len(buffer) + count):
@@ -291,7 +293,7 @@ def _keep_one_order(loader: WrittenCall) -> None:
     loader.draft.edits[loader.node, ")"] = Splice(end, end, ")")
 
 
-def _cut(later: Route) -> _Cut:
+def _cut(later: Route) -> _Division:
     start, end, scale, calls, shuffles = 0.0, math.inf, 1, list[Call](), list[Call]()
     for call in later:
         count = call.setting("count")
@@ -305,7 +307,7 @@ def _cut(later: Route) -> _Cut:
             shuffles.append(call)
         elif call.api not in KEEP_POSITIONS:
             break
-    return _Cut(start, end, tuple(calls), tuple(shuffles) if calls else ())
+    return _Division(start, end, tuple(calls), tuple(shuffles) if calls else ())
 
 
 RULE = FaultRule(

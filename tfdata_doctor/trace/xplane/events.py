@@ -54,14 +54,14 @@ class Metadata(NamedTuple):
     samples_per_name: int
 
 
-class Split(NamedTuple):
+class EventSpans(NamedTuple):
     start: Array  # of each event
     end: Array
     others: list[Field]  # the line's own fields
     consumed: int  # bytes, up to the first field that the buffer does not hold whole
 
 
-def split_line(buffer: Buffer, last: bool) -> Split:
+def split_line(buffer: Buffer, last: bool) -> EventSpans:
     """Find the events in a buffer that starts at one of an XLine's fields.
 
     Each event's place depends on the one before it. So guess all places at once from how an event
@@ -86,7 +86,7 @@ def split_line(buffer: Buffer, last: bool) -> Split:
         (singles if field.tag == LINE_EVENT else others).append(field)
         at = field.end
     chosen = np.concatenate([np.empty(0, np.int64), *runs])
-    return Split(
+    return EventSpans(
         np.concatenate([start[chosen], np.array([field.start for field in singles], np.int64)]),
         np.concatenate([end[chosen], np.array([field.end for field in singles], np.int64)]),
         others,
@@ -112,7 +112,7 @@ def _guess_events(buffer: Buffer) -> tuple[Array, Array, Array]:
     return guess.take(whole), start.take(whole), (start + length).take(whole)
 
 
-def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, Stats, Array]:
+def decode(buffer: Buffer, split: EventSpans, metadata: Metadata) -> tuple[Events, Stats, Array]:
     """Also returns where each event is in the buffer. Times are relative to the line's timestamp."""
     metadata_id, rest = buffer.leading_ids(split.start, split.end)
     name = metadata.event_name(metadata_id)
@@ -139,7 +139,7 @@ def decode(buffer: Buffer, split: Split, metadata: Metadata) -> tuple[Events, St
     return events, _decode_stats(buffer, events, (row, start, start + length), metadata), split.start[kept]
 
 
-def decode_times(buffer: Buffer, split: Split, activity: Lookup) -> DeviceEvents:
+def decode_times(buffer: Buffer, split: EventSpans, activity: Lookup) -> DeviceEvents:
     """For a device's events, whose stats are never read. The times are written ahead of those."""
     metadata_id, rest = buffer.leading_ids(split.start, split.end)
     offset_ps, duration_ps = np.zeros((2, len(rest)), np.int64)

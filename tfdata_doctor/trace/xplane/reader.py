@@ -11,7 +11,7 @@ import numpy as np
 from tfdata_doctor.trace import devices, limits, problems, table
 from tfdata_doctor.trace.table import Trace, TraceBuilder
 from tfdata_doctor.trace.xplane import wire
-from tfdata_doctor.trace.xplane.events import Lookup, Metadata, Split, decode, decode_times, split_line
+from tfdata_doctor.trace.xplane.events import EventSpans, Lookup, Metadata, decode, decode_times, split_line
 from tfdata_doctor.trace.xplane.tables import parse_tables
 from tfdata_doctor.trace.xplane.wire import BYTES, VARINT, Field, tag
 
@@ -142,7 +142,7 @@ class XplaneReader:
 
     def _joined(
         self, lines: list[Field], headers: list[dict[int, int]]
-    ) -> Iterator[tuple[wire.Buffer, Split]]:
+    ) -> Iterator[tuple[wire.Buffer, EventSpans]]:
         buffer = wire.Buffer(b"".join(wire.read_range(self.file, line.start, line.end) for line in lines))
         split, ends = split_line(buffer, last=True), list(accumulate(line.value for line in lines))
         field_ends = np.concatenate([[0], split.end, [other.end for other in split.others]])
@@ -155,7 +155,7 @@ class XplaneReader:
         order = np.argsort(split.start, kind="stable")
         yield buffer, split._replace(start=split.start[order], end=split.end[order])
 
-    def _pieces(self, line: Field, header: dict[int, int]) -> Iterator[tuple[wire.Buffer, Split]]:
+    def _pieces(self, line: Field, header: dict[int, int]) -> Iterator[tuple[wire.Buffer, EventSpans]]:
         """The line's events. Its own fields go into `header`."""
         at, size = line.start, PIECE_BYTES
         while at < line.end:
