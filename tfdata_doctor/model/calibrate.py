@@ -11,7 +11,7 @@ from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
 
-# What the profiler adds to each event. docs/method.md says how these were measured.
+# What the profiler adds to each event. `benchmarks.event_cost` measures these.
 ITERATOR_EVENT_NS = 260
 OTHER_EVENT_NS = 730
 RECORD_CPU_NS = 30_000  # A record from the page cache takes less. Beyond it, a source is taken to wait.

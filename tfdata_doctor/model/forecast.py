@@ -19,7 +19,7 @@ Change = Callable[[Model], Model]
 
 ASSUMED_CORES = 8  # only to rank findings when the trace has no core count
 FEWEST_CORES = 2
-# The two constants of a range. docs/benchmarks.md says how often it holds.
+# The two constants of a range. `benchmarks.advice` counts how often it holds.
 NOISE = 0.08  # between two runs of one job
 EXTRAPOLATION = 0.16  # The error of a gain's logarithm, as a share of it.
 FOUR_IN_FIVE = 1.28  # standard errors on either side
