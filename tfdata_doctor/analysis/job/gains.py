@@ -35,8 +35,9 @@ def in_job(loop: JobLoop, pipeline: Pipeline) -> Loss:
     """A model that shares its cores with the input is slowed by it, and that is lost too."""
     time, job_s = loop.time, loop.job_s or 1
     slowed = min(pipeline.contention_ms / max(pipeline.step_ms - pipeline.wait_ms, 1e-6), 0.99)
-    if slowed and (quick_s := loop.reader.quick_step_s):  # In a window, the profiler slows the model too.
-        slowed = min(slowed, max(1 - quick_s * time.steps / (time.model_s or 1), 0.0))
+    if loop.reader.quick_step_s:  # In a window, the profiler slows the model too.
+        least_s = (pipeline.step_ms - pipeline.wait_ms - pipeline.contention_ms) / 1000
+        slowed = min(slowed, max(1 - least_s * time.steps / (time.model_s or 1), 0.0))
     return Loss((time.start_s + time.restart_s) / job_s, (time.wait_s + slowed * time.model_s) / job_s)
 
 
