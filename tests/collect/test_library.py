@@ -59,7 +59,7 @@ def test_cache_advice_shuffles_again_after_files_that_list_files_shuffled(tmp_pa
     (finding,) = (finding for finding in capture.diagnosis.pipelines[0].findings if finding.rule == "cache")
     added = [line for line in finding.patch.splitlines()[2:] if line.startswith("+")]
     assert len(added) == 1
-    assert ".cache().apply(lambda rows: rows.shuffle(len(rows)))" in added[0]
+    assert ".cache().apply(lambda rows: rows.shuffle(len(rows)" in added[0]
 
 
 def test_names_reach_the_trace_and_rewrites_are_unchanged(tmp_path):

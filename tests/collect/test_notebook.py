@@ -14,11 +14,11 @@ pytest.importorskip("ipykernel")
 manager = pytest.importorskip("jupyter_client.manager")
 
 BUILD = """\
-import time
+import random, time
 import tensorflow as tf
 
 def wait(number):
-    time.sleep(0.02)
+    time.sleep(random.uniform(0.02, 0.021))  # so that no cache is advised
     return number
 
 ds = tf.data.Dataset.range(25)

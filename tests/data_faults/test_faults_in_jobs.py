@@ -13,7 +13,6 @@ from tests.support import SAMPLES
 from tfdata_doctor.collect.script import Script
 from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.trials.script.whole_script import WholeScript
-from tfdata_doctor.trials.search import Budget
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -105,11 +104,10 @@ def test_explain_has_a_page():
 
 def test_fix_mends_a_plain_loop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(WholeScript, "proposals", lambda *_: "Speed is not tried here.")
+    monkeypatch.setattr(WholeScript, "_next", lambda *_: None)  # Speed is not tried here.
     (tmp_path / "train.py").write_text(DATA + LOOP)
-    result, _ = WholeScript(
-        Script("train.py", (), False), Budget(280, lambda *_: None), Mechanism.NONE
-    ).fixed({"data-faults"})
+    script = WholeScript(Script("train.py", (), False), 280, Mechanism.NONE, lambda *_: None)
+    result, _ = script.fixed(frozenset({"data-faults"}))
     assert ([fault.rule for fault in result.mended], result.data_faults) == (["split-leak"], ())
     assert "+rows = rows.shuffle(120, reshuffle_each_iteration=False)" in result.diff
 

@@ -80,7 +80,9 @@ def is_read_to_its_end(graph: Graph, call: Call) -> bool:
     """By at least one of the pipelines that it feeds."""
     pending, seen = [call], {call}
     while pending:
-        readers = [one for one in graph.next_calls(pending.pop()) if not graph.is_preview(one)]
+        readers = graph.next_calls(pending.pop())
+        if graph.stages:  # Only then can a preview be told from what the job reads.
+            readers = [one for one in readers if not graph.is_preview(one)]
         if not readers or any(one.api == "repeat" for one in readers):
             return True
         pending += [one for one in readers if one not in seen and not _stops_early(graph, one)]

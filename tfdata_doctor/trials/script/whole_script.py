@@ -26,7 +26,7 @@ _NOTABLE_S = 0.25
 _LOOP_SHARE, _LEAST_LOOP_S = 1 / 8, 6.0  # of the time budget: the most that a start spends in one loop
 _USUAL_TRIAL_S = 15.0
 _FAR_LONGER, _SPARE_S = 3, 60.0  # than the first start took
-_RISKIEST_FIRST = ("vectorize", "cache", "reorder", "python-threads")
+_RISKIEST_FIRST = ("shrink", "vectorize", "cache", "reorder", "python-threads")
 
 Progress = Callable[[float, str | None, float], None]  # the share done, what comes next, the seconds left
 
@@ -167,7 +167,7 @@ class WholeScript:
         return True
 
     def _untried(self, allow: frozenset[str]) -> Iterator[str]:
-        seen, more = self._best.seen, "more " * bool(self._kept)
+        seen, more = self._best.seen, "more " if self._kept else ""
         offered = allow.union(*(offer.needs for offer in self._offers))
         if seen.paces and not seen.choices.findings:
             yield f"There is nothing {more}to try. {seen.summary.rstrip('.')}."
