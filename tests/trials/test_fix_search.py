@@ -116,6 +116,13 @@ def test_what_needs_permission_is_measured_and_only_then_in_the_diff(job):
     assert Path("train.py").read_text() == BOTH
 
 
+@pytest.mark.parametrize(("ceiling", "is_kept"), [(1.0, True), (10.0, False)])
+def test_a_loop_that_is_slower_counts_against_a_patch_only_if_it_waits_for_data(job, ceiling, is_kept):
+    slower, usual = paced(1, step_s=1e-3, ceiling=ceiling), paced(1, ceiling=1.0)
+    job.instead = lambda text, seen: (usual if text == TEXT else slower)(seen)
+    assert bool(fixed().stdout) == is_kept
+
+
 @pytest.mark.parametrize(
     ("spoil", "reason"),
     [
