@@ -45,13 +45,17 @@ def test_running_python_earlier_or_on_another_thread_needs_permission():
     assert make_parallel(Dataset.range(9).map(tf.square).map(waits(0))).needs == set()
 
 
-def test_nothing_is_the_first_to_read_ahead_of_a_variable():
+@pytest.mark.parametrize("is_random", [False, True])
+def test_nothing_is_the_first_to_read_ahead_of_a_variable(is_random):
+    def shifted(x):
+        return x + step + (tf.random.uniform([], 0, 2, tf.int64) if is_random else 0)
+
     step = tf.Variable(0, dtype=tf.int64)
-    ds = as_written(Dataset.range(9).map(lambda x: x + step).map(tf.square))
+    ds = as_written(Dataset.range(9).map(shifted).map(tf.square))
     for make in (make_parallel, lambda ds: make_parallel(ds, 1), changes.final_prefetch):
         with pytest.raises(Refused, match="stale values"):
             make(ds)
-    assert make_parallel(ds.prefetch(2)).needs == set()
+    assert make_parallel(ds.prefetch(2)).needs <= ({"reorder"} if is_random else set())
 
 
 def test_interleaved_generators_need_permission():

@@ -199,7 +199,7 @@ class _Change:
         if call.api == "cache" and self.after.has(call, "prefetches"):
             yield "it would read the cache in the background, and after a prefetch that can lose elements"
         is_ahead = any(one.is_parallel or one.api == "prefetch" for one in self.before.downstream(call))
-        if "reads_variable" in call.effects and not call.random and not is_ahead:
+        if "reads_variable" in call.effects and not is_ahead:
             yield f"{call.name} uses a variable or a table, and reading ahead would give it stale values"
 
     def _goes_on(self, seeded: Call, ahead: Call, cutter: Call) -> bool:
