@@ -3,7 +3,7 @@
 import pytest
 
 from tests.described import MS, mapped, pipeline, prefetched, source
-from tfdata_doctor.context import CallSite, Context
+from tfdata_doctor.context import CallSite, Context, PythonUse
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.stage import Cost, Role, Stage
 from tfdata_doctor.rules import engine
@@ -104,3 +104,11 @@ def test_two_changes_that_gain_only_together_are_both_advised():
     assert findings["cache"].predicted_speedup < 1.06
     assert {step.rule for step in plan.steps} == {"cache", "parallelize-map"}
     assert plan.predicted_speedup == pytest.approx(1.9, rel=0.1)
+
+
+def test_slow_python_is_advised_on_its_hot_line():
+    use = PythonUse(40, 1.6, 1.6, True, hot_line="helpers.py:16", hot_code="work()", hot_share=0.7)
+    stage = mapped(source(), 40, holds_gil=True, sites=site("map", python=use))
+    stage.function = stage.function._replace(ops={"PyFunc": 40 * 40 * MS})
+    finding = diagnosed(prefetched(stage), 40, 30)[0]["python-bound"]
+    assert (finding.source, "70% of its time at helpers.py:16" in finding.evidence) == ("helpers.py:16", True)

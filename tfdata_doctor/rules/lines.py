@@ -1,15 +1,22 @@
-"""Share a map's time out among the lines of its function."""
+"""The lines of a stage's function, and their shares of its time."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
-from tfdata_doctor.context import FunctionLine
+from tfdata_doctor.context import CallSite, FunctionLine
 from tfdata_doctor.pipeline.stage import Stage
 
 
 def lines_of(stage: Stage) -> tuple[FunctionLine, ...]:
     site = stage.site("map")
     return site.lines if site else ()
+
+
+def site_at(stage: Stage, place: str) -> CallSite | None:
+    """To point a finding at a `file:line` inside the stage's function."""
+    path, _, number = place.rpartition(":")
+    return (site := stage.site()) and replace(site, file=path, line=int(number))
 
 
 def share_of(stage: Stage, some: Sequence[FunctionLine]) -> float:

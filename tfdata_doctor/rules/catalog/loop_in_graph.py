@@ -1,6 +1,6 @@
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tfdata_doctor import ops
 from tfdata_doctor.calls.edit import Edit, Replace
@@ -12,7 +12,7 @@ from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.rules.fixes import Fix, Lighten, Manual
-from tfdata_doctor.rules.lines import lines_of, share_of
+from tfdata_doctor.rules.lines import lines_of, share_of, site_at
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 MOSTLY = 0.5
@@ -60,7 +60,6 @@ def check(case: Case) -> Iterator[Answer]:
         if not site or not loops or share < MOSTLY:
             continue
         place = max(loops, key=lambda line: share_of(stage, [line])).frames[-1]
-        path, _, number = place.rpartition(":")
         fix: Fix = Manual(RULE.instead, (Lighten(stage, 1 - share),))
         if site.loopless_ns:
             fix = AllRowsAtOnce(stage, min(site.loopless_ns / max(stage.function_call_ns, 1.0), 1.0))
@@ -75,7 +74,7 @@ def check(case: Case) -> Iterator[Answer]:
             catch="It was tried on a sample, and gave the same results." if site.loopless_ns else None,
             conditions=() if site.loopless_ns else ("the loop can be replaced",),
             upper_bound=not site.loopless_ns,
-            site=replace(site, file=path, line=int(number)),
+            site=site_at(stage, place),
         )
 
 

@@ -4,6 +4,7 @@ from tfdata_doctor import units
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import readers
 from tfdata_doctor.rules.fixes import Lighten, Manual
+from tfdata_doctor.rules.lines import site_at
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
 
 MOSTLY = 0.5
@@ -61,6 +62,7 @@ def _advice(case: Case, stage: Stage) -> Advice:
         Manual(code, (Lighten(stage, 1 - stage.python_share),)),
         conditions=() if stage.holds_gil else ("the function can be replaced",),
         upper_bound=True,
+        site=site_at(stage, use.hot_line) if use and use.hot_line else None,
     )
 
 
