@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfdata_doctor.context import FunctionLine
 from tfdata_doctor.edits.project import Project
-from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, is_method, name_of
+from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, is_method, name_of, positional
 from tfdata_doctor.errors import Refused
 
 _RANDOM = re.compile("random|sample_|shuffle|dropout|augment|jitter|noise", re.IGNORECASE)
@@ -107,10 +107,6 @@ def _bound(found: Definition, given: Sequence[ast.expr], words: Sequence[ast.key
     if any(isinstance(one, ast.Starred) for one in given) or not all(word.arg for word in words):
         raise Refused("its function's arguments are passed with *")
     return dict(zip(positional(found.node), given, strict=False)) | {str(w.arg): w.value for w in words}
-
-
-def positional(function: Function) -> list[str]:
-    return [one.arg for one in (*function.args.posonlyargs, *function.args.args)][is_method(function) :]
 
 
 def defaults(function: Function) -> dict[str, ast.expr]:

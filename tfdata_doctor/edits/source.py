@@ -223,13 +223,12 @@ def name_of(node: ast.AST) -> str:
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
+def positional(function: Function) -> list[str]:
+    return [one.arg for one in (*function.args.posonlyargs, *function.args.args)][is_method(function) :]
+
+
 def parameters(function: Function) -> list[str]:
     """Those without a default: tf.data fills them with an element's parts."""
-    arguments = function.args
-    if arguments.vararg:
+    if function.args.vararg:
         raise Refused("its function takes any number of arguments")
-    positional = [*arguments.posonlyargs, *arguments.args]
-    return [
-        argument.arg
-        for argument in positional[is_method(function) : len(positional) - len(arguments.defaults)]
-    ]
+    return positional(function)[: -len(function.args.defaults) or None]

@@ -11,7 +11,7 @@ from tfdata_doctor.edits import bindings
 from tfdata_doctor.edits.bindings import loaded_in
 from tfdata_doctor.edits.draft import Draft, Splice
 from tfdata_doctor.edits.project import Project
-from tfdata_doctor.edits.source import Source, assigned_in, dotted, is_method, locals_of, name_of
+from tfdata_doctor.edits.source import Source, assigned_in, dotted, is_method, locals_of, name_of, positional
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 
@@ -40,7 +40,7 @@ class FunctionSplit:
         if not bound.wrapper:
             is_flat = before.element and not before.element.is_nested
             count = before.components if before.element and before.element.outer == "tuple" else 1
-            free = [name for name in bindings.positional(function) if name not in bound.arguments]
+            free = [name for name in positional(function) if name not in bound.arguments]
             self._given = (
                 free[:count] if is_flat else [n for n in free if n not in bindings.defaults(function)]
             )
@@ -136,7 +136,7 @@ class FunctionSplit:
     @property
     def _signature(self) -> str:
         assert self._bound.wrapper
-        given, names = bindings.defaults(self._bound.wrapper), bindings.positional(self._bound.wrapper)
+        given, names = bindings.defaults(self._bound.wrapper), positional(self._bound.wrapper)
         if given or set(names) != self._inner:
             raise Refused("its wrapper takes more than the element's parts")
         return ", ".join(names)
@@ -178,7 +178,7 @@ class FunctionSplit:
             is_mixed = any(name in assigned_in(one) | loaded_in(one) for one in repeated)
             if not is_sure or is_mixed or any(map(_makes_no_tensor, setting)):
                 raise Refused(f"{name} cannot be handed from its fixed part to the rest")
-        own = [*bindings.positional(function), *(one.arg for one in function.args.kwonlyargs)]
+        own = [*positional(function), *(one.arg for one in function.args.kwonlyargs)]
         return (
             passed,
             [name for name in own if name in needed and name not in (*data, *self._given)],
@@ -227,7 +227,7 @@ class FunctionSplit:
         )
 
         arguments = [
-            *bindings.positional(function),
+            *positional(function),
             *(f"{one.arg}={one.arg}" for one in function.args.kwonlyargs),
         ]
         first = f"{'*' if passed[1:] else ''}{owner}{fixed}({', '.join(arguments)})"

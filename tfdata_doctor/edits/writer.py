@@ -66,7 +66,8 @@ class Writer:
     def call_at(self, file: str, span: tuple[int, int, int, int] | None) -> tuple[Draft, ast.Call]:
         if span is None:
             raise Refused("the call that made this stage is not known")
-        return self.draft(file), self.draft(file).source.call_at(file, span)
+        draft = self.draft(file)
+        return draft, draft.source.call_at(file, span)
 
     def words(self, beside: WrittenCall) -> "Words":
         return Words(self, beside)
@@ -124,11 +125,9 @@ class Writer:
                 links.append(spelled(code, words))
             else:
                 links.append(call_text(call.api, {n: spelled(v, words) for n, v in call.given.items()}))
-            is_rebuilt = len({one.callers for one in self._runs(holder)}) < len(self._runs(holder))
             if call.api == "cache":
                 self._check_stays_fixed(call)
-            if call.api == "cache" and is_rebuilt and holder.source.is_conditional(holder.node):
-                raise Refused("the dataset is built again and again, and each would have its own cache")
+                self._check_built_once(holder)
         for argument in (one for call in calls if call.insertion for one in call.insertion.assumes):
             words.fetched(argument)
 
@@ -206,6 +205,11 @@ class Writer:
                 if bindings.loaded_in(*called) & given:
                     return False
         return True
+
+    def _check_built_once(self, holder: WrittenCall) -> None:
+        runs = self._runs(holder)
+        if len({one.callers for one in runs}) < len(runs) and holder.source.is_conditional(holder.node):
+            raise Refused("the dataset is built again and again, and each would have its own cache")
 
     def _check_stays_fixed(self, cache: Call) -> None:
         """Another setting must not make what a cache holds random."""

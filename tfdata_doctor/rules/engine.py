@@ -1,7 +1,7 @@
 """Ask every rule, keep the advice that would make the job faster, and rank it."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from tfdata_doctor import units
@@ -103,15 +103,15 @@ def _helps(case: Case, candidate: Candidate) -> bool:
     return case.pipeline.stages[limit.stage or 0].wait_share >= MAIN_SUSPECT
 
 
+def joint_gain(case: Case, candidates: Iterable[Candidate]) -> float:
+    return case.forecast.speedup(Manual("", tuple(one.advice.fix for one in candidates)).effect)
+
+
 def _helping_together(case: Case, idle: list[Candidate]) -> list[Candidate]:
     """A map may gain from more threads only once a cache has freed the cores, and the cache only then."""
-
-    def gain(pair: tuple[Candidate, ...]) -> float:
-        return case.forecast.speedup(Manual("", tuple(one.advice.fix for one in pair)).effect)
-
     edits = [one for one in idle if not isinstance(one.advice.fix, Manual)]
-    best = max(itertools.combinations(edits, 2), key=gain, default=())
-    return list(best) if gain(best) >= SMALLEST_GAIN**2 else []
+    best = max(itertools.combinations(edits, 2), key=lambda pair: joint_gain(case, pair), default=())
+    return list(best) if joint_gain(case, best) >= SMALLEST_GAIN**2 else []
 
 
 def _with_patch(case: Case, candidate: Candidate) -> Candidate:

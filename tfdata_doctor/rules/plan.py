@@ -46,7 +46,7 @@ def make_plan(case: Case, first: list[engine.Candidate], ignore: Collection[str]
 
 
 def _gain(case: Case, steps: list[tuple[Case, engine.Candidate]]) -> float:
-    return case.forecast.speedup(Manual("", tuple(candidate.advice.fix for _, candidate in steps)).effect)
+    return engine.joint_gain(case, (candidate for _, candidate in steps))
 
 
 def _can_follow(case: Case, made: list[Fix], candidate: engine.Candidate) -> bool:
