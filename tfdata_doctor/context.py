@@ -105,6 +105,7 @@ class CallSite:
     row_ns: float | None = None
     lines: tuple[FunctionLine, ...] = ()  # of a map, in the order in which they ran
     loopless_ns: int | None = None  # Timed: a call without its `tf.map_fn`, if that gave the same results.
+    crop_share: float | None = None  # Timed: decoding only the crop of its JPEG, over decoding all of it.
     buffered_bytes: int | None = None  # the most that its buffer was seen to hold
     # Only in a `DataUse`:
     traits: tuple[Trait, ...] = ()

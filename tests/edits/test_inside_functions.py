@@ -193,6 +193,33 @@ def test_a_loop_is_named_and_goes_only_if_the_results_stay(tmp_path, body, has_p
         assert "map_fn" not in script.text
 
 
+@pytest.mark.parametrize(
+    ("crop", "window"),
+    [
+        ("tf.image.random_crop(image, (8, 16, 3))", [16, 12, 8, 16]),
+        ("tf.image.crop_to_bounding_box(image, 1, 2, 8, 16)", [1, 2, 8, 16]),
+    ],
+)
+def test_a_crop_is_timed_where_it_lies_and_that_sets_the_gain(tmp_path, monkeypatch, crop, window):
+    timed = []
+
+    def repeat(decode, **_):
+        timed.append((decode.args[1:], decode().shape))
+        return [decode().shape[0]]  # as if each row took a second
+
+    monkeypatch.setattr("timeit.repeat", repeat)
+    script = Script(
+        tmp_path,
+        f"{HEAD}def load(data):\n    image = tf.io.decode_jpeg(data, channels=3)\n    return {crop}\n"
+        "jpeg = tf.io.encode_jpeg(tf.io.decode_png(png))\n"
+        "ds = tf.data.Dataset.from_tensor_slices([jpeg] * 2).map(load)\n",
+    )
+    finding = advised("decode-less", script, script.stage("map"), {"DecodeJpeg": 1.0})
+    assert timed == [((window, 3), (8, 16, 3)), ((3,), (40, 40, 3))]
+    assert finding.predicted_speedup == pytest.approx(45 / (5 + 40 * 8 / 40), rel=0.02)
+    assert elements(applied(script, finding)["ds"]) == elements(script.variables["ds"])
+
+
 def test_a_preview_of_the_whole_pipeline_does_not_keep_it_from_a_cache(tmp_path):
     script = Script(
         tmp_path, f"{HEAD}ds = photos().map(decode).batch(2)\nlist(ds.take(1))\nother = photos()\n"

@@ -159,7 +159,7 @@ def test_a_cache_for_hours_of_folds_is_measured_without_permission_and_left_out_
     assert ".cache()" not in report["diff"]
     assert any(".cache()" in offer["diff"] and offer["job_speedup"] for offer in report["offers"]), report
     assert [loop["steps"] for loop in report["loops"]] == [12, 3 * 50 * 10**4, 10**6]
-    assert "worked out from its first" in " ".join(done.stderr.decode().split())
+    assert "worked out from the first" in " ".join(done.stderr.decode().split())
 
 
 @pytest.mark.skipif(importlib.util.find_spec("tf_keras") is None, reason="tf-keras is not installed")

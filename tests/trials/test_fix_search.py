@@ -111,7 +111,7 @@ def test_what_needs_permission_is_measured_and_only_then_in_the_diff(job):
     assert "With --allow cache: second at train.py:1 · measured 2.0× (predicted 2.0×) · 1.8× for the" in told(
         done
     )
-    assert "Mind it. A cache takes 2.0 GB, and 20 s to fill, worked out from its first 64" in told(done)
+    assert "Mind it. The cache takes 2.0 GB, and 20 s to fill, worked out from the first 64" in told(done)
     assert "With the epoch that fills it, the job gains 2.7×" in told(fixed("--allow", "all", "--write"))
     assert Path("train.py").read_text() == BOTH
 

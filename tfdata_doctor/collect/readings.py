@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfdata_doctor.calls.recording.callers import live_stack, owner_of, split_at_user
-from tfdata_doctor.calls.recording.calls import place_of_call
+from tfdata_doctor.calls.recording.calls import note_call, place_of_call
 from tfdata_doctor.calls.recording.sites import Site, source_files
 from tfdata_doctor.calls.recording.user_files import FOLDER
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
@@ -45,9 +45,10 @@ class Readings:
             role: Any = "training" if method == "fit" else "evaluation"
             again = given.get("epochs", 1) - given.get("initial_epoch", 0) > 1
             self.note(method, given["x"], Reading(role, is_repeated=again, has_labels=supervised))
-            self.note(
-                "fit's validation", given.get("validation_data"), Reading("validation", has_labels=supervised)
-            )
+            data, steps = given.get("validation_data"), given.get("validation_steps") or 0
+            self.note("fit's validation", data, Reading("validation", has_labels=supervised))
+            if steps > 0 and hasattr(data, "_variant_tensor"):  # It reads only the first batches.
+                note_call("fit", data, arguments={"validation_steps": int(steps)}, library="fit")
 
     def note(self, reader: object, dataset: Any, reading: Reading | None = None) -> None:
         dataset = getattr(dataset, "_original_dataset", dataset)  # of a distributed one

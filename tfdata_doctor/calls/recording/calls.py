@@ -130,7 +130,7 @@ def _try_out(dataset: Any, found: dict[str, Any]) -> None:
     import tensorflow as tf
 
     from tfdata_doctor.calls.live import stages
-    from tfdata_doctor.calls.recording import function_lines, loops, on_batches
+    from tfdata_doctor.calls.recording import crops, function_lines, loops, on_batches
 
     if not tf.executing_eagerly():
         return
@@ -143,6 +143,7 @@ def _try_out(dataset: Any, found: dict[str, Any]) -> None:
                 with only_warn(None):
                     found["lines"] = function_lines.of(dataset)
                     found["loopless_ns"] = loops.loopless_ns(dataset)
+                    found["crop_share"] = crops.decoding_share(dataset)
     finally:
         logger.disabled = was_disabled
 
@@ -158,16 +159,6 @@ def note_call(api: str, *datasets: Any, **facts: Any) -> CallSite | None:
             call.add(call.place.labelled()).note(inputs=inputs, **facts)
         return call.sites[-1].call
     return None
-
-
-def note_fit() -> None:
-    """Record the running `fit`, if it reads only the first batches of its validation data."""
-    with only_warn(None):
-        frames = (one.live.f_locals for one in live_stack() if one.live and one.function == "fit")
-        given = next(one for one in frames if "validation_steps" in one)
-        steps, data = given["validation_steps"], given["validation_data"]
-        if steps and steps > 0 and hasattr(data, "_variant_tensor"):
-            note_call("fit", data, arguments={"validation_steps": int(steps)}, library="fit")
 
 
 def remember(site: Site, made: Any) -> None:

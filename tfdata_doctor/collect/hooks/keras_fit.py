@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from tfdata_doctor.calls.recording import calls, py_datasets
+from tfdata_doctor.calls.recording import py_datasets
 from tfdata_doctor.calls.recording.callers import live_stack, owner_of
 from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.collect.accounting.time_account import Wait
@@ -76,7 +76,6 @@ class KerasHooks:
         return Wait.ELEMENT if not unread else Wait.NEXT_START if self._fresh else Wait.START
 
     def _begin_fit(self, *_: Any, **__: Any) -> None:
-        calls.note_fit()
         self.in_fit, self.made = True, None
         self._watcher.readings.note_keras("fit")
 

@@ -402,7 +402,8 @@ def _add_cache(case: Case, costly: Stage, fix: AddCache) -> Advice:
     else:
         evidence += " The size of the cache is not known: it holds every element as it is at that point."
 
-    advice = f"{'Move the cache to' if misplaced else 'Add a cache'} after {point.library or point.label}"
+    place = point.library or ("the map" if point.role is Role.MAP else point.label)  # Not a fused batch.
+    advice = f"{'Move the cache to' if misplaced else 'Add a cache'} after {place}"
     advice += ", in a file on a fast local disk, since it does not fit in memory." if fix.on_disk else "."
     if fix.is_partial and _is_random(case, point):
         advice += " Its function draws random numbers, so split it and keep that part after the cache."

@@ -10,17 +10,14 @@ from tfdata_doctor.edits.bindings import binding
 from tfdata_doctor.edits.source import Function, Source, name_of
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.fixes import Fix
+from tfdata_doctor.rules.fixes import Lighten
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 MOSTLY = 0.6
 SLOWEST_PIXEL_NS = 10  # to decode. The image has at least as many pixels as its time says at this pace.
 SMALL_PART = 0.25
 LARGE_IMAGE_NS = 2_000_000  # Below this, opening the image is much of the time.
-# A JPEG is one stream. The rows above a crop must still be unpacked, which is about half of decoding them.
-OUTSIDE_CROP = 0.25
 _CROPS = {"random_crop": 2, "crop_to_bounding_box": 5}  # with the number of their arguments
 _RANDOM_CROP = '''
 def $name(data, size, **options):
@@ -33,15 +30,8 @@ def $name(data, size, **options):
 
 
 @dataclass(frozen=True)
-class DecodeCrop(Fix):
-    """The map decodes only the share of each image that it keeps."""
-
-    stage: Stage
-    kept: float
-
-    def effect(self, model: Model) -> Model:
-        saved = self.stage.op_share("DecodeJpeg") * (1 - self.kept) * (1 - OUTSIDE_CROP)
-        return model.edit(self.stage.id, lambda work: work.own_scaled(1 - saved))
+class DecodeCrop(Lighten):
+    """The map decodes only the part of each image that it keeps."""
 
     @property
     def example(self) -> str:
@@ -114,14 +104,17 @@ def check(case: Case) -> Iterator[Answer]:
         share, pixels = stage.op_share("DecodeJpeg"), _pixels_kept(stage)
         decode_ns = share * stage.function_call_ns
         kept = (pixels or math.inf) * SLOWEST_PIXEL_NS / max(decode_ns, 1.0)
-        if share < MOSTLY or decode_ns < LARGE_IMAGE_NS or kept > SMALL_PART:
+        timed = (site := stage.site("map")) and site.crop_share
+        if share < MOSTLY or not (timed or (decode_ns >= LARGE_IMAGE_NS and kept <= SMALL_PART)):
             continue
-        fix = DecodeCrop(stage, kept)
-        is_crop = case.patcher.has_source and case.patcher.can_patch(fix)
+        fix = DecodeCrop(stage, 1 - share * (1 - (timed or kept)))
+        is_crop = case.patcher.can_patch(fix)
+        if timed and not is_crop and kept > SMALL_PART:  # Other work needs the whole image.
+            continue
         yield Advice(
             stage,
             f"Decoding takes {units.percent(share)} of this map, {units.nanoseconds(decode_ns)} for each "
-            f"image, and only {pixels:,} of its pixels are kept.",
+            f"image, and only {f'{pixels:,}' if pixels else 'some'} of its pixels are kept.",
             "Decode only the crop."
             if is_crop
             else "Decode only the crop, or decode a thumbnail at a half, a quarter or an eighth of the size. "
@@ -129,7 +122,7 @@ def check(case: Case) -> Iterator[Answer]:
             fix,
             # Without the function's source, a crop cannot be told from a resize, which gains less.
             conditions=() if is_crop else ("slightly other pixels are acceptable", "the rest is not needed"),
-            upper_bound=not is_crop,
+            upper_bound=not (is_crop and timed),
         )
 
 

@@ -50,9 +50,12 @@ class TriedPatch:
 
 
 def about_caches(old: pace.Paces, new: pace.Paces) -> Iterator[str]:
-    for fill in (fill for n in old if len(new[n].fills) > len(old[n].fills) for fill in new[n].fills):
-        basis = f", worked out from its first {plural(fill.part, 'element')}" if fill.part else ""
-        yield f"A cache takes {size(fill.size)}, and {duration(fill.seconds)} to fill{basis}."
+    if fills := [fill for n in old if len(new[n].fills) > len(old[n].fills) for fill in new[n].fills]:
+        seconds, held = sum(fill.seconds for fill in fills), sum(fill.size for fill in fills)
+        part = sum(fill.part for fill in fills)
+        basis = f", worked out from the first {plural(part, 'element')}" if part else ""
+        subject = f"The {len(fills)} caches take" if fills[1:] else "The cache takes"
+        yield f"{subject} {size(held)}, and {duration(seconds)} to fill{basis}."
 
 
 @dataclass(frozen=True)
