@@ -5,6 +5,7 @@ import re
 AUTOTUNE = -1
 ENDLESS = -1  # as a cardinality
 PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+LOADING = ("Decode", "ReadFile", "Parse", "Resize")  # A function's random part works on what these have made.
 READ_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 NOISE = "RandomTensor"  # our own name, for any op that draws more than one number
 _RANDOM = re.compile(

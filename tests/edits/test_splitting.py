@@ -6,7 +6,10 @@ import pytest
 
 from tests.edits.scripts import Script, elements
 from tfdata_doctor.errors import Refused
+from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.rules.catalog.cache import AddCache
+from tfdata_doctor.rules.job import JobLoop
+from tfdata_doctor.rules.patcher import Patcher
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -61,6 +64,58 @@ class Photos:
         parts["photo"] = read(path)
         return Photos.brighter(parts["photo"], training=True), label
 ds = ds.map(Photos._load)""",
+    "lambda with no def": f"""ds = ds.map(
+    lambda path, y: (tf.image.resize({READ}, (SIDE, SIDE)) + tf.random.uniform([]), y))""",
+    "one statement": f"""{PHOTO}
+class Photos:
+    def brighter(self, photo):
+        return photo + tf.random.uniform([])
+
+    def parse(self, path, label):
+        return self.brighter(read(path)), label
+
+    def build(self, ds):
+        return ds.map(self.parse)
+ds = Photos().build(ds)""",
+    "a helper that does both": """import photos
+def parse(path, number):
+    side = SIDE
+    photo, label = photos.load(path, number, side, training=True)
+    return photo, label
+ds = ds.map(parse)""",
+    "a pair under one name": f"""{PHOTO}
+def both(path, label):
+    return read(path), label
+def brighter(pair):
+    return pair[0] + tf.random.uniform([]), pair[1]
+def load(path, label):
+    pair = both(path, label)
+    if SIDE:
+        pair = brighter(pair)
+    return pair
+ds = ds.map(load)""",
+    "name scope": f"""{PHOTO}
+def load(path, label, name="load"):
+    with tf.name_scope(name):
+        photo = read(path)
+        photo += tf.random.uniform([])
+    return photo, label
+ds = ds.map(load)""",
+    "made by a function": f"""
+def parser(side):
+    def parse(path, label):
+        photo = tf.image.resize({READ}, (side, side))
+        return photo + tf.random.uniform([]), label
+    return parse
+ds = ds.map(parser(SIDE))""",
+    "an object": f"""{PHOTO}
+class Parser:
+    most = 1.0
+
+    def __call__(self, path, label):
+        return read(path) + tf.random.uniform([], 0, self.most), label
+ds = ds.map(Parser())""",
+    "passed in": f"{LOAD}def build(ds, parse):\n    return ds.map(parse)\nds = build(ds, load)",
 }
 
 
@@ -99,12 +154,97 @@ def test_the_files_are_read_once_and_the_draws_stay_fresh(tmp_path, monkeypatch,
     [
         (f"{LOAD}ds = ds.map(lambda p, y: load(p, y, training=SIDE > 9))", "under other settings"),
         (f"if SIDE > 9:\n    ds = ds.shuffle(12)\n{PHOTO}ds = ds.map(lambda p, y: read(p))", "did not run"),
+        (f"{PHOTO}{LOAD}ds = ds.map(load if SIDE > 9 else lambda p, y: read(p))", "under other settings"),
     ],
 )
 def test_no_cache_holds_what_another_setting_would_make_random(tmp_path, code, reason):
     script = script_of(tmp_path, code)
     with pytest.raises(Refused, match=reason):
         script.patch(AddCache(script.stage("map")))
+
+
+def test_a_map_that_chooses_its_function_stays_right_for_the_other(tmp_path, monkeypatch):
+    other = "def other(path, label):\n    return tf.random.uniform((1, 1, 1)), label\n"
+    script = script_of(tmp_path, f"{LOAD}{other}ds = ds.map(load if SIDE < 9 else other)")
+    monkeypatch.setenv("SIDE", "10")
+    after = script.apply(AddCache(script.stage("map"), fixed_share=0.9))["ds"]
+    first, second = pixels(after), pixels(after)
+    assert [one[1:] for one in first] == [(1, n) for n in range(12)]
+    assert first != second
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def load(p, y):\n    return read(tf.random.shuffle([p, paths[0]])[0]), y\nds = ds.map(load)",
+        "def pick(p):\n    return tf.random.shuffle([p, paths[0]])[0]\n"
+        "ds = ds.map(lambda p, y: read(tf.map_fn(pick, tf.stack([p]))[0]))",
+    ],
+)
+def test_what_is_loaded_after_a_draw_is_not_cached(tmp_path, code):
+    script = script_of(tmp_path, PHOTO + code)
+    with pytest.raises(Refused, match="no fixed part"):
+        script.patch(AddCache(script.stage("map"), fixed_share=0.9))
+
+
+def test_a_cache_keeps_only_the_items_of_a_record_that_are_read_later(tmp_path):
+    script = script_of(
+        tmp_path,
+        """def load(path, label):
+    record = {"bytes": tf.io.read_file(path), "label": label}
+    photo = tf.cast(tf.io.decode_png(record["bytes"], 1), tf.float32)
+    return photo + tf.random.uniform([]), record["label"]
+ds = ds.map(load)""",
+    )
+    after = script.apply(AddCache(script.stage("map"), fixed_share=0.9))
+    assert [(int(pixel), label) for pixel, _, label in pixels(after["ds"])] == [(n, n) for n in range(12)]
+    kept = tf.nest.flatten(after["fixed_part_of_load"](after["paths"][0], tf.constant(0)))
+    assert sorted(part.dtype.name for part in kept) == ["float32", "int32"]
+
+
+@pytest.mark.parametrize(("rebuilt", "is_cached"), [(None, False), ({("train.py", 9)}, False), (set(), True)])
+def test_a_loop_that_builds_datasets_gets_a_cache_once_they_are_known_to_be_read_again(
+    tmp_path, rebuilt, is_cached
+):
+    loop = "for part in (paths[:6], paths[6:]):\n    ds = tf.data.Dataset.from_tensor_slices(part).map(read)"
+    script = script_of(tmp_path, PHOTO + loop)
+    script.job = JobLoop("training", Reader(), Phase(), 1, 2, 6, 0, rebuilt=rebuilt)
+    assert (
+        Patcher(script.root, script.context, script.job).can_patch(AddCache(script.stage("map"))) == is_cached
+    )
+
+
+def test_a_cache_may_lie_in_a_branch_of_a_zip(tmp_path):
+    photos = "tf.data.Dataset.from_tensor_slices(paths).map(read)"
+    script = script_of(tmp_path, f"{PHOTO}ds = tf.data.Dataset.zip(({photos}, tf.data.Dataset.range(12)))")
+    after = script.apply(AddCache(script.stage("map")))
+    first = elements(after["ds"].repeat(1))
+    for path in after["paths"]:
+        os.remove(path)
+    assert elements(after["ds"]) == first
+
+
+def test_a_shuffle_that_cannot_move_is_made_again_for_training_alone(tmp_path):
+    script = script_of(
+        tmp_path,
+        f"""{PHOTO}
+def shuffled(rows):
+    return rows.shuffle(len(rows))
+def finish(rows, training):
+    rows = rows.map(lambda p, y: (read(p), y))
+    if training:
+        rows = rows.map(lambda x, y: (x + tf.random.uniform([]), y))
+    return rows.prefetch(1)
+training, validation = finish(shuffled(ds.take(10)), True), finish(ds.skip(10), False)""",
+    )
+    after = script.apply(AddCache(script.stage("map")))
+    assert elements(after["validation"]) == elements(script.variables["validation"])
+    orders = [[label for *_, label in pixels(after["training"])]]
+    for path in after["paths"]:
+        os.remove(path)
+    orders += [[label for *_, label in pixels(after["training"])] for _ in range(2)]
+    assert [sorted(order) for order in orders] == [[*range(10)]] * 3
+    assert orders[1] != orders[2]
 
 
 def test_a_function_that_a_constant_keeps_fixed_is_cached_whole(tmp_path):

@@ -95,6 +95,7 @@ class Use(NamedTuple):
     is_unordered: bool = False  # Its options let parallel stages give their order up.
     is_distributed: bool = False
     has_several_workers: bool = False  # Each may keep its share of the elements by their position.
+    rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that run anew for each epoch, if known
 
 
 @dataclass(frozen=True)

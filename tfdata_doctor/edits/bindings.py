@@ -28,10 +28,8 @@ class Binding(NamedTuple):
     """How a map calls a function."""
 
     definition: Definition
-    reference: ast.expr  # its name, as the map's file has it
     arguments: dict[str, ast.expr]  # those that tf.data does not fill
-    written: ast.expr  # the reference, the partial, or what the wrapper returns
-    wrapper: Function | None = None
+    reference: ast.expr  # its name, as the map's file has it
 
 
 def definition(project: Project, source: Source, reference: ast.expr) -> Definition | None:
@@ -54,39 +52,43 @@ def imported_as(source: Source, name: str) -> ast.alias | None:
 
 
 def binding(project: Project, source: Source, argument: ast.expr) -> Binding:
-    written = _value(source, argument)
+    written = value(source, argument)
     wrapper = source.function(written)
     if wrapper and (returned := _returned(wrapper)):
         for call in (node for node in ast.walk(returned) if isinstance(node, ast.Call)):
             is_innermost = not any(isinstance(n, ast.Call) and n is not call for n in ast.walk(call))
             if is_innermost and (found := definition(project, source, call.func)):
-                _check_visible(source, wrapper, argument)
-                return Binding(found, call.func, _bound(found, call.args, call.keywords), returned, wrapper)
+                return Binding(found, bound(found, call.args, call.keywords), call.func)
+    return named(project, source, written)
+
+
+def named(project: Project, source: Source, written: ast.expr) -> Binding:
+    """By itself, or in a partial."""
     if isinstance(written, ast.Call) and name_of(written) == "partial" and written.args:
         if found := definition(project, source, written.args[0]):
-            return Binding(found, written.args[0], _bound(found, written.args[1:], written.keywords), written)
+            return Binding(found, bound(found, written.args[1:], written.keywords), written.args[0])
     elif found := definition(project, source, written):
-        return Binding(found, written, {}, written)
+        return Binding(found, {}, written)
     raise Refused("its function is not a def in the project's own files")
 
 
-def _value(source: Source, argument: ast.expr) -> ast.expr:
+def value(source: Source, argument: ast.expr) -> ast.expr:
     """The lambda or the partial that a name was given, once."""
     if isinstance(argument, ast.Name):
         scope = source.scope(argument) if source.is_local(argument.id, argument) else source.tree
         match [
             source.parents[n] for n in source.mentions(argument.id, scope) if isinstance(n.ctx, ast.Store)
         ]:
-            case [ast.Assign(targets=[_], value=ast.Lambda() | ast.Call() as value)]:
-                _check_visible(source, value, argument)
-                return value
+            case [ast.Assign(targets=[_], value=ast.Lambda() | ast.Call() as given)]:
+                _check_visible(source, given, argument)
+                return given
     return argument
 
 
-def _check_visible(source: Source, code: ast.expr | ast.stmt, place: ast.expr) -> None:
+def _check_visible(source: Source, code: ast.expr, place: ast.expr) -> None:
     """Its names must mean the same in `place`."""
     own = {one.arg for one in ast.walk(code) if isinstance(one, ast.arg)}
-    for name in loaded_in(code) - own if code is not place else ():
+    for name in loaded_in(code) - own:
         stores = (n for n in source.mentions(name, source.scope(code)) if isinstance(n.ctx, ast.Store))
         is_hidden = source.scope(code) is not source.scope(place) and source.is_local(name, place)
         if is_hidden or any(code.lineno < store.lineno < place.lineno for store in stores):
@@ -103,7 +105,7 @@ def _returned(function: Function) -> ast.expr | None:
     return None
 
 
-def _bound(found: Definition, given: Sequence[ast.expr], words: Sequence[ast.keyword]) -> dict[str, ast.expr]:
+def bound(found: Definition, given: Sequence[ast.expr], words: Sequence[ast.keyword]) -> dict[str, ast.expr]:
     if any(isinstance(one, ast.Starred) for one in given) or not all(word.arg for word in words):
         raise Refused("its function's arguments are passed with *")
     return dict(zip(positional(found.node), given, strict=False)) | {str(w.arg): w.value for w in words}
@@ -137,10 +139,24 @@ def draws(project: Project, source: Source, code: ast.AST) -> Iterator[ast.Call]
     return (n for n in ast.walk(code) if isinstance(n, ast.Call) and may_draw(source, n, frozenset()))
 
 
-def may_start_drawing(project: Project, bound: Binding) -> bool:
-    """Whether another setting could make it random, though it was not in this run."""
-    source, function = bound.definition
-    given = defaults(function) | bound.arguments
+def choices(argument: ast.expr) -> list[ast.expr]:
+    """The functions that it may stand for, as in `augment if training else resize`."""
+    return (
+        [*choices(argument.body), *choices(argument.orelse)]
+        if isinstance(argument, ast.IfExp)
+        else [argument]
+    )
+
+
+def may_start_drawing(project: Project, source: Source, argument: ast.expr) -> bool:
+    """Whether another setting could make a map's function random, though it was not in this run."""
+    if isinstance(argument, ast.IfExp):
+        return any(any(draws(project, source, ast.Call(choice, [], []))) for choice in choices(argument))
+    try:
+        (source, function), arguments, _ = binding(project, source, argument)
+    except Refused:  # What cannot be read is taken to be as it ran.
+        return False
+    given = defaults(function) | arguments
     constants = {name for name, value in given.items() if isinstance(value, ast.Constant)}
     for call in draws(project, source, function):
         inside = (outer for outer in source.around(call) if function in source.around(outer))

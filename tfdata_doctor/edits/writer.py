@@ -179,9 +179,20 @@ class Writer:
         for call in permissions.exclusive:
             is_at_home = call.insertion or self.call(call).guard
             written = self.call(call.home.beside if is_at_home and call.home else call)
-            has_others = self.project.uses(written.scope) > len(self.before.results(written.site))
+            has_others = self.project.uses(written.scope) > self._seen_calls_of(written)
             if has_others and not (self._is_part_of_cache(call) and self._is_self_contained(written)):
                 self._refuse_shared(written)
+
+    def _seen_calls_of(self, written: WrittenCall) -> int:
+        """Of the function that it stands in. Some may have taken another branch."""
+        site, lines = (
+            written.site,
+            range(getattr(written.scope, "lineno", 0), getattr(written.scope, "end_lineno", 0) + 1),
+        )
+        beside = (one for one in self.before if written.source.line(one.file, one.line) in lines)
+        return max(
+            len(self.before.results(site)), len({one.callers for one in beside if one.file == site.file})
+        )
 
     def _is_part_of_cache(self, call: Call) -> bool:
         """It, or a shuffle that stands in for one that the cache would freeze."""
@@ -201,31 +212,32 @@ class Writer:
             given = {one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)} - {"self"}
             if written.site.api in ("map", "filter", "from_generator") and not written.site.library:
                 function = written.source.function_given(written.site.file, written.site.span)
-                called = [n.func for n in ast.walk(function) if isinstance(n, ast.Call)] or [function]
-                if bindings.loaded_in(*called) & given:
+                called = [n.func for n in ast.walk(function) if isinstance(n, ast.Call)]
+                if bindings.loaded_in(*called or bindings.choices(function)) & given:
                     return False
         return True
 
     def _check_built_once(self, holder: WrittenCall) -> None:
-        runs = self._runs(holder)
-        if len({one.callers for one in runs}) < len(runs) and holder.source.is_conditional(holder.node):
-            raise Refused("the dataset is built again and again, and each would have its own cache")
+        runs, rebuilt = self._runs(holder), self.before.use.rebuilt
+        in_loop = len({one.callers for one in runs}) < len(runs) and holder.source.is_conditional(holder.node)
+        if in_loop if rebuilt is None else (holder.site.file, holder.site.line) in rebuilt:
+            raise Refused(
+                "the dataset is built again and again, and each would have its own cache: build it once"
+            )
 
     def _check_stays_fixed(self, cache: Call) -> None:
         """Another setting must not make what a cache holds random."""
         for call in (one for one in self.after.upstream(cache) if one.span and not one.insertion):
             if call.library or call.api not in METHODS:
                 continue
-            source = bound = None
+            source = function = None
             with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
                 source = self.project.source(call.file)
                 if call.api == "map" and not call.replacement:
-                    bound = bindings.binding(
-                        self.project, source, source.function_given(call.file, call.span)
-                    )
+                    function = source.function_given(call.file, call.span)
             if source:
                 reach.check_no_unseen_stage(self.call(call), {one.span for one in self.before})
-            if bound and bindings.may_start_drawing(self.project, bound):
+            if source and function and bindings.may_start_drawing(self.project, source, function):
                 raise Refused(f"{call.name} draws random numbers under other settings")
 
     def _drop_empty_branches(self) -> None:

@@ -17,3 +17,4 @@ class JobLoop(NamedTuple):
     steps_per_epoch: int | None  # known once an epoch has ended
     recompiling_s: float
     is_over: bool = False  # it ended at the end of an epoch
+    rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that make new datasets for each epoch

@@ -125,6 +125,7 @@ class Patcher:
             is_unordered=any(s.api == "deterministic" and s.arguments.get("value") == "False" for s in sites),
             is_distributed=is_sharded or bool(workers) or "MirroredStrategy" in words,
             has_several_workers=is_sharded,
+            rebuilt=self._job.rebuilt if self._job else None,
         )
 
 

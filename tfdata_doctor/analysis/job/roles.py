@@ -1,8 +1,10 @@
 """The training and the validation loop of a job, and which of them reads a pipeline."""
 
+from collections import Counter
 from typing import get_args
 
 from tfdata_doctor.analysis.job import recurring
+from tfdata_doctor.context import DataUse
 from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.result import LoopName, Window
@@ -26,10 +28,22 @@ def loops_of(ledger: Ledger) -> dict[LoopName, JobLoop]:
             (ended and recurring.total(first, role).steps // first_epochs) or None,
             recompiling_s if role == "training" else 0,
             ledger.finished and ledger.last_epoch_ended,
+            _rebuilt(ledger.data),
         )
         for role in get_args(LoopName)
         if (reader := getattr(ledger, role))
     }
+
+
+def _rebuilt(data: DataUse | None) -> frozenset[tuple[str, int]] | None:
+    """Unknown until training has read a dataset twice, or has read a second one."""
+    readings = [one for one in data.readings if one.role == "training"] if data else []
+    if any(one.is_repeated for one in readings):
+        return frozenset()
+    if not data or len(readings) < 2:
+        return None
+    runs = Counter((site.file, site.line, site.span, site.api, site.callers) for site in data.sites)
+    return frozenset(place[:2] for place, count in runs.items() if count >= len(readings))
 
 
 def loops_in(window: Window | None, ledger: Ledger) -> tuple[JobLoop, ...]:

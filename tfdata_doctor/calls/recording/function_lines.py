@@ -27,7 +27,7 @@ def of(stage: Any) -> tuple[FunctionLine, ...]:
     outside = _frames(operations[0])  # A library's function has only the line of the map itself.
     working = (op for op in operations if op.type not in subgraphs.NO_WORK)
     grouped = itertools.groupby(working, lambda op: _frames(op)[len(outside) :] or outside[-1:])
-    groups = [(frames, [*own]) for frames, own in grouped if frames]
+    groups = [(frames, part) for frames, own in grouped if frames for part in _at_first_draw([*own])]
     order = {op: place for place, op in enumerate(operations)}
     last_uses = {
         tensor.ref(): max((order[op] for op in tensor.consumers()), default=0)
@@ -59,6 +59,13 @@ def of(stage: Any) -> tuple[FunctionLine, ...]:
             )
         )
     return tuple(lines)
+
+
+def _at_first_draw(line: list[Any]) -> list[list[Any]]:
+    """One line may both load and augment."""
+    place = next((place for place, op in enumerate(line) if ops.is_random(op.type)), 0)
+    loads = any(op.type.startswith(ops.LOADING) for op in line[:place])
+    return [line[:place], line[place:]] if loads else [line]
 
 
 def _frames(op: Any) -> tuple[str, ...]:

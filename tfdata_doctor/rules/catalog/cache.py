@@ -9,7 +9,7 @@ from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.edit import Edit, Insert, Move, New, Replace, after
 from tfdata_doctor.calls.expressions import Argument, Code, Helper, Value
 from tfdata_doctor.calls.graph import Call, Graph
-from tfdata_doctor.edits.splitting import FunctionSplit
+from tfdata_doctor.edits.splitting import MapSplit
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model, Work
@@ -27,8 +27,6 @@ LEAST_FIXED_SHARE = 0.3
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER)
 _ONE_TO_ONE = (Role.MAP, Role.REPEAT, Role.SHUFFLE, Role.WRAPPER, Role.PREFETCH)
 _PICKS = ("take", "skip", "shard")
-# A function's random part works on what these have made.
-_BEFORE_RANDOM = ("Decode", "ReadFile", "Parse", "Resize")
 CACHED_READ_NS = 2_000  # per element
 DEALING_NS = 1_000  # per tensor
 SHUFFLING_MEMORY = 0.1  # of what is free, for the shuffle after a cache on disk
@@ -45,9 +43,10 @@ class AddCache(Fix):
     on_disk: bool = False
     fixed_share: float = 1.0  # of the stage's own work
     is_evaluated: bool = False  # Validation needs no new order in each epoch.
-    cut: int | None = None  # how many statements of its function are cached; by default all that can be
+    cut: int | None = None  # the number of the place where its function is cut; by default the last
     rows_held: int = 0  # by a shuffle after a cache on disk. 0: no disk is known to have room.
     adds_shuffle: bool = True  # False: a later one of the user's must do.
+    is_private: bool = False  # It follows the lines that also build other pipelines, and moves none of them.
     disk_ns: float = 0.0  # to read one step's data back
 
     @property
@@ -78,7 +77,11 @@ class AddCache(Fix):
 
     @property
     def fallback(self) -> Fix | None:
-        return replace(self, adds_shuffle=False) if self.adds_shuffle and not self.dealt_batch else None
+        if self.adds_shuffle and not self.dealt_batch:
+            return replace(self, adds_shuffle=False)
+        return (
+            None if self.is_private or self.is_partial else replace(self, adds_shuffle=True, is_private=True)
+        )
 
     @property
     def dealt_batch(self) -> int:
@@ -107,8 +110,15 @@ class AddCache(Fix):
         # A prefetch before a cache can cut it short, and the other two would be frozen by it.
         following = (one for one in run[1:-1] if one.api in _MUST_FOLLOW)
         moved = [one for one in following if one.api != "shuffle" or (one.reshuffles and not self.on_disk)]
+        moved = [] if self.is_private else moved
         caching = cached(graph, run, moved, self.is_evaluated, self.rows_held)
         caching = caching if self.adds_shuffle else caching[:1]
+        if self.is_private:
+            if len(readers := graph.readers(call)) != 1:
+                raise Refused("its dataset does not have exactly one reader")
+            return [
+                replace(e, side="before", call=readers[0]) if isinstance(e, Insert) else e for e in caching
+            ]
         splitting = _split(call, self.cut) if self.is_partial else []
         return [*caching, *(Move(one, "after", call) for one in moved), *splitting]
 
@@ -215,7 +225,7 @@ def _split(call: Call, cut: int | None) -> list[Edit]:
 
 
 def _write_split(rest: Helper, cut: int | None, call: WrittenCall) -> None:
-    split = FunctionSplit(call.writer.project, call.site, call.writer.before.before(call.site))
+    split = MapSplit(call.writer.project, call.site, call.writer.before.before(call.site))
     call.draft.names[rest] = split.write(cut, call)
 
 
@@ -288,7 +298,7 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
     with contextlib.suppress(Refused):
         graph = case.patcher.graph
         call = graph.own_call(point, "map")
-        for cut, lines in FunctionSplit(case.patcher.project, call, graph.before(call)).cuts.items():
+        for cut, lines in MapSplit(case.patcher.project, call, graph.before(call)).cuts.items():
             share = min(share_of(point, lines), 0.99)
             cuts.append(replace(whole, fixed_share=share, cut=cut, size=lines[-1].held_bytes))
     cuts = [one for one in reversed(cuts) if one.size and one.fixed_share >= LEAST_FIXED_SHARE]
@@ -320,7 +330,7 @@ def _fixed_share(case: Case, stage: Stage) -> float:
         return min(
             share_of(stage, [*itertools.takewhile(lambda line: not (line.varies and line.ops), lines)]), 0.99
         )
-    return min(stage.op_share(*(op for op in stage.function.ops if op.startswith(_BEFORE_RANDOM))), 0.99)
+    return min(stage.op_share(*(op for op in stage.function.ops if op.startswith(ops.LOADING))), 0.99)
 
 
 def _is_random(case: Case, stage: Stage) -> bool | None:
