@@ -203,7 +203,7 @@ def test_the_elements_stay_the_same(tmp_path, case):
         (gathering, "ds = Dataset.from_tensor_slices(table).filter(lambda x: x[0] > 1).batch(2)", "looks at"),
         (
             lambda s: AddCache(s.stage("map"), fixed_share=0.9),
-            "def load(data, y):\n  return tf.image.random_crop(tf.io.decode_jpeg(data), (2, 2, 3))\n"
+            "def load(data, y):\n  return tf.io.decode_jpeg(tf.random.shuffle([data, jpeg])[0])\n"
             "ds = photos.map(load)",
             "no fixed part",
         ),

@@ -185,14 +185,10 @@ class Writer:
 
     def _seen_calls_of(self, written: WrittenCall) -> int:
         """Of the function that it stands in. Some may have taken another branch."""
-        site, lines = (
-            written.site,
-            range(getattr(written.scope, "lineno", 0), getattr(written.scope, "end_lineno", 0) + 1),
-        )
-        beside = (one for one in self.before if written.source.line(one.file, one.line) in lines)
-        return max(
-            len(self.before.results(site)), len({one.callers for one in beside if one.file == site.file})
-        )
+        site, source = written.site, written.source
+        spans = {source.position(node) for node in ast.walk(written.scope) if isinstance(node, ast.Call)}
+        beside = (one for one in self.before if one.file == site.file and one.span in spans)
+        return max(len(self.before.results(one)) for one in (site, *beside))
 
     def _is_part_of_cache(self, call: Call) -> bool:
         """It, or a shuffle that stands in for one that the cache would freeze."""

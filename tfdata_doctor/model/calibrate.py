@@ -22,6 +22,7 @@ ORDER_SAMPLE = 2000
 MOST_EVENT_COST = 20  # times those: a larger gap to the unprofiled pace has another cause
 CLEARLY_SLOWER = 1.5  # times the step, for a supply that is measured over one or two steps
 FEWEST_CALLS = 4
+MOSTLY_DRAINED = 0.5
 
 
 class Fit(NamedTuple):
@@ -54,7 +55,9 @@ def fit(pipeline: Pipeline, cores: float) -> Fit:
     if (slowest_ns := model.limit().ns) > step_ns and loop.stall.sum() > 0.1 * loop.time.sum():
         # The steps between stalls are quicker than the input, because a stall fills buffers for them.
         drained = min((slowest_ns - step_ns) / max(slowest_ns - loop.model_ns, 1.0), 1.0)
-        stalls[0] = stalls[0]._replace(drained=drained)
+        # What it makes beyond them is for steps after the capture.
+        filling_ns = min(stalls[0].ns, slowest_ns) if drained > MOSTLY_DRAINED else stalls[0].ns
+        stalls[0] = stalls[0]._replace(ns=filling_ns, drained=drained)
     elif loop.steps:
         model = _fitted(model, step_ns, pipeline)
         ratio = max(model.limit().ns, 1.0) / max(step_ns, 1.0)
@@ -237,6 +240,10 @@ def _without_profiler(model: Model, pipeline: Pipeline) -> Model:
 
         return model._replace(work=model.work.mapped(unburdened))
 
-    if not (unprofiled_s := pipeline.context.unprofiled_step_s):
+    # Steps that a full buffer serves, or that wait for nothing, take as long whatever the input costs.
+    tells = pipeline.loop.steady_wait_fraction > WAITING_FLOOR and not any(
+        one.drained for one in model.stalls
+    )
+    if not (tells and (unprofiled_s := pipeline.context.unprofiled_step_s)):
         return lighter(1, 0.3)
     return _solve(lambda x: lighter(MOST_EVENT_COST * (1 - x), 0.1), unprofiled_s * 1e9, 0, 1)

@@ -9,7 +9,7 @@ from tfdata_doctor.result import Job, Pause, Times
 from tfdata_doctor.terminal import shortened
 
 WORTH_NAMING = 0.005  # of the time
-NOTABLE_PAUSE = 0.03
+NOTABLE_PAUSE = 0.05
 MOST_PAUSES = 3
 LONGEST_CODE = 60
 # For each field of Times: its CSS class, and its name.

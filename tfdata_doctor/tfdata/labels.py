@@ -57,7 +57,7 @@ def mark_training_loop(stage: Stage) -> None:
 
 def mark_twins(stages: list[Stage]) -> None:
     """The branches of `sample_from_datasets`, and of a wide zip, are often built in a loop: none is slow
-    alone, and one change mends them all."""
+    alone, and one change mends them all. So it does where one dataset is read in several branches."""
     firsts: dict[object, Stage] = {}
     in_wide_fork: set[Stage | None] = set()
     for stage in stages:
@@ -75,6 +75,10 @@ def mark_twins(stages: list[Stage]) -> None:
             costliest_op = next(iter(function.ops)) if slow else None
             first = firsts.setdefault((name, *origin, costliest_op), stage)
             stage.twin_of = None if first is stage else first
+        elif stage.sites:
+            first = firsts.setdefault((stage.kind, *(site.label for site in stage.sites)), stage)
+            is_apart = first is not stage and first not in stage.above()  # A library's call makes a chain.
+            stage.twin_of = first if is_apart else None
 
 
 def _on_device(stage: Stage) -> bool:

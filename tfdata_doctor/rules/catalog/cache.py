@@ -22,9 +22,9 @@ from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 from tfdata_doctor.thresholds import USABLE_MEMORY, WORTH_SAVING_BYTES
 
-WORTH_CACHING_NS = 60_000  # per element. Parsing text is worth it at any size.
+WORTH_CACHING_NS = 60_000  # per element. Shorter calls are better made on batches.
 LEAST_FIXED_SHARE = 0.3
-_COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER)
+_COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER, Role.INTERLEAVE)
 _ONE_TO_ONE = (Role.MAP, Role.REPEAT, Role.SHUFFLE, Role.WRAPPER, Role.PREFETCH)
 _PICKS = ("take", "skip", "shard")
 CACHED_READ_NS = 2_000  # per element
@@ -243,6 +243,8 @@ def check(case: Case) -> Iterator[Answer]:
     candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()), *rivals)
     if not (costly := next((stage for stage in candidates if _is_worth_caching(case, stage)), None)):
         return
+    if case.forecast.made and not all(case.forecast.base.find(one.id) for one in costly.walk()):
+        return  # An earlier step of the plan has cached a part of it.
     points = [point for point in _places(case, costly) if _can_end(point)]
     advice = [
         _add_cache(case, costly, form)
@@ -315,8 +317,13 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
 def _is_worth_caching(case: Case, stage: Stage) -> bool:
     element_ns = stage.cost.own_ns / max(stage.cost.function_calls or stage.cost.calls, 1e-9)
     parses_text = stage.api == "CsvDataset" or "DecodeCSV" in stage.function.ops
+    # Windows are as slow to make as a map's elements, while other inner datasets are stages of their own.
+    if stage.role is Role.INTERLEAVE and not any(below.role is Role.WINDOW for below in stage.walk()):
+        return False
+    site = stage.site("map")
+    stays_single = parses_text or bool(site and site.lines and site.on_batches not in safety.TAKES_BATCHES)
     is_dataset = stage.library not in ("fit", "PyDataset")  # Keras wraps other data in a pipeline.
-    is_costly = is_dataset and stage.role in _COSTLY and (element_ns > WORTH_CACHING_NS or parses_text)
+    is_costly = is_dataset and stage.role in _COSTLY and (element_ns > WORTH_CACHING_NS or stays_single)
     return is_costly and _fixed_share(case, stage) >= LEAST_FIXED_SHARE
 
 
@@ -412,7 +419,8 @@ def _add_cache(case: Case, costly: Stage, fix: AddCache) -> Advice:
     else:
         evidence += " The size of the cache is not known: it holds every element as it is at that point."
 
-    place = point.library or ("the map" if point.role is Role.MAP else point.label)  # Not a fused batch.
+    site = point.site("map") or point.site()  # A stage's label may name a batch that is fused with it.
+    place = point.library or (site.api if site else "map" if point.role is Role.MAP else point.label)
     advice = f"{'Move the cache to' if misplaced else 'Add a cache'} after {place}"
     advice += ", in a file on a fast local disk, since it does not fit in memory." if fix.on_disk else "."
     if fix.is_partial and _is_random(case, point):

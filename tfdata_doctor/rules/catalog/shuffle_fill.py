@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tfdata_doctor import units
 from tfdata_doctor.calls import safety
@@ -78,15 +79,21 @@ def _advice(case: Case, stage: Stage) -> Advice:
         f"Training waited {units.nanoseconds(stage.burst_wait_ns)} while {stage.label}{held} filled, {when}."
     )
     costly = next((s for s in below if s.role is Role.MAP and s.wait_share >= 0.3), None)
-    if costly:
+    if costly:  # The maps before it are a part of the wait too.
+        maps = tuple(takewhile(lambda one: one.role is Role.MAP and not one.library, costly.chain()[1:]))
         return Advice(
             stage,
             evidence,
             "Shuffle before the map, where elements are cheap and the buffer fills quickly.",
-            StallFirst(stage, (costly,), case.pipeline.loop.per_step(fills)),
+            StallFirst(stage, (costly, *maps), case.pipeline.loop.per_step(fills)),
             catch="The buffer must hold as many elements as before, to mix as well.",
         )
-    advice = "Shuffle the file names, and keep a smaller buffer of records."
+    reads_files = any(one.role is Role.FILE for one in stage.walk())
+    advice = (
+        "Shuffle the file names, and keep a smaller buffer of records."
+        if reads_files
+        else "Keep a smaller buffer."
+    )
     advice += " With `repeat()` directly after it, it fills only once." if fills > 1 else ""
     return Advice(stage, evidence, advice, ShrinkShuffle(stage, SMALLER), is_compromise=True)
 
