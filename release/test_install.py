@@ -15,7 +15,7 @@ import pytest
 
 pytestmark = pytest.mark.timeout(1200)
 TOP = Path(__file__).parent.parent
-NEED_TENSORFLOW = ("--ignore=tests/tuning", "--ignore=tests/demo")  # even to be imported
+NEED_TENSORFLOW = ("--ignore=tests/trials", "--ignore=tests/demo")  # even to be imported
 
 
 def run(*command, cwd=None):
@@ -66,8 +66,8 @@ def test_the_wheel_holds_the_licence_and_the_type_marker(wheel):
     assert {"LICENSE", "py.typed"} <= names
 
 
-def test_make_demo_in_a_fresh_clone(clone):
-    assert "1. parallelize-map" in run("make", "demo", cwd=clone)
+def test_make_sample_in_a_fresh_clone(clone):
+    assert "1. parallelize-map" in run("make", "sample", cwd=clone)
 
 
 def test_pip_installs_from_a_git_url(tmp_path):

@@ -15,8 +15,9 @@ from tests.report.support import sample, validate
 from tests.support import SAMPLES
 from tfdata_doctor import TfdataDoctorError, diagnose, ledger
 from tfdata_doctor.analysis.job import diagnose_job, gains
+from tfdata_doctor.analysis.job.roles import loops_of
 from tfdata_doctor.analysis.options import Options
-from tfdata_doctor.context import CallSite, PythonUse
+from tfdata_doctor.context import CallSite, DataUse, PythonUse, Reading
 from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.result import Pause
@@ -286,3 +287,14 @@ def test_a_patch_of_a_line_that_builds_both_splits_gains_in_both(is_shared, spee
         for role, gain in (("training", 2), ("validation", 4 / 3))
     ]
     assert gains.with_shared_lines(both[0], both).findings[0].predicted_speedup == speedup
+
+
+@pytest.mark.parametrize(
+    ("readings", "rebuilt"),
+    [([False], None), ([True, False], set()), ([False, False], {("train.py", 7)})],
+    ids=["first epoch", "read again", "a new one for each epoch"],
+)
+def test_the_lines_that_build_a_dataset_for_each_epoch_are_known(readings, rebuilt):
+    sites = [CallSite(label, "map", "train.py", line) for label, line in (("a", 3), ("b", 7), ("c", 7))]
+    data = DataUse(tuple(Reading("training", is_repeated=again) for again in readings), tuple(sites))
+    assert loops_of(ledger_of(epoch(), data=data))["training"].rebuilt == rebuilt

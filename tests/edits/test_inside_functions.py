@@ -14,6 +14,7 @@ from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.stage import Cost, Function
 from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.catalog import shuffle_fill
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.plan import make_plan
 from tfdata_doctor.rules.rule import Case
@@ -226,3 +227,29 @@ def test_a_preview_of_the_whole_pipeline_does_not_keep_it_from_a_cache(tmp_path)
     )
     script.root.inputs = [script.stage("batch")]
     assert ".cache()" in advised("cache", script, script.stage("map"), {"DecodePng": 0.9}).patch
+
+
+@pytest.mark.parametrize(("function", "is_cached"), [("tf.stack(x, 0)", True), ("x[0] + x[1]", False)])
+def test_short_calls_are_cached_only_if_they_take_no_batch(tmp_path, function, is_cached):
+    rows = "tf.data.Dataset.from_tensor_slices((tf.range(8.0), tf.range(8.0)))"
+    script = Script(tmp_path, f"{HEAD}ds = {rows}.map(lambda *x: {function}).batch(4)\n")
+    case = case_of(script, script.stage("map"), {})
+    script.stage("map").cost = script.stage("map").cost._replace(function_calls=2000)
+    assert ("cache" in [one.rule.id for one in engine.ranked(case)[0]]) == is_cached
+
+
+def test_windows_are_cached_once_they_are_tensors(tmp_path):
+    windows = "ds = photos().window(3, 1, drop_remainder=True).flat_map(lambda window: window.batch(3))"
+    script = Script(tmp_path, f"{HEAD}{windows}\nds = ds.map(lambda window: window[:-1])\n")
+    script.root.inputs = [script.stage("map")]
+    after = applied(script, advised("cache", script, script.stage("flat_map"), {}))
+    assert elements(after["ds"]) == elements(script.variables["ds"])
+    assert ".cache()" in script.text
+
+
+def test_a_shuffle_moves_before_all_the_maps_that_it_waits_for(tmp_path):
+    script = Script(tmp_path, f"{HEAD}ds = photos().map(decode).map(lambda x: x + 1).shuffle(8)\n")
+    script.stage("shuffle").burst_wait_ns = 100 * MS
+    (advice,) = shuffle_fill.check(case_of(script, script.stage("map", 1), {}))
+    script.apply(advice.fix)
+    assert "photos().shuffle(8).map(decode).map(lambda" in script.text

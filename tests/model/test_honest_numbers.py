@@ -7,6 +7,7 @@ import pytest
 from tests.described import MS, mapped, pipeline, prefetched, source
 from tfdata_doctor.analysis import verdict
 from tfdata_doctor.context import Context
+from tfdata_doctor.model.calibrate import OTHER_EVENT_NS
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY
 from tfdata_doctor.pipeline.stage import Cost, Role, Stage
@@ -126,3 +127,26 @@ def test_a_gain_leaves_the_cost_of_a_read_and_the_ceiling_does_not():
     measured = pipeline(prefetched(stage), step_ms=40, wait_ms=35, context=recorded(1.9))
     forecast = Forecast(replace(measured, quick_step_s=0.002, read_s=0.0005))
     assert (forecast.ceiling, forecast.speedup(AddCache(stage).effect)) == pytest.approx((20, 16), rel=0.05)
+
+
+def filled_once(context):
+    """A shuffle fills for 2 s, and then serves all 40 steps of the capture. An epoch has 100."""
+    cost = Cost(own_ns=20 * MS, function_calls=1, function_ns=20 * MS, function_events=10_000)
+    stage = mapped(source(), 20, cost=cost)
+    shuffle = Stage(Role.SHUFFLE, ("shuffle",), [stage], burst_wait_ns=2000 * MS)
+    measured = pipeline(prefetched(shuffle), step_ms=10, wait_ms=0, context=context)
+    for values in (measured.loop.time, measured.loop.wait, measured.loop.stall):
+        values[0] += 2000 * MS
+    measured.loop.fresh[0] = True
+    return Forecast(measured), stage
+
+
+def test_a_fill_counts_only_for_the_steps_that_were_captured():
+    forecast, stage = filled_once(Context(cores=8))
+    left_ms = 20 - 10_000 * OTHER_EVENT_NS / MS
+    assert forecast.speedup(AddCache(stage).effect) == pytest.approx((10 + left_ms) / 10, rel=0.02)
+
+
+def test_the_pace_of_steps_from_a_full_buffer_says_nothing_of_the_fill():
+    timed, untimed = (filled_once(Context(cores=8, unprofiled_step_s=pace))[0] for pace in (0.005, None))
+    assert timed.base.step_ns() == untimed.base.step_ns()

@@ -9,6 +9,7 @@ from tfdata_doctor.pipeline.stage import Cost, Role, Stage
 from tfdata_doctor.rules import engine
 from tfdata_doctor.rules.plan import make_plan
 from tfdata_doctor.rules.rule import Case
+from tfdata_doctor.tfdata.labels import mark_twins
 
 
 def site(api, line=1, **facts):
@@ -40,6 +41,20 @@ def test_a_plan_goes_on_to_the_fault_that_the_first_one_hid():
     ]
     assert [step.predicted_speedup for step in plan.steps] == pytest.approx([40 / 30, 3], rel=0.02)
     assert plan.predicted_speedup == pytest.approx(4, rel=0.02)
+
+
+def test_one_dataset_in_two_branches_gains_in_both():
+    branches = [mapped(source(), 20, 0.5, sites=site("map", random=False)) for _ in range(2)]
+    root = prefetched(Stage(Role.OTHER, ("zip",), branches))
+    mark_twins(list(root.walk()))
+    assert diagnosed(root, 40, 36)[0]["cache"].predicted_speedup == pytest.approx(10, rel=0.02)
+
+
+def test_a_plan_caches_a_chain_only_once():
+    first = mapped(source(), 30, 0.75, sites=site("map", random=False))
+    later = mapped(Stage(Role.BATCH, ("batch",), [first]), 10, 0.25, sites=site("map", 2, random=False))
+    _, plan = diagnosed(prefetched(later), 40, 39, cores=1)
+    assert [step.rule for step in plan.steps].count("cache") == 1
 
 
 def test_a_pipeline_that_ends_in_a_prefetch_gets_no_second_one():
