@@ -9,3 +9,4 @@ FEWEST_TENSORS = 500  # per step, for gathering rows to pay
 USABLE_MEMORY = 0.7  # of what is free: the model and the buffers grow too
 WORTH_SAVING_BYTES = 100e6
 FULL_CORES = 0.85  # of them
+SLOW_START_S = 0.5  # A pass that waits longer for its first element does more than set up its iterator.

@@ -106,6 +106,15 @@ def test_the_second_epochs_start_is_covered_whole(script):
     assert window.end_s > 70
 
 
+@pytest.mark.parametrize(("start", "is_kept"), [(0.2, False), (1.5, True), (5.0, True)])
+def test_a_slow_start_in_warm_up_is_kept_beside_a_window_that_has_none(script, start, is_kept):
+    kept = []
+    script.keep = kept.append
+    script.epoch(loop(), 400, start)
+    assert sum(one.keeps_last for one in kept) == is_kept
+    assert (kept[0].window.epoch_starts, kept[-1].window.epoch_starts) == (1, 0)
+
+
 def test_a_start_that_was_slow_only_once_leaves_no_window(script):
     training = loop()
     for start in (30, 0, 0):

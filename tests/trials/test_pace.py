@@ -8,7 +8,16 @@ from tests.jobs import epoch, ledger_of
 from tests.trials.scripts import tried
 from tfdata_doctor.ledger import Phase
 from tfdata_doctor.result import Pause
-from tfdata_doctor.trials.script.pace import Fill, Pace, RealPass, job_speedup, speedup, step_s, stretched
+from tfdata_doctor.trials.script.pace import (
+    Fill,
+    Pace,
+    RealPass,
+    job_speedup,
+    speedup,
+    step_s,
+    stretched,
+    with_slow_start,
+)
 
 CUT_SHORT = ledger_of(*[epoch(1.0, Phase(10, 0.1, wait_s=0.4), wait_s=1.0, start_s=5.0)] * 3)
 
@@ -33,6 +42,11 @@ def test_starts_and_validation_weigh_as_they_do_in_the_real_job(training, valida
 def test_only_a_pause_that_comes_within_the_epochs_grows_with_them(count, epoch_s):
     job = ledger_of(*[epoch(1.0, pauses=[Pause(3.0, count)])] * 3)
     assert step_s(stretched(job, RealPass(1000), RealPass())) == pytest.approx(epoch_s / 1000)
+
+
+@pytest.mark.parametrize(("start_s", "epoch_s"), [(0.3, 1.0), (3.0, 4.0)])
+def test_an_only_pass_pays_for_a_slow_start(start_s, epoch_s):
+    assert step_s(with_slow_start(ledger_of(epoch(1.0, start_s=start_s)))) == pytest.approx(epoch_s / 100)
 
 
 def test_the_whole_job_pays_for_each_fill_and_weighs_each_loop_by_its_length():

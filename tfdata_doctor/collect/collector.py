@@ -116,8 +116,8 @@ class Collector:
         self._controller.storage.submit(lambda: self._store.amend(facts))
 
     def _announce(self) -> None:
-        if self._speak and not self._settled and (first := next(iter(self._store.windows.values()), None)):
-            steps, seconds = first.training_steps + first.validation_steps, first.end_s - first.start_s
+        if self._speak and not self._settled and (last := next(reversed(self._store.windows.values()), None)):
+            steps, seconds = last.training_steps + last.validation_steps, last.end_s - last.start_s
             extent = f"{units.plural(steps, 'step')} ({units.duration(seconds)})"
             self.answers.say("note", f"Profiled {extent}. See: {analyze_command(self._store.logdir.path)}")
 

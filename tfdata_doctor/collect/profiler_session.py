@@ -49,6 +49,7 @@ class RecordedTrace:
     window: Window | None = None
     facts: dict[str, Any] = field(default_factory=dict)  # further fields of the context
     sizes: dict[str, Size] = field(default_factory=dict)
+    keeps_last: bool = False  # It lacks something that the recording before it showed.
 
     @property
     def size(self) -> int:

@@ -22,6 +22,8 @@ class Store:
         self._last: tuple[str, Context] | None = None
 
     def keep(self, trace: RecordedTrace) -> None:
+        if trace.keeps_last:
+            self.settle()
         run = self._free_run(trace.window.label if trace.window else "")
         facts = trace.context([*self._recovered, *naming.named_sites()])
         self.logdir.add(run, trace.xplane, facts)

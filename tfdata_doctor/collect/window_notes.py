@@ -10,13 +10,15 @@ from tfdata_doctor.collect.profiler_session import RecordedTrace
 from tfdata_doctor.collect.sizes import Size, sizes_in
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.policy import Extent
+from tfdata_doctor.collect.window.schedule import TARGET_BYTES
 from tfdata_doctor.result import Window
-from tfdata_doctor.thresholds import FIRM_STEPS
+from tfdata_doctor.thresholds import FIRM_STEPS, SLOW_START_S
 
 _SIZES_INTERVAL_S = 0.5  # A stage that has finished is no longer counted, so one look would miss some.
 _PACE_S = 1.0  # The pace with no profiler is timed after a window.
 _LONGEST_PACE_S = 60.0
 _RECENT_S = 0.01  # No pause has begun this soon after a step or a read.
+_MUCH = 1 / 3  # of a recording
 
 
 @dataclass
@@ -33,6 +35,7 @@ class WindowNotes:
         self._sizes: dict[str, Size] = {}
         self._opened = self._sized = 0.0
         self._timing: _PaceTiming | None = None
+        self._slow_start: object = None  # the loop of which the last recording that was kept showed one
 
     @property
     def is_timing(self) -> bool:
@@ -70,7 +73,13 @@ class WindowNotes:
         if kept.complete and trained.steps > validated.steps and watcher.sees_waits:
             self._timing = _PaceTiming(time.perf_counter(), account.steady_steps, account.steady_s)
         self._note_sizes()
-        return replace(trace, window=window, facts=facts, sizes=dict(self._sizes))
+        # A short job may begin no further pass, so no later window would show it again.
+        keeps_last = (
+            self._slow_start is not None and self._slow_start is account.training and not trained.passes
+        )
+        is_slow = trained.start_s > max(SLOW_START_S, _MUCH * trace.seconds, trained.wait_s)
+        self._slow_start = account.training if is_slow and trace.size <= 2 * TARGET_BYTES else None
+        return replace(trace, window=window, facts=facts, sizes=dict(self._sizes), keeps_last=keeps_last)
 
     def tick(self) -> None:
         watcher, now = self._watcher, time.perf_counter()

@@ -188,6 +188,7 @@ class Leg:
         real, other = main.real(steps), max(others, default=pace.RealPass())
         if main.count == 1:  # A start that is not seen again is left out, so the steps must carry its work.
             real = real._replace(drained=0)
+            seen = seen if main.was_cut or real.share < 1 else pace.with_slow_start(seen)
         whole = pace.stretched(seen, real, other)
         # The windows show a shuffle's small stand-in, so they explain a job that is as much smaller.
         file.write_text(ledger.dumps(pace.stretched(seen, real, other, min(real.share, other.share))))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tfdata_doctor.analysis.job import recurring
 from tfdata_doctor.analysis.job.profiling import without_profiling
 from tfdata_doctor.ledger import Ledger, Phase
+from tfdata_doctor.thresholds import SLOW_START_S
 
 
 class Fill(NamedTuple):
@@ -104,6 +105,14 @@ def stretched(ledger: Ledger, training: RealPass, validation: RealPass, share: f
     return replace(
         ledger, periods=tuple(periods), training=main, validation=second and replace(second, caches=False)
     )
+
+
+def with_slow_start(ledger: Ledger) -> Ledger:
+    """A loop's only pass pays for its start, as a later epoch would. A short one is only warming up."""
+    time = recurring.total(ledger.periods, "training")
+    if time.start_s < max(SLOW_START_S, time.model_s / 4):
+        return ledger
+    return replace(ledger, periods=tuple(replace(period, epoch=2) for period in ledger.periods))
 
 
 def step_s(ledger: Ledger) -> float:
