@@ -115,6 +115,15 @@ def test_a_slow_start_in_warm_up_is_kept_beside_a_window_that_has_none(script, s
     assert (kept[0].window.epoch_starts, kept[-1].window.epoch_starts) == (1, 0)
 
 
+def test_the_start_after_one_that_was_recorded_is_timed_without_the_profiler(script):
+    training = loop()
+    for _ in range(2):
+        script.epoch(training, 60, start=1.5)
+    assert script.watcher.account.profiling
+    script.watcher.controller._stop()
+    assert [(one.window.epoch_starts, one.keeps_last) for one in script.takes] == [(0, True)]
+
+
 def test_a_start_that_was_slow_only_once_leaves_no_window(script):
     training = loop()
     for start in (30, 0, 0):

@@ -142,7 +142,7 @@ class Watcher:
         self.catch_up()
         validation, policy = self._validates(loop), self.controller.policy
         self._book_teardowns()
-        self._teardown_is = Wait.NEXT_START
+        self._teardown_is, policy.pass_begins = Wait.NEXT_START, True
         if policy.in_further_window:
             policy.length = self.unexplained.length(validation, time.perf_counter())
             self._give_turn(None)
@@ -170,7 +170,7 @@ class Watcher:
     def _step(self, loop: WatchedLoop, fresh: bool, counts: bool) -> None:
         account, policy, now = self.account, self.controller.policy, time.perf_counter()
         self._book_teardowns()
-        self._teardown_is = Wait.START
+        self._teardown_is, policy.pass_begins = Wait.START, fresh
         if (ending := account.stepping) and ending.wants_probe(now) and not policy.in_window:
             self._probe(now)
         if not (loop.timed and loop.reads > 1):  # A graph's window goes by the clock, whatever its calls do.

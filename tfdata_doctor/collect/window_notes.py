@@ -79,6 +79,9 @@ class WindowNotes:
         )
         is_slow = trained.start_s > max(SLOW_START_S, _MUCH * trace.seconds, trained.wait_s)
         self._slow_start = account.training if is_slow and trace.size <= 2 * TARGET_BYTES else None
+        watcher.controller.policy.has_slow_start = (
+            self._slow_start is not None and trained.steps >= FIRM_STEPS
+        )
         return replace(trace, window=window, facts=facts, sizes=dict(self._sizes), keeps_last=keeps_last)
 
     def tick(self) -> None:

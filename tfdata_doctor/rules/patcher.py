@@ -75,7 +75,7 @@ class Patcher:
             else:
                 raise refusals[0]
         if patch.diff:
-            patch.diff.is_shared = any(call.is_shared for call in patch.graph)
+            patch.diff.is_shared = any(call.is_shared or call.is_twin for call in patch.graph)
             patch.diff.origin = _Origin(self._context, self.graph.calls, patch.steps)
         return patch
 

@@ -48,10 +48,11 @@ def _at_the_pace_of(later: Period, period: Period) -> Period:
 
 def _no_slower(phase: Phase, usual: Phase, starts: float) -> Phase:
     steps = phase.steps / usual.steps
-    return replace(
+    quicker = replace(
         phase,
         model_s=min(phase.model_s, usual.model_s * steps),
         wait_s=min(phase.wait_s, usual.wait_s * steps),
         restart_s=min(phase.restart_s, usual.restart_s * steps),
         start_s=min(phase.start_s, usual.start_s * starts) if starts else phase.start_s,
     )
+    return replace(quicker, host_wait_s=max(phase.host_wait_s - (phase.lost_s - quicker.lost_s), 0.0))

@@ -82,6 +82,8 @@ class WindowPolicy:
         self.wants_another = False  # a further window, from the next step on
         self.length = 1  # of a further window, in usual lengths
         self.may_be_over = False  # until the next step; False while the loop may be stalled on its input
+        # Once a slow start has been recorded, the next one is left to the ledger, to time without the profiler.
+        self.has_slow_start = self.pass_begins = False
 
     @property
     def has_window(self) -> bool:
@@ -135,6 +137,7 @@ class WindowPolicy:
             if not self.in_window and loop.highest_rank > self._window_rank:
                 self._warm_up = _WarmUp(loop, self._steps, now)
                 self._pace = self._settle_after = None
+                self.has_slow_start = False
         action = self._choose(now, at_step=loop is not None)
         if action is Action.SETTLE:
             self._settle_after = None
@@ -202,6 +205,7 @@ class WindowPolicy:
             timed = warm_up.loop.timed
             given_up = timed and self._pace is None and now - self._last_step > _TIMED_SEARCH_S
             wanted = (at_step or timed) and (warm_up.wants_trial or self._is_warm(warm_up, now))
+            wanted = wanted and (timed or not (self.has_slow_start and self.pass_begins))
             earliest = max(self._retry_at, warm_up.rests_until)
             return Action.START if wanted and not given_up and now >= earliest else None
         if self._settle_after is not None:

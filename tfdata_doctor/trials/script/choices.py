@@ -58,14 +58,20 @@ def _alone(findings: Sequence[Finding], words: frozenset[str]) -> Iterator[Choic
 
 
 def _parts(pipeline: Pipeline, words: frozenset[str]) -> list[Choice]:
-    """The plan if it is allowed, and the best finding, whose gain may be too unsure for any plan."""
+    """The plan, if it is allowed and no finding alone gains more. One may be too unsure for a plan."""
     plan, findings = pipeline.plan, list(_alone(_findings(pipeline), words))
+    best = max(findings, key=_gain, default=None)
     if plan and isinstance(plan.patch, Diff) and plan.patch.origin:
         whole = Choice(plan.steps, plan.patch, plan.predicted_speedup)
-        if whole.needs <= words:
+        if whole.needs <= words and _gain(whole) >= _gain(best or whole):
             return [whole, *(one for one in findings[:1] if one.predicted_speedup is None)]
     steps = list(_alone(plan.steps, words)) if plan else []
-    return [*steps, *(one for one in findings if one.diff not in [step.diff for step in steps])]
+    parts = [*steps, *(one for one in findings if one.diff not in [step.diff for step in steps])]
+    return sorted(parts, key=lambda one: best is None or one.diff != best.diff)
+
+
+def _gain(choice: Choice) -> float:
+    return choice.predicted_speedup or 1.0
 
 
 def _joined(parts: Sequence[Choice]) -> Choice:
