@@ -237,6 +237,7 @@ def test_a_job_that_ends_with_its_first_window_is_judged_by_the_steps_before_it(
     window = stored.Window("run", "training", 0, 1)
     ledger = without_profiling(replace(script.ledger(), windows=(window,) * windows))
     assert total(ledger, "wait_s") == pytest.approx(steps_waiting, abs=0.02)
+    assert total(ledger, "host_wait_s") == pytest.approx(steps_waiting, abs=0.05)
 
 
 def test_steps_that_buffers_serve_after_a_save_do_not_count_as_the_usual_pace():

@@ -14,9 +14,10 @@ from tests.trials.scripts import finding, patch_for
 from tfdata_doctor import TfdataDoctorError, failures
 from tfdata_doctor.cli import fix
 from tfdata_doctor.confinement.terms import Mechanism
-from tfdata_doctor.result import DataFault
+from tfdata_doctor.edits.unified import Diff, Rewritten
+from tfdata_doctor.result import DataFault, Plan
 from tfdata_doctor.trials.script import fingerprint, trial
-from tfdata_doctor.trials.script.choices import Choices
+from tfdata_doctor.trials.script.choices import Choices, choices
 from tfdata_doctor.trials.script.observation import Observation
 from tfdata_doctor.trials.script.pace import Fill, Pace
 
@@ -90,6 +91,17 @@ def test_the_script_starts_three_times_and_its_set_up_is_no_part_of_the_budget(j
     done = fixed("--time-budget", "30")
     assert (len(job.starts), job.starts[-1]) == (3, BOTH + "third = 0\n")
     assert "third at train.py:1 would probably gain 2.0×. The starts were used up" in told(done)
+
+
+@pytest.mark.parametrize(("planned", "rule"), [(2.0, "strong"), (5.0, "weak")])
+def test_a_plan_comes_first_unless_one_finding_gains_more(planned, rule):
+    weak, strong = (
+        replace(finding(Diff({"train.py": Rewritten(b"a\n", text)}), name), predicted_speedup=gain)
+        for name, text, gain in (("weak", b"b\n", 1.5), ("strong", b"c\n", 4.0))
+    )
+    weak.patch.origin = "a plan's"
+    pipeline = SimpleNamespace(findings=(weak, strong), plan=Plan((weak,), planned, None, weak.patch))
+    assert choices([(pipeline, frozenset())]).within(frozenset())[0].rule == rule
 
 
 def test_json_markdown_and_write(job):

@@ -82,7 +82,7 @@ class WindowPolicy:
         self.wants_another = False  # a further window, from the next step on
         self.length = 1  # of a further window, in usual lengths
         self.may_be_over = False  # until the next step; False while the loop may be stalled on its input
-        # Once a slow start has been recorded, the next one is left to the ledger, to time without the profiler.
+        # Once a slow start has been recorded, the ledger times the next one without the profiler.
         self.has_slow_start = self.pass_begins = False
 
     @property
