@@ -10,7 +10,7 @@ from tfdata_doctor.collect.profiler_session import RecordedTrace
 from tfdata_doctor.collect.sizes import Size, sizes_in
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.policy import Extent
-from tfdata_doctor.collect.window.schedule import TARGET_BYTES
+from tfdata_doctor.collect.window.schedule import FEWEST_DENSE_STEPS, TARGET_BYTES
 from tfdata_doctor.result import Window
 from tfdata_doctor.thresholds import FIRM_STEPS, SLOW_START_S
 
@@ -79,9 +79,8 @@ class WindowNotes:
         )
         is_slow = trained.start_s > max(SLOW_START_S, _MUCH * trace.seconds, trained.wait_s)
         self._slow_start = account.training if is_slow and trace.size <= 2 * TARGET_BYTES else None
-        watcher.controller.policy.has_slow_start = (
-            self._slow_start is not None and trained.steps >= FIRM_STEPS
-        )
+        if self._slow_start and trained.steps >= FEWEST_DENSE_STEPS:
+            watcher.controller.policy.has_slow_start = True
         return replace(trace, window=window, facts=facts, sizes=dict(self._sizes), keeps_last=keeps_last)
 
     def tick(self) -> None:
