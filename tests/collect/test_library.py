@@ -178,7 +178,8 @@ def test_the_callback_of_an_interrupted_fit_does_not_watch_the_next(tmp_path, sl
     with pytest.raises(KeyboardInterrupt):
         model.fit(slow_dataset(12), epochs=1000, callbacks=[first, interrupter], verbose=0)
     model.fit(slow_dataset(3), callbacks=[tfdata_doctor.KerasCallback(tmp_path / "second")], verbose=0)
-    assert {period.training.steps for period in stored_ledger(tmp_path / "first").periods} == {12}
+    periods = stored_ledger(tmp_path / "first").periods
+    assert sum(period.training.steps for period in periods) == 12 * sum(period.epochs for period in periods)
     assert stored_ledger(tmp_path / "first").finished
 
 

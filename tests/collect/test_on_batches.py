@@ -129,6 +129,13 @@ def test_the_job_is_not_disturbed(build, capsys, monkeypatch):
     assert (outcomes["noted"], outcomes["counted"]) == ("same", None)
 
 
+def test_a_failed_try_leaves_variables_uncached(sites_of):
+    """MirroredStrategy fails on a variable that has a caching device."""
+    call = "vectors.map(lambda v: tf.map_fn(lambda x: tf.ensure_shape(x, []), v))"
+    assert sites_of(DATA + call)[-1].on_batches == "differs"
+    assert tf.compat.v1.get_variable_scope().caching_device is None
+
+
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_a_pipe_is_not_read(sites_of, tmp_path):
     os.mkfifo(tmp_path / "pipe")  # Opening it would block.

@@ -93,7 +93,9 @@ def _gathering(arrays: list[Any], count: int) -> Callable[[], list[Any]]:
 
 
 def traced_copy(function: Any, spec: Any, swaps: Any = None) -> Any:
-    with only_warn(None):
+    # `tf.map_fn` sets a caching device on the job's variable scope, and leaves it set if it fails.
+    copied_scope = tf.compat.v1.variable_scope(tf.compat.v1.get_variable_scope(), auxiliary_name_scope=False)
+    with only_warn(None), copied_scope:
         return StructuredFunctionWrapper(Isolator(swaps or {}).copy(function), "trial", input_structure=spec)
     return None
 
