@@ -9,11 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import described
 from tests.jobs import JOB, epoch, ledger_of, store, window
 from tests.report.command import doctor
 from tests.report.support import sample, validate
 from tests.support import SAMPLES
 from tfdata_doctor import TfdataDoctorError, diagnose, ledger
+from tfdata_doctor.analysis import describe
 from tfdata_doctor.analysis.job import diagnose_job, gains
 from tfdata_doctor.analysis.job.roles import loops_of
 from tfdata_doctor.analysis.options import Options
@@ -175,6 +177,20 @@ def test_waiting_inside_a_graph_is_taken_from_the_windows(tmp_path):
     found = diagnose(store(tmp_path / "seen", job, window("sequential_map")))
     wanted = sample("sequential_map").pipelines[0].steady_wait_fraction
     assert found.job.input_wait_fraction == pytest.approx(wanted, abs=1e-5)
+
+
+@pytest.mark.parametrize(("validation_s", "cautions"), [(0.2, 0), (3.0, 1)])
+def test_unseen_waiting_is_mentioned_only_where_validation_is_long_enough_to_matter(validation_s, cautions):
+    job = job_of(*[epoch(validation=Phase(10, validation_s))] * 3, validation=Reader(waits_known=False))
+    assert len(job.cautions) == cautions
+    assert any("inside a graph" in note for note in job.notes)
+
+
+def test_a_window_that_a_slow_start_used_up_takes_the_models_step_from_the_ledger():
+    measured = described.pipeline(described.source(), step_ms=2004, wait_ms=2000)
+    lone = measured.loop._replace(time=measured.loop.time[:1], wait=measured.loop.wait[:1])
+    job = loops_of(ledger_of(epoch(1.5, start_s=2), epoch(1.5, start_s=2)))["training"]
+    assert describe._with_ledger(replace(measured, loop=lone), job).loop.model_ns == 15 * described.MS
 
 
 def test_a_pydataset_is_advised_on_with_no_profile_at_all(tmp_path):

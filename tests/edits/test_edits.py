@@ -232,7 +232,7 @@ def rows_of(dataset):
             "Dataset.range(64).shuffle(64).batch(8).map(lambda x: -x)",
         ),
         (
-            lambda s: StallFirst(s.stage("shuffle"), (s.stage("map"),), 1),
+            lambda s: StallFirst(s.stage("shuffle"), (s.stage("map"),)),
             "Dataset.range(64).map(lambda x: -x).batch(8).shuffle(8)",
         ),
     ],

@@ -100,6 +100,27 @@ def test_colours_stay_where_moving_them_would_mean_something_else(tmp_path, colo
     assert not (finding and finding.patch)
 
 
+@pytest.mark.parametrize(
+    ("shrink", "moves"),
+    [
+        ('tf.image.resize(x, (4, 4), "nearest")', True),
+        ("tf.image.random_crop(x, (4, 4, 3))", True),
+        ("x[:4, :4]", False),  # It would keep the same corner every time.
+        ('tf.image.transpose(tf.image.resize(x, (4, 4), "nearest"))', False),
+    ],
+)
+def test_a_flip_moves_past_what_treats_both_sides_alike(tmp_path, shrink, moves):
+    maps = (
+        f"ds = photos().map(decode).map(tf.image.random_flip_left_right)\nds = ds.map(lambda x: {shrink})\n"
+    )
+    script = Script(tmp_path, HEAD + maps)
+    finding = advised("shrink-first", script, script.stage("map", 1), {"ReverseV2": 0.9})
+    assert bool(finding) == moves
+    if moves:
+        assert elements(applied(script, finding)["ds"]) == elements(script.variables["ds"])
+        assert script.text.index(shrink) < script.text.index("flip")
+
+
 LOAD = """\
 def load(data):
     image = decode(data)

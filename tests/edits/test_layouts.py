@@ -22,7 +22,7 @@ def wider(script):
 
 
 def skip_first(script):
-    return StallFirst(script.stage("skip"), (script.stage("map"),), 1)
+    return StallFirst(script.stage("skip"), (script.stage("map"),))
 
 
 def cached(script):

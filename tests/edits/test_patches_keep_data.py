@@ -62,7 +62,7 @@ def fixes_of(pipeline):
         if stage.role in (Role.FILTER, Role.SHARD, Role.WINDOW) and maps:
             yield DropFirst(stage, tuple(maps), 0.5)
         if stage.role in (Role.SHUFFLE, Role.SKIP) and maps:
-            yield StallFirst(stage, tuple(maps), 1.0)
+            yield StallFirst(stage, tuple(maps))
         if stage.role in (Role.PREFETCH, Role.CACHE) and maps:
             yield BufferFirst(stage, tuple(maps), None)
         if stage.role is Role.SHUFFLE:

@@ -13,6 +13,7 @@ from tfdata_doctor.model.throughput import CPU_EFFICIENCY
 from tfdata_doctor.pipeline.stage import Cost, Role, Stage
 from tfdata_doctor.result import CpuSample
 from tfdata_doctor.rules.catalog.cache import AddCache
+from tfdata_doctor.rules.moves import StallFirst
 from tfdata_doctor.rules.threads import Parallelize, ReadAtOnce
 
 
@@ -145,6 +146,16 @@ def test_a_fill_counts_only_for_the_steps_that_were_captured():
     forecast, stage = filled_once(Context(cores=8))
     left_ms = 20 - 10_000 * OTHER_EVENT_NS / MS
     assert forecast.speedup(AddCache(stage).effect) == pytest.approx((10 + left_ms) / 10, rel=0.02)
+
+
+def test_a_shuffle_that_moves_spares_all_of_its_fill_but_one_step():
+    forecast, stage = filled_once(Context(cores=8))
+    shuffle = next(stage.above())
+    (before,), (after,) = (
+        [stall.ns for stall in model.stalls if stall.stage == shuffle.id]
+        for model in (forecast.base, StallFirst(shuffle, (stage,)).effect(forecast.base))
+    )
+    assert after / before == pytest.approx(1 / 100, abs=0.005)
 
 
 def test_the_pace_of_steps_from_a_full_buffer_says_nothing_of_the_fill():

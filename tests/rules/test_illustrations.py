@@ -25,7 +25,7 @@ from tfdata_doctor.rules.catalog.outer_parallelism import RunCopies
 from tfdata_doctor.rules.catalog.parallelize_pydataset import AddWorkers
 from tfdata_doctor.rules.catalog.reduce_memory import BufferFirst, RemoveCache
 from tfdata_doctor.rules.catalog.relax_order import Unorder
-from tfdata_doctor.rules.catalog.shrink_first import RecolourLast, RecolourLater
+from tfdata_doctor.rules.catalog.shrink_first import AugmentLater, RecolourLast
 from tfdata_doctor.rules.catalog.shuffle_fill import ShrinkShuffle
 from tfdata_doctor.rules.catalog.vectorize_filter import MaskBatches, ParallelizeFilter
 from tfdata_doctor.rules.catalog.vectorize_map import DropUnbatch, Vectorize
@@ -68,7 +68,7 @@ def fixes():
     yield from (AddCache(mapping, fixed_share=0.5), AddCache(source, on_disk=True), AddCache(mapping))
     yield from (CacheInMemory(mapping), CacheFirstSteps(mapping), RemoveCache(mapping))
     _, colours, resize = chain(rows, mapped, mapped)
-    yield from (RecolourLater((colours,), resize, 0.1), RecolourLast(mapping, (), (), 0.1))
+    yield from (AugmentLater((colours,), resize, 0.1), RecolourLast(mapping, (), (), 0.1))
     yield from (CompleteCache(mapping), Vectorize(mapping), Vectorize(lone_map))
     _, *regrouping = chain(rows, batched, mapped, (Role.UNBATCH, "unbatch"), batched)
     yield from (DropUnbatch(*regrouping), DropUnbatch(*regrouping[:3], None))
@@ -85,7 +85,7 @@ def fixes():
     yield filter_early._split_by_class([(stage, 0.5)]).fix
     for between, last in itertools.product([[], [batched]], [shuffled, (Role.SKIP, "skip")]):
         _, mapping, *_, stage = chain(rows, mapped, *between, last)
-        yield StallFirst(stage, (mapping,), 1.0)
+        yield StallFirst(stage, (mapping,))
     for last in ((Role.CACHE, "cache"), (Role.PREFETCH, "prefetch", {"buffer_limit": 2})):
         _, mapping, stage = chain(rows, mapped, last)
         yield BufferFirst(stage, (mapping,), None)

@@ -9,6 +9,7 @@ from tfdata_doctor.analysis import folding, verdict
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline import timeline
+from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import engine
@@ -78,7 +79,8 @@ def _with_ledger(pipeline: Pipeline, job: JobLoop) -> Pipeline:
     loop, time = pipeline.loop, job.time
     if job.reader.waits_known and time.steps and not job.recompiling_s:
         usual_ns, gaps = time.model_s / time.steps * 1e9, loop.time - loop.wait
-        gaps = np.where(gaps > NO_STEP * usual_ns, usual_ns, gaps)
+        # A window that a slow start has used up does not show where its few steps end.
+        gaps = np.where((gaps > NO_STEP * usual_ns) | (loop.steps < FEWEST_STEPS), usual_ns, gaps)
         remaking_ns = min(loop.remaking_ns, gaps.sum() - loop.steps * gaps.min(initial=usual_ns))
         loop = loop._replace(time=loop.wait + gaps, remaking_ns=remaking_ns)
     read_s = max(time.host_wait_s - time.lost_s, 0.0) / max(time.steps, 1)

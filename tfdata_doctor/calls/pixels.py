@@ -1,24 +1,18 @@
-"""Which lines of a function only change an image's colours, and which only pick its pixels."""
+"""Which lines of a function only change an image's colours, and which only pick or mirror its pixels."""
 
 from collections.abc import Sequence
 
 from tfdata_doctor import ops
 from tfdata_doctor.context import FunctionLine
 
-OTHER_PIXELS = "colours may be changed after the image shrinks, which gives slightly other pixels"
+OTHER_PIXELS = "images may be recoloured or flipped after they shrink, which gives slightly other pixels"
 _PLUMBING = ("Assert", "Const", "Identity", "If", "StatelessIf", "NoOp")
 _OF_COLOURS = ("Adjust", "RGBToHSV", "HSVToRGB")
 _ARITHMETIC = ("AddV2", "Cast", "ClipByValue", "Maximum", "Minimum", "Mul", "Pow", "RealDiv", "Sub")
-_OF_PLACES = (
-    "Resize",
-    "Slice",
-    "StridedSlice",
-    "ReverseV2",
-    "Transpose",
-    "ExpandDims",
-    "Squeeze",
-    "ConcatV2",
-)
+_RESIZING = ("Resize", "ExpandDims", "Squeeze")
+_SLICING = ("Slice", "StridedSlice")
+_MIRRORING = ("ReverseV2", "ConcatV2", *_SLICING)  # An image and its mask are joined, to share one flip.
+_OF_PLACES = (*_RESIZING, *_MIRRORING, "Transpose")
 
 
 def recolours(lines: Sequence[FunctionLine]) -> bool:
@@ -32,6 +26,16 @@ def recolours(lines: Sequence[FunctionLine]) -> bool:
 
 def only_picks(lines: Sequence[FunctionLine]) -> bool:
     return bool(lines) and all(op.startswith(_OF_PLACES) for op in _ops(lines))
+
+
+def mirrors(lines: Sequence[FunctionLine]) -> bool:
+    return "ReverseV2" in (found := _ops(lines)) and found <= {*_MIRRORING}
+
+
+def is_symmetric(lines: Sequence[FunctionLine]) -> bool:
+    """Whether a flip may come after it as well as before. A fixed crop may favour one side."""
+    allowed = (*_RESIZING, *_SLICING) if any(line.varies for line in lines) else _RESIZING
+    return bool(lines) and all(op.startswith(allowed) for op in _ops(lines))
 
 
 def _ops(lines: Sequence[FunctionLine]) -> set[str]:

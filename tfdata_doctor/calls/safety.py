@@ -281,7 +281,9 @@ class _Change:
         """On another type, the same amounts of colour would mean something else."""
         calls = (first, second, *self.before.inputs(first), *self.before.inputs(second))
         forms = {one.element and (one.element.outer, one.element.types) for one in calls}
-        return len(forms) == 1 and pixels.only_picks(first.lines) and pixels.recolours(second.lines)
+        recolours = pixels.only_picks(first.lines) and pixels.recolours(second.lines)
+        mirrors = pixels.is_symmetric(first.lines) and pixels.mirrors(second.lines)
+        return len(forms) == 1 and (recolours or mirrors)
 
     def _of_moved_map(self, mapping: Call, other: Call, is_later: bool) -> Iterator[Concern]:
         after = self.after

@@ -42,7 +42,7 @@ class Halves(NamedTuple):
         )
 
 
-class Part(NamedTuple):
+class Carried(NamedTuple):
     """Of an expression, on its way through the cache."""
 
     node: ast.expr
@@ -51,19 +51,19 @@ class Part(NamedTuple):
     after: str  # the code in its place
 
 
-def parts_of(cut: Cut, draft: Draft, drafts: Drafts) -> tuple[list[Part], set[str]]:
+def parts_of(cut: Cut, draft: Draft, drafts: Drafts) -> tuple[list[Carried], set[str]]:
     """With the names that their later code reads."""
     source, parts, read = draft.source, [], set[str]()
     for node in cut.parts:
         name = draft.names[node, "cached"] = draft.names.get((node, "cached")) or draft.new_name("cached")
-        parts.append(Part(node, source.of(node), name, name))
+        parts.append(Carried(node, source.of(node), name, name))
     if cut.inner:
         (body, inner), (call, _, name, _) = cut.inner, parts[-1]
         assert isinstance(call, ast.Call)
         halves = written(body, inner, drafts).named_as(call.func, draft, body.source)
         arguments = bindings.bound(bindings.Definition(body.source, body.function), call.args, call.keywords)
         later = f"{halves.rest}({halves.star}{name}{halves.words(source, arguments)})"
-        parts[-1] = Part(call, swapped(source, call, {call.func: halves.fixed}), name, later)
+        parts[-1] = Carried(call, swapped(source, call, {call.func: halves.fixed}), name, later)
         read = loaded_in(call.func, *(arguments[one] for one in halves.settings if one in arguments))
     return parts, read
 

@@ -173,17 +173,11 @@ class Model(NamedTuple):
             stalls=tuple(scaled(stall) if stall.stage == stage else stall for stall in self.stalls)
         )
 
-    def with_stall_spared(self, stage: int, maps: Collection[int], per_step: float) -> Model:
-        """The stall no longer runs these maps, except for the one step's data that ends it.
-
-        `per_step` is how often it happens.
-        """
-        before = self.supply(self.find(stage)).ns
+    def with_stall_spared(self, stage: int, maps: Collection[int], each_ns: float) -> Model:
+        """The stall, which lasts `each_ns` each time, runs these maps only for the one step that ends it."""
         spared = self._replace(work=self.work.mapped(lambda w: w.own_scaled(0) if w.stage in maps else w))
-        stall_ns = sum(stall.ns for stall in self.stalls if stall.stage == stage)
-        left = spared.supply(spared.find(stage)).ns / max(before, 1.0) + per_step * before / max(
-            stall_ns, 1.0
-        )
+        left = spared.supply(spared.find(stage)).ns / max(self.supply(self.find(stage)).ns, 1.0)
+        left += sum(stall.supply_ns for stall in self.stalls if stall.stage == stage) / max(each_ns, 1.0)
         return self.with_stall_scaled(stage, min(left, 1.0))
 
     def cpu_ns(self, work: Work | None = None) -> float:

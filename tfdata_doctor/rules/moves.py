@@ -58,10 +58,9 @@ class MoveBefore(Fix):
 class StallFirst(MoveBefore):
     """A shuffle fills, or a skip skips, without running the maps."""
 
-    per_step: float  # how often it does
-
     def effect(self, model: Model) -> Model:
-        return model.with_stall_spared(self.stage.id, [stage.id for stage in self.maps], self.per_step)
+        each_ns = self.stage.burst_wait_ns / max(len(self.stage.bursts), 1)
+        return model.with_stall_spared(self.stage.id, [stage.id for stage in self.maps], each_ns)
 
 
 def _counting_elements(call: Call, batches: list[Call]) -> Edit:

@@ -25,7 +25,7 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
     verdict: result.Verdict = "input_bound" if share >= INPUT_BOUND else "not_input_bound"
     opening = OPENINGS[verdict] if ledger.finished else f"{OPENINGS[verdict]} so far"
     summary = f"{opening}: {_in_words(share)} of this job is lost waiting for data"
-    cautions = (HIDDEN_VALIDATION,) if ledger.validation and not ledger.validation.waits_known else ()
+    hidden = (HIDDEN_VALIDATION,) if ledger.validation and not ledger.validation.waits_known else ()
     return result.Job(
         run=run,
         host=ledger.host,
@@ -43,8 +43,8 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
         pauses=tuple(by_place(pause for period in periods for pause in period.pauses)[:MOST_PAUSES]),
         periods=tuple(_periods(ledger.periods, periods)),
         windows=tuple(replace(one, start_s=_s(one.start_s), end_s=_s(one.end_s)) for one in ledger.windows),
-        notes=(*_notes(ledger, periods, share), *cautions),
-        cautions=cautions,
+        notes=(*_notes(ledger, periods, share), *hidden),
+        cautions=hidden if times.validation_s >= INPUT_BOUND * times.seconds else (),
     )
 
 

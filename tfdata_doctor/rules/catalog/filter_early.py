@@ -143,7 +143,7 @@ def check(case: Case) -> Iterator[Answer]:
         yield _split_by_class(per_class)
     for stage in pipeline.with_role(Role.SKIP):
         if stage.burst_wait_ns and (maps := _maps_before(stage, Role.BATCH)):
-            yield _skip_first(pipeline, stage, maps)
+            yield _skip_first(stage, maps)
 
 
 def _kept(stage: Stage) -> float | None:
@@ -248,13 +248,13 @@ def _split_by_class(filters: list[tuple[Stage, float]]) -> Advice:
     )
 
 
-def _skip_first(pipeline: Pipeline, stage: Stage, maps: list[Stage]) -> Advice:
+def _skip_first(stage: Stage, maps: list[Stage]) -> Advice:
     return Advice(
         stage,
         f"Training waited {units.nanoseconds(stage.burst_wait_ns)} while skip mapped elements only to throw "
         "them away.",
         "Skip before the map.",
-        StallFirst(stage, tuple(maps), pipeline.loop.per_step(len(stage.bursts))),
+        StallFirst(stage, tuple(maps)),
     )
 
 

@@ -24,7 +24,7 @@ SMALLER = 0.5  # Shrinking by less does not make up for the other pixels.
 
 
 @dataclass(frozen=True)
-class RecolourLater(Fix):
+class AugmentLater(Fix):
     """The maps `stages` come after `last`, which leaves this share of each image."""
 
     stages: tuple[Stage, ...]
@@ -105,12 +105,12 @@ def _is_all(
 def check(case: Case) -> Iterator[Answer]:
     for stage in case.suspects(Role.MAP):
         if fix := _between_maps(stage) or _inside(stage):
-            first = fix.stages[0] if isinstance(fix, RecolourLater) else stage
+            first = fix.stages[0] if isinstance(fix, AugmentLater) else stage
             yield Advice(
                 stage,
-                f"{stage.label} does {case.cost_of(stage)}. It changes the colours of whole images, of which "
+                f"{stage.label} does {case.cost_of(stage)}. It augments whole images, of which "
                 f"only {units.percent(fix.left)} is left after they shrink.",
-                "Crop and resize first, and change the colours of the small image.",
+                "Crop and resize first, and augment the small image.",
                 fix,
                 conditions=(pixels.OTHER_PIXELS,),
                 site=first.site("map"),
@@ -118,23 +118,33 @@ def check(case: Case) -> Iterator[Answer]:
             return
 
 
-def _between_maps(stage: Stage) -> RecolourLater | None:
-    def recolours(one: Stage) -> bool:
-        return pixels.recolours(lines_of(one))
+def _between_maps(stage: Stage) -> AugmentLater | None:
+    def size(one: Stage) -> int | None:
+        return site.element_bytes if (site := one.site("map")) else None
 
-    if not recolours(stage):
+    def is_plain(one: Stage) -> bool:
+        return pixels.recolours(lines_of(one)) or pixels.only_picks(lines_of(one))
+
+    def only_mirrors(one: Stage) -> bool:
+        return pixels.mirrors(lines_of(one)) and [size(one)] == [*map(size, one.inputs)]
+
+    def augments(one: Stage) -> bool:
+        return pixels.recolours(lines_of(one)) or only_mirrors(one)
+
+    later = [*itertools.takewhile(is_plain, stage.above())]
+    last = min(filter(size, later), key=lambda one: size(one) or 0, default=None)
+    if not (last and augments(stage) and (whole := size(stage))):
         return None
-    earlier = [*itertools.takewhile(recolours, stage.chain())][::-1]
-    later = [
-        *itertools.takewhile(lambda one: recolours(one) or pixels.only_picks(lines_of(one)), stage.above())
-    ]
-    sizes = {
-        one: size for one in (*earlier, *later) if (site := one.site("map")) and (size := site.element_bytes)
-    }
-    last = min((one for one in later if one in sizes), key=sizes.__getitem__, default=None)
-    if not last or stage not in sizes or (left := sizes[last] / sizes[stage]) > SMALLER:
-        return None
-    return RecolourLater((*earlier, *filter(recolours, later[: later.index(last)])), last, left)
+    run = [*itertools.takewhile(augments, stage.chain())][::-1] + later[: later.index(last) + 1]
+    moved = tuple(
+        one
+        for place, one in enumerate(run[:-1])
+        if pixels.recolours(lines_of(one))
+        or all(augments(passed) or pixels.is_symmetric(lines_of(passed)) for passed in run[place:])
+        if augments(one)
+    )
+    left = (size(last) or whole) / whole
+    return AugmentLater(moved, last, left) if stage in moved and left <= SMALLER else None
 
 
 def _inside(stage: Stage) -> RecolourLast | None:
@@ -156,9 +166,10 @@ def _inside(stage: Stage) -> RecolourLast | None:
 
 RULE = Rule(
     id="shrink-first",
-    summary="Colours are changed before the image shrinks",
+    summary="An image is augmented before it shrinks",
     when="Under the collector, random brightness, contrast, saturation or hue takes time, and a later crop "
-    "or resize leaves at most half of the image.",
+    "or resize leaves at most half of the image. A map that only flips moves too, past a resize or a random "
+    "crop.",
     why="These ops cost the same for every pixel, and most of the pixels are thrown away.",
     example="image = tf.image.resize(tf.image.random_hue(image, 0.1), (8, 8))",
     instead="image = tf.image.random_hue(tf.image.resize(image, (8, 8)), 0.1)",

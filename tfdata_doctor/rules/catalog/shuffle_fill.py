@@ -62,7 +62,7 @@ def check(case: Case) -> Iterator[Answer]:
     for stage in case.pipeline.with_role(Role.SHUFFLE):
         pulled = sum(child.calls for child in stage.inputs)
         if stage.burst_wait_ns:
-            yield _advice(case, stage)
+            yield _advice(stage)
         elif pulled > 2 * stage.calls + 16 and not len(stage.bursts):
             yield CannotTell(
                 f"{stage.label} seems to have been filling when the capture began or ended.",
@@ -70,7 +70,7 @@ def check(case: Case) -> Iterator[Answer]:
             )
 
 
-def _advice(case: Case, stage: Stage) -> Advice:
+def _advice(stage: Stage) -> Advice:
     below = stage.chain()[1:]
     size, fills = stage.count("buffer_size"), len(stage.bursts)
     when = "once" if fills == 1 else f"{fills} times: it empties at the end of every epoch"
@@ -85,7 +85,7 @@ def _advice(case: Case, stage: Stage) -> Advice:
             stage,
             evidence,
             "Shuffle before the map, where elements are cheap and the buffer fills quickly.",
-            StallFirst(stage, (costly, *maps), case.pipeline.loop.per_step(fills)),
+            StallFirst(stage, (costly, *maps)),
             catch="The buffer must hold as many elements as before, to mix as well.",
         )
     reads_files = any(one.role is Role.FILE for one in stage.walk())
