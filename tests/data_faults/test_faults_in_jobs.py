@@ -102,14 +102,32 @@ def test_explain_has_a_page():
     assert "reshuffle_each_iteration=False" in command.doctor("explain", "split-leak").out
 
 
-def test_fix_mends_a_plain_loop(tmp_path, monkeypatch):
+LOADED = """\
+import time
+import tensorflow as tf
+
+for number in range(120):
+    tf.io.write_file(f"photos/{number % 2}/{number}.png", tf.io.encode_png(tf.zeros((4, 4, 3), tf.uint8)))
+photos = tf.keras.utils.image_dataset_from_directory("photos", image_size=(4, 4), batch_size=8)
+train, val = photos.take(12), photos.skip(12)
+"""
+
+
+@pytest.mark.parametrize(
+    ("data", "added"),
+    [
+        pytest.param(DATA, "+rows = rows.shuffle(120, reshuffle_each_iteration=False)", id="an argument"),
+        pytest.param(LOADED, "+    for _ in dataset:", id="a loop of the patch's own"),
+    ],
+)
+def test_fix_mends_a_plain_loop(tmp_path, monkeypatch, data, added):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(WholeScript, "_next", lambda *_: None)  # Speed is not tried here.
-    (tmp_path / "train.py").write_text(DATA + LOOP)
+    (tmp_path / "train.py").write_text(data + LOOP)
     script = WholeScript(Script("train.py", (), False), 280, Mechanism.NONE, lambda *_: None)
     result, _ = script.fixed(frozenset({"data-faults"}))
     assert ([fault.rule for fault in result.mended], result.data_faults) == (["split-leak"], ())
-    assert "+rows = rows.shuffle(120, reshuffle_each_iteration=False)" in result.diff
+    assert added in result.diff
 
 
 def test_the_callback_finds_it_in_datasets_that_were_made_before(tmp_path):

@@ -114,7 +114,8 @@ quick = tf.data.Dataset.from_tensors((tf.ones((1, 1)), tf.ones((1, 1))))
 model.fit(quick.repeat(12), verbose=0)
 for fold in range(3):
     rows = tf.data.Dataset.range(10**4).map(example).batch(1)
-    model.fit(rows, validation_data=quick.repeat(10**4), epochs=50)
+    history = model.fit(rows, validation_data=quick.repeat(10**4), epochs=50)
+    assert len(history.history["val_loss"]) == history.epoch[-1] + 1 == 50
 model.evaluate(quick.repeat(10**6), verbose=0)
 """
 FIX = [sys.executable, "-m", "tfdata_doctor", "fix"]

@@ -139,3 +139,9 @@ def test_records_are_counted_by_the_size_of_their_files(tmp_path, compression, l
                 writer.write(bytes(1000))
     data = tf.data.TFRecordDataset(files, compression).map(tf.strings.length).shuffle(9).batch(10)
     assert likely_length(data) == length
+
+
+def test_the_few_batches_that_validation_reads_are_sampled_also_behind_a_take():
+    endless = tf.data.Dataset.range(8).batch(4).repeat()
+    old, new = ([input_of(data, 2, 1, is_kept=False).sample] for data in (endless, endless.take(2).cache()))
+    assert fingerprint.compare(old, new, ["cache"], list).likeness is Likeness.SAME_ORDER

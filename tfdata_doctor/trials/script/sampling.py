@@ -39,7 +39,7 @@ def input_of(data: Any, steps: int | None, seconds: float, *, is_kept: bool) -> 
             found = found._replace(fills=fills, real=real._replace(drained=0 if found.repeats else drained))
     if steps and is_kept:
         found = found._replace(real=found.real._replace(starts=max(share, 0) if length else 0))
-    is_preview = stated is not None and 0 <= stated <= _PREVIEW
+    is_preview = not steps and stated is not None and 0 <= stated <= _PREVIEW
     return found if is_preview else found._replace(sample=sample_of(data, limit or stated, seconds, limit))
 
 

@@ -33,6 +33,7 @@ from tfdata_doctor.trials.script.seeds import Seeds
 from tfdata_doctor.trials.script.trial import ASSIGNMENT, BEGAN, OBSERVATION, Assignment
 
 _SAMPLE_S = 1.0
+_MOST_EPOCHS = 10_000  # A script that asks for more means to stop early, and so expects a shorter history.
 _IDLE_S = 10.0  # without a new step, after which no further loop is awaited; longer if the set-up was
 
 
@@ -53,6 +54,7 @@ class Trial(Listener):
         self._numbers: dict[Place, int] = {}
         self._inputs: weakref.WeakKeyDictionary[Any, Input] = weakref.WeakKeyDictionary()
         self._fit: Place | None = None  # that is running
+        self._asked: tuple[Any, int] = (None, 0)  # its model, and the epoch before which it was to end
         self._has_cut = self._has_skipped = False
         self._idle_since, self._ending = math.inf, threading.Lock()
         patches = Replacements()
@@ -75,6 +77,7 @@ class Trial(Listener):
     def before_fit(self, model: Any, arguments: dict[str, Any]) -> None:
         site = getattr(arguments.get("x"), SITE, None)
         self._fit = place = (*_lines(), site and (site.call.file, site.call.line))
+        self._asked = (model, arguments.get("epochs", 1))
         epochs = arguments.get("epochs", 1) - arguments.get("initial_epoch", 0)
         if done := self._done.get(place):
             is_fold = arguments.get("x") is not done.data
@@ -164,6 +167,8 @@ class Trial(Listener):
 
     def fit_ended(self) -> None:
         leg, place, self._fit = self._leg, self._fit, None
+        _complete_history(*self._asked)
+        self._asked = (None, 0)
         self._close_leg()
         self._done.setdefault(place or (), leg)  # Even one that is too short to time may be called again.
 
@@ -236,6 +241,15 @@ def _going_on(original: Any) -> Any:
             yield
 
     return catch_stop_iteration
+
+
+def _complete_history(model: Any, epochs: int) -> None:
+    """Scripts plot it against their own count of epochs, and fine-tune from its last one."""
+    history = getattr(model, "history", None)
+    if history and history.epoch and len(skipped := range(history.epoch[-1] + 1, epochs)) < _MOST_EPOCHS:
+        history.epoch += skipped
+        for values in history.history.values():
+            values += values[-1:] * len(skipped)
 
 
 def _lines() -> Place:

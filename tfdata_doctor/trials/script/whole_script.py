@@ -98,7 +98,7 @@ class WholeScript:
     def _try(self, choice: Choice, *, is_allowed: bool) -> None:
         self._tried.add(choice.diff)
         before = self._best
-        places = units.listed([f"{one.rule} at {one.source}" for one in choice.findings])
+        places = units.listed([*dict.fromkeys(f"{one.rule} at {one.source}" for one in choice.findings)])
         try:
             after = self._version(before.sources.with_patch(choice.diff), f"with {choice.rule}")
             old, new = before.seen.paces, after.seen.paces
@@ -155,6 +155,7 @@ class WholeScript:
         ) is None:
             return False
         self._tried.add(fault.patch or "")
+        self._assignment = self._assignment._replace(known={})  # The patch may add a loop of its own.
         try:
             mended = self._version(self._first.sources.with_patch(fault.patch or ""), f"without {fault.rule}")
             if mended.seen.data_faults is None or len(mended.seen.data_faults) >= len(faults):
@@ -164,6 +165,7 @@ class WholeScript:
         else:
             self._first = self._best = mended
             self._mended.append(fault)
+        self._assignment = self._assignment._replace(known=self._first.seen.paces)
         return True
 
     def _untried(self, allow: frozenset[str]) -> Iterator[str]:
@@ -220,8 +222,9 @@ class WholeScript:
             )
         if seen.failure and seen.failure.partition(":")[0] != (first.failure or "").partition(":")[0]:
             raise Refused(f"the script failed with it ({seen.failure})")
-        for number in first.paces.keys() - seen.paces.keys():
-            raise Refused(f"the script did not reach the loop at {first.paces[number].source} with it")
+        if len(seen.paces) < len(first.paces):
+            missed = first.paces[min(first.paces.keys() - seen.paces.keys())]
+            raise Refused(f"the script did not reach the loop at {missed.source} with it")
         return _Version(sources, seen)
 
     def _start(self, sources: Sources, how: str) -> Observation | None:
