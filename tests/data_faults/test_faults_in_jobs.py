@@ -108,22 +108,25 @@ import tensorflow as tf
 
 for number in range(120):
     tf.io.write_file(f"photos/{number % 2}/{number}.png", tf.io.encode_png(tf.zeros((4, 4, 3), tf.uint8)))
-photos = tf.keras.utils.image_dataset_from_directory("photos", image_size=(4, 4), batch_size=8)
-train, val = photos.take(12), photos.skip(12)
+photos = tf.keras.utils.image_dataset_from_directory("photos", image_size=(1, 1), batch_size=8)
+train, val = photos.take(12), photos.skip(12).take(2)
+callback = tf.keras.callbacks.Callback()
 """
 
 
 @pytest.mark.parametrize(
-    ("data", "added"),
+    ("source", "added"),
     [
-        pytest.param(DATA, "+rows = rows.shuffle(120, reshuffle_each_iteration=False)", id="an argument"),
-        pytest.param(LOADED, "+    for _ in dataset:", id="a loop of the patch's own"),
+        pytest.param(
+            DATA + LOOP, "+rows = rows.shuffle(120, reshuffle_each_iteration=False)", id="an argument"
+        ),
+        pytest.param(LOADED + FIT, "+    for _ in dataset:", id="a loop of the patch's own"),
     ],
 )
-def test_fix_mends_a_plain_loop(tmp_path, monkeypatch, data, added):
+def test_fix_mends_a_leak(tmp_path, monkeypatch, source, added):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(WholeScript, "_next", lambda *_: None)  # Speed is not tried here.
-    (tmp_path / "train.py").write_text(data + LOOP)
+    (tmp_path / "train.py").write_text(source)
     script = WholeScript(Script("train.py", (), False), 280, Mechanism.NONE, lambda *_: None)
     result, _ = script.fixed(frozenset({"data-faults"}))
     assert ([fault.rule for fault in result.mended], result.data_faults) == (["split-leak"], ())

@@ -72,6 +72,11 @@ class Readings:
         """An iterator is read inside a graph."""
         self._stand_ins[maker] = reader
 
+    def go_on_from(self, earlier: "Readings") -> None:
+        """What the script read before has no role now, but it may have filled a cache."""
+        self._sites, self._listings, self._shared = earlier._sites, earlier._listings, earlier._shared
+        self._readings = {(key, key[1]): replace(one, role="other") for key, one in earlier._readings.items()}
+
     def use(self, training: WatchedLoop | None = None) -> DataUse | None:
         """None unless a dataset is known to be trained on. `training` is the job's main loop."""
         with self._lock:

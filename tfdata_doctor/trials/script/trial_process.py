@@ -190,6 +190,7 @@ class Trial(Listener):
                 self._end("the time budget has no room for more loops")
         self._seeds.start_anew()
         self._leg, self._has_skipped = self._new_leg(), False
+        self._leg.collector.watcher.readings.go_on_from(leg.collector.watcher.readings)
 
     def _is_kept(self, leg: Leg, counts: bool) -> bool:
         leg.close()
