@@ -6,9 +6,11 @@ from tests.edits.scripts import Script, elements
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
 from tfdata_doctor.rules.catalog.cache import AddCache
+from tfdata_doctor.rules.catalog.filter_early import DropFirst
 from tfdata_doctor.rules.catalog.intra_op import OneThreadPerOp
 from tfdata_doctor.rules.catalog.relax_order import Unorder
 from tfdata_doctor.rules.moves import StallFirst
+from tfdata_doctor.rules.patcher import joined
 from tfdata_doctor.rules.threads import Parallelize
 
 pytestmark = pytest.mark.tensorflow
@@ -195,3 +197,10 @@ def test_an_option_is_changed_where_the_user_sets_it(tmp_path):
     patched = script.apply(OneThreadPerOp(script.stage("map")))
     assert script.text == text.format(1)
     assert patched["ds"].options().threading.max_intra_op_parallelism == 1
+
+
+def test_a_map_is_not_moved_from_under_its_new_cache(tmp_path):
+    script = Script(tmp_path, f"{HEAD}ds = ds.map(lambda x: (f(x), x))\nds = ds.filter(lambda x, y: y > 4)\n")
+    fixes = cached(script), DropFirst(script.stage("filter"), (script.stage("map"),), 0.5)
+    cache, drop_first = (script.patch(fix).diff for fix in fixes)
+    assert joined([cache, drop_first]) == cache

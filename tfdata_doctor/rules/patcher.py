@@ -160,8 +160,15 @@ def _extended(patch: Patch, edits: Sequence[Edit], original: Graph, project: Pro
     allowed = safety.check(original, after)
     if allowed.refusal:
         raise Refused(allowed.refusal)
+    if _caches_a_map(patch.graph) and not _caches_a_map(after):
+        raise Refused("it would leave the new cache with no work to save")
     diff = written(project, original, after, allowed) if project else None
     return Patch(after, (*patch.steps, edits), allowed.needs, allowed.conditions, diff)
+
+
+def _caches_a_map(graph: Graph) -> bool:
+    caches = (call for call in graph.calls.values() if call.api == "cache" and call.insertion)
+    return any(one.api == "map" for cache in caches for one in graph.upstream(cache))
 
 
 def _forms(fix: Fix | None) -> Iterator[Fix]:
