@@ -89,6 +89,15 @@ def test_the_unprofiled_pace_is_used_as_far_as_events_can_explain_it(events, ste
     assert "50 ms with the profiler on, and 14 ms just after it" in notes(measured)
 
 
+def test_a_window_of_a_timed_job_has_its_ceiling_and_its_gains_from_one_step():
+    cost = Cost(own_ns=20 * MS, function_calls=1, function_ns=20 * MS, function_events=10_000)
+    stage = mapped(source(), 20, cost=cost)
+    bare = pipeline(prefetched(stage), step_ms=20, wait_ms=18)
+    in_a_job = Forecast(replace(bare, quick_step_s=0.002))
+    assert in_a_job.ceiling == pytest.approx(in_a_job.speedup(AddCache(stage).effect), rel=0.05)
+    assert Forecast(bare).ceiling == pytest.approx(10, rel=0.02)
+
+
 def test_a_step_that_the_stages_do_not_explain_widens_the_range():
     def predicted(traced_ms):
         stage = mapped(source(), traced_ms)

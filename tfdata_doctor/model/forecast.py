@@ -167,7 +167,8 @@ class Forecast:
         if least_ns <= 0 or not loop.steps:
             return None
         slowest_ns = self.recorded.step_ns()
-        if loop.holds_gil or not self.pipeline.context.unprofiled_step_s:
+        # Where a ledger has timed the job, a gain is scaled to it by this figure, so both need one step.
+        if loop.holds_gil or not (self.pipeline.context.unprofiled_step_s or self.pipeline.quick_step_s):
             slowest_ns = max(slowest_ns, loop.step_ns if loop.holds_gil else self.fit.profiled.step_ns())
         return max(self.base.step_ns() * slowest_ns / self.recorded.step_ns() / least_ns, 1.0)
 
