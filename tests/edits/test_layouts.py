@@ -199,6 +199,19 @@ def test_an_option_is_changed_where_the_user_sets_it(tmp_path):
     assert patched["ds"].options().threading.max_intra_op_parallelism == 1
 
 
+@pytest.mark.parametrize(("pool", "others_pool"), [(2, 3), (3, 6)])
+def test_a_line_that_sets_an_option_is_changed_only_if_it_counts_for_this_dataset(
+    tmp_path, pool, others_pool
+):
+    options = "options = tf.data.Options()\noptions.threading.private_threadpool_size = 3\n"
+    end = ".with_options(options)" if pool == 3 else ""
+    script = Script(tmp_path, f"{HEAD}{options}other = ds.with_options(options)\nds = ds.map(f){end}\n")
+    script.stage("map").parent, script.root.parameters = script.root, {"threadpool_size": pool}
+    patched = script.apply(Parallelize(script.stage("map"), 6, thread_pool=6))
+    pools = [patched[name].options().threading.private_threadpool_size for name in ("ds", "other")]
+    assert pools == [6, others_pool]
+
+
 def test_a_map_is_not_moved_from_under_its_new_cache(tmp_path):
     script = Script(tmp_path, f"{HEAD}ds = ds.map(lambda x: (f(x), x))\nds = ds.filter(lambda x, y: y > 4)\n")
     fixes = cached(script), DropFirst(script.stage("filter"), (script.stage("map"),), 0.5)
