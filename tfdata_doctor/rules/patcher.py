@@ -167,7 +167,7 @@ def _extended(patch: Patch, edits: Sequence[Edit], original: Graph, project: Pro
 
 
 def _caches_a_map(graph: Graph) -> bool:
-    caches = (call for call in graph.calls.values() if call.api == "cache" and call.insertion)
+    caches = (call for call in graph if call.api == "cache" and call.insertion)
     return any(one.api == "map" for cache in caches for one in graph.upstream(cache))
 
 

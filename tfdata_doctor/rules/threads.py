@@ -17,6 +17,7 @@ from tfdata_doctor.rules.fixes import Fix
 
 # What a library calls the number of its readers.
 _READERS = {"make_csv_dataset": "num_parallel_reads", "make_batched_features_dataset": "reader_num_threads"}
+# What a trace calls an option.
 _IN_TRACE = {"private_threadpool_size": "threadpool_size", "max_intra_op_parallelism": "intra_op_parallelism"}
 
 
@@ -118,7 +119,8 @@ def set_option(graph: Graph, stage: Stage, name: str, value: Setting, *, at_end:
     """Options count only on the outer pipeline, and the last setting wins."""
     option = name.rpartition(".")[2]
     # A line that sets another value than the trace shows is for another dataset.
-    shown = {str(one.parameters.get(_IN_TRACE.get(option, ""))) for one in (stage, *stage.above())} - {"None"}
+    key = _IN_TRACE.get(option)
+    shown = {str(one.parameters[key]) for one in (stage, *stage.above()) if key and key in one.parameters}
     lines = (call for call in graph if call.api == option and (not shown or call.arguments["value"] in shown))
     if own := {(call.file, call.line): call for call in lines}:
         if len(own) > 1:
