@@ -278,3 +278,36 @@ def test_the_quickest_steps_are_of_whole_batches_of_one_shape(shapes, quick_s):
         for number, model in enumerate([0.01] * 8 + [0.004, 0.01, 0.001]):  # The last batch is small.
             script.step(training, 0.02, model, fresh=not number, shape=(number % shapes,))
     assert script.ledger().training.quick_step_s == quick_s
+
+
+def run_with_rests(wait):
+    """Return the steps that rested, and the ledger. A rest lasts as long as the input takes for one step."""
+    script, training, rested = Script(), loop(), []
+    for number in range(1, 101):
+        script.step(training, wait, 0.0, fresh=number == 1)
+        if longest_s := script.account.stepping.take_rest():
+            assert longest_s == pytest.approx(4 * (wait + 0.01), rel=0.1)
+            script.now += wait + 0.01
+            script.account.rested(script.now - wait - 0.01, script.now)
+            rested.append(number)
+        script.now += 0.01
+    return rested, script.ledger()
+
+
+def test_a_slow_input_rests_a_few_times_and_the_lost_overlap_is_the_collectors():
+    rested, ledger = run_with_rests(wait=0.03)
+    assert rested == [11, 16, 21, 26, 31, 36]
+    assert sum(period.collector_s for period in ledger.periods) == pytest.approx(0.06)
+    assert (total(ledger, "model_s"), total(ledger, "lost_s")) == pytest.approx((1, 0.03 * 106))
+
+
+def test_an_input_that_keeps_up_never_rests():
+    assert run_with_rests(wait=0.001)[0] == []
+
+
+@pytest.mark.parametrize(("read_s", "quick_s"), [(0.0002, 0.0102), (0.02, 0.0106)])
+def test_the_quickest_step_holds_the_cost_of_a_read_and_no_waiting(read_s, quick_s):
+    script, training = Script(), loop(read_floor_s=0.0006)
+    for number in range(20):
+        script.step(training, read_s if number == 12 else 0.03, fresh=not number)
+    assert script.ledger().training.quick_step_s == quick_s

@@ -132,13 +132,6 @@ def test_on_full_cores_a_cache_also_gives_the_model_its_quickest_pace_back(quick
     )
 
 
-def test_a_gain_leaves_the_cost_of_a_read_and_the_ceiling_does_not():
-    stage = mapped(source(), 76, parallelism=2, asynchronous=True)
-    measured = pipeline(prefetched(stage), step_ms=40, wait_ms=35, context=recorded(1.9))
-    forecast = Forecast(replace(measured, quick_step_s=0.002, read_s=0.0005))
-    assert (forecast.ceiling, forecast.speedup(AddCache(stage).effect)) == pytest.approx((20, 16), rel=0.05)
-
-
 def filled_once(context):
     """A shuffle fills for 2 s, and then serves all 40 steps of the capture. An epoch has 100."""
     cost = Cost(own_ns=20 * MS, function_calls=1, function_ns=20 * MS, function_events=10_000)

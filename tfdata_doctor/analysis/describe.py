@@ -83,8 +83,7 @@ def _with_ledger(pipeline: Pipeline, job: JobLoop) -> Pipeline:
         gaps = np.where((gaps > NO_STEP * usual_ns) | (loop.steps < FEWEST_STEPS), usual_ns, gaps)
         remaking_ns = min(loop.remaking_ns, gaps.sum() - loop.steps * gaps.min(initial=usual_ns))
         loop = loop._replace(time=loop.wait + gaps, remaking_ns=remaking_ns)
-    read_s = max(time.host_wait_s - time.lost_s, 0.0) / max(time.steps, 1)
-    return replace(pipeline, loop=loop, quick_step_s=job.reader.quick_step_s, read_s=read_s)
+    return replace(pipeline, loop=loop, quick_step_s=job.reader.quick_step_s)
 
 
 def _ms(ns: float) -> float:

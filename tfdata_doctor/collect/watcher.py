@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
-from tfdata_doctor.collect.accounting.device import wait_for_devices
+from tfdata_doctor.collect.accounting.device import wait_for_devices, wait_for_threads
 from tfdata_doctor.collect.accounting.time_account import Account, Wait
 from tfdata_doctor.collect.backlog import ENDED, FREED, GOT, MADE, READ, STEP, Backlog
 from tfdata_doctor.collect.controller import Controller
@@ -67,6 +67,7 @@ class Watcher:
         self.failed = False
         _watchers.add(self)
         self._backlog_counts = False  # toward warm-up
+        self._rest_s = 0.0  # after the next read
         self._training = self.account.training  # as `unexplained` knows it
         self._teardowns: list[tuple[float, float]] = []
         self._teardown_is = Wait.START  # of the pass that is under way, or of the next
@@ -183,6 +184,8 @@ class Watcher:
             if fresh or account.training is not training:
                 self.unexplained.note_cache(account.validating, caches=loop.reader.caches)
             self._training = account.training
+            if (stats := account.stepping) and not (fresh or account.profiling or self.controller.closed):
+                self._rest_s = stats.take_rest()
         self._open_backlog(loop, now, counts)
 
     def _consider_window(self, loop: WatchedLoop, now: float, *, fresh: bool, counts: bool) -> None:
@@ -200,7 +203,7 @@ class Watcher:
         if backlog.loop is not loop:
             backlog.close()
         steady = stats and stats.loop is loop and stats.steps > FIRM_STEPS and not stats.wants_probe(now)
-        if stats and steady and not loop.timed:
+        if stats and steady and not loop.timed and (self.controller.closed or not stats.wants_rests):
             backlog.loop, backlog.shapes, self._backlog_counts = loop, stats.has_many_shapes, counts
             backlog.room, backlog.until = self.controller.policy.idle_steps, now + _BACKLOG_S
         else:
@@ -212,10 +215,24 @@ class Watcher:
         self.backlog.events.append((READ, start, start, kind, None))
         self.here.reading = True
         try:
-            return (element := original())
+            element = original()
         finally:
             self.here.reading = False
             self.backlog.add(failure if element is None else GOT, start, kind, element)
+        if self._rest_s:
+            self._rest()
+        return element
+
+    @_harmless
+    def _rest(self) -> None:
+        start, longest_s, self._rest_s = time.perf_counter(), self._rest_s, 0.0
+        with self.lock:
+            self.catch_up()
+            self.account.reading_since = start  # It is no pause of the script's.
+        wait_for_threads(longest_s)
+        with self.lock:
+            self.account.reading_since = None
+            self.account.rested(start, time.perf_counter())
 
     def _book_teardowns(self) -> None:
         """Only once the job goes on. Its last teardown is part of its closing."""

@@ -47,7 +47,7 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     # A model that has waited runs on cold caches, and queues for a core. Its quickest steps did neither.
     slowed_ns = model.model_ns - max((pipeline.quick_step_s or math.inf) * 1e9, model.model_ns / MOST_SLOWED)
     slowed_ns = min(slowed_ns, model.cpu_ns() / model.cores)
-    likely_ns = max(model.model_ns * (1 - 1 / slowdown), slowed_ns - pipeline.read_s * 1e9)
+    likely_ns = max(model.model_ns * (1 - 1 / slowdown), slowed_ns)
     return Contention(likely_ns, max(model.model_ns - least_ns / slowdown, slowed_ns))
 
 

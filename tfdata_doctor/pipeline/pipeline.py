@@ -28,8 +28,7 @@ class Pipeline:
     has_accelerator: bool = False  # recorded or not
     # Whether work of the model's that left no trace may cover the waiting.
     runs_ahead: Literal["no", "perhaps", "likely"] = "no"
-    quick_step_s: float | None = None  # of the whole job, without its read
-    read_s: float = 0.0  # what a read costs even when its element is ready
+    quick_step_s: float | None = None  # of the whole job, with its element ready
     validates: bool = False  # it was read while the collector saw a validation run
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Wait until the devices have done all that was asked of them. That changes timing, and never data.
+"""Wait until the devices, or the input's threads, have done their work. That changes timing, and never data.
 
 Only a framework that the script has already started is asked: starting one would claim the GPU's memory.
 """
@@ -9,6 +9,18 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+
+_GLANCE_S = 0.002
+_IDLE = 0.25  # of a core
+
+
+def wait_for_threads(longest_s: float) -> None:
+    end = time.perf_counter() + longest_s
+    while (start := time.perf_counter()) < end:
+        used_s = time.process_time()
+        time.sleep(_GLANCE_S)
+        if time.process_time() - used_s < _IDLE * (time.perf_counter() - start):
+            return
 
 
 def wait_for_devices() -> float | None:

@@ -24,12 +24,18 @@ _STEPS_BETWEEN_PROBES = 300
 _KEPT_TIMINGS = 3
 _BEHIND = 0.1  # A model runs behind the host if this share of its step comes after the host's part.
 
+# A slow input takes the cores from the model. So a few times it may fill its buffers first, and rest.
+_RESTS = 6
+_BUFFERED_STEPS = 4  # that follow a rest, the later ones with the CPU's caches warm again
+_LONGEST_REST_S = 2.0
+_WAITING = 0.25  # of the model's step, on average
+
 
 class LoopStats:
     def __init__(self, loop: WatchedLoop) -> None:
         self.loop = loop
         self.steps = self.reads = 0
-        self.model_s = 0.0
+        self.model_s = self.wait_s = 0.0
         self.usual_s: float | None = None  # the host's time outside reads
         self.best_s = math.inf  # the lowest that it has been
         self.tolerance_s = SHORTEST_PAUSE_S  # more than this above usual is a pause
@@ -41,7 +47,8 @@ class LoopStats:
         self._quickest: list[float] = []
         self._last_s = math.inf
         self._shapes: set[int] = set()
-        self._quickest_read_s = math.inf
+        self._quickest_read_s = self._quick_read_s = math.inf  # ever, and of late
+        self._rests = self._rested_step = 0
         self._probe: list[tuple[float, float]] = []
         self._timings: deque[float] = deque(maxlen=_KEPT_TIMINGS)
         self._probed_step = -1
@@ -55,9 +62,8 @@ class LoopStats:
     @property
     def reader(self) -> Reader:
         shapes = len(self._shapes) or None
-        # Only where every step does the same work, and the host sees all of it.
-        is_even = self.sees_waits and len(self._shapes) <= 2 and not self.model_step_s
-        quick_s = max(self._quickest) if is_even and self.steps > FIRM_STEPS and self._quickest else math.inf
+        quick_s = max(self._quickest) if self._is_even and self._quickest else math.inf
+        quick_s += min(self._quickest_read_s, self.loop.read_floor_s)
         return replace(
             self.loop.reader,
             waits_known=self.sees_waits,
@@ -65,6 +71,23 @@ class LoopStats:
             quick_step_s=round(quick_s, 7) if quick_s < math.inf else None,
             shapes=shapes,
         )
+
+    @property
+    def _is_even(self) -> bool:
+        """Every step does the same work, and the host sees all of it."""
+        return self.steps > FIRM_STEPS and self.sees_waits and len(self._shapes) <= 2 and not self.model_step_s
+
+    @property
+    def wants_rests(self) -> bool:
+        is_waiting = self.wait_s > _WAITING * self.steps * (self.usual_s or math.inf)
+        return self._rests < _RESTS and is_waiting and self._is_even
+
+    def take_rest(self) -> float:
+        """For how long at most this step lets its input work on, once it has its element."""
+        if not self.wants_rests or self.steps <= self._rested_step + _BUFFERED_STEPS:
+            return 0.0
+        self._rests, self._rested_step = self._rests + 1, self.steps
+        return min(_BUFFERED_STEPS * (self.wait_s / self.steps + (self.usual_s or 0.0)), _LONGEST_REST_S)
 
     def learn_step(self, work_s: float, *, new_shape: bool, fresh: bool = False) -> None:
         if not fresh:  # The last batch of a pass may be smaller.
@@ -84,8 +107,9 @@ class LoopStats:
 
     def floor_of_read(self, seconds: float) -> float:
         """The part of a read that is the call's own cost, judged by the quickest reads of late."""
-        self._quickest_read_s = min(seconds, 1.02 * self._quickest_read_s + 1e-7)
-        return min(1.5 * self._quickest_read_s, self.loop.read_floor_s, self.usual_s or 0.0)
+        self._quickest_read_s = min(seconds, self._quickest_read_s)
+        self._quick_read_s = min(seconds, 1.02 * self._quick_read_s + 1e-7)
+        return min(1.5 * self._quick_read_s, self.loop.read_floor_s, self.usual_s or 0.0)
 
     def is_new_shape(self, shape: Hashable) -> bool:
         new = (key := hash(shape)) not in self._shapes

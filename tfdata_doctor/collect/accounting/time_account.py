@@ -138,7 +138,18 @@ class Account:
         else:
             lost_s = min(lost_s, max(seconds - step.stats.floor_of_read(seconds), 0.0))
             step.sum.wait_s += lost_s
+            step.stats.wait_s += lost_s
         progress.wait_s += lost_s
+
+    def rested(self, start: float, end: float) -> None:
+        """The input worked on alone. One step's worth of that would have run beside the model."""
+        if step := self._step:
+            held_s = min(end - start, step.stats.usual_s or 0.0)
+            step.held_s += held_s
+            step.sum.wait_s += (lost_s := end - start - held_s)
+            step.sum.host_wait_s += lost_s
+            self.progress[self.validating].wait_s += lost_s
+            self._last_event = end
 
     def found_the_end(self) -> None:
         """The step that has begun has no element."""
