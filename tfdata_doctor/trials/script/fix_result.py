@@ -120,7 +120,7 @@ class FixResult:
             notes.append(
                 "To mend the other faults, apply the diff and run fix again."
                 if notes
-                else f"These patches change the data, so they are in the diff only with `--allow {MENDING}`."
+                else f"These patches change the data, so fix tries them only with `--allow {MENDING}`."
             )
         return notes
 
