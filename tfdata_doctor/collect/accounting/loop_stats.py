@@ -75,7 +75,8 @@ class LoopStats:
     @property
     def _is_even(self) -> bool:
         """Every step does the same work, and the host sees all of it."""
-        return self.steps > FIRM_STEPS and self.sees_waits and len(self._shapes) <= 2 and not self.model_step_s
+        is_seen = self.sees_waits and not self.model_step_s
+        return self.steps > FIRM_STEPS and is_seen and len(self._shapes) <= 2
 
     @property
     def wants_rests(self) -> bool:
