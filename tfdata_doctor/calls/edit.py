@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Need = Literal["python-threads", "reorder", "cache", "vectorize", "shrink"]  # the words of `--allow`
 _PASSIVE = ("prefetch", "with_options")  # They hand on what they are given, wherever they stand.
-_KEEP_LENGTH = (*_PASSIVE, "cache", "map", "shuffle")
+KEEP_LENGTH = (*_PASSIVE, "cache", "map", "shuffle")
 
 
 class New(NamedTuple):
@@ -168,7 +168,7 @@ def _made(graph: Graph, insert: Insert, beside: Call, marks: Mapping[str, Any]) 
         key = f"{beside.key} {new.api} {number}"
         place = beside.span and (0, 0, 0, number)  # in no file, and shared with its twins alone
         call = Call(key, new.api, beside.file, beside.line, span=place, callers=beside.callers, key=key)
-        if new.api in _KEEP_LENGTH and (made or insert.side == "after"):
+        if new.api in KEEP_LENGTH and (made or insert.side == "after"):
             call = replace(call, cardinality=(made[-1] if made else beside).cardinality)
         reads = tuple(one.key for one in made[-1:])
         made.append(replace(call, reads=reads, given=new.arguments, insertion=insert, **new.facts, **marks))

@@ -91,9 +91,24 @@ def check_always_runs(call: WrittenCall) -> None:
         raise Refused(f"line {call.site.line} does not run in every case")
 
 
-def check_names(nodes: Sequence[ast.AST], origin: WrittenCall, target: WrittenCall) -> None:
-    """Code of `origin` must mean the same beside `target`."""
-    names, source = read_in(*nodes), origin.source
+def carried_name(call: WrittenCall, target: WrittenCall, *, keeps_length: bool) -> str:
+    """The name of its input, if `call` needs that beside `target`, as `ds.shuffle(len(ds))` does."""
+    given = [*call.node.args, *call.node.keywords]
+    try:
+        check_names(given, call, target)
+    except Refused:
+        name = getattr(call.receiver, "id", "")
+        uses = (n for one in given for n in ast.walk(one) if isinstance(n, ast.Name) and n.id == name)
+        if not keeps_length or {name_of(call.source.parents[use]) for use in uses} - {"len", "cardinality"}:
+            raise
+        check_names(given, call, target, name)
+        return name
+    return ""
+
+
+def check_names(nodes: Sequence[ast.AST], origin: WrittenCall, target: WrittenCall, own: str = "") -> None:
+    """Code of `origin` must mean the same beside `target`. It takes the name `own` with it."""
+    names, source = read_in(*nodes) - {own}, origin.source
     if not names:
         return
     if source is not target.source:

@@ -5,6 +5,7 @@ import contextlib
 from collections import defaultdict
 from itertools import pairwise
 
+from tfdata_doctor.calls.edit import KEEP_LENGTH
 from tfdata_doctor.calls.expressions import MODULES, RECEIVER, Argument, Code, Helper, Variable, spelled
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
@@ -112,7 +113,9 @@ class Writer:
         for call in calls:
             if not call.insertion:
                 moved = self.call(call)
-                reach.check_names([*moved.node.args, *moved.node.keywords], moved, holder)
+                passed = set(self.before.upstream(call)) ^ set(self.after.upstream(call))
+                keeps_length = all(one.api in KEEP_LENGTH for one in passed)
+                moved.measured = reach.carried_name(moved, holder, keeps_length=keeps_length)
                 moved.removed, moved.guard = True, reach.guard(moved, holder)
                 if call.is_optional and not moved.guard:
                     self._refuse_shared(holder)

@@ -12,7 +12,7 @@ from tfdata_doctor.calls.expressions import Value, operand, spelled
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.calls.signatures import METHODS, arguments_of
 from tfdata_doctor.edits.draft import Draft, Splice
-from tfdata_doctor.edits.source import Function, dotted, name_of, without_comments
+from tfdata_doctor.edits.source import Function, dotted, name_of, read_in, without_comments
 from tfdata_doctor.errors import Refused
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class WrittenCall:
         self.after: list[WrittenCall | str] = []
         self.removed = False
         self.guard = ""  # the condition under which it runs, once it has moved out of its `if`
+        self.measured = ""  # the name of its input, if its arguments ask for that one's length
         self._is_inline = False  # `after` must stay in the call's own statement
         self._options: str | None = None  # the name of the `tf.data.Options` that follow it
 
@@ -171,14 +172,11 @@ class WrittenCall:
 
     def __str__(self) -> str:
         """As a link of a chain."""
-        if not self.guard:
+        if not (self.guard or self.measured):
             return self.text
-        name = next(
-            one
-            for one in ("ds", "data", "rows", "_ds")
-            if one not in re.findall(r"\w+", self.text + " " + self.guard)
-        )
-        return f"apply(lambda {name}: {name}.{self.text} if {self.guard} else {name})"
+        words = re.findall(r"\w+", self.text + " " + self.guard)
+        name = self.measured or next(one for one in ("ds", "data", "rows", "_ds") if one not in words)
+        return f"apply(lambda {name}: {name}.{self.text}{self.guard and f' if {self.guard} else {name}'})"
 
     @property
     def text(self) -> str:
@@ -197,7 +195,10 @@ class WrittenCall:
         return bool(is_gone and is_alone and variable and dotted(self.receiver) == variable)
 
     def _statements(self, variable: str, indent: str) -> Iterator[str]:
-        for guard, links in itertools.groupby(self.after, lambda link: getattr(link, "guard", "")):
+        after = (
+            str(link) if getattr(link, "measured", "") not in ("", variable) else link for link in self.after
+        )
+        for guard, links in itertools.groupby(after, lambda link: getattr(link, "guard", "")):
             yield from [f"{indent}if {guard}:"] if guard else []
             lead = indent + (self.draft.indent_unit if guard else "")
             yield from (f"{lead}{variable} = {variable}.{getattr(link, 'text', link)}" for link in links)
@@ -242,14 +243,18 @@ class WrittenCall:
             yield Splice(len(source.text[:line_start].rstrip("\r\n").removesuffix("\\").rstrip()), end, "")
         elif self.removed:  # A comment that is left alone on its line takes the call's place.
             yield Splice(dot, line_end - len(rest.lstrip()) if joint != "." and "#" in rest else end, "")
-        elif (
-            self.after and alone and not self._is_inline and joint == "." and source.span(statement)[1] == end
-        ):
+        elif alone and self._may_part(variable) and joint == "." and source.span(statement)[1] == end:
             lines = self._statements(variable or "", indent or "")
             yield Splice(line_end, line_end, "".join(f"\n{line}" for line in lines))
         elif self.after:
             at = line_end if joint != "." and rest.lstrip().startswith("#") else end
             yield Splice(at, at, "".join(f"{joint}{link}" for link in self.after))
+
+    def _may_part(self, variable: str | None) -> bool:
+        """Whether `after` can become statements, in which `variable` has its new value."""
+        moved = (link.node for link in self.after if isinstance(link, WrittenCall) and not link.measured)
+        read = read_in(*(part for node in moved for part in (*node.args, *node.keywords)))
+        return bool(self.after) and not self._is_inline and variable not in read
 
     def _variable(self) -> str | None:
         """The one name that its result is assigned to."""
