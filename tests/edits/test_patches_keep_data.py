@@ -172,7 +172,8 @@ def test_every_patch_keeps_the_data(tmp_path, monkeypatch, seed):
         found = data_of(script.apply(*plan))
         may_reorder = "reorder" in patch.needs
         for name, data in expected.items():
-            check(data, found[name], written, may_reorder and name == "train", " ".join(patch.conditions))
+            is_mixed = name == "train" or data.is_reshuffled()
+            check(data, found[name], written, may_reorder and is_mixed, " ".join(patch.conditions))
         assert comments(tmp_path) >= notes
 
 

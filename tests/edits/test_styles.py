@@ -103,3 +103,67 @@ def test_a_loader_of_both_splits_keeps_its_class_names_and_its_preview(tmp_path)
     after = script.apply(AddCache(loaded))
     rows = [sorted(x for batch in elements(run["train"]) for x in batch) for run in (after, script.variables)]
     assert (after["names"], after["shape"], rows[0]) == (["0", "1"], [4], rows[1])
+
+
+@pytest.mark.parametrize("size", ["len(ds)", "ds.cardinality()", "tf.data.experimental.cardinality(ds) // 2"])
+@pytest.mark.parametrize(
+    ("lines", "written"),
+    [
+        ("ds = ds.shuffle({})\nds = ds.map(half)", "ds = ds.cache()\nds = ds.shuffle({})"),
+        ("if MIX:\n    ds = ds.shuffle({})\nds = ds.map(half)", "if MIX:\n    ds = ds.shuffle({})"),
+        ("ds = ds.shuffle({})\nds = ds.map(half).prefetch(1)", ".apply(lambda ds: ds.shuffle({}))"),
+        ("ds = ds.shuffle({})\nrows = ds.map(half)\nds = rows", "rows.apply(lambda ds: ds.shuffle({}))"),
+        ("ds = ds.shuffle({}).map(half)", ".cache().shuffle({})"),
+    ],
+)
+def test_a_shuffle_by_its_own_length_moves_behind_the_cache(tmp_path, size, lines, written):
+    start = "MIX, ds = True, tf.data.Dataset.range(40)\ndef half(x):\n    return x / 2\n"
+    script = Script(tmp_path, f"{HEAD}{start}{lines.format(size)}\n")
+    after = script.apply(AddCache(script.stage("map")))
+    first, second = elements(after["ds"]), elements(after["ds"])
+    assert (written.format(size) in script.text, script.text.count("shuffle(")) == (True, 1)
+    assert first != second
+    assert sorted(first) == sorted(second) == [x / 2 for x in range(40)]
+
+
+@pytest.mark.parametrize("joint", [".", "\nds = ds."])
+def test_a_shuffle_by_its_own_length_never_measures_filtered_data(tmp_path, joint):
+    calls = joint.join(["shuffle(len(ds))", "filter(lambda x: x > 9)", "map(lambda x: x / 2)"])
+    script = Script(tmp_path, f"{HEAD}ds = tf.data.Dataset.range(40)\nds = ds.{calls}\nds = ds.batch(30)\n")
+    after = script.apply(AddCache(script.stage("map")))
+    (first,), (second,) = elements(after["ds"]), elements(after["ds"])
+    assert first != second
+    assert sorted(first) == sorted(second) == [x / 2 for x in range(10, 40)]
+
+
+LISTING = """
+import tensorflow as tf
+def read(pattern, mix=True):
+    ds = tf.data.Dataset.list_files(pattern{setting})
+    ds = ds.map(lambda path: tf.strings.to_number(tf.io.read_file(path)))
+    return ds.batch(1)
+def unused():
+    return read("other/*", False)
+train, test = read({folder!r} + "/train/*").enumerate(), read({folder!r} + "/test/*")
+"""
+
+
+def listing(folder, setting=""):
+    for number in range(40):
+        tf.io.write_file(f"{folder}/{'train' if number < 30 else 'test'}/{number}", str(number))
+    return Script(folder, LISTING.format(folder=str(folder), setting=setting))
+
+
+def test_a_helper_that_lists_files_for_every_split_caches_them_and_shuffles_them_again(tmp_path):
+    script = listing(tmp_path)
+    after = script.apply(AddCache(script.stage("map")))
+    first, second = ([x for _, (x,) in elements(after["train"])] for _ in range(2))
+    assert first != second
+    assert sorted(first) == sorted(second) == [*range(30)]
+    assert sorted(elements(after["test"])) == [[x] for x in range(30, 40)]
+
+
+def test_a_caller_that_lists_files_in_order_gets_no_shuffle(tmp_path):
+    script = listing(tmp_path, ", shuffle=mix")
+    with pytest.raises(Refused, match="present value of shuffle"):
+        script.patch(AddCache(script.stage("map")))

@@ -228,10 +228,11 @@ class _Change:
         """Another order must not become other data, such as labels that are zipped with the wrong images."""
         after = self.after
         yield _Allowed("reorder", condition, call)
-        if call.is_shared and call.api != "cache":  # Each of its caches is checked.
-            yield f"line {call.line} also builds another pipeline, which must not get the change"
         # What is taken from data that gets a new order in each epoch is a random choice already.
         is_random = any(one.reshuffles and not one.insertion for one in after.upstream(call))
+        # Each run of a new cache is checked, and so is each run of the shuffle that follows it.
+        if call.is_shared and call.api != "cache" and not (call.insertion and is_random):
+            yield f"line {call.line} also builds another pipeline, which must not get the change"
         for source in after.downstream(after.result(call)):
             readers = [
                 one
@@ -241,7 +242,7 @@ class _Change:
             if not is_random and len({one.span or one.key for one in readers if one.library != "fit"}) > 1:
                 yield f"the dataset of line {source.line} also feeds another pipeline"
             for reader in readers:
-                only_limits = reader.api in ("take", "skip") and is_random
+                only_limits = reader.api in ("take", "skip", "enumerate") and is_random
                 if only_limits or (reader.api == "take" and after.is_endless(source)):
                     continue
                 if reader.api in BY_POSITION or (reader.api in ("opaque", "apply") and not reader.library):
@@ -357,7 +358,8 @@ class _Change:
         if after.has(cache, "python"):
             yield _Allowed("cache", "its Python code gives the same results in every epoch")
         # A prefetch that is cancelled reports the end of its input, and a cache then counts as full.
-        is_read_whole = any(one.api == "fit" for one in after.downstream(cache)) and held[0].insertion
+        is_new_take = held[0].insertion and held[0].api == "take"
+        is_read_whole = is_new_take and any(one.api == "fit" for one in after.downstream(cache))
         if not is_read_whole and any("prefetches" in one.effects and not one.library for one in held):
             yield "a cache after a prefetch can lose elements when an epoch is left early"
         if not is_read_to_its_end(after, cache):
