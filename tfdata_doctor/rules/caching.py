@@ -9,12 +9,12 @@ USUAL_BUFFER = 10_000
 _EPOCHS = ("make_csv_dataset", "make_batched_features_dataset")  # They take `num_epochs`.
 _RESHUFFLED = '''
 def $name(batch_size, drop_remainder=False, shuffle=True, seed=None):
-    """Make the batches once, and deal their rows into new batches in each epoch."""
+    """Make the rows once, and deal them into new batches in each epoch."""
 
     def cached(batches):
         if not shuffle:
             return batches.cache()
-        rows = batches.cache().unbatch().shuffle(len(batches) * batch_size, seed)
+        rows = batches.unbatch().cache().shuffle(len(batches) * batch_size, seed)
         dealt = rows.batch(batch_size, drop_remainder)
         return dealt.apply($tf.data.experimental.assert_cardinality(len(batches)))
 
@@ -22,6 +22,7 @@ def $name(batch_size, drop_remainder=False, shuffle=True, seed=None):
 '''
 _RESHUFFLED_ON_DISK = (
     _RESHUFFLED.replace("(batch_size, drop_remainder=", "(file, rows_held, batch_size, drop_remainder=")
+    .replace("unbatch().cache()", "cache().unbatch()")
     .replace("cache()", "cache(file)")
     .replace("len(batches) * batch_size", "rows_held")
 )
@@ -79,9 +80,9 @@ def cached(
     if batch.setting("drop_remainder"):
         batching["drop_remainder"] = Argument(batch, "drop_remainder")
     buffer = rows_held or (length * size if length and isinstance(size, int) else USUAL_BUFFER)
+    # A shuffle of all rows shares their tensors with a cache of rows. Otherwise batches are more compact.
     dealing = [
-        cache,
-        New("unbatch"),
+        *((New("unbatch"), cache) if length and not rows_held else (cache, New("unbatch"))),
         New("shuffle", {"buffer_size": buffer, **seeds}),
         New("batch", batching),
     ]

@@ -29,6 +29,7 @@ _ONE_TO_ONE = (Role.MAP, Role.REPEAT, Role.SHUFFLE, Role.WRAPPER, Role.PREFETCH)
 _PICKS = ("take", "skip", "shard")
 CACHED_READ_NS = 2_000  # per element
 DEALING_NS = 1_000  # per tensor
+COPYING_NS = 0.4  # per byte, into new memory
 SHUFFLING_MEMORY = 0.1  # of what is free, for the shuffle after a cache on disk
 NEARLY_ALL = 0.9
 _MUST_FOLLOW = ("shuffle", "repeat", "prefetch")
@@ -94,7 +95,8 @@ class AddCache(Fix):
     @property
     def dealing_ns(self) -> float:
         parts = len(str(self.stage.parameters.get("types", "")).split())
-        return DEALING_NS * parts * self.stage.cost.calls * self.dealt_batch
+        copying_ns = COPYING_NS * (self.stage.element_bytes or 0) * bool(self.dealt_batch)
+        return (DEALING_NS * parts * self.dealt_batch + copying_ns) * self.stage.cost.calls
 
     def edits(self, graph: Graph) -> list[Edit]:
         if self.on_disk and not self.rows_held:
@@ -397,9 +399,8 @@ def _add_cache(case: Case, costly: Stage, fix: AddCache) -> Advice:
     each, total = _sizes(case, point, fix.size) if fix.size or not fix.is_partial else (None, None)
     memory = case.pipeline.context.memory_available_bytes
     buffer = 0  # A shuffle shares the cache's tensors, but rows that are split off a batch are copies.
-    if fix.dealt_batch and each and total:
-        is_counted = any((site.cardinality or 0) > 0 for site in point.sites)
-        buffer = total if is_counted else min(total, each * USUAL_BUFFER // fix.dealt_batch)
+    if fix.dealt_batch and each and total and not any((site.cardinality or 0) > 0 for site in point.sites):
+        buffer = min(total, each * USUAL_BUFFER // fix.dealt_batch)
         total += buffer
     fix = replace(fix, size=total)
     if each and total and memory and total > USABLE_MEMORY * memory:
