@@ -7,13 +7,17 @@ import pytest
 from tests.described import MS, mapped, pipeline, prefetched, source
 from tfdata_doctor.analysis import verdict
 from tfdata_doctor.context import Context
+from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.model.calibrate import OTHER_EVENT_NS
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY
 from tfdata_doctor.pipeline.stage import Cost, Role, Stage
 from tfdata_doctor.result import CpuSample
-from tfdata_doctor.rules.catalog.cache import AddCache
+from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.catalog.cache import COPYING_NS, AddCache
+from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.moves import StallFirst
+from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.rules.threads import Parallelize, ReadAtOnce
 
 
@@ -130,6 +134,31 @@ def test_on_full_cores_a_cache_also_gives_the_model_its_quickest_pace_back(quick
     assert (forecast.ceiling, forecast.speedup(AddCache(stage).effect)) == pytest.approx(
         (gain,) * 2, rel=0.05
     )
+
+
+@pytest.mark.parametrize(("host", "ceiling"), [(2.0, 20), (0.9, 8)])
+def test_a_model_is_also_slowed_on_the_cores_that_other_processes_leave(host, ceiling):
+    stage = mapped(source(), 76, parallelism=2, asynchronous=True)
+    measured = pipeline(prefetched(stage), step_ms=40, wait_ms=35, context=recorded(0.9, host))
+    assert Forecast(replace(measured, quick_step_s=0.002)).ceiling == pytest.approx(ceiling, rel=0.05)
+
+
+@pytest.mark.parametrize(("lost_s", "is_advised"), [(0.1, True), (0.01, False)])
+def test_a_job_that_waits_gets_advice_from_a_window_in_which_its_model_is_only_slowed(lost_s, is_advised):
+    stage = mapped(source(), 20, parallelism=2, asynchronous=True)
+    measured = replace(pipeline(prefetched(stage), step_ms=20, wait_ms=0.5, cores=2), model_cpu_ns=19 * MS)
+    job = JobLoop("training", Reader(), Phase(50, 1 - lost_s, lost_s), 1, 2, 25, 0)
+    candidates, _ = engine.ranked(Case(measured, Forecast(measured), job))
+    assert ("cache" in [one.rule.id for one in candidates]) == is_advised
+
+
+def test_dealing_shuffled_batches_again_costs_a_copy_of_them():
+    rows = Stage(Role.SHUFFLE, ("shuffle",), [source()])
+    batches = Stage(Role.BATCH, ("batch",), [rows], parameters={"batch_size": 8})
+    stage = mapped(batches, 80, element_bytes=50_000_000)
+    forecast = Forecast(pipeline(prefetched(stage), step_ms=80, wait_ms=79))
+    gains = [forecast.speedup(AddCache(stage, is_evaluated=kept).effect) for kept in (False, True)]
+    assert gains == pytest.approx([80 * MS / (COPYING_NS * 50_000_000), 80], rel=0.1)
 
 
 def filled_once(context):

@@ -37,16 +37,17 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     threads = min(_background_cpu_ns(model.work) / loop.step_ns, 2 * model.cores)
     competes = _competes(model, pipeline, threads)
     wanted = threads + (model.cores if competes else 1)
-    in_use = pipeline.cpu_in_use
-    if pipeline.devices or wanted < FULL_CORES * model.cores or (in_use and in_use[0] < model.cores / 2):
+    if pipeline.devices or wanted < FULL_CORES * model.cores:
         return Contention()
+    # A model that has waited runs on cold caches, and queues for a core. Its quickest steps did neither.
+    slowed_ns = model.model_ns - max((pipeline.quick_step_s or math.inf) * 1e9, model.model_ns / MOST_SLOWED)
+    slowed_ns = float(np.clip(slowed_ns, 0.0, model.cpu_ns() / model.cores))
+    if (in_use := pipeline.cpu_in_use) and in_use[0] < model.cores / 2:
+        return Contention(slowed_ns, slowed_ns) if crowded_cores(pipeline) else Contention()
     # Threads take equal turns. A model that only sleeps or dispatches is merely late in waking up.
     slowdown = wanted / model.cores if competes else 1.0
     quick_ns = float(np.clip(np.percentile(gaps, 10), model.model_ns / 2, model.model_ns))
     least_ns = model.model_ns - (model.model_ns - quick_ns) * min(threads, 1.0)
-    # A model that has waited runs on cold caches, and queues for a core. Its quickest steps did neither.
-    slowed_ns = model.model_ns - max((pipeline.quick_step_s or math.inf) * 1e9, model.model_ns / MOST_SLOWED)
-    slowed_ns = min(slowed_ns, model.cpu_ns() / model.cores)
     likely_ns = max(model.model_ns * (1 - 1 / slowdown), slowed_ns)
     return Contention(likely_ns, max(model.model_ns - least_ns / slowdown, slowed_ns))
 

@@ -53,7 +53,7 @@ class Candidate(NamedTuple):
 
 
 def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], list[Unknown]]:
-    waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT or case.forecast.runs_dry
+    waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT or case.forecast.runs_dry or _is_slowed(case)
     asked: list[list[Candidate]] = []
     unknowns = []
     for rule in all_rules():
@@ -86,6 +86,12 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
         found = [one for one in (_with_patch(case, one) for one in found) if not _is_out_of_reach(case, one)]
         candidates += sorted(found, key=lambda candidate: candidate.patch is None)[:MOST_PER_RULE]
     return sorted(candidates, key=lambda candidate: _rank(case, candidate, candidates)), unknowns
+
+
+def _is_slowed(case: Case) -> bool:
+    """An input that takes the model's cores makes it wait only now and then, so a window may see little."""
+    job, slowed = case.job, case.forecast.recorded.contention
+    return job is not None and min(job.time.lost_s / (job.time.seconds or 1), slowed) >= HEALTHY_WAIT
 
 
 def _helps(case: Case, candidate: Candidate) -> bool:
