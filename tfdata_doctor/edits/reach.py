@@ -9,6 +9,9 @@ from tfdata_doctor.edits.source import Source, Variable, assigned_in, dotted, na
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 
+# In a condition, these give the same answer when it is asked again.
+_QUESTIONS = ("len", "isinstance", "hasattr", "getattr", "get", "lower", "upper", "startswith", "endswith")
+
 
 def check_flow(call: WrittenCall, reader: WrittenCall, *, keeps_length: bool, keeps_elements: bool) -> None:
     """What `call` returns goes to `reader`, and to nothing else that the edit would change."""
@@ -55,7 +58,9 @@ def guard(call: WrittenCall, target: WrittenCall) -> str:
         if source.block(statement) is source.block(target.node):
             break
         test = ast.unparse(outer.test if statement in outer.body else ast.UnaryOp(ast.Not(), outer.test))
-        if any(isinstance(n, ast.Call | ast.NamedExpr) for n in ast.walk(outer.test)) or any(
+        test = written if (written := source.of(outer.test)).replace('"', "'") == test else test
+        acts = (n for n in ast.walk(outer.test) if isinstance(n, ast.Call | ast.NamedExpr))
+        if any(name_of(act) not in _QUESTIONS for act in acts) or any(
             assigned_in(line) & read_in(outer.test) for line in (*outer.body, *outer.orelse)
         ):
             return ""

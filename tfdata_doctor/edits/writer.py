@@ -33,7 +33,7 @@ class Writer:
     def __init__(self, project: Project, before: Graph, after: Graph) -> None:
         self.project, self.before, self.after = project, before, after
         self._drafts: dict[str, Draft] = {}
-        self._calls: dict[ast.Call, WrittenCall] = {}
+        self.calls: dict[ast.AST, WrittenCall] = {}
 
     def diff(self, permissions: Permissions) -> Diff:
         edited = [call for call in self.after if call.is_edited and not call.is_twin]
@@ -52,7 +52,7 @@ class Writer:
         self._drop_empty_branches()
         files = {
             draft.source.path: draft.rewritten(
-                [edit for call in self._calls.values() if call.draft is draft for edit in call.chain_edits()]
+                [edit for call in self.calls.values() if call.draft is draft for edit in call.chain_edits()]
             )
             for draft in self._drafts.values()
         }
@@ -62,7 +62,7 @@ class Writer:
 
     def call(self, call: Call) -> WrittenCall:
         draft, node = self.call_at(call.file, call.span)
-        return self._calls.setdefault(node, WrittenCall(self, draft, self.before[call], node))
+        return self.calls.setdefault(node, WrittenCall(self, draft, self.before[call], node))
 
     def call_at(self, file: str, span: tuple[int, int, int, int] | None) -> tuple[Draft, ast.Call]:
         if span is None:
@@ -240,7 +240,7 @@ class Writer:
                 raise Refused(f"{call.name} draws random numbers under other settings")
 
     def _drop_empty_branches(self) -> None:
-        gone = {one.source.statement(one.node): one for one in self._calls.values() if one.leaves_nothing}
+        gone = {one.source.statement(one.node): one for one in self.calls.values() if one.leaves_nothing}
         for statement, call in gone.items():
             outer = call.source.parents[statement]
             if isinstance(outer, ast.If) and not outer.orelse and gone.keys() >= {*outer.body}:

@@ -191,8 +191,14 @@ class WrittenCall:
             self._variable(),
             self.source.indent(self.source.statement(self.node)) is not None,
         )
-        is_gone = self.removed and not (self.before or self.after)
-        return bool(is_gone and is_alone and variable and dotted(self.receiver) == variable)
+        return bool(is_alone and variable and self._gone_from() == variable)
+
+    def _gone_from(self) -> str | None:
+        """The name that its chain starts from, if no call is left between them."""
+        if not self.removed or self.before or self.after:
+            return None
+        earlier = self.writer.calls.get(self.receiver)
+        return earlier._gone_from() if earlier else dotted(self.receiver)
 
     def _statements(self, variable: str, indent: str) -> Iterator[str]:
         after = (
@@ -211,6 +217,9 @@ class WrittenCall:
             yield Splice(*source.span(data), ".".join([self.operand(data), *map(str, self.before)]))
             return
         statement = source.statement(self.node)
+        last = self.writer.calls.get(getattr(statement, "value", statement))
+        if last and last is not self and last.leaves_nothing:
+            return
         variable, indent = self._variable(), source.indent(statement)
         if not (self.before or self.removed or isinstance(self.node.func, ast.Attribute)):
             dot, lead = end, "?"
