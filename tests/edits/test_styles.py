@@ -4,8 +4,10 @@ import pytest
 
 from tests.edits.scripts import Script, elements
 from tfdata_doctor.errors import Refused
+from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.rules.catalog.cache import AddCache
 from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
+from tfdata_doctor.rules.job import JobLoop
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -163,7 +165,58 @@ def test_a_helper_that_lists_files_for_every_split_caches_them_and_shuffles_them
     assert sorted(elements(after["test"])) == [[x] for x in range(30, 40)]
 
 
-def test_a_caller_that_lists_files_in_order_gets_no_shuffle(tmp_path):
+@pytest.mark.parametrize("mix", [False, None])
+def test_each_caller_keeps_its_own_choice_of_order(tmp_path, mix):
     script = listing(tmp_path, ", shuffle=mix")
+    read = script.apply(AddCache(script.stage("map")))["read"]
+    ds = read(f"{tmp_path}/train/*", mix)
+    assert (elements(ds) == elements(ds) == [[float(x)] for x in sorted(map(str, range(30)))]) == (
+        mix is False
+    )
+    assert (elements(ds) != elements(ds)) == (mix is None)
+
+
+def test_a_switch_that_cannot_be_followed_refuses_the_cache(tmp_path):
+    script = listing(tmp_path, ", mix")
     with pytest.raises(Refused, match="present value of shuffle"):
         script.patch(AddCache(script.stage("map")))
+
+
+SPLITS = """
+import tensorflow as tf
+def make(split):
+    mix = split != "test"
+    {}
+    ds = ds.map(lambda text: tf.strings.to_number(text))
+    return ds.prefetch(1)
+train, validation = [make(split) for split in ("Train", "test")]
+"""
+TEXTS = "ds = tf.data.Dataset.from_tensor_slices([[str(n)] for n in range(24)])\n    "
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "ds = tf.keras.utils.text_dataset_from_directory(FOLDER, None, batch_size=4, shuffle=mix)",
+        "ds = tf.data.Dataset.list_files(FOLDER + '/*', shuffle=mix).map(tf.io.read_file).batch(1)",
+        TEXTS + 'if split.lower() == "train":\n        ds = ds.shuffle(24).repeat(1)',
+        TEXTS + "ds = ds.shuffle(24) if split == 'Train' else ds",
+    ],
+    ids=["loader", "list_files", "if", "choice"],
+)
+def test_validation_from_the_same_helper_stays_in_order(tmp_path, source):
+    for number in range(24):
+        tf.io.write_file(f"{tmp_path}/texts/{number}.txt", str(number))
+    script = Script(tmp_path, SPLITS.format(source.replace("FOLDER", repr(f"{tmp_path}/texts"))))
+    script.job = JobLoop("training", Reader(), Phase(), 1, 2, 6, 0, rebuilt=frozenset())
+    fix = AddCache(script.stage("map"))
+    if " else " in source:
+        with pytest.raises(Refused, match="another pipeline"):
+            script.patch(fix)
+        return
+    after = script.apply(fix)
+    assert elements(after["validation"]) == elements(script.variables["validation"])
+    first, second = ([x for batch in elements(after["train"]) for x in batch] for _ in range(2))
+    assert first != second
+    assert sorted(first) == sorted(second) == [*range(24)]
+    assert "ds = ds\n" not in script.text

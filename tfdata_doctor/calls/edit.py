@@ -39,6 +39,7 @@ class Insert:
     call: Call
     code: Code | None = None  # to write in place of them all
     assumes: tuple[Argument, ...] = ()  # It is right only for their present values.
+    mixes_as: Call | None = None  # Where that call's shuffling is switched off, `code` adds at most a cache.
 
 
 @dataclass(frozen=True)
@@ -113,11 +114,12 @@ def _check_private(graph: Graph, run: list[Call]) -> None:
 def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
     calls, own = dict(graph.calls), graph.result(edit.call)
     instances = graph.instances(edit.call)
-    is_shared = len({one.callers for one in instances}) > 1
+    # One line, as in a comprehension, may ask for both splits.
+    kinds = {(one.callers, any(up.reshuffles for up in graph.upstream(one))) for one in instances}
     beside = _pairs(graph, edit) if isinstance(edit, Move) else {}
     removed = graph.removed
     for instance in instances:
-        marks: dict[str, Any] = {"is_twin": instance != own, "is_shared": is_shared}
+        marks: dict[str, Any] = {"is_twin": instance != own, "is_shared": len(kinds) > 1}
         members = graph.members(instance)
         call = next((one for one in members if one.api == edit.call.api), instance)
         call = graph[edit.call] if instance == own else call
@@ -129,9 +131,9 @@ def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
                     raise Refused(f"an earlier change has replaced {call.name}")
                 calls[call.key] = replace(call, replacement=edit, **facts, **marks)
             case Insert(_, side):
-                new = _made(graph, edit, instance, marks)
-                calls.update((one.key, one) for one in new)
-                _put(graph, calls, new, side, instance, latest)
+                if new := _made(graph, edit, instance, marks):
+                    calls.update((one.key, one) for one in new)
+                    _put(graph, calls, new, side, instance, latest)
             case Move(_, side):
                 _take_out(graph, calls, instance)
                 is_optional = sum(map(len, beside.values())) < len(graph.instances(edit.beside))
@@ -164,7 +166,11 @@ def _pairs(graph: Graph, move: Move) -> dict[Call, list[Call]]:
 
 def _made(graph: Graph, insert: Insert, beside: Call, marks: Mapping[str, Any]) -> list[Call]:
     made: list[Call] = []
+    mixing = [one for one in graph.upstream(beside) if insert.mixes_as and one.is_same_call(insert.mixes_as)]
+    is_in_order = bool(mixing) and not any(one.reshuffles for one in mixing)
     for number, new in enumerate(insert.new, len(graph.calls) + len(graph.removed)):
+        if is_in_order and new.api != "cache":
+            continue
         key = f"{beside.key} {new.api} {number}"
         place = beside.span and (0, 0, 0, number)  # in no file, and shared with its twins alone
         call = Call(key, new.api, beside.file, beside.line, span=place, callers=beside.callers, key=key)

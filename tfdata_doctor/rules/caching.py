@@ -1,5 +1,7 @@
 """The edits that add a cache, and keep the user's shuffling alive."""
 
+import re
+
 from tfdata_doctor.calls.edit import Edit, Insert, New, SetArgument
 from tfdata_doctor.calls.expressions import Argument, Code, Helper, Keywords, Parameter, Value
 from tfdata_doctor.calls.graph import Call, Graph
@@ -69,9 +71,16 @@ def cached(
     if batch is None:
         if not length and any(one.api == "shuffle" for one in moved):
             return [plain]
-        template = f"apply(lambda $rows: $rows.shuffle(len($rows){', $seed' if seeds else ''}))"
-        whole = Code(template, rows=Parameter("rows"), seed=seed) if length and not rows_held else None
-        mixing = New("shuffle", {"buffer_size": rows_held or length or USUAL_BUFFER, **seeds})
+        mixing = New("shuffle", {"buffer_size": (rows := rows_held or length or USUAL_BUFFER), **seeds})
+        is_whole = bool(length and not rows_held)
+        mixed = f"$rows.shuffle({'len($rows)' if is_whole else rows}{', $seed' if seeds else ''})"
+        if shuffle.library and re.search(rf"\b{switch}\s*=(?!\s*True)", shuffle.code):
+            # To `list_files`, None means yes.
+            is_off = "$on in (False, 0)" if shuffle.library == "list_files" else "not $on"
+            text = f"apply(lambda $rows: $rows if {is_off} else {mixed})"
+            code = Code(text, rows=Parameter("rows"), seed=seed, on=assumed[0])
+            return [plain, Insert((mixing,), "after", call, code, mixes_as=shuffle)]
+        whole = Code(f"apply(lambda $rows: {mixed})", rows=Parameter("rows"), seed=seed) if is_whole else None
         return [plain, Insert((mixing,), "after", call, whole, assumed)]
     size = batch.setting("batch_size")
     if moved or (call.element and not set(call.element.first_lengths) <= {None, size}):
@@ -98,7 +107,9 @@ def cached(
             shuffle=Keywords(shuffle, (("shuffle", True),)),
             seed=seed,
         )
-        return [Insert(tuple(dealing), "after", call, whole, () if switch == "shuffle" else assumed)]
+        if switch == "shuffle":
+            return [Insert(tuple(dealing), "after", call, whole, mixes_as=shuffle)]
+        return [Insert(tuple(dealing), "after", call, whole, assumed)]
     if repeat is None:
         return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(batch, "drop_remainder")))]
     dealing.insert(-1, New("repeat"))

@@ -54,9 +54,7 @@ def for_an_epoch(pipeline: Pipeline, job: Loss) -> Pipeline:
 
 def with_shared_lines(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Pipeline:
     """A patch of a line that builds training and validation data gains in both."""
-    others = [
-        found for one in pipelines if one.role != pipeline.role for found in one.findings if found.patch
-    ]
+    others = [found for one in pipelines if one.role != pipeline.role for found in one.findings]
     savings = {(one.rule, one.source): _saving(one.predicted_speedup or 1) for one in others}
 
     def widened(gaining: Gaining, steps: Sequence[Finding]) -> Gaining:
