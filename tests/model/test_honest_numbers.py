@@ -143,11 +143,20 @@ def test_a_model_is_also_slowed_on_the_cores_that_other_processes_leave(host, ce
     assert Forecast(replace(measured, quick_step_s=0.002)).ceiling == pytest.approx(ceiling, rel=0.05)
 
 
-@pytest.mark.parametrize(("lost_s", "is_advised"), [(0.1, True), (0.01, False)])
-def test_a_job_that_waits_gets_advice_from_a_window_in_which_its_model_is_only_slowed(lost_s, is_advised):
+@pytest.mark.parametrize(("steps", "holds_gil"), [(1, False), (40, True)])
+def test_the_quickest_pace_counts_in_a_short_window_and_under_the_gil(steps, holds_gil):
+    measured = pipeline(prefetched(mapped(source(), 100)), step_ms=100, wait_ms=75, cores=2)
+    arrays = {name: getattr(measured.loop, name)[:steps] for name in ("time", "wait", "stall", "fresh")}
+    loop = measured.loop._replace(holds_gil=holds_gil, **arrays)
+    assert Forecast(replace(measured, loop=loop, quick_step_s=0.01)).ceiling == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize(("cores", "is_advised"), [(2, True), (16, False)])
+def test_a_jobs_window_in_which_the_model_is_only_slowed_has_advice(cores, is_advised):
     stage = mapped(source(), 20, parallelism=2, asynchronous=True)
-    measured = replace(pipeline(prefetched(stage), step_ms=20, wait_ms=0.5, cores=2), model_cpu_ns=19 * MS)
-    job = JobLoop("training", Reader(), Phase(50, 1 - lost_s, lost_s), 1, 2, 25, 0)
+    measured = pipeline(prefetched(stage), step_ms=20, wait_ms=0.5, cores=cores)
+    measured = replace(measured, model_cpu_ns=19 * MS)
+    job = JobLoop("training", Reader(), Phase(50, 1.0), 1, 2, 25, 0)
     candidates, _ = engine.ranked(Case(measured, Forecast(measured), job))
     assert ("cache" in [one.rule.id for one in candidates]) == is_advised
 
@@ -161,11 +170,11 @@ def test_dealing_shuffled_batches_again_costs_a_copy_of_them():
     assert gains == pytest.approx([80 * MS / (COPYING_NS * 50_000_000), 80], rel=0.1)
 
 
-def filled_once(context):
+def filled_once(context, role=Role.SHUFFLE, api="shuffle"):
     """A shuffle fills for 2 s, and then serves all 40 steps of the capture. An epoch has 100."""
     cost = Cost(own_ns=20 * MS, function_calls=1, function_ns=20 * MS, function_events=10_000)
     stage = mapped(source(), 20, cost=cost)
-    shuffle = Stage(Role.SHUFFLE, ("shuffle",), [stage], burst_wait_ns=2000 * MS)
+    shuffle = Stage(role, (api,), [stage], burst_wait_ns=2000 * MS)
     measured = pipeline(prefetched(shuffle), step_ms=10, wait_ms=0, context=context)
     for values in (measured.loop.time, measured.loop.wait, measured.loop.stall):
         values[0] += 2000 * MS
@@ -176,6 +185,12 @@ def filled_once(context):
 def test_a_fill_counts_only_for_the_steps_that_were_captured():
     forecast, stage = filled_once(Context(cores=8))
     left_ms = 20 - 10_000 * OTHER_EVENT_NS / MS
+    assert forecast.speedup(AddCache(stage).effect) == pytest.approx((10 + left_ms) / 10, rel=0.02)
+
+
+def test_a_skip_counts_in_full_because_it_leaves_nothing_for_later_steps():
+    forecast, stage = filled_once(Context(cores=8), Role.OTHER, "skip")
+    left_ms = 50 * (1 - 10_000 * OTHER_EVENT_NS / (20 * MS))
     assert forecast.speedup(AddCache(stage).effect) == pytest.approx((10 + left_ms) / 10, rel=0.02)
 
 

@@ -55,8 +55,9 @@ def fit(pipeline: Pipeline, cores: float) -> Fit:
     if (slowest_ns := model.limit().ns) > step_ns and loop.stall.sum() > 0.1 * loop.time.sum():
         # The steps between stalls are quicker than the input, because a stall fills buffers for them.
         drained = min((slowest_ns - step_ns) / max(slowest_ns - loop.model_ns, 1.0), 1.0)
-        # What it makes beyond them is for steps after the capture.
-        filling_ns = min(stalls[0].ns, slowest_ns) if drained > MOSTLY_DRAINED else stalls[0].ns
+        # What it makes beyond them is for steps after the capture, unless it is skipped.
+        skips = stalls[0].stage is not None and pipeline.stages[stalls[0].stage].api == "skip"
+        filling_ns = min(stalls[0].ns, slowest_ns) if drained > MOSTLY_DRAINED and not skips else stalls[0].ns
         stalls[0] = stalls[0]._replace(ns=filling_ns, drained=drained)
     elif loop.steps:
         model = _fitted(model, step_ns, pipeline)

@@ -27,21 +27,23 @@ class Contention(NamedTuple):
 def contention(model: Model, pipeline: Pipeline) -> Contention:
     """`model` holds the times as they were measured, so its computing per step counts running threads."""
     loop = pipeline.loop
-    if loop.steps < FEWEST_STEPS or model.model_ns <= 0:
+    if not loop.steps or model.model_ns <= 0:
         return Contention()
     gaps = loop.time - loop.wait
+    # A model that has waited runs on cold caches, and queues for a core. Its quickest steps did neither.
+    slowed_ns = model.model_ns - max((pipeline.quick_step_s or math.inf) * 1e9, model.model_ns / MOST_SLOWED)
+    slowed_ns = float(np.clip(slowed_ns, 0.0, model.cpu_ns() / model.cores))
+    if loop.steps < FEWEST_STEPS:
+        return Contention() if pipeline.devices else Contention(slowed_ns, slowed_ns)
     if loop.holds_gil:  # Even the quickest step may have waited for the GIL once.
         least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
         likely_ns, most_ns = (max(model.model_ns - float(ns), 0.0) for ns in (gaps.min(), least_ns))
-        return Contention(min(likely_ns, most_ns), most_ns)
+        return Contention(max(min(likely_ns, most_ns), slowed_ns), max(most_ns, slowed_ns))
     threads = min(_background_cpu_ns(model.work) / loop.step_ns, 2 * model.cores)
     competes = _competes(model, pipeline, threads)
     wanted = threads + (model.cores if competes else 1)
     if pipeline.devices or wanted < FULL_CORES * model.cores:
         return Contention()
-    # A model that has waited runs on cold caches, and queues for a core. Its quickest steps did neither.
-    slowed_ns = model.model_ns - max((pipeline.quick_step_s or math.inf) * 1e9, model.model_ns / MOST_SLOWED)
-    slowed_ns = float(np.clip(slowed_ns, 0.0, model.cpu_ns() / model.cores))
     if (in_use := pipeline.cpu_in_use) and in_use[0] < model.cores / 2:
         return Contention(slowed_ns, slowed_ns) if crowded_cores(pipeline) else Contention()
     # Threads take equal turns. A model that only sleeps or dispatches is merely late in waking up.
