@@ -15,7 +15,7 @@ from tests.report.command import doctor
 from tests.report.support import sample, validate
 from tests.support import SAMPLES
 from tfdata_doctor import TfdataDoctorError, diagnose, ledger
-from tfdata_doctor.analysis import describe
+from tfdata_doctor.analysis import describe, gather
 from tfdata_doctor.analysis.job import diagnose_job, gains
 from tfdata_doctor.analysis.job.roles import loops_of
 from tfdata_doctor.analysis.options import Options
@@ -130,6 +130,21 @@ def test_a_gain_is_of_an_epoch_with_its_validation(tmp_path):
     removed = (1 - 1 / before.predicted_speedup) / (1 - 1 / alone.ceiling_speedup)
     assert after.predicted_speedup == pytest.approx(12 / (12 - 6 * removed), abs=0.05)
     assert after.speedup_range[0] <= after.predicted_speedup <= after.speedup_range[1]
+
+
+@pytest.mark.parametrize(
+    ("slowed", "validation", "is_advised"), [(0.8, STALLED, True), (0, STALLED, False), (0.8, None, False)]
+)
+def test_an_input_that_only_slows_the_model_is_advised_on_in_an_input_bound_job(
+    slowed, validation, is_advised
+):
+    seen = sample("sequential_map").pipelines[0]
+    seen = replace(seen, role="training", contention_ms=slowed * (seen.step_ms - seen.wait_ms))
+    _, pipelines = diagnose_job(ledger_of(*[epoch(18, validation=validation)] * 3), JOB, [seen], Options())
+    first = min(pipelines, key=gather._place)
+    assert (first.role == "training" and bool(first.findings)) == is_advised
+    assert ("takes the model's cores" in pipelines[0].summary) == is_advised
+    assert all(1.2 < one.predicted_speedup <= 24 / (24 - 18 * slowed) for one in first.findings[:1])
 
 
 def test_no_gain_is_promised_from_waiting_that_the_window_lacks(tmp_path):

@@ -79,8 +79,9 @@ def _with_ledger(pipeline: Pipeline, job: JobLoop) -> Pipeline:
     loop, time = pipeline.loop, job.time
     if job.reader.waits_known and time.steps and not job.recompiling_s:
         usual_ns, gaps = time.model_s / time.steps * 1e9, loop.time - loop.wait
-        # A window that a slow start has used up does not show where its few steps end.
-        gaps = np.where((gaps > NO_STEP * usual_ns) | (loop.steps < FEWEST_STEPS), usual_ns, gaps)
+        # A window that a slow start has used up does not show where its few steps end, nor does a short pass.
+        are_few = min(loop.steps, job.steps_per_epoch or loop.steps) < FEWEST_STEPS
+        gaps = np.where((gaps > NO_STEP * usual_ns) | are_few, usual_ns, gaps)
         remaking_ns = min(loop.remaking_ns, gaps.sum() - loop.steps * gaps.min(initial=usual_ns))
         loop = loop._replace(time=loop.wait + gaps, remaking_ns=remaking_ns)
     return replace(pipeline, loop=loop, quick_step_s=job.reader.quick_step_s)

@@ -21,13 +21,16 @@ def ordered_pipelines(outcomes: Sequence[HostOutcome]) -> tuple[Pipeline, ...]:
     return tuple(sorted((pipeline for outcome in outcomes for pipeline in outcome.pipelines), key=_place))
 
 
-def _place(pipeline: Pipeline) -> tuple[bool, bool, float]:
+def _place(pipeline: Pipeline) -> tuple[bool | float, ...]:
     """A background reader always waits, at no cost to training, so it comes last."""
     if pipeline.job_wait_fraction is None:
         return pipeline.background, False, -pipeline.wait_ms * pipeline.steps
     # Of two losses of a like size, the one with a known cause is the one to start with.
     loss = pipeline.job_wait_fraction if pipeline.bottleneck else pipeline.job_wait_fraction / 2
-    return pipeline.background, pipeline.role == "validation" and pipeline.verdict != "input_bound", -loss
+    # A change may gain more than the waiting, by giving the model its cores back.
+    saving = max((1 - 1 / (one.predicted_speedup or 1) for one in pipeline.findings), default=0.0)
+    is_minor = pipeline.role == "validation" and pipeline.verdict != "input_bound"
+    return pipeline.background, is_minor, -round(max(loss, saving), 1), -loss
 
 
 def host_groups(pipelines: Sequence[Pipeline]) -> tuple[HostGroup, ...]:

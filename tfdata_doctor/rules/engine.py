@@ -89,9 +89,11 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
 
 
 def _is_slowed(case: Case) -> bool:
-    """An input that takes the model's cores makes it wait only now and then, so a window may see little."""
-    job, slowed = case.job, case.forecast.recorded.contention
-    return job is not None and min(job.time.lost_s / (job.time.seconds or 1), slowed) >= HEALTHY_WAIT
+    """By losses that are no waiting in a window. The job's verdict says whether their advice is kept."""
+    if case.job is None:
+        return False
+    restarting = case.job.time.restart_s / (case.job.time.seconds or 1)
+    return max(case.forecast.recorded.contention, restarting) >= HEALTHY_WAIT
 
 
 def _helps(case: Case, candidate: Candidate) -> bool:

@@ -32,13 +32,18 @@ def in_window(pipeline: Pipeline) -> Loss:
 
 
 def in_job(loop: JobLoop, pipeline: Pipeline) -> Loss:
-    """A model that shares its cores with the input is slowed by it, and that is lost too."""
     time, job_s = loop.time, loop.job_s or 1
+    return Loss((time.start_s + time.restart_s) / job_s, time.wait_s / job_s + slowing(loop, pipeline))
+
+
+def slowing(loop: JobLoop, pipeline: Pipeline) -> float:
+    """The share of the job that the model loses by sharing its cores with the input."""
+    time = loop.time
     slowed = min(pipeline.contention_ms / max(pipeline.step_ms - pipeline.wait_ms, 1e-6), 0.99)
     if loop.reader.quick_step_s:  # In a window, the profiler slows the model too.
         least_s = (pipeline.step_ms - pipeline.wait_ms - pipeline.contention_ms) / 1000
         slowed = min(slowed, max(1 - least_s * time.steps / (time.model_s or 1), 0.0))
-    return Loss((time.start_s + time.restart_s) / job_s, (time.wait_s + slowed * time.model_s) / job_s)
+    return slowed * time.model_s / (loop.job_s or 1)
 
 
 def for_an_epoch(pipeline: Pipeline, job: Loss) -> Pipeline:
@@ -54,8 +59,13 @@ def for_an_epoch(pipeline: Pipeline, job: Loss) -> Pipeline:
 
 def with_shared_lines(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Pipeline:
     """A patch of a line that builds training and validation data gains in both."""
-    others = [found for one in pipelines if one.role != pipeline.role for found in one.findings]
-    savings = {(one.rule, one.source): _saving(one.predicted_speedup or 1) for one in others}
+    savings: dict[tuple[str, str | None], float] = {}
+    for other in (one for one in pipelines if one.role != pipeline.role):
+        lines = {stage.source for stage in other.stages}
+        for found in reversed(other.findings):
+            # The other loop may have been told of a cache at another of the lines that they share.
+            places = lines if found.rule == "cache" and found.source in lines else {found.source}
+            savings |= {(found.rule, place): _saving(found.predicted_speedup or 1) for place in places}
 
     def widened(gaining: Gaining, steps: Sequence[Finding]) -> Gaining:
         shared = (one for one in steps if isinstance(one.patch, Diff) and one.patch.is_shared)

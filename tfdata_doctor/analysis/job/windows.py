@@ -123,11 +123,17 @@ def _restated(
     pipeline: Pipeline, number: int, part: float, loop: JobLoop, verdict: Verdict, windows: Windows
 ) -> Pipeline:
     share = min(part * loop.time.lost_s / (loop.job_s or 1), 1)
-    if verdict == "input_bound" and (part if number > 1 else 1) * loop.time.lost_s < MATTERS * loop.job_s:
-        verdict = "not_input_bound"
     name, notes = f"{loop.role} #{number}" if number > 1 else loop.role, []
     past = _is_past(loop, pipeline, windows)
-    explains = not past and _explained(loop, pipeline) >= A_TRACE * share
+    cost = f"{units.percent(share)} of the job is lost while {name} waits for data"
+    explains, shown = not past and _explained(loop, pipeline) >= A_TRACE * share, _shown(loop, pipeline)
+    if verdict == "input_bound" and (part if number > 1 else 1) * loop.time.lost_s < MATTERS * loop.job_s:
+        has_remedy = any(one.predicted_speedup and is_about_speed(one.rule) for one in pipeline.findings)
+        if has_remedy and not past and part * gains.slowing(loop, pipeline) >= INPUT_BOUND:
+            explains, shown, cost = True, shown._replace(steps=1), f"{name}'s input takes the model's cores"
+            pipeline = replace(pipeline, bottleneck=max(pipeline.stages, key=lambda one: one.own_ms_per_step))
+        else:
+            verdict = "not_input_bound"
     if past:
         notes.append("This window was recorded while the cache filled, which happens only once.")
     if verdict == "input_bound" and not explains:
@@ -138,15 +144,15 @@ def _restated(
         pipeline = replace(pipeline, findings=kept, plan=plan, bottleneck=None, unknowns=())
     elif verdict == "input_bound":
         most_waited = max(pipeline.stages, key=lambda stage: stage.wait_share)
-        kinds = zip(gains.in_job(loop, pipeline), _shown(loop, pipeline), strict=True)
-        loss = gains.Loss(*(part * lost if shown >= A_TRACE else 0 for lost, shown in kinds))
+        kinds = zip(gains.in_job(loop, pipeline), shown, strict=True)
+        loss = gains.Loss(*(part * lost if seen >= A_TRACE else 0 for lost, seen in kinds))
         pipeline = gains.for_an_epoch(replace(pipeline, bottleneck=pipeline.bottleneck or most_waited), loss)
     window = windows.get(pipeline.run)
     return replace(
         pipeline,
         name=name,
         verdict=verdict,
-        summary=f"{OPENINGS[verdict]}: {units.percent(share)} of the job is lost while {name} waits for data",
+        summary=f"{OPENINGS[verdict]}: {cost}",
         notes=(*notes, *(() if past else pipeline.notes)),
         job_wait_fraction=round(share, 6),
         window=window.label if window else None,
