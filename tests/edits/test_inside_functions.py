@@ -9,12 +9,12 @@ import pytest
 from tests import described
 from tests.described import MS
 from tests.edits.scripts import Script, elements
-from tfdata_doctor.context import Disk
+from tfdata_doctor.context import CallSite, Disk
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.model.forecast import Forecast
-from tfdata_doctor.pipeline.stage import Cost, Function
+from tfdata_doctor.pipeline.stage import Cost, Function, Role, Stage
 from tfdata_doctor.rules import engine
-from tfdata_doctor.rules.catalog import shuffle_fill
+from tfdata_doctor.rules.catalog import cache, shuffle_fill
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.plan import make_plan
 from tfdata_doctor.rules.rule import Case
@@ -274,3 +274,34 @@ def test_a_shuffle_moves_before_all_the_maps_that_it_waits_for(tmp_path):
     (advice,) = shuffle_fill.check(case_of(script, script.stage("map", 1), {}))
     script.apply(advice.fix)
     assert "photos().shuffle(8).map(decode).map(lambda" in script.text
+
+
+def test_a_cache_goes_on_past_a_shuffle_to_a_map_that_works_more(tmp_path):
+    lines = "ds = photos().map(lambda x: x + 1)\nds = ds.shuffle(8)\nds = ds.map(decode)\n"
+    script = Script(tmp_path, HEAD + lines)
+    heavy = script.stage("map", 1)
+    heavy.cost, heavy.parallelism = Cost(own_ns=50 * MS, function_calls=1, function_ns=50 * MS), 2
+    (advice,) = cache.check(case_of(script, script.stage("map"), {"AddV2": 0.9}, cores=2))
+    assert (advice.stage, "50 ms" in advice.evidence) == (heavy, True)
+
+
+def test_repeated_validation_of_unknown_length_caches_the_steps_that_are_read(tmp_path):
+    script = Script(
+        tmp_path, f"{HEAD}ds = photos().filter(lambda x: x > 1).map(decode).prefetch(1).repeat(5)\n"
+    )
+    job = JobLoop("validation", Reader(), Phase(8, 0.04, 0.32), 0.36, 2, 4, 0)
+    (advice,) = cache.check(case_of(script, script.stage("map"), {"DecodePng": 0.9}, job))
+    assert isinstance(advice.fix, cache.CacheFirstSteps)
+
+
+def test_predict_in_every_step_is_told_to_need_no_pipeline():
+    made = Stage(Role.MAP, ("map",), sites=(CallSite("map", "map", "train.py", 7, library="predict"),))
+    made.library, made.library_top = "predict", made
+    pipeline = described.pipeline(described.prefetched(made), step_ms=160, wait_ms=1)
+    job = JobLoop("training", Reader(), Phase(10, 1.6, restart_s=0.4), 2, 1, None, 0)
+    case = Case(pipeline, Forecast(pipeline), job)
+    (found,) = (engine.finding(case, one) for one in engine.ranked(case)[0])
+    assert (found.rule, found.source, "40 ms" in found.evidence) == ("iterator-restart", "train.py:7", True)
+    names = {"model": tf.keras.Sequential([tf.keras.layers.Dense(2)]), "inputs": np.ones((40, 3))}
+    exec(found.code, names)
+    assert names["outputs"] == pytest.approx(names["model"].predict(names["inputs"], verbose=0), abs=1e-5)

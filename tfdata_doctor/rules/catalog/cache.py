@@ -374,7 +374,9 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
             if _fixed_share(case, stage) < LEAST_FIXED_SHARE:
                 break
             is_no_larger = 0 < (stage.element_bytes or 0) <= (places[-1].element_bytes or 0)
-            if stage in case.suspects() or (is_no_larger and _fixed_share(case, stage) == 1):
+            # Behind a shuffle that fills, the wait is at a lighter map than the one that takes the cores.
+            is_costly = stage in case.suspects() or stage.cost.own_ns > costly.cost.own_ns
+            if is_costly or (is_no_larger and _fixed_share(case, stage) == 1):
                 places.append(stage)
     return [place for place in reversed(places) if _fixed_share(case, place)]
 
@@ -391,11 +393,13 @@ def _is_left_early(case: Case, point: Stage) -> bool:
         return False
     last = next((stage.sites[-1] for stage in case.pipeline.entry.chain() if stage.sites), None)
     length, read = (last and last.cardinality) or 0, case.steps_per_epoch
-    return read is not None and (length == ENDLESS or length > read + 1)
+    is_repeated = length == ENDLESS or (length < 1 and any("repeat" in up.apis for up in point.above()))
+    return read is not None and (is_repeated or length > read + 1)
 
 
 def _add_cache(case: Case, costly: Stage, fix: AddCache) -> Advice:
     point = fix.stage
+    costly = max(costly, point, key=lambda stage: stage.cost.own_ns)
     each, total = _sizes(case, point, fix.size) if fix.size or not fix.is_partial else (None, None)
     memory = case.pipeline.context.memory_available_bytes
     buffer = 0  # A shuffle shares the cache's tensors, but rows that are split off a batch are copies.

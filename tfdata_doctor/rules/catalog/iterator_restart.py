@@ -14,7 +14,7 @@ from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.result import Setting
-from tfdata_doctor.rules.fixes import Fix
+from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 NOTICEABLE = 0.1  # of the loop
@@ -76,7 +76,19 @@ def _make_once(is_endless: bool, call: WrittenCall) -> None:
 
 def check(case: Case) -> Iterator[Answer]:
     loop = case.pipeline.loop
-    restarts = loop.restarts
+    restarts, time = loop.restarts, case.job and case.job.time
+    made = next((stage for stage in case.pipeline.stages if stage.library == "predict"), None)
+    if made and time and time.restart_s > NOTICEABLE * time.seconds:
+        yield Advice(
+            None,
+            f"`predict` builds and starts a new pipeline in every step, which takes "
+            f"{units.nanoseconds(1e9 * time.restart_s / max(time.steps, 1))}.",
+            "For one batch, call `predict_on_batch`, which needs no pipeline.",
+            Manual("outputs = model.predict_on_batch(inputs)", ()),
+            site=made.site(),
+            catch="The whole batch goes through the model at once.",
+        )
+        return
     if not len(restarts):
         explained = sum(stage.burst_wait_ns for stage in case.pipeline.stages)
         if loop.startup_ns - explained > NOTICEABLE * loop.time.sum():
@@ -116,7 +128,7 @@ RULE = Rule(
     id="iterator-restart",
     summary="Each epoch pays the start-up again",
     when="The capture shows a new iterator at an epoch's start, and the wait for its first element is a "
-    "noticeable part of the loop.",
+    "noticeable part of the loop; or each step calls Keras' `predict`, which makes one.",
     why="A new iterator optimizes the graph, starts threads, opens files and fills buffers while the model "
     "waits. With `repeat`, the next epoch is prefetched during the last steps of this one.",
     example="for epoch in range(epochs):\n    for batch in ds: ...",
