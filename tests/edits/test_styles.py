@@ -182,8 +182,9 @@ def test_a_switch_that_cannot_be_followed_refuses_the_cache(tmp_path):
         script.patch(AddCache(script.stage("map")))
 
 
-def test_a_cache_for_validation_never_freezes_the_order_of_training(tmp_path):
-    script = Script(tmp_path, HEAD + FEEDER.format(between="").replace("if self.training", "if False"))
+@pytest.mark.parametrize("between", ["", "self.ds = self.ds.shuffle(4) if not training else self.ds"])
+def test_a_cache_for_validation_never_freezes_the_order_of_training(tmp_path, between):
+    script = Script(tmp_path, HEAD + FEEDER.format(between=between).replace("if self.training", "if False"))
     with pytest.raises(Refused, match="a shuffle comes first"):
         script.patch(AddCache(script.stage("map", 1), is_evaluated=True))
 

@@ -372,7 +372,7 @@ class _Change:
                 yield _Allowed("reorder", "drop_remainder may leave out the same few rows in every epoch")
             if any(one.reshuffles for one in after.downstream(cache)):
                 yield from self._reordering(cache, "a different shuffled order is acceptable")
-            elif cache.setting("may_freeze_order") and not (cache.is_twin and cache.is_shared):
+            elif cache.setting("may_freeze_order") and not cache.is_twin:  # That may be training's.
                 yield from self._reordering(cache, "every validation may have the first one's order")
             else:
                 yield "a shuffle comes first, and a cache would keep its first order"
