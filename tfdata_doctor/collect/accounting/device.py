@@ -15,11 +15,11 @@ _IDLE = 0.25  # of a core
 
 
 def wait_for_threads(longest_s: float) -> None:
-    end = time.perf_counter() + longest_s
-    while (start := time.perf_counter()) < end:
+    end = time.monotonic() + longest_s
+    while (start := time.monotonic()) < end:
         used_s = time.process_time()
         time.sleep(_GLANCE_S)
-        if time.process_time() - used_s < _IDLE * (time.perf_counter() - start):
+        if time.process_time() - used_s < _IDLE * (time.monotonic() - start):
             return
 
 
