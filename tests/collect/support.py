@@ -45,11 +45,14 @@ def points_at(source, file, mark):
 
 
 def profiles(logdir):
-    return sorted(Path(logdir).glob("plugins/profile/*/*.xplane.pb"))
+    """A busy machine can slow any loop down, and the window that this earns is left out."""
+    found = Path(logdir).glob("plugins/profile/*/*.xplane.pb")
+    return sorted(file for file in found if "_slowdown" not in file.parent.name)
 
 
 def stored_context(logdir):
-    (file,) = Path(logdir).glob(f"plugins/profile/*/*{context.SUFFIX}")
+    """Of the first window."""
+    (file,) = profiles(logdir)[0].parent.glob(f"*{context.SUFFIX}")
     return context.loads(file.read_bytes())
 
 

@@ -9,6 +9,7 @@ from tfdata_doctor import diagnose_dataset
 from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window import schedule as sizing
+from tfdata_doctor.collect.window import unexplained_loss
 from tfdata_doctor.collect.window.schedule import Schedule
 
 pytestmark = pytest.mark.tensorflow
@@ -18,8 +19,9 @@ SHORT = Schedule(warmup=2, steps=10)
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
     """Call a function as `run` would a script, and return the traces that were kept."""
+    monkeypatch.setattr(unexplained_loss, "_MOST_TRIES", 0)  # Further windows follow the machine's pace.
 
     def call(script, plan=SHORT):
         collector = Collector(tmp_path / "logs", plan, speak=False)
