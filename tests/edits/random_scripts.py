@@ -60,6 +60,7 @@ class Written(NamedTuple):
     files: dict[str, str]  # train.py leaves its datasets in `train` and `validation`
     stages: list[str]
     promised: str | None  # the fix that it must get, since nothing in it is in the way
+    is_shared: bool  # One helper builds both.
 
 
 class Writer:
@@ -95,7 +96,7 @@ class Writer:
             name: (head + text).replace("TF.", f"{tf}.").replace("\n", newline)
             for name, text in files.items()
         }
-        return Written(written, stages, self.promised)
+        return Written(written, stages, self.promised, self.style == "shared")
 
     def start(self):
         if self.source == "slices":
@@ -163,8 +164,15 @@ class Writer:
         if not self.is_plain:
             place = self.random.randrange(len(calls))
             written[place] = "TF.data.Dataset." + calls[place].replace("(", "(ds, ", 1)
-        statements = "".join(f"ds = {call}  # note {n}\n" for n, call in enumerate(written))
-        helper = "\ndef prepare(ds):\n" + "".join(f"    {line}\n" for line in statements.splitlines())
+        lines = [f"ds = {call}" for call in written]
+        for place, call in enumerate(calls) if self.style == "shared" else ():
+            if call.startswith(("shuffle", "repeat")):
+                forms = ["ds = {}", "if training:\n    ds = {}", "ds = {} if training else ds"]
+                lines[place] = self.random.choice(forms).format(written[place])
+        statements = "".join(f"{line}  # note {n}\n" for n, line in enumerate(lines))
+        helper = "\ndef prepare(ds, training=True):\n" + "".join(
+            f"    {line}\n" for line in statements.splitlines()
+        )
         helper += "    return ds\n\n\n"
         use = f"train = prepare({start})\n"
         if self.style == "module":
@@ -182,6 +190,6 @@ class Writer:
             + f"validation = part{self.random.randrange(len(calls))}.prefetch(1)\n"
             * (self.random.random() < 0.5 and not self.is_plain),
             "helper": helper + use,
-            "shared": helper + use + use.replace("train", "validation"),
+            "shared": helper + use + f"validation = prepare({start}, training=False)\n",
         }
         return {"train.py": text[self.style]}

@@ -10,12 +10,13 @@ import os
 import random
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from tests.edits.random_scripts import MOTIFS, Writer
+from tests.edits.random_scripts import MOTIFS, STYLES, Writer
 from tests.edits.scripts import Script
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.pipeline.stage import Role
@@ -117,16 +118,16 @@ def identity(part):
     return np.floor(part) if part.dtype == float else part
 
 
-def traced(script):
+def traced(script, side):
     """The script's pipeline as the analysis sees it, with the stages that TensorFlow fuses and adds."""
     with tf.profiler.experimental.Profile(str(script.folder / "logs")):
-        list(script.variables["train"])
+        list(script.variables[side])
     (trace,) = script.folder.rglob("*.xplane.pb")
     pipelines = measure_pipelines(read_trace(str(trace), lambda share: None), script.context)
     return max(pipelines, key=lambda pipeline: len(pipeline.stages))
 
 
-def plans_for(script, seed):
+def plans_for(script, seed, side):
     """Each fix that has a patch, and two plans of several."""
 
     def with_patch(plans):
@@ -134,9 +135,12 @@ def plans_for(script, seed):
             with contextlib.suppress(Refused):
                 yield plan, script.patch(*plan)
 
-    pipeline = traced(script)
+    pipeline = traced(script, side)
     script.root = pipeline.root
-    single = list(with_patch([fix] for fix in fixes_of(pipeline)))
+    fixes = list(fixes_of(pipeline))
+    if side == "validation":
+        fixes = [replace(fix, is_evaluated=True) if isinstance(fix, AddCache) else fix for fix in fixes]
+    single = list(with_patch([fix] for fix in fixes))
     choose = random.Random(seed)
     several = ([fix for (fix,), _ in choose.sample(single, min(3, len(single)))] for _ in range(6))
     return single + list(with_patch(several))[:2]
@@ -161,9 +165,11 @@ def test_every_patch_keeps_the_data(tmp_path, monkeypatch, seed):
     modules = {name.removesuffix(".py"): text.encode() for name, text in written.files.items()}
     monkeypatch.setenv("SIZE", "4")
     script = Script(tmp_path, modules.pop("train"), **modules)
-    notes, plans = comments(tmp_path), plans_for(script, seed)
+    # A line that builds both may get its patch for the sake of either.
+    side = "validation" if written.is_shared and seed // len(STYLES) % 2 else "train"
+    notes, plans = comments(tmp_path), plans_for(script, seed, side)
     offered = {type(fix).__name__ for plan, _ in plans for fix in plan}
-    assert written.promised in offered if written.promised else offered
+    assert written.promised in offered if written.promised else offered or written.is_shared
     monkeypatch.setenv("SIZE", "6")
     expected = data_of(script.run())
     for plan, patch in plans:
@@ -172,8 +178,13 @@ def test_every_patch_keeps_the_data(tmp_path, monkeypatch, seed):
         found = data_of(script.apply(*plan))
         may_reorder = "reorder" in patch.needs
         for name, data in expected.items():
-            is_mixed = name == "train" or data.is_reshuffled()
-            check(data, found[name], written, may_reorder and is_mixed, " ".join(patch.conditions))
+            is_mixed, differences = (
+                name in ("train", side) or data.is_reshuffled(),
+                " ".join(patch.conditions),
+            )
+            check(data, found[name], written, may_reorder and is_mixed, differences)
+            may_freeze = name == "validation" and "the first one's order" in differences
+            assert found[name].is_reshuffled() or not data.is_reshuffled() or may_freeze
         assert comments(tmp_path) >= notes
 
 
@@ -181,7 +192,6 @@ def check(before, after, written, may_reorder, differences):
     stages = written.stages
     assert after.length == before.length or before.length == tf.data.UNKNOWN_CARDINALITY
     assert after.has_new_draws() or not before.has_new_draws() or "the same few rows" in differences
-    assert after.is_reshuffled() or not before.is_reshuffled()
     # TensorFlow fuses a shuffle with a repeat beside it, and then draws other orders from the same seed.
     if not may_reorder and not {"shuffle", "repeat"} <= set(stages):
         assert after.elements() == before.elements()

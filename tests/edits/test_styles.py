@@ -1,5 +1,7 @@
 """Pipelines in classes and shared helpers, with prints and previews between their stages."""
 
+import re
+
 import pytest
 
 from tests.edits.scripts import Script, elements
@@ -208,8 +210,9 @@ TEXTS = "ds = tf.data.Dataset.from_tensor_slices([[str(n)] for n in range(24)])\
         "ds = tf.data.Dataset.list_files(FOLDER + '/*', shuffle=mix).map(tf.io.read_file).batch(1)",
         TEXTS + 'if split.lower() == "train":\n        ds = ds.shuffle(24).repeat(1)',
         TEXTS + "ds = ds.shuffle(24) if split == 'Train' else ds",
+        TEXTS + "ds = ds if split == 'test' else ds.shuffle(len(ds)).repeat(1)",
     ],
-    ids=["loader", "list_files", "if", "choice"],
+    ids=["loader", "list_files", "if", "choice", "other choice"],
 )
 def test_validation_from_the_same_helper_stays_in_order(tmp_path, source):
     for number in range(24):
@@ -217,13 +220,28 @@ def test_validation_from_the_same_helper_stays_in_order(tmp_path, source):
     script = Script(tmp_path, SPLITS.format(source.replace("FOLDER", repr(f"{tmp_path}/texts"))))
     script.job = JobLoop("training", Reader(), Phase(), 1, 2, 6, 0, rebuilt=frozenset())
     fix = AddCache(script.stage("map"))
-    if " else " in source:
-        with pytest.raises(Refused, match="another pipeline"):
-            script.patch(fix)
-        return
     after = script.apply(fix)
     assert elements(after["validation"]) == elements(script.variables["validation"])
     first, second = ([x for batch in elements(after["train"]) for x in batch] for _ in range(2))
     assert first != second
     assert sorted(first) == sorted(second) == [*range(24)]
-    assert "ds = ds\n" not in script.text
+    assert not re.search(r"ds = ds(\n| if)", script.text)
+
+
+@pytest.mark.parametrize("halves", [True, False])
+def test_a_map_that_is_a_choice_stays_one(tmp_path, monkeypatch, halves):
+    code = (
+        "ds = tf.data.Dataset.range(9)\nds = ds.map(lambda x: x // 2) if HALVES else ds\nds = ds.batch(4)\n"
+    )
+    monkeypatch.setenv("HALVES", "yes")
+    script = Script(tmp_path, f"{HEAD}import os\nHALVES = os.environ['HALVES']\n{code}")
+    monkeypatch.setenv("HALVES", "yes" * halves)
+    expected = elements(script.run()["ds"])
+    assert elements(script.apply(Vectorize(script.stage("map")))["ds"]) == expected
+
+
+def test_an_if_that_is_emptied_leaves_its_comments(tmp_path):
+    code = "if len('#'):  # why\n    ds = ds.shuffle(9)  # how\nds = ds.map(lambda x: x / 2)\n"
+    script = Script(tmp_path, f"{HEAD}ds = tf.data.Dataset.range(9)\n{code}")
+    script.apply(AddCache(script.stage("map")))
+    assert "range(9)\n# why\n# how\nds = ds.map(" in script.text

@@ -166,7 +166,7 @@ def _pairs(graph: Graph, move: Move) -> dict[Call, list[Call]]:
 
 def _made(graph: Graph, insert: Insert, beside: Call, marks: Mapping[str, Any]) -> list[Call]:
     made: list[Call] = []
-    mixing = [one for one in graph.upstream(beside) if insert.mixes_as and one.is_same_call(insert.mixes_as)]
+    mixing = list(filter(insert.mixes_as.is_same_call, graph.upstream(beside))) if insert.mixes_as else []
     is_in_order = bool(mixing) and not any(one.reshuffles for one in mixing)
     for number, new in enumerate(insert.new, len(graph.calls) + len(graph.removed)):
         if is_in_order and new.api != "cache":

@@ -1,9 +1,11 @@
 """Edits to the user's files, gathered until they are turned into a diff."""
 
 import ast
+import io
 import itertools
 import re
 import textwrap
+import tokenize
 import warnings
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
@@ -36,10 +38,13 @@ class Draft:
         self.edits[node] = Splice(*self.source.span(node), text)
 
     def delete(self, statement: ast.stmt) -> None:
-        """With its lines."""
-        start, end = self.source.span(statement)
-        end = self.source.line_around(end)[1] + len(self.source.newline)
-        self.edits[statement] = Splice(self.source.line_around(start)[0], min(end, len(self.source.text)), "")
+        """With its lines, but not its comments."""
+        source, (start, end) = self.source, self.source.span(statement)
+        line_start, end = source.line_around(start)[0], source.line_around(end)[1] + len(source.newline)
+        tokens = tokenize.generate_tokens(io.StringIO(source.text[line_start:end]).readline)
+        comments = (token.string for token in tokens if token.type == tokenize.COMMENT)
+        left = "".join(f"{source.text[line_start:start]}{comment}\n" for comment in comments)
+        self.edits[statement] = Splice(line_start, min(end, len(source.text)), left)
 
     def insert_before(self, node: ast.AST, code: str, blank_lines: int = 0, key: Hashable = None) -> None:
         """Put statements before the one that holds `node`, and before the comment above it."""

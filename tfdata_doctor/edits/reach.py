@@ -16,7 +16,8 @@ _QUESTIONS = ("len", "isinstance", "hasattr", "getattr", "get", "lower", "upper"
 def check_flow(call: WrittenCall, reader: WrittenCall, *, keeps_length: bool, keeps_elements: bool) -> None:
     """What `call` returns goes to `reader`, and to nothing else that the edit would change."""
     source, elsewhere = call.source, Refused(f"the dataset of line {call.site.line} is also used elsewhere")
-    use: ast.AST = call.node
+    choice = source.choice(call.node)
+    use = source.parents[call.node] if choice and choice.branch is call.node else call.node
     while isinstance(parent := source.parents[use], ast.Assign | ast.AnnAssign):
         target, *others = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
         if others or not isinstance(target, Variable) or not dotted(target):
@@ -35,7 +36,10 @@ def check_flow(call: WrittenCall, reader: WrittenCall, *, keeps_length: bool, ke
 
 
 def _is_unaffected(source: Source, name: Variable, keeps_length: bool, keeps_elements: bool) -> bool:
-    """Whether it only prints the dataset, counts it, or looks at its first elements."""
+    """Whether it only prints the dataset, counts it, hands it on, or looks at its first elements."""
+    if isinstance(either := source.parents[name], ast.IfExp) and name is not either.test:
+        choice = source.choice(other := either.body if name is either.orelse else either.orelse)
+        return choice is not None and choice.branch is other
     outer = list(takewhile(lambda node: not isinstance(node, ast.stmt), source.around(name)))
     calls, statement = [name_of(node) for node in outer if isinstance(node, ast.Call)], source.statement(name)
     if calls[:1] in (["len"], ["cardinality"]):
@@ -47,28 +51,30 @@ def _is_unaffected(source: Source, name: Variable, keeps_length: bool, keeps_ele
 
 
 def run_together(calls: Sequence[WrittenCall]) -> bool:
-    return len({(id(call.source.block(call.node)), call.scope) for call in calls}) == 1
+    places = ((id(one.source.block(one.node)), one.source.choice(one.node), one.scope) for one in calls)
+    return len(set(places)) == 1
 
 
 def guard(call: WrittenCall, target: WrittenCall) -> str:
     """The condition under which `call` runs when `target` does. Empty unless only `if`s lie between."""
-    source, tests = call.source, list[str]()
-    statement = source.statement(call.node)
-    while call.scope is target.scope and isinstance(outer := source.parents[statement], ast.If):
-        if source.block(statement) is source.block(target.node):
-            break
-        test = ast.unparse(outer.test if statement in outer.body else ast.UnaryOp(ast.Not(), outer.test))
-        test = written if (written := source.of(outer.test)).replace('"', "'") == test else test
-        acts = (n for n in ast.walk(outer.test) if isinstance(n, ast.Call | ast.NamedExpr))
-        if any(name_of(act) not in _QUESTIONS for act in acts) or any(
-            assigned_in(line) & read_in(outer.test) for line in (*outer.body, *outer.orelse)
-        ):
-            return ""
-        check_names([outer.test], call, target)
-        statement, tests = outer, [test, *tests]
-    if not tests or source.block(statement) is not source.block(target.node):
+    source, statement = call.source, call.source.statement(call.node)
+    if call.scope is not target.scope or source.choice(target.node):
         return ""
-    return " and ".join(map(operand, tests)) if tests[1:] else tests[0]
+    choice = source.choice(call.node)
+    conditions = [(choice.test, choice.is_first, statement)] if choice else []
+    while source.block(statement) is not source.block(target.node):
+        if not isinstance(outer := source.parents[statement], ast.If):
+            return ""
+        conditions, statement = [(outer.test, statement in outer.body, outer), *conditions], outer
+    tests = []
+    for test, holds, asking in conditions:
+        acts = (n for n in ast.walk(test) if isinstance(n, ast.Call | ast.NamedExpr))
+        if any(name_of(act) not in _QUESTIONS for act in acts) or assigned_in(asking) & read_in(test):
+            return ""
+        check_names([test], call, target)
+        text = ast.unparse(test if holds else ast.UnaryOp(ast.Not(), test))
+        tests.append(written if (written := source.of(test)).replace('"', "'") == text else text)
+    return " and ".join(map(operand, tests) if tests[1:] else tests)
 
 
 def check_no_unseen_stage(holder: WrittenCall, seen: Collection[object]) -> None:

@@ -8,12 +8,22 @@ import tokenize
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from tfdata_doctor.errors import Refused
 
 Function = ast.FunctionDef | ast.Lambda
 Variable = ast.Name | ast.Attribute
 _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class Choice(NamedTuple):
+    """`ds = ds.shuffle(9) if training else ds`, which is an `if` in one line."""
+
+    variable: str
+    branch: ast.expr
+    test: ast.expr
+    is_first: bool
 
 
 class Source:
@@ -114,6 +124,15 @@ class Source:
         statement = self.statement(node)
         fields = (value for _, value in ast.iter_fields(self.parents[statement]))
         return next(value for value in fields if isinstance(value, list) and statement in value)
+
+    def choice(self, node: ast.AST) -> Choice | None:
+        """The one whose working branch holds it."""
+        match self.statement(node):
+            case ast.Assign([target], ast.IfExp(test, body, orelse)) if name := dotted(target):
+                for branch, other in ((body, orelse), (orelse, body)):
+                    if dotted(other) == name and branch in (node, *self.around(node)):
+                        return Choice(name, branch, test, branch is body)
+        return None
 
     def scope(self, node: ast.AST) -> ast.AST:
         return next(outer for outer in self.around(node) if isinstance(outer, _SCOPES))

@@ -244,10 +244,9 @@ class Writer:
         for statement, call in gone.items():
             outer = call.source.parents[statement]
             if isinstance(outer, ast.If) and not outer.orelse and gone.keys() >= {*outer.body}:
-                if call.source.block(outer)[1:] or call.source.of(outer).startswith("elif"):
-                    call.draft.delete(outer)
-                else:
-                    call.draft.replace(outer, "pass")
+                if not (call.source.block(outer)[1:] or call.source.of(outer).startswith("elif")):
+                    call.draft.insert_before(outer, "pass")
+                call.draft.delete(outer)
 
     def _lost_by(self, call: Call) -> set[str]:
         """The kinds of call that its statement's result loses or gains, but for those that only order it."""

@@ -187,10 +187,9 @@ class WrittenCall:
     @property
     def leaves_nothing(self) -> bool:
         """Whether its whole statement goes."""
-        variable, is_alone = (
-            self._variable(),
-            self.source.indent(self.source.statement(self.node)) is not None,
-        )
+        choice = self.source.choice(self.node)
+        variable = choice.variable if choice and choice.branch is self.node else self._variable()
+        is_alone = self.source.indent(self.source.statement(self.node)) is not None
         return bool(is_alone and variable and self._gone_from() == variable)
 
     def _gone_from(self) -> str | None:
@@ -216,8 +215,8 @@ class WrittenCall:
             data = self.argument("validation_data")
             yield Splice(*source.span(data), ".".join([self.operand(data), *map(str, self.before)]))
             return
-        statement = source.statement(self.node)
-        last = self.writer.calls.get(getattr(statement, "value", statement))
+        statement, choice = source.statement(self.node), source.choice(self.node)
+        last = self.writer.calls.get(choice.branch if choice else getattr(statement, "value", statement))
         if last and last is not self and last.leaves_nothing:
             return
         variable, indent = self._variable(), source.indent(statement)
@@ -237,7 +236,8 @@ class WrittenCall:
             yield Splice(dot, dot, "".join(f".{link}{joint[:-1]}" for link in self.before))
         alone = variable and indent is not None and (not self.removed or dotted(self.receiver) == variable)
         if self.leaves_nothing:
-            first = source.span(statement)[0]
+            first, end = source.span(statement)
+            rest = source.text[end : (line_end := source.line_around(end)[1])]
             if rest.strip() or len(source.block(statement)) == 1:
                 yield Splice(
                     first, line_end, ("" if source.block(statement)[1:] else "pass  ") + rest.strip()

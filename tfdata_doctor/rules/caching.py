@@ -71,17 +71,8 @@ def cached(
     if batch is None:
         if not length and any(one.api == "shuffle" for one in moved):
             return [plain]
-        mixing = New("shuffle", {"buffer_size": (rows := rows_held or length or USUAL_BUFFER), **seeds})
-        is_whole = bool(length and not rows_held)
-        mixed = f"$rows.shuffle({'len($rows)' if is_whole else rows}{', $seed' if seeds else ''})"
-        if shuffle.library and re.search(rf"\b{switch}\s*=(?!\s*True)", shuffle.code):
-            # To `list_files`, None means yes.
-            is_off = "$on in (False, 0)" if shuffle.library == "list_files" else "not $on"
-            text = f"apply(lambda $rows: $rows if {is_off} else {mixed})"
-            code = Code(text, rows=Parameter("rows"), seed=seed, on=assumed[0])
-            return [plain, Insert((mixing,), "after", call, code, mixes_as=shuffle)]
-        whole = Code(f"apply(lambda $rows: {mixed})", rows=Parameter("rows"), seed=seed) if is_whole else None
-        return [plain, Insert((mixing,), "after", call, whole, assumed)]
+        rows = rows_held or length or USUAL_BUFFER
+        return [plain, _reshuffled(call, assumed[0], rows, seeds, is_whole=bool(length and not rows_held))]
     size = batch.setting("batch_size")
     if moved or (call.element and not set(call.element.first_lengths) <= {None, size}):
         raise Refused("its batches cannot be dealt again")
@@ -115,3 +106,19 @@ def cached(
     dealing.insert(-1, New("repeat"))
     once = SetArgument(repeat, "num_epochs", 1)
     return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(repeat, "num_epochs"))), once]
+
+
+def _reshuffled(
+    call: Call, switch: Argument, rows: int, seeds: dict[str, Value], *, is_whole: bool
+) -> Insert:
+    """A shuffle of the cached rows. If the user's has a switch that may be off, it follows that."""
+    new, shuffle = (New("shuffle", {"buffer_size": rows, **seeds}),), switch.call
+    mixed = f"$rows.shuffle({'len($rows)' if is_whole else rows}{', $seed' if seeds else ''})"
+    if shuffle.library and re.search(rf"\b{switch.name}\s*=(?!\s*True)", shuffle.code):
+        # To `list_files`, None means yes.
+        is_off = "$on in (False, 0)" if shuffle.library == "list_files" else "not $on"
+        text = f"apply(lambda $rows: $rows if {is_off} else {mixed})"
+        code = Code(text, rows=Parameter("rows"), on=switch, **seeds)
+        return Insert(new, "after", call, code, mixes_as=shuffle)
+    whole = Code(f"apply(lambda $rows: {mixed})", rows=Parameter("rows"), **seeds) if is_whole else None
+    return Insert(new, "after", call, whole, (switch,))
