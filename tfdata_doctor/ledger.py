@@ -69,7 +69,7 @@ class Period:
     validation: Phase | None = None
     pauses: tuple[Pause, ...] = ()
     collector_s: float = 0.0  # the loop stood still for us, mostly while a window was saved
-    profiled_s: float = 0.0  # the profiler was on, or had only just stopped; no part of the sum
+    profiled_s: float = 0.0  # the profiler or a diagnosis disturbed the loop; no part of the sum
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,14 @@ def test_what_the_profiler_added_is_the_collectors_time(tmp_path, later_wait_s, 
     assert (job.once.collector_s, job.recurring.seconds) == (cost_s, 18 + later_wait_s - cost_s)
 
 
+@pytest.mark.parametrize(("further", "wait_s"), [((), 4), ((window("healthy", "slowdown", 25),), 7)])
+def test_a_last_epoch_that_a_diagnosis_disturbed_gets_the_pace_of_the_one_before(tmp_path, further, wait_s):
+    """Unless a window was opened for it, since it had become slow by itself."""
+    disturbed = dataclasses.replace(epoch(wait_s=5), profiled_s=8)
+    job = ledger_of(epoch(wait_s=2), epoch(wait_s=2), disturbed)
+    assert diagnose(store(tmp_path, job, window("healthy"), *further)).job.recurring.wait_s == wait_s
+
+
 def test_a_week_of_epochs_is_merged_without_losing_time():
     job = job_of(*[epoch(wait_s=2)] * 3000)
     assert len(job.periods) <= 122

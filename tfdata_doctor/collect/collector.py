@@ -36,7 +36,7 @@ _TICK_S = 0.2
 _LEDGER_INTERVALS_S = (1.0, 30.0)  # Between these, a tenth of the job's age.
 _CHECK_INTERVALS_S = (30.0, 1800.0)  # Between these, the job's age: has the answer changed?
 _FIRST_ANSWER_S = 3.0  # of training, for a job that can have no window
-# Diagnosing takes a core, which would show in a window or in the pace that is being timed.
+# Diagnosing takes a core, which would show in a window, or in a pace that is yet to be timed.
 _LONGEST_DELAY_S = 6.0
 _LARGEST_BUFFER_BYTES = 4 * 2**30  # If the growth is the profiler's after all, more could not be saved.
 
@@ -137,11 +137,16 @@ class Collector:
             seen_enough = account.steady_s >= _FIRST_ANSWER_S and account.steady_steps >= FIRM_STEPS
             self._answer_due = now if seen_enough and not training.loop.reader.uses_tfdata else None
         elif self._speak and not self._was_ended:
-            busy = self._notes.is_timing or self._controller.policy.in_window
+            crowded = not self._notes.has_spare_core
+            busy = crowded or self._notes.is_timing or self._controller.policy.in_window
             if now >= self._answer_due + busy * _LONGEST_DELAY_S:
                 self._answer_due = now + _between(_CHECK_INTERVALS_S, age_s)
                 self._controller.storage.call(self._write_ledger)
-                self._answer(final=False)
+                account.diagnosing = crowded
+                try:
+                    self._answer(final=False)
+                finally:
+                    account.diagnosing = False
 
     def _data_use(self) -> DataUse | None:
         training = self.watcher.account.training

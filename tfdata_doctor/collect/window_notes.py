@@ -1,10 +1,12 @@
 """What the ledger adds to each window, noted on the profiler's thread while the script runs."""
 
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tfdata_doctor import machine
 from tfdata_doctor.collect.accounting.places import place_of
 from tfdata_doctor.collect.profiler_session import RecordedTrace
 from tfdata_doctor.collect.sizes import Size, sizes_in
@@ -18,6 +20,7 @@ _SIZES_INTERVAL_S = 0.5  # A stage that has finished is no longer counted, so on
 _PACE_S = 1.0  # The pace with no profiler is timed after a window.
 _LONGEST_PACE_S = 60.0
 _RECENT_S = 0.01  # No pause has begun this soon after a step or a read.
+_SPARE_CORE = 0.9
 _MUCH = 1 / 3  # of a recording
 
 
@@ -34,6 +37,7 @@ class WindowNotes:
         self._watcher, self._amend = watcher, amend
         self._sizes: dict[str, Size] = {}
         self._opened = self._sized = 0.0
+        self.has_spare_core = True  # during the last recording
         self._timing: _PaceTiming | None = None
         self._slow_start: object = None  # the loop of which the last recording that was kept showed one
 
@@ -53,6 +57,8 @@ class WindowNotes:
         """Return the trace with our notes, or None if it is not worth keeping."""
         watcher, start, end = self._watcher, self._opened, self._opened + trace.seconds
         account, unexplained = watcher.account, watcher.unexplained
+        in_use = [sample.process_cores for sample in trace.cpu.samples] or [0.0]
+        self.has_spare_core = machine.usable_cores() - statistics.fmean(in_use) >= _SPARE_CORE
         with watcher.lock:
             watcher.catch_up()
             account.profiling = False

@@ -10,7 +10,7 @@ NOTABLE = 0.1  # of a period
 
 def without_profiling(ledger: Ledger) -> Ledger:
     """What a profiled period's steps took above those of the next unprofiled one is the collector's time."""
-    periods, usual = [], _before_the_only_window(ledger)
+    periods, usual = [], _last_undisturbed(ledger)
     for period in reversed(ledger.periods):
         if not _is_profiled(period):
             usual = period if period.training.steps >= FIRM_STEPS else usual
@@ -24,12 +24,11 @@ def _is_profiled(period: Period) -> bool:
     return period.profiled_s > NOTABLE * (period.end_s - period.start_s)
 
 
-def _before_the_only_window(ledger: Ledger) -> Period | None:
-    """For a job that ends with its first window. A further one is slower for a reason of its own."""
-    if len(ledger.windows) != 1 or (ledger.periods[-1:] and ledger.periods[-1].epoch > 1):
-        return None
-    firm = (one for one in ledger.periods if not _is_profiled(one) and one.training.steps >= FIRM_STEPS)
-    return max(firm, key=lambda period: period.start_s, default=None)
+def _last_undisturbed(ledger: Ledger) -> Period | None:
+    """For a job that ends with its first window or a diagnosis. A further window is slow for a reason."""
+    firm = [one for one in ledger.periods if not _is_profiled(one) and one.training.steps >= FIRM_STEPS]
+    is_followed = firm and any(window.end_s > firm[-1].end_s for window in ledger.windows[1:])
+    return firm[-1] if firm and not is_followed else None
 
 
 def _at_the_pace_of(later: Period, period: Period) -> Period:

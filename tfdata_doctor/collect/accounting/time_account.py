@@ -64,7 +64,7 @@ class Account:
         self.validations: deque[tuple[float, float]] = deque(maxlen=1024)
         self.steady_steps, self.steady_s = 0, 0.0  # of training, with no profiler, start or pause
         self.reading_since: float | None = None
-        self.profiling = self.epoch_ended = False
+        self.profiling = self.diagnosing = self.epoch_ended = False
         self.origin = self._last_event = now
         self._stats: dict[WatchedLoop, LoopStats] = {}
         self._validation: LoopStats | None = None
@@ -317,7 +317,7 @@ class Account:
             self._periods.begin_step(now, profiled=disturbed, settling=disturbed and not self.profiling)
 
     def _is_disturbed(self, now: float) -> bool:
-        return self.profiling or now < self._settled_at
+        return self.profiling or self.diagnosing or now < self._settled_at
 
     def _visit_with(self, stats: LoopStats, now: float, is_new: bool) -> None:
         visit = self._visit
