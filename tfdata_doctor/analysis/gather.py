@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tfdata_doctor.analysis.host import HostOutcome
+from tfdata_doctor.analysis.job.gains import saving_of
 from tfdata_doctor.result import HostGroup, Job, Pipeline, Result
 from tfdata_doctor.rules.patcher import joined
 
@@ -28,7 +29,7 @@ def _place(pipeline: Pipeline) -> tuple[bool | float, ...]:
     # Of two losses of a like size, the one with a known cause is the one to start with.
     loss = pipeline.job_wait_fraction if pipeline.bottleneck else pipeline.job_wait_fraction / 2
     # A change may gain more than the waiting, by giving the model its cores back.
-    saving = max((1 - 1 / (one.predicted_speedup or 1) for one in pipeline.findings), default=0.0)
+    saving = saving_of(max((one.predicted_speedup or 1 for one in pipeline.findings), default=1))
     is_minor = pipeline.role == "validation" and pipeline.verdict != "input_bound"
     return pipeline.background, is_minor, -round(max(loss, saving), 1), -loss
 

@@ -29,29 +29,35 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
     loop = pipeline.loop
     if not loop.steps or model.model_ns <= 0:
         return Contention()
-    gaps = loop.time - loop.wait
+    traced = _in_the_trace(model, pipeline) if loop.steps >= FEWEST_STEPS else Contention()
+    if pipeline.devices or traced is None:
+        return traced or Contention()
     # A model that has waited runs on cold caches, and queues for a core. Its quickest steps did neither.
     slowed_ns = model.model_ns - max((pipeline.quick_step_s or math.inf) * 1e9, model.model_ns / MOST_SLOWED)
     slowed_ns = float(np.clip(slowed_ns, 0.0, model.cpu_ns() / model.cores))
-    if loop.steps < FEWEST_STEPS:
-        return Contention() if pipeline.devices else Contention(slowed_ns, slowed_ns)
+    return Contention(*(max(ns, slowed_ns) for ns in traced))
+
+
+def _in_the_trace(model: Model, pipeline: Pipeline) -> Contention | None:
+    """None if the cores have room for both."""
+    loop = pipeline.loop
+    gaps = loop.time - loop.wait
     if loop.holds_gil:  # Even the quickest step may have waited for the GIL once.
         least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
         likely_ns, most_ns = (max(model.model_ns - float(ns), 0.0) for ns in (gaps.min(), least_ns))
-        return Contention(max(min(likely_ns, most_ns), slowed_ns), max(most_ns, slowed_ns))
+        return Contention(min(likely_ns, most_ns), most_ns)
     threads = min(_background_cpu_ns(model.work) / loop.step_ns, 2 * model.cores)
     competes = _competes(model, pipeline, threads)
     wanted = threads + (model.cores if competes else 1)
     if pipeline.devices or wanted < FULL_CORES * model.cores:
-        return Contention()
+        return None
     if (in_use := pipeline.cpu_in_use) and in_use[0] < model.cores / 2:
-        return Contention(slowed_ns, slowed_ns) if crowded_cores(pipeline) else Contention()
+        return Contention() if crowded_cores(pipeline) else None
     # Threads take equal turns. A model that only sleeps or dispatches is merely late in waking up.
     slowdown = wanted / model.cores if competes else 1.0
     quick_ns = float(np.clip(np.percentile(gaps, 10), model.model_ns / 2, model.model_ns))
     least_ns = model.model_ns - (model.model_ns - quick_ns) * min(threads, 1.0)
-    likely_ns = max(model.model_ns * (1 - 1 / slowdown), slowed_ns)
-    return Contention(likely_ns, max(model.model_ns - least_ns / slowdown, slowed_ns))
+    return Contention(model.model_ns * (1 - 1 / slowdown), model.model_ns - least_ns / slowdown)
 
 
 def _background_cpu_ns(work: Work) -> float:

@@ -93,7 +93,6 @@ class _RunStory:
             yield opening
             opening = list(self._verdict(first, leads=True))
         elif is_new:
-            opening += [Prose(wording.cost_to_job(first))] if wording.is_slowed(first) else []
             opening += _notes(first.cautions)
         yield opening + ([] if any(one.steps for one in self._advice) else [Prose(self._advice[0].opening)])
         yield [stage_table(first, self._room.stages)] if verbose or (first.bottleneck and is_new) else []

@@ -41,15 +41,10 @@ def wrong_data(faults: Sequence[DataFault]) -> str:
     return f"Wrong data: {units.plural(len(faults), 'fault')} to mend before any change for speed."
 
 
-def is_slowed(pipeline: Pipeline) -> bool:
-    return pipeline.bottleneck is not None and pipeline.contention_ms > pipeline.wait_ms
-
-
 def cost_to_job(pipeline: Pipeline) -> str:
     share = units.percent(pipeline.job_wait_fraction or 0)
     where = f", at {pipeline.bottleneck.source or pipeline.bottleneck.label}" if pipeline.bottleneck else ""
-    slowed = " and its input takes the model's cores" if is_slowed(pipeline) else ""
-    return sentence(f"{pipeline.name} waits for data for {share} of the job{slowed}{where}")
+    return sentence(f"{pipeline.name} waits for data for {share} of the job{where}")
 
 
 def once_drained(pipeline: Pipeline) -> str:

@@ -53,13 +53,13 @@ class Candidate(NamedTuple):
 
 
 def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], list[Unknown]]:
-    waits = case.pipeline.loop.wait_fraction >= HEALTHY_WAIT or case.forecast.runs_dry or _is_slowed(case)
+    loses_time = _lost_share(case) >= HEALTHY_WAIT or case.forecast.runs_dry
     asked: list[list[Candidate]] = []
     unknowns = []
     for rule in all_rules():
         if rule.id in ignore:
             continue
-        if rule.about_speed and not waits:
+        if rule.about_speed and not loses_time:
             if case.pipeline.loop.steps < FEWEST_STEPS:
                 unknowns.append(
                     Unknown(rule.id, "The capture is too short to show a slow stage.", CAPTURE_LONGER)
@@ -88,12 +88,13 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
     return sorted(candidates, key=lambda candidate: _rank(case, candidate, candidates)), unknowns
 
 
-def _is_slowed(case: Case) -> bool:
-    """By losses that are no waiting in a window. The job's verdict says whether their advice is kept."""
+def _lost_share(case: Case) -> float:
+    """A job also loses time that is no waiting in a window. Its verdict says whether the advice is kept."""
+    waiting = case.pipeline.loop.wait_fraction
     if case.job is None:
-        return False
+        return waiting
     restarting = case.job.time.restart_s / (case.job.time.seconds or 1)
-    return max(case.forecast.recorded.contention, restarting) >= HEALTHY_WAIT
+    return max(waiting, restarting, case.forecast.recorded.contention)
 
 
 def _helps(case: Case, candidate: Candidate) -> bool:

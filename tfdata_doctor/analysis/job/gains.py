@@ -65,15 +65,17 @@ def with_shared_lines(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Pipe
         for found in reversed(other.findings):
             # The other loop may have been told of a cache at another of the lines that they share.
             places = lines if found.rule == "cache" and found.source in lines else {found.source}
-            savings |= {(found.rule, place): _saving(found.predicted_speedup or 1) for place in places}
+            savings |= {(found.rule, place): saving_of(found.predicted_speedup or 1) for place in places}
 
     def widened(gaining: Gaining, steps: Sequence[Finding]) -> Gaining:
         shared = (one for one in steps if isinstance(one.patch, Diff) and one.patch.is_shared)
         more = max((savings.get((one.rule, one.source), 0.0) for one in shared), default=0.0)
         if not more or not gaining.predicted_speedup:
             return gaining
-        own = _saving(gaining.predicted_speedup)
-        low, high = (_speedup(_saving(end) + min(more, 0.9 / end)) for end in gaining.speedup_range or (1, 1))
+        own = saving_of(gaining.predicted_speedup)
+        low, high = (
+            _speedup(saving_of(end) + min(more, 0.9 / end)) for end in gaining.speedup_range or (1, 1)
+        )
         both = _speedup(own + more)
         return replace(gaining, predicted_speedup=both, speedup_range=(min(low, both), max(high, both)))
 
@@ -100,8 +102,8 @@ def _plan(plan: Plan, window: Loss, job: Loss) -> Plan | None:
         return replace(plan, steps=steps)
     if speedup < NO_GAIN or not steps:
         return None
-    scale = _saving(speedup) / (_saving(plan.predicted_speedup) or 1)
-    span = _scaled(plan.speedup_range, scale, max(sum(job), _saving(speedup)))
+    scale = saving_of(speedup) / (saving_of(plan.predicted_speedup) or 1)
+    span = _scaled(plan.speedup_range, scale, max(sum(job), saving_of(speedup)))
     return replace(plan, steps=steps, predicted_speedup=round(speedup, 2), speedup_range=span)
 
 
@@ -112,7 +114,7 @@ def _in_turn(steps: Sequence[Finding], window: Loss, job: Loss) -> tuple[list[Fi
         if step.predicted_speedup is None:
             converted.append(step)
             continue
-        saving = _saving(step.predicted_speedup)
+        saving = saving_of(step.predicted_speedup)
         if is_about_speed(step.rule):
             removed = _removed(saving * window_left, window, step.at_starts)
             job_saving = (removed.starts * job.starts + removed.steps * job.steps) / job_left
@@ -140,11 +142,11 @@ def _less(loss: Loss, removed: Loss) -> Loss:
 
 
 def _scaled(span: tuple[float, float] | None, scale: float, most: float) -> tuple[float, float] | None:
-    low, high = (_speedup(min(_saving(end) * scale, most)) for end in span or (1, 1))
+    low, high = (_speedup(min(saving_of(end) * scale, most)) for end in span or (1, 1))
     return span and (low, high)
 
 
-def _saving(speedup: float) -> float:
+def saving_of(speedup: float) -> float:
     return 1 - 1 / max(speedup, 0.01)
 
 

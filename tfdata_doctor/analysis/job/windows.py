@@ -131,7 +131,9 @@ def _restated(
         has_remedy = any(one.predicted_speedup and is_about_speed(one.rule) for one in pipeline.findings)
         if has_remedy and not past and part * gains.slowing(loop, pipeline) >= INPUT_BOUND:
             explains, shown, cost = True, shown._replace(steps=1), f"{name}'s input takes the model's cores"
-            pipeline = replace(pipeline, bottleneck=max(pipeline.stages, key=lambda one: one.own_ms_per_step))
+            busiest = max(pipeline.stages, key=lambda one: one.own_ms_per_step)
+            notes.append(f"The input of {name} hardly makes it wait, but takes the model's cores.")
+            pipeline = replace(pipeline, bottleneck=busiest, cautions=(*notes, *pipeline.cautions))
         else:
             verdict = "not_input_bound"
     if past:
