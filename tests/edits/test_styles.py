@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from tests.edits.scripts import Script, elements
@@ -245,3 +246,63 @@ def test_an_if_that_is_emptied_leaves_its_comments(tmp_path):
     script = Script(tmp_path, f"{HEAD}ds = tf.data.Dataset.range(9)\n{code}")
     script.apply(AddCache(script.stage("map")))
     assert "range(9)\n# why\n# how\nds = ds.map(" in script.text
+
+
+OPTIONAL = """
+import tensorflow as tf
+def make(training, size=4):
+    ds = tf.data.Dataset.range(24){unknown}
+    if training:
+        ds = ds.shuffle(24, seed=size)
+    ds = ds.{between}
+    ds = ds.map(lambda x: x / 2)
+    return ds.prefetch(1)
+train, validation = make(True), make(False)
+"""
+
+
+@pytest.mark.parametrize("unknown", ["", ".filter(lambda x: x >= 0)"], ids=["counted", "uncounted"])
+@pytest.mark.parametrize(
+    "between",
+    [
+        "batch(size)",
+        "batch(size, drop_remainder=training)",
+        "flat_map(lambda x: tf.data.Dataset.range(x, x + 1))",
+    ],
+)
+def test_a_shuffle_that_cannot_move_is_made_again_under_its_own_condition(tmp_path, unknown, between):
+    script = Script(tmp_path, OPTIONAL.format(unknown=unknown, between=between))
+    make = script.apply(AddCache(script.stage("map")))["make"]
+    assert elements(make(False, 5)) == elements(script.variables["make"](False, 5))
+    train = make(True, 6)
+    first, second = elements(train), elements(train)
+    assert {*map(str, first)} != {*map(str, second)} if "batch" in between else first != second
+    assert sorted(np.ravel(first)) == sorted(np.ravel(second)) == [x / 2 for x in range(24)]
+
+
+def test_a_condition_that_cannot_be_asked_again_refuses_the_cache(tmp_path):
+    code = OPTIONAL.format(unknown="", between="batch(size)").replace("if training", "if [training].pop()")
+    script = Script(tmp_path, code)
+    with pytest.raises(Refused, match="does not run in every case"):
+        script.patch(AddCache(script.stage("map")))
+
+
+def test_an_attribute_is_shuffled_by_its_own_length_behind_the_cache(tmp_path):
+    script = Script(tmp_path, HEAD + FEEDER.format(between="").replace("shuffle(24", "shuffle(len(self.ds)"))
+    after = script.apply(AddCache(script.stage("map"), fixed_share=0.9))
+    assert script.text.index(".cache()") < script.text.index("self.ds.shuffle(len(self.ds)")
+    assert sorted(map(round, numbers(after["train"]))) == [*range(24)]
+
+
+def test_a_switch_of_one_callers_loader_never_shuffles_anothers_data(tmp_path):
+    listing(tmp_path)
+    code = f"""
+        import tensorflow as tf
+        def read(ds):
+            return ds.map(lambda path: tf.strings.to_number(tf.io.read_file(path)))
+        train = read(tf.data.Dataset.list_files({str(tmp_path)!r} + "/train/*", shuffle=1 > 0))
+        test = read(tf.data.Dataset.from_tensor_slices(tf.io.matching_files({str(tmp_path)!r} + "/test/*")))
+        """
+    script = Script(tmp_path, code)
+    with pytest.raises(Refused, match="another pipeline"):
+        script.patch(AddCache(script.stage("map")))

@@ -39,7 +39,7 @@ class Insert:
     call: Call
     code: Code | None = None  # to write in place of them all
     assumes: tuple[Argument, ...] = ()  # It is right only for their present values.
-    mixes_as: Call | None = None  # Where that call's shuffling is switched off, `code` adds at most a cache.
+    mixes_as: Call | None = None  # Where that call does not shuffle, `code` adds at most a cache.
 
 
 @dataclass(frozen=True)
@@ -166,8 +166,10 @@ def _pairs(graph: Graph, move: Move) -> dict[Call, list[Call]]:
 
 def _made(graph: Graph, insert: Insert, beside: Call, marks: Mapping[str, Any]) -> list[Call]:
     made: list[Call] = []
-    mixing = list(filter(insert.mixes_as.is_same_call, graph.upstream(beside))) if insert.mixes_as else []
-    is_in_order = bool(mixing) and not any(one.reshuffles for one in mixing)
+    switch = insert.mixes_as
+    mixing = graph.runs_before(switch, beside) if switch else []
+    # A loader's switch says nothing of data that comes from elsewhere.
+    is_in_order = switch and (mixing or not switch.library) and not any(one.reshuffles for one in mixing)
     for number, new in enumerate(insert.new, len(graph.calls) + len(graph.removed)):
         if is_in_order and new.api != "cache":
             continue

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tfdata_doctor.calls.graph import Call
 
 RECEIVER = "self"  # as an argument's name: the dataset that a method was called on
+CONDITION = "if"  # likewise: the condition under which the call runs
 MODULES = {"tf": "tensorflow", "np": "numpy", **{name: name for name in ("itertools", "atexit", "tempfile")}}
 _BLANK = re.compile(r"\$(\w+)")
 

@@ -278,6 +278,10 @@ class Graph:
         insertion = call.insertion
         return not (insertion and insertion.code and self.inputs(call)[0].insertion is insertion)
 
+    def runs_before(self, earlier: Call, call: Call) -> list[Call]:
+        """What the line of `earlier` made, of all that `call` reads from."""
+        return list(filter(earlier.is_same_call, self.upstream(call)))
+
     def has(self, call: Call, effect: str) -> bool:
         """Whether it, or anything that it reads from, has the effect."""
         return any(effect in one.effects for one in self.upstream(call))

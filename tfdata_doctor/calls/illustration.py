@@ -4,7 +4,7 @@ import itertools
 import textwrap
 from collections.abc import Iterator
 
-from tfdata_doctor.calls.expressions import RECEIVER, Argument, Code, Helper, Variable, spelled
+from tfdata_doctor.calls.expressions import CONDITION, RECEIVER, Argument, Code, Helper, Variable, spelled
 from tfdata_doctor.calls.graph import Call, Graph, code_of
 from tfdata_doctor.calls.signatures import METHODS, call_text, public_name
 from tfdata_doctor.units import listed
@@ -23,7 +23,7 @@ class _UsualNames:
         return "tf.data.AUTOTUNE"
 
     def written(self, argument: Argument, default: str) -> str | None:
-        return "ds" if argument.name == RECEIVER else argument.call.expressions.get(argument.name)
+        return {RECEIVER: "ds", CONDITION: "training", **argument.call.expressions}.get(argument.name)
 
     def name(self, defined: Helper | Variable) -> str:
         if isinstance(defined, Variable):

@@ -108,8 +108,8 @@ def carried_name(call: WrittenCall, target: WrittenCall, *, keeps_length: bool) 
     try:
         check_names(given, call, target)
     except Refused:
-        name = getattr(call.receiver, "id", "")
-        uses = (n for one in given for n in ast.walk(one) if isinstance(n, ast.Name) and n.id == name)
+        name = dotted(call.receiver)
+        uses = (n for one in given for n in ast.walk(one) if name and dotted(n) == name)
         if not keeps_length or {name_of(call.source.parents[use]) for use in uses} - {"len", "cardinality"}:
             raise
         check_names(given, call, target, name)

@@ -6,7 +6,16 @@ from collections import defaultdict
 from itertools import pairwise
 
 from tfdata_doctor.calls.edit import KEEP_LENGTH
-from tfdata_doctor.calls.expressions import MODULES, RECEIVER, Argument, Code, Helper, Variable, spelled
+from tfdata_doctor.calls.expressions import (
+    CONDITION,
+    MODULES,
+    RECEIVER,
+    Argument,
+    Code,
+    Helper,
+    Variable,
+    spelled,
+)
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
@@ -118,7 +127,7 @@ class Writer:
                 moved.measured = reach.carried_name(moved, holder, keeps_length=keeps_length)
                 moved.removed, moved.guard = True, reach.guard(moved, holder)
                 if call.is_optional and not moved.guard:
-                    self._refuse_shared(holder)
+                    self.refuse_shared(holder)
                 links.append(moved)
             elif call.api == "copies":
                 raise Refused("it is more than an edit")
@@ -184,7 +193,7 @@ class Writer:
             written = self.call(call.home.beside if is_at_home and call.home else call)
             has_others = self.project.uses(written.scope) > self._seen_calls_of(written)
             if has_others and not (self._is_part_of_cache(call) and self._is_self_contained(written)):
-                self._refuse_shared(written)
+                self.refuse_shared(written)
 
     def _seen_calls_of(self, written: WrittenCall) -> int:
         """Of the function that it stands in. Some may have taken another branch."""
@@ -262,10 +271,10 @@ class Writer:
 
     def _check_unshared(self, call: WrittenCall) -> None:
         if len({one.callers for one in self._runs(call)}) > 1 or self.project.uses(call.scope) > 1:
-            self._refuse_shared(call)
+            self.refuse_shared(call)
 
     @staticmethod
-    def _refuse_shared(call: WrittenCall) -> None:
+    def refuse_shared(call: WrittenCall) -> None:
         raise Refused(f"line {call.site.line} also builds another pipeline, which must not get the change")
 
 
@@ -282,8 +291,10 @@ class Words:
         return self._beside.autotune
 
     def fetched(self, argument: Argument) -> WrittenCall:
-        origin = self._writer.call(argument.call)
-        if not reach.run_together([origin, self._beside]):
+        origin, after = self._writer.call(argument.call), self._writer.after
+        is_followed = any(one.insertion and one.insertion.mixes_as == argument.call for one in after)
+        is_guarded = is_followed and not argument.call.library and reach.guard(origin, self._beside)
+        if not (is_guarded or reach.run_together([origin, self._beside])):
             reach.check_always_runs(origin)
         return origin
 
@@ -291,6 +302,10 @@ class Words:
         origin = self.fetched(argument)
         if argument.name == RECEIVER:
             return origin.unchanged_receiver()
+        if argument.name == CONDITION:
+            if not (guard := reach.guard(origin, self._beside)):
+                self._writer.refuse_shared(self._beside)
+            return guard
         given = origin.given(argument.name)
         if (node := given or origin.hidden_arguments) is None:
             return None

@@ -3,7 +3,7 @@
 import re
 
 from tfdata_doctor.calls.edit import Edit, Insert, New, SetArgument
-from tfdata_doctor.calls.expressions import Argument, Code, Helper, Keywords, Parameter, Value
+from tfdata_doctor.calls.expressions import CONDITION, Argument, Code, Helper, Keywords, Parameter, Value
 from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.errors import Refused
 
@@ -67,18 +67,22 @@ def cached(
     seeds: dict[str, Value] = {"seed": seed} if has_seed else {}
     switch = {None: "reshuffle_each_iteration", "tfds": "shuffle_files"}.get(shuffle.library, "shuffle")
     assumed = (Argument(shuffle, switch),)
+    # Where some callers leave the user's shuffle out, ours follows its condition.
+    is_optional = not all(graph.runs_before(shuffle, one) for one in graph.instances(call))
+    on = Argument(shuffle, CONDITION, True) if is_optional and not shuffle.library else None
     batch = next((one for one in staying[: staying.index(shuffle)] if one.api == "batch"), None)
     if batch is None:
         if not length and any(one.api == "shuffle" for one in moved):
             return [plain]
-        rows = rows_held or length or USUAL_BUFFER
-        return [plain, _reshuffled(call, assumed[0], rows, seeds, is_whole=bool(length and not rows_held))]
+        rows, is_whole = rows_held or length or USUAL_BUFFER, bool(length and not rows_held)
+        return [plain, _reshuffled(call, assumed[0], on, rows, seeds, is_whole=is_whole)]
     size = batch.setting("batch_size")
     if moved or (call.element and not set(call.element.first_lengths) <= {None, size}):
         raise Refused("its batches cannot be dealt again")
     batching: dict[str, Value] = {"batch_size": Argument(batch, "batch_size")}
     if batch.setting("drop_remainder"):
         batching["drop_remainder"] = Argument(batch, "drop_remainder")
+    dropping = Keywords(batch, (("drop_remainder", False),))
     buffer = rows_held or (length * size if length and isinstance(size, int) else USUAL_BUFFER)
     # A shuffle of all rows shares their tensors with a cache of rows. Otherwise batches are more compact.
     dealing = [
@@ -94,13 +98,18 @@ def cached(
             helper=Helper("cached_and_reshuffled", _RESHUFFLED_ON_DISK if rows_held else _RESHUFFLED),
             file=_FILE,
             size=batching["batch_size"],
-            whole=Keywords(batch, (("drop_remainder", False),)),
-            shuffle=Keywords(shuffle, (("shuffle", True),)),
+            whole=dropping,
+            shuffle=Code(", shuffle=$on", on=on) if on else Keywords(shuffle, (("shuffle", True),)),
             seed=seed,
         )
         if switch == "shuffle":
             return [Insert(tuple(dealing), "after", call, whole, mixes_as=shuffle)]
-        return [Insert(tuple(dealing), "after", call, whole, assumed)]
+        return [Insert(tuple(dealing), "after", call, whole, assumed, on and shuffle)]
+    if on and not repeat:
+        dealt = f"$rows.unbatch().shuffle({buffer}{', $seed' if seeds else ''}).batch($size$whole)"
+        parts = {"rows": Parameter("rows"), "size": batching["batch_size"], "whole": dropping, **seeds}
+        code = Code(f"apply(lambda $rows: {dealt} if $on else $rows)", on=on, **parts)
+        return [plain, Insert(tuple(dealing[1:]), "after", call, code, assumed, shuffle)]
     if repeat is None:
         return [Insert(tuple(dealing), "after", call, None, (*assumed, Argument(batch, "drop_remainder")))]
     dealing.insert(-1, New("repeat"))
@@ -109,7 +118,7 @@ def cached(
 
 
 def _reshuffled(
-    call: Call, switch: Argument, rows: int, seeds: dict[str, Value], *, is_whole: bool
+    call: Call, switch: Argument, on: Argument | None, rows: int, seeds: dict[str, Value], *, is_whole: bool
 ) -> Insert:
     """A shuffle of the cached rows. If the user's has a switch that may be off, it follows that."""
     new, shuffle = (New("shuffle", {"buffer_size": rows, **seeds}),), switch.call
@@ -120,5 +129,6 @@ def _reshuffled(
         text = f"apply(lambda $rows: $rows if {is_off} else {mixed})"
         code = Code(text, rows=Parameter("rows"), on=switch, **seeds)
         return Insert(new, "after", call, code, mixes_as=shuffle)
-    whole = Code(f"apply(lambda $rows: {mixed})", rows=Parameter("rows"), **seeds) if is_whole else None
-    return Insert(new, "after", call, whole, (switch,))
+    text = f"apply(lambda $rows: {mixed}{' if $on else $rows' if on else ''})"
+    written = Code(text, rows=Parameter("rows"), on=on, **seeds) if is_whole or on else None
+    return Insert(new, "after", call, written, (switch,), on and shuffle)
