@@ -306,3 +306,39 @@ def test_a_switch_of_one_callers_loader_never_shuffles_anothers_data(tmp_path):
     script = Script(tmp_path, code)
     with pytest.raises(Refused, match="another pipeline"):
         script.patch(AddCache(script.stage("map")))
+
+
+UNSEEN = """
+import tensorflow as tf
+def make(mix=False, times=None):
+    ds = tf.data.Dataset.range(24)
+    if mix:
+        ds = ds.shuffle(24)
+    if times:
+        ds = ds.repeat(times)
+    {between}
+    ds = ds.map(lambda x: x / 2)
+    return ds.batch(24)
+train, validation = make({mix}), make()
+"""
+
+
+@pytest.mark.parametrize("mix", [True, False])
+def test_a_stage_that_did_not_run_moves_behind_the_cache_too(tmp_path, mix):
+    script = Script(tmp_path, UNSEEN.format(mix=mix, between="print(ds)"))
+    make, rows = script.apply(AddCache(script.stage("map")))["make"], [x / 2 for x in range(24)]
+    assert script.text.index("cache()") < script.text.index("if mix") < script.text.index("if times")
+    assert elements(make()) == [rows]
+    first, second = elements(make(True, -1), 2)
+    assert first != second
+    assert sorted(first) == sorted(second) == rows
+
+
+@pytest.mark.parametrize(
+    "between",
+    ["ds = ds.skip(1)", "steps = len(ds)", "whole = ds", "ds = tf.data.Dataset.range(9)", "times = 3"],
+)
+def test_a_stage_that_did_not_run_moves_past_nothing_that_needs_it(tmp_path, between):
+    script = Script(tmp_path, UNSEEN.format(mix=False, between=between))
+    with pytest.raises(Refused, match=r"did not run|something else"):
+        script.patch(AddCache(script.stage("map")))

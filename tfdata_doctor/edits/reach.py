@@ -1,7 +1,7 @@
 """The collector saw only the code that ran. These checks keep an edit from reaching any other."""
 
 import ast
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
 from tfdata_doctor.calls.expressions import operand
@@ -24,9 +24,10 @@ def check_flow(call: WrittenCall, reader: WrittenCall, *, keeps_length: bool, ke
             raise elsewhere
         mentions = source.mentions(dotted(target), call.scope)
         later = mentions[mentions.index(target) + 1 :]
+        later = [name for name in later if source.statement(name) not in call.writer.unseen]
         reads = list(takewhile(lambda name: isinstance(name.ctx, ast.Load), later))
         is_kept = isinstance(target, ast.Attribute) and reads == later  # Any method may read it later.
-        uses = [name for name in reads if not _is_unaffected(source, name, keeps_length, keeps_elements)]
+        uses = [name for name in reads if not is_unaffected(source, name, keeps_length, keeps_elements)]
         if len(uses) != 1 or is_kept:
             raise elsewhere
         (use,) = uses
@@ -35,7 +36,7 @@ def check_flow(call: WrittenCall, reader: WrittenCall, *, keeps_length: bool, ke
         raise elsewhere
 
 
-def _is_unaffected(source: Source, name: Variable, keeps_length: bool, keeps_elements: bool) -> bool:
+def is_unaffected(source: Source, name: Variable, keeps_length: bool, keeps_elements: bool) -> bool:
     """Whether it only prints the dataset, counts it, hands it on, or looks at its first elements."""
     if isinstance(either := source.parents[name], ast.IfExp) and name is not either.test:
         choice = source.choice(other := either.body if name is either.orelse else either.orelse)
@@ -75,26 +76,6 @@ def guard(call: WrittenCall, target: WrittenCall) -> str:
         text = ast.unparse(test if holds else ast.UnaryOp(ast.Not(), test))
         tests.append(written if (written := source.of(test)).replace('"', "'") == text else text)
     return " and ".join(map(operand, tests) if tests[1:] else tests)
-
-
-def check_no_unseen_stage(holder: WrittenCall, seen: Collection[object]) -> None:
-    """A shuffle or a map that this run left out would be frozen by a cache after `holder`."""
-    source, start = holder.source, holder.source.span(holder.node)[0]
-    for node in ast.walk(holder.scope):
-        if isinstance(node, ast.Call) and name_of(node) in ("map", "shuffle", "repeat"):
-            statement = source.statement(node)
-            is_earlier = source.span(statement)[1] < start and source.scope(node) is holder.scope
-            feeds = is_earlier and assigned_in(statement) & read_in(holder.node.func)
-            if feeds and source.position(node) not in seen and not _excludes(source, node, holder.node):
-                line = source.place(node.lineno)[1]
-                raise Refused(f"the {name_of(node)} of line {line} did not run, and a cache would freeze it")
-
-
-def _excludes(source: Source, first: ast.AST, second: ast.AST) -> bool:
-    """Whether they are in different branches of one `if`."""
-    ways = [{one, *source.around(one)} for one in (first, second)]
-    branching = (outer for outer in ways[0] & ways[1] if isinstance(outer, ast.If))
-    return any(ways[0].isdisjoint(outer.body) != ways[1].isdisjoint(outer.body) for outer in branching)
 
 
 def check_always_runs(call: WrittenCall) -> None:

@@ -1,7 +1,6 @@
 """Write an edited graph down in the user's own source."""
 
 import ast
-import contextlib
 from collections import defaultdict
 from itertools import pairwise
 
@@ -19,7 +18,7 @@ from tfdata_doctor.calls.expressions import (
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
-from tfdata_doctor.edits import bindings, reach
+from tfdata_doctor.edits import bindings, new_cache, reach
 from tfdata_doctor.edits.draft import Draft
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import name_of
@@ -43,6 +42,7 @@ class Writer:
         self.project, self.before, self.after = project, before, after
         self._drafts: dict[str, Draft] = {}
         self.calls: dict[ast.AST, WrittenCall] = {}
+        self.unseen: set[ast.stmt] = set()  # They did not run, and move behind a new cache.
 
     def diff(self, permissions: Permissions) -> Diff:
         edited = [call for call in self.after if call.is_edited and not call.is_twin]
@@ -137,9 +137,9 @@ class Writer:
                 links.append(spelled(code, words))
             else:
                 links.append(call_text(call.api, {n: spelled(v, words) for n, v in call.given.items()}))
-            if call.api == "cache":
-                self._check_stays_fixed(call)
-                self._check_built_once(holder)
+        for cache in (call for call in calls if call.api == "cache"):
+            new_cache.keep_fixed(self, cache, holder, is_after=links is holder.after)
+            new_cache.check_built_once(self, holder)
         for argument in (one for call in calls if call.insertion for one in call.insertion.assumes):
             words.fetched(argument)
 
@@ -224,29 +224,6 @@ class Writer:
                 if bindings.loaded_in(*called or bindings.choices(function)) & given:
                     return False
         return True
-
-    def _check_built_once(self, holder: WrittenCall) -> None:
-        runs, rebuilt = self._runs(holder), self.before.use.rebuilt
-        in_loop = len({one.callers for one in runs}) < len(runs) and holder.source.is_conditional(holder.node)
-        if in_loop if rebuilt is None else (holder.site.file, holder.site.line) in rebuilt:
-            raise Refused(
-                "the dataset is built again and again, and each would have its own cache: build it once"
-            )
-
-    def _check_stays_fixed(self, cache: Call) -> None:
-        """Another setting must not make what a cache holds random."""
-        for call in (one for one in self.after.upstream(cache) if one.span and not one.insertion):
-            if call.library or call.api not in METHODS:
-                continue
-            source = function = None
-            with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
-                source = self.project.source(call.file)
-                if call.api == "map" and not call.replacement:
-                    function = source.function_given(call.file, call.span)
-            if source:
-                reach.check_no_unseen_stage(self.call(call), {one.span for one in self.before})
-            if source and function and bindings.may_start_drawing(self.project, source, function):
-                raise Refused(f"{call.name} draws random numbers under other settings")
 
     def _drop_empty_branches(self) -> None:
         gone = {one.source.statement(one.node): one for one in self.calls.values() if one.leaves_nothing}

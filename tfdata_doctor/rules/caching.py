@@ -39,7 +39,7 @@ _FILE = Code("$make()", make=Helper("cache_file", _NEW_FILE))
 
 
 def cached(
-    graph: Graph, run: list[Call], moved: list[Call], is_evaluated: bool, rows_held: int
+    graph: Graph, run: list[Call], moved: list[Call], is_evaluated: bool, rows_held: int, *, is_private: bool
 ) -> list[Edit]:
     """What the cache freezes is shuffled again after it. With `rows_held` for that, it goes to a disk."""
     call = run[-1]
@@ -68,7 +68,7 @@ def cached(
     switch = {None: "reshuffle_each_iteration", "tfds": "shuffle_files"}.get(shuffle.library, "shuffle")
     assumed = (Argument(shuffle, switch),)
     # Where some callers leave the user's shuffle out, ours follows its condition.
-    is_optional = not all(graph.runs_before(shuffle, one) for one in graph.instances(call))
+    is_optional = not is_private and not all(graph.runs_before(shuffle, one) for one in graph.instances(call))
     on = Argument(shuffle, CONDITION, True) if is_optional and not shuffle.library else None
     batch = next((one for one in staying[: staying.index(shuffle)] if one.api == "batch"), None)
     if batch is None:

@@ -113,7 +113,7 @@ class AddCache(Fix):
         following = (one for one in run[1:-1] if one.api in _MUST_FOLLOW)
         moved = [one for one in following if one.api != "shuffle" or (one.reshuffles and not self.on_disk)]
         moved = [] if self.is_private else moved
-        caching = cached(graph, run, moved, self.is_evaluated, self.rows_held)
+        caching = cached(graph, run, moved, self.is_evaluated, self.rows_held, is_private=self.is_private)
         caching = caching if self.adds_shuffle else caching[:1]
         if self.is_private:
             if len(readers := graph.readers(call)) != 1:

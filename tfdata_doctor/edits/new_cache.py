@@ -1,0 +1,106 @@
+"""What the user's source must be like for a new cache to be right under every setting."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tfdata_doctor.calls.graph import Call
+from tfdata_doctor.calls.signatures import METHODS
+from tfdata_doctor.edits import bindings, reach
+from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of, read_in
+from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.errors import Refused
+
+if TYPE_CHECKING:
+    from tfdata_doctor.edits.writer import Writer
+
+_COMMUTING = ("map", "shuffle", "repeat", "with_options")
+
+
+def check_built_once(writer: Writer, holder: WrittenCall) -> None:
+    runs, rebuilt = writer.before.instances(holder.site), writer.before.use.rebuilt
+    in_loop = len({one.callers for one in runs}) < len(runs) and holder.source.is_conditional(holder.node)
+    if in_loop if rebuilt is None else (holder.site.file, holder.site.line) in rebuilt:
+        raise Refused(
+            "the dataset is built again and again, and each would have its own cache: build it once"
+        )
+
+
+def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, *, is_after: bool) -> None:
+    """Another setting must not make what a cache holds random."""
+    # Behind a cache on disk, a shuffle would hold rows that do not fit in memory.
+    movable = ("repeat",) if cache.given.get("filename") else ("repeat", "shuffle")
+    for call in (one for one in writer.after.upstream(cache) if one.span and not one.insertion):
+        if call.library or call.api not in METHODS:
+            continue
+        source = function = None
+        with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
+            source = writer.project.source(call.file)
+            if call.api == "map" and not call.replacement:
+                function = source.function_given(call.file, call.span)
+        seen = {one.span for one in writer.before}
+        for node in _unseen_stages(writer.call(call), seen) if source else ():
+            if node not in writer.calls:
+                _carry(writer, node, writer.call(call), holder, movable if is_after else ())
+        if source and function and bindings.may_start_drawing(writer.project, source, function):
+            raise Refused(f"{call.name} draws random numbers under other settings")
+
+
+def _carry(
+    writer: Writer, node: ast.Call, reader: WrittenCall, holder: WrittenCall, apis: Collection[str]
+) -> None:
+    """A stage that this run left out moves behind the cache with its condition."""
+    source, api = reader.source, name_of(node)
+    site = replace(reader.site, api=api, line=source.place(node.lineno)[1])
+    moved = writer.calls[node] = WrittenCall(writer, reader.draft, site, node)
+    moved.removed, moved.guard = True, reach.guard(moved, holder)
+    if not (api in apis and moved.guard and moved.leaves_nothing and _only_maps_until(moved, holder)):
+        raise Refused(f"the {api} of line {site.line} did not run, and a cache would freeze it")
+    reach.check_names([*node.args, *node.keywords], moved, holder)
+    writer.unseen.add(source.statement(node))
+    later = (one for one in holder.after if isinstance(one, WrittenCall) and one.site.line > site.line)
+    holder.after.insert(next(map(holder.after.index, later), len(holder.after)), moved)
+
+
+def _unseen_stages(holder: WrittenCall, seen: Collection[object]) -> Iterator[ast.Call]:
+    """Those that this run left out, and that a cache after `holder` would freeze."""
+    source, start = holder.source, holder.source.span(holder.node)[0]
+    for node in ast.walk(holder.scope):
+        if isinstance(node, ast.Call) and name_of(node) in ("map", "shuffle", "repeat"):
+            statement = source.statement(node)
+            is_earlier = source.span(statement)[1] < start and source.scope(node) is holder.scope
+            feeds = is_earlier and assigned_in(statement) & read_in(holder.node.func)
+            if feeds and source.position(node) not in seen and not _excludes(source, node, holder.node):
+                yield node
+
+
+def _only_maps_until(call: WrittenCall, holder: WrittenCall) -> bool:
+    """Whether its result reaches `holder` under one name, and through calls that it may as well follow."""
+    source, name = call.source, dotted(call.receiver)
+    start, end = (source.span(source.statement(one.node))[1] for one in (call, holder))
+    between = [one for one in source.mentions(name, call.scope) if start <= source.span(one)[0] < end]
+    kept: set[ast.AST] = set()
+    for use in (one for one in between if isinstance(one.ctx, ast.Load)):
+        node: ast.AST = use
+        while node is not holder.node and getattr(source.parents[node], "attr", "") in _COMMUTING:
+            node = source.parents[source.parents[node]]
+        if node is holder.node:
+            return all(one in kept for one in between[: between.index(use)] if isinstance(one.ctx, ast.Store))
+        targets = getattr(source.parents[node], "targets", ())
+        if [*map(dotted, targets)] != [name] and not reach.is_unaffected(
+            source, use, call.name == "shuffle", False
+        ):
+            return False
+        kept.update(targets)
+    return False
+
+
+def _excludes(source: Source, first: ast.AST, second: ast.AST) -> bool:
+    """Whether they are in different branches of one `if`."""
+    ways = [{one, *source.around(one)} for one in (first, second)]
+    branching = (outer for outer in ways[0] & ways[1] if isinstance(outer, ast.If))
+    return any(ways[0].isdisjoint(outer.body) != ways[1].isdisjoint(outer.body) for outer in branching)
