@@ -155,6 +155,13 @@ def test_an_input_that_only_slows_the_model_is_advised_on_in_an_input_bound_job(
     assert all(1.2 < one.predicted_speedup <= 24 / (24 - 18 * slowed) for one in first.findings[:1])
 
 
+@pytest.mark.parametrize(("contention_ms", "share"), [(10, 0.75), (1, 0.05)])
+def test_the_ledger_says_how_much_a_clearly_slowed_model_loses(contention_ms, share):
+    seen = replace(sample("sequential_map").pipelines[0], step_ms=30, wait_ms=10, contention_ms=contention_ms)
+    job = ledger_of(epoch(4), epoch(4), training=Reader(quick_step_s=0.01))
+    assert gains.slowing(loops_of(job)["training"], seen) == pytest.approx(share)
+
+
 def test_no_gain_is_promised_from_waiting_that_the_window_lacks(tmp_path):
     job = ledger_of(*[epoch(0.3, start_s=0.15, wait_s=0.3)] * 3)
     pipeline = diagnose(store(tmp_path, job, window("late_shuffle_every_epoch", "epoch start"))).pipelines[0]

@@ -6,11 +6,13 @@ import random
 import sys
 from dataclasses import replace
 from threading import get_ident
+from types import SimpleNamespace
 
 import pytest
 
 from tfdata_doctor import ledger as stored
 from tfdata_doctor.analysis.job.profiling import without_profiling
+from tfdata_doctor.collect.accounting import device
 from tfdata_doctor.collect.accounting.loop_stats import LoopStats
 from tfdata_doctor.collect.accounting.places import place_of
 from tfdata_doctor.collect.accounting.time_account import Account, Wait
@@ -303,6 +305,16 @@ def test_a_slow_input_rests_a_few_times_and_the_lost_overlap_is_the_collectors()
 
 def test_an_input_that_keeps_up_never_rests():
     assert run_with_rests(wait=0.001)[0] == []
+
+
+@pytest.mark.parametrize("tick_s", [0.001, 0.004, 0.0156])
+def test_a_rest_lasts_until_the_input_stops_though_its_cpu_time_comes_in_ticks(monkeypatch, tick_s):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    clock.process_time = lambda: min(clock.now, 0.3) // tick_s * tick_s
+    monkeypatch.setattr(device, "time", clock)
+    idle_s = device.wait_for_threads(longest_s=1)
+    assert clock.now - idle_s == pytest.approx(0.3, abs=0.021)
 
 
 @pytest.mark.parametrize(("read_s", "quick_s"), [(0.0002, 0.0102), (0.02, 0.0106)])

@@ -229,10 +229,10 @@ class Watcher:
         with self.lock:
             self.catch_up()
             self.account.reading_since = start  # It is no pause of the script's.
-        wait_for_threads(longest_s)
+        idle_s = wait_for_threads(longest_s)
         with self.lock:
             self.account.reading_since = None
-            self.account.rested(start, time.perf_counter())
+            self.account.rested(start, time.perf_counter(), idle_s)
 
     def _book_teardowns(self) -> None:
         """Only once the job goes on. Its last teardown is part of its closing."""

@@ -15,6 +15,8 @@ from tfdata_doctor.rules.patcher import joined
 from tfdata_doctor.rules.registry import is_about_speed
 from tfdata_doctor.thresholds import NO_GAIN, SMALLEST_GAIN
 
+CLEARLY_SLOWED = 0.2  # of the model's step. Less may be the steps' own variation.
+
 Gaining = TypeVar("Gaining", Finding, Plan)
 
 
@@ -40,9 +42,10 @@ def slowing(loop: JobLoop, pipeline: Pipeline) -> float:
     """The share of the job that the model loses by sharing its cores with the input."""
     time = loop.time
     slowed = min(pipeline.contention_ms / max(pipeline.step_ms - pipeline.wait_ms, 1e-6), 0.99)
-    if loop.reader.quick_step_s:  # In a window, the profiler slows the model too.
+    if loop.reader.quick_step_s:  # The window shows whether it is slowed, and the ledger by how much.
         least_s = (pipeline.step_ms - pipeline.wait_ms - pipeline.contention_ms) / 1000
-        slowed = min(slowed, max(1 - least_s * time.steps / (time.model_s or 1), 0.0))
+        timed = max(1 - least_s * time.steps / (time.model_s or 1), 0.0)
+        slowed = timed if slowed >= CLEARLY_SLOWED else min(slowed, timed)
     return slowed * time.model_s / (loop.job_s or 1)
 
 

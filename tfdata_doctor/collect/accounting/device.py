@@ -10,17 +10,19 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_GLANCE_S = 0.002
+_GLANCE_S = 0.02  # Another thread's CPU time is booked only at a tick, which may be 16 ms apart.
 _IDLE = 0.25  # of a core
 
 
-def wait_for_threads(longest_s: float) -> None:
+def wait_for_threads(longest_s: float) -> float:
+    """Return how much of the wait came after they had stopped."""
     end = time.monotonic() + longest_s
     while (start := time.monotonic()) < end:
         used_s = time.process_time()
         time.sleep(_GLANCE_S)
-        if time.process_time() - used_s < _IDLE * (time.monotonic() - start):
-            return
+        if time.process_time() - used_s < _IDLE * (glance_s := time.monotonic() - start):
+            return glance_s
+    return 0.0
 
 
 def wait_for_devices() -> float | None:

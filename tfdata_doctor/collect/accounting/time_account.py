@@ -141,10 +141,10 @@ class Account:
             step.stats.wait_s += lost_s
         progress.wait_s += lost_s
 
-    def rested(self, start: float, end: float) -> None:
-        """The input worked on alone. One step's worth of that would have run beside the model."""
+    def rested(self, start: float, end: float, idle_s: float = 0.0) -> None:
+        """The input worked on alone, until `idle_s` before the end. One step of that would have overlapped."""
         if step := self._step:
-            held_s = min(end - start, step.stats.usual_s or 0.0)
+            held_s = min(end - start, idle_s + (step.stats.usual_s or 0.0))
             step.held_s += held_s
             step.sum.wait_s += (lost_s := end - start - held_s)
             step.sum.host_wait_s += lost_s
