@@ -200,6 +200,26 @@ def test_a_pydataset_gets_no_workers_if_its_passes_are_cut_short(tmp_path, steps
             script.patch(fix)
 
 
+@pytest.mark.skipif(not hasattr(tf.keras.utils, "PyDataset"), reason="Keras 2 has no `workers` there")
+@pytest.mark.parametrize("made", ["Batches(2)", "ImageDataGenerator().flow(np.ones((4, 2, 2, 1)))"])
+def test_a_pydataset_that_takes_no_workers_gets_them_once_it_is_made(tmp_path, made):
+    script = Script(
+        tmp_path,
+        f"""
+        import keras
+        import numpy as np
+        from tensorflow.keras.preprocessing.image import ImageDataGenerator
+        class Batches(keras.utils.PyDataset):
+            def __init__(self, size): super().__init__()
+            def __getitem__(self, index): ...
+        batches = {made}  # the data
+        """,
+    )
+    stage = script.stage("PyDataset")
+    batches = script.apply(AddWorkers(stage, stage.sites[0], 12, 0))["batches"]
+    assert (batches.workers, batches.max_queue_size, stage.sites[0].line) == (12, 12, 7)
+
+
 def test_the_diff_of_a_link_names_its_file(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "train.py").symlink_to("src/real.py")

@@ -63,6 +63,10 @@ SAME = {
         windowing,
         f"{TIMESERIES}(table, table[9:, 0], 3, 2, sampling_rate=3, batch_size=4)",
     ),
+    "windows between two rows": (
+        windowing,
+        f"{TIMESERIES}(table, table[3:], 3, batch_size=4, shuffle=True, seed=5, start_index=6, end_index=31)",
+    ),
     "windows of a list, shuffled by a seed": (
         windowing,
         f"{TIMESERIES}(list(range(99)), None, sequence_length=3, batch_size=4, shuffle=True, seed=5)",
@@ -199,7 +203,7 @@ def test_the_elements_stay_the_same(tmp_path, case):
             "ds = photos.map(lambda data, y: tf.image.random_crop(y[None], (1,)))",
             "follow the decoding",
         ),
-        (windowing, f"{TIMESERIES}(table, None, 3, start_index=4)", "start_index"),
+        (windowing, f"{TIMESERIES}(table, None, 3, **{{'batch_size': 4}})", "further arguments"),
         (gathering, "ds = Dataset.from_tensor_slices(table).filter(lambda x: x[0] > 1).batch(2)", "looks at"),
         (
             lambda s: AddCache(s.stage("map"), fixed_share=0.9),

@@ -11,13 +11,13 @@ from tests.described import MS
 from tests.edits.scripts import Script, elements
 from tfdata_doctor.context import CallSite, Disk
 from tfdata_doctor.ledger import Phase, Reader
-from tfdata_doctor.model.forecast import Forecast
+from tfdata_doctor.model.forecast import Forecast, Prediction
 from tfdata_doctor.pipeline.stage import Cost, Function, Role, Stage
 from tfdata_doctor.rules import engine
 from tfdata_doctor.rules.catalog import cache, shuffle_fill
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.plan import make_plan
-from tfdata_doctor.rules.rule import Case
+from tfdata_doctor.rules.rule import Advice, Case
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -305,3 +305,22 @@ def test_predict_in_every_step_is_told_to_need_no_pipeline():
     names = {"model": tf.keras.Sequential([tf.keras.layers.Dense(2)]), "inputs": np.ones((40, 3))}
     exec(found.code, names)
     assert names["outputs"] == pytest.approx(names["model"].predict(names["inputs"], verbose=0), abs=1e-5)
+
+
+@pytest.mark.parametrize(("row", "is_cached"), [("n", True), ("np.random.randint(9)", False)])
+def test_no_cache_is_advised_after_a_generator_that_draws(tmp_path, row, is_cached):
+    code = f"import numpy as np\ndef rows():\n    for n in range(8):\n        yield {row}\n"
+    script = Script(tmp_path, f"{HEAD}{code}ds = tf.data.Dataset.from_generator(rows, tf.int64).batch(2)\n")
+    assert bool([*cache.check(case_of(script, script.stage("from_generator", -1), {}))]) == is_cached
+
+
+def test_less_mixing_comes_after_advice_that_gains_more_but_has_no_patch(tmp_path):
+    script = Script(tmp_path, f"{HEAD}ds = photos().map(decode).shuffle(8)\n")
+    case = case_of(script, stage := script.stage("map"), {})
+
+    def candidate(speedup, patch, **kind):
+        prediction = Prediction(speedup, speedup, speedup, None, needs_cores=False)
+        return engine.Candidate(cache.RULE, Advice(stage, "", "", None, **kind), prediction, patch)
+
+    both = [candidate(1.3, "a patch", is_compromise=True), candidate(2, None)]
+    assert min(both, key=lambda one: engine._rank(case, one, both)) is both[1]

@@ -108,6 +108,15 @@ def parser(side):
         return photo + tf.random.uniform([]), label
     return parse
 ds = ds.map(parser(SIDE))""",
+    "read in either branch": f"""{PHOTO}
+def load(path, label):
+    if SIDE > 99:
+        kinds = ["gif"]
+        photo = tf.io.decode_gif(tf.io.read_file(path))
+    else:
+        photo = read(path)
+    return photo + tf.random.uniform([]), label
+ds = ds.map(load)""",
     "an object": f"""{PHOTO}
 class Parser:
     most = 1.0

@@ -192,6 +192,45 @@ def test_a_cache_for_validation_never_freezes_the_order_of_training(tmp_path, be
         script.patch(AddCache(script.stage("map", 1), is_evaluated=True))
 
 
+HANDED_ON = """
+import tensorflow as tf
+def read(subset):
+    ds = tf.keras.utils.text_dataset_from_directory({folder!r}, batch_size=4, {settings})
+    return ds
+{use}
+"""
+
+
+def handed_on(folder, settings, use):
+    for number in range(24):
+        tf.io.write_file(f"{folder}/texts/{number % 2}/{number}.txt", str(number))
+    return Script(folder, HANDED_ON.format(folder=f"{folder}/texts", settings=settings, use=use))
+
+
+def test_a_helper_that_returns_a_loaders_dataset_caches_it_for_every_caller(tmp_path):
+    use = "train, validation = read('training'), read('validation')"
+    script = handed_on(tmp_path, "subset=subset, validation_split=0.25, seed=1", use)
+    after = script.apply(AddCache(script.stage("text_dataset_from_directory")))
+    for name in ("train", "validation"):
+        rows = [
+            sorted(x for texts, _ in elements(run[name]) for x in texts) for run in (after, script.variables)
+        ]
+        assert rows[0] == rows[1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "use"),
+    [
+        ("", "names = read(None).class_names"),
+        ("subset=subset, validation_split=0.25, seed=1", "train, validation = read('both')"),
+    ],
+)
+def test_a_loaders_result_stays_as_it_is_if_a_caller_needs_more_than_a_dataset(tmp_path, settings, use):
+    script = handed_on(tmp_path, settings, use)
+    with pytest.raises(Refused, match="more than a dataset"):
+        script.patch(AddCache(script.stage("text_dataset_from_directory")))
+
+
 SPLITS = """
 import tensorflow as tf
 def make(split):

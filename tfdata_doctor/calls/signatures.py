@@ -32,7 +32,7 @@ _POSITIONS = {
     "image_dataset_from_directory": "directory labels label_mode class_names color_mode batch_size",
     "text_dataset_from_directory": "directory labels label_mode class_names batch_size",
     "timeseries_dataset_from_array": "data targets sequence_length sequence_stride sampling_rate batch_size "
-    "shuffle seed",
+    "shuffle seed start_index end_index",
 }
 METHODS = (
     "batch", "cache", "filter", "flat_map", "interleave", "map", "padded_batch", "prefetch", "repeat",

@@ -169,12 +169,21 @@ def _needs(body: Body, cut: Cut, read: set[str]) -> tuple[list[str], list[str], 
     passed = [name for name in dict.fromkeys((*made, *body.given)) if name in needed & data]
     for name in passed:
         setting = [statement for statement in fixed if name in assigned_in(statement)]
-        is_sure = name in body.given or any(isinstance(one, ast.Assign) for one in setting)
+        is_sure = name in body.given or _always_sets(setting, name)
         is_mixed = any(name in assigned_in(one) | loaded_in(one) for one in repeated)
-        if not is_sure or is_mixed or any(map(_makes_no_tensor, setting)):
+        if not is_sure or is_mixed or any(_makes_no_tensor(one, name) for one in setting):
             raise Refused(f"{name} cannot be handed from its fixed part to the rest")
     own = [*positional(function), *(one.arg for one in function.args.kwonlyargs)]
     return passed, [name for name in own if name in needed and name not in (*data, *body.given)], repeated
+
+
+def _always_sets(statements: Sequence[ast.stmt], name: str) -> bool:
+    return any(
+        _always_sets(one.body, name) and _always_sets(one.orelse, name)
+        if isinstance(one, ast.If)
+        else isinstance(one, ast.Assign) and name in assigned_in(one)
+        for one in statements
+    )
 
 
 def read_outside(node: ast.AST, parts: Sequence[ast.expr]) -> Iterator[str]:
@@ -211,8 +220,11 @@ def _may_be_tuple(body: Body, cut: Cut, name: str) -> bool:
     return True
 
 
-def _makes_no_tensor(statement: ast.stmt) -> bool:
+def _makes_no_tensor(statement: ast.stmt, name: str) -> bool:
     """A cache would turn its value into one, or fail to."""
+    if isinstance(statement, ast.If):
+        inner = (one for one in (*statement.body, *statement.orelse) if name in assigned_in(one))
+        return any(_makes_no_tensor(one, name) for one in inner)
     if not isinstance(statement, ast.Assign):
         return isinstance(statement, ast.FunctionDef)
     calls = [node for node in ast.walk(statement.value) if isinstance(node, ast.Call)]

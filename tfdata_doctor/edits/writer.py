@@ -97,7 +97,8 @@ class Writer:
         if call.api in METHODS and not call.library and written.name != self.before[call].api:
             raise Refused(f"the stage is made inside {written.name}")
         words = self.words(written)
-        written.set(**{name: spelled(value, words) for name, value in call.given.items()})
+        setter = written.set_attributes if call.setting("takes_workers") is False else written.set
+        setter(**{name: spelled(value, words) for name, value in call.given.items()})
         if call.replacement and call.replacement.rewrite:
             call.replacement.rewrite(written)
         elif code := code_of(call):
@@ -156,8 +157,9 @@ class Writer:
                 self._check_unshared(reader)
             reach.check_always_runs(reader)
             return reader, reader.before
-        if library.endswith(_LOADERS) and call.is_only_a_dataset:
-            self._check_unshared(call)
+        if library.endswith(_LOADERS) and reach.gives_only_a_dataset(call):
+            if library == "tfds":  # Another caller may ask it for a list of splits.
+                self._check_unshared(call)
             return call, call.after
         raise Refused(f"what {library} returns is more than a dataset")
 

@@ -53,16 +53,6 @@ class WrittenCall:
         self.check_method()
         return cast(ast.Attribute, self.node.func).value
 
-    @property
-    def is_only_a_dataset(self) -> bool:
-        """Whether its result goes to one name, of which no attribute or item is taken."""
-        if (variable := self._variable()) is None or "." in variable:
-            return False
-        mentions = self.source.mentions(variable, self.source.scope(self.node))
-        return not any(
-            isinstance(self.source.parents[name], ast.Attribute | ast.Subscript) for name in mentions
-        )
-
     def unchanged_receiver(self) -> str:
         """The name of the dataset that it reads, for use in its own statement."""
         if not dotted(self.receiver) or self.writer.is_reshaped_twice(self.site):
@@ -131,6 +121,15 @@ class WrittenCall:
             else:
                 self.add(name, f"{name}={value}")
 
+    def set_attributes(self, **values: str) -> None:
+        """Of its result, for a constructor that does not pass them on."""
+        variable, statement = self.variable(), self.source.statement(self.node)
+        if not variable or (indent := self.source.indent(statement)) is None:
+            raise Refused(f"{self.name} takes no `workers`, and its result has no name to set them on")
+        end = self.source.line_around(self.source.span(statement)[1])[1]
+        for name, value in values.items():
+            self.draft.edits[self.node, name] = Splice(end, end, f"\n{indent}{variable}.{name} = {value}")
+
     def set_options(self, values: Mapping[str, Value], links: list[WrittenCall | str]) -> None:
         if self._options is None:
             self._options = self.draft.new_name("options")
@@ -188,7 +187,7 @@ class WrittenCall:
     def leaves_nothing(self) -> bool:
         """Whether its whole statement goes."""
         choice = self.source.choice(self.node)
-        variable = choice.variable if choice and choice.branch is self.node else self._variable()
+        variable = choice.variable if choice and choice.branch is self.node else self.variable()
         is_alone = self.source.indent(self.source.statement(self.node)) is not None
         return bool(is_alone and variable and self._gone_from() == variable)
 
@@ -219,7 +218,7 @@ class WrittenCall:
         last = self.writer.calls.get(choice.branch if choice else getattr(statement, "value", statement))
         if last and last is not self and last.leaves_nothing:
             return
-        variable, indent = self._variable(), source.indent(statement)
+        variable, indent = self.variable(), source.indent(statement)
         if not (self.before or self.removed or isinstance(self.node.func, ast.Attribute)):
             dot, lead = end, "?"
         else:
@@ -265,7 +264,7 @@ class WrittenCall:
         read = read_in(*(part for node in moved for part in (*node.args, *node.keywords)))
         return bool(self.after) and not self._is_inline and variable not in read
 
-    def _variable(self) -> str | None:
+    def variable(self) -> str | None:
         """The one name that its result is assigned to."""
         parent = self.source.parents[self.node]
         return (

@@ -16,6 +16,7 @@ from tfdata_doctor.failures import only_warn
 from tfdata_doctor.replacements import Replacements
 
 _API = "PyDataset"
+_FLOWS = ("flow", "flow_from_directory", "flow_from_dataframe")
 _EPOCHS = "keras.src.trainers.epoch_iterator"
 _ADAPTER = "keras.src.trainers.data_adapters.py_dataset_adapter"
 
@@ -56,8 +57,9 @@ def _note_construction(py_dataset: Any) -> None:
     constructors = []
     while users[0].function == "__init__" and _first_argument(users[0]) is py_dataset:
         constructors.append(users.pop(0))
-    if not inside:
-        takes_workers = all(passes_on(frame, "workers") for frame in constructors)
+    # The user's call must return it, as those of an `ImageDataGenerator` do.
+    if not inside or inside[-1].function in _FLOWS or _first_argument(inside[-1]) is py_dataset:
+        takes_workers = not inside and all(passes_on(frame, "workers") for frame in constructors)
         _keep(py_dataset, calls.place_of_call(_API, users), takes_workers)
         site_of(py_dataset)
 
@@ -90,4 +92,4 @@ def _keep(py_dataset: Any, place: Site | None, takes_workers: bool) -> None:
 
 
 def _first_argument(frame: Frame) -> Any:
-    return frame.live and frame.live.f_locals.get(frame.live.f_code.co_varnames[0])
+    return frame.live and frame.live.f_locals.get(next(iter(frame.live.f_code.co_varnames), ""))

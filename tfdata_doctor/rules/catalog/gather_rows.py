@@ -37,13 +37,15 @@ GATHERED_ROW_NS = 25  # for each row of a window
 _TIMESERIES = '''
 def $name(
     data, targets, sequence_length, sequence_stride=1, sampling_rate=1,
-    batch_size=128, shuffle=False, seed=None,
+    batch_size=128, shuffle=False, seed=None, start_index=None, end_index=None,
 ):
     """The windows of timeseries_dataset_from_array, cut out a whole batch at a time."""
+    data = data[start_index:end_index]
     offsets = $np.arange(sequence_length) * sampling_rate
     starts = $np.arange(0, len(data) - offsets[-1], sequence_stride)
     arrays = [$tf.convert_to_tensor(data)]
     if targets is not None:
+        targets = targets[start_index:end_index]
         starts = starts[starts < len(targets)]
         arrays.append($tf.convert_to_tensor(targets))
     if shuffle:
@@ -210,7 +212,7 @@ def _count_starts(starts: Code, window: Call, joining: Call, source: WrittenCall
 def _gather_windows(call: WrittenCall) -> None:
     call.given("data")  # It refuses what is passed with `*`, or beyond the known positions.
     if not {word.arg for word in call.node.keywords} <= {*positions(call.name)}:
-        raise Refused("it is given further arguments, such as start_index")
+        raise Refused("it is given further arguments, such as format")
     call.draft.replace(call.node.func, call.spelled(Helper("timeseries_in_batches", _TIMESERIES)))
 
 

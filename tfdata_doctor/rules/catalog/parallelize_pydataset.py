@@ -3,11 +3,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.calls.edit import Edit, Replace, SetArgument
+from tfdata_doctor.calls.edit import Edit, SetArgument
 from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.context import CallSite
-from tfdata_doctor.edits.written_call import WrittenCall
-from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
@@ -47,11 +45,7 @@ class AddWorkers(Fix):
         edits: list[Edit] = [SetArgument(call, "workers", self.workers)]
         if self.workers > USUAL_QUEUE:
             edits.append(SetArgument(call, "max_queue_size", self.workers))
-        return edits if call.setting("takes_workers") else [*edits, Replace(call, rewrite=_refuse)]
-
-
-def _refuse(_: WrittenCall) -> None:
-    raise Refused("its __init__ does not pass `workers` on to PyDataset's")
+        return edits
 
 
 def check(case: Case) -> Iterator[Answer]:
