@@ -204,6 +204,9 @@ def given_to(code):
         return {"ds": numbers.batch(3)}
     if "lambda x, y" in code:
         return {"ds": numbers.enumerate()}
+    if "_from_directory" in code:
+        tf.io.write_file("photos/cats/1.png", tf.io.encode_png(tf.zeros((4, 4, 3), tf.uint8)))
+        return {"directory": "photos"}
     if "GZIP" in code:
         tf.io.TFRecordWriter("packed", "GZIP").write(b"record")
         return {"files": ["packed"]}

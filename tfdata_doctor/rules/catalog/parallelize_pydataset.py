@@ -63,6 +63,8 @@ def check(case: Case) -> Iterator[Answer]:
     fix: Fix = AddWorkers(stage, made, workers, serial)
     advice = f"Let Keras load {workers} batches at once."
     if made.arguments.get("is_cut_short"):
+        if not made.function_line:  # Its `__getitem__` is a library's.
+            return
         fix = Manual(_IN_GETITEM.format(workers=workers), (fix,))
         advice = (
             "Load the examples of a batch on several threads. Do not set `workers`: Keras leaves a pass over "

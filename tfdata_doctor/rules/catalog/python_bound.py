@@ -20,6 +20,10 @@ _SPLIT_GENERATOR = """def part(index):  # generate(index) yields its share of th
         generate, args=(index,), output_signature=spec)
 ds = tf.data.Dataset.range(4).interleave(
     part, cycle_length=4, num_parallel_calls=4)"""
+_FOR_FOLDER = """# In place of flow_from_directory. `rescale` becomes a Rescaling layer.
+ds = tf.keras.utils.image_dataset_from_directory(
+    directory, label_mode="categorical", image_size=(224, 224), batch_size=None)
+ds = ds.cache().shuffle(len(ds)).batch(32)"""
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -50,7 +54,10 @@ def _advice(case: Case, stage: Stage) -> Advice:
     evidence += f", {units.percent(min(use.cpu_s / use.wall_s, 1))} of it on the CPU." if use else "."
     advice = "Rewrite it with TensorFlow ops, or do its work once, ahead of training."
     code = _FOR_GENERATOR if stage.role is Role.GENERATOR else _FOR_MAP
-    if stage.holds_gil:
+    if any(site.function == "DirectoryIterator.__getitem__" for site in stage.sites):
+        advice = "Decode the files only once, and do any augmentation after the cache, with Keras' layers."
+        code = _FOR_FOLDER
+    elif stage.holds_gil:
         evidence += " It holds the GIL, so it stalls the training thread too, and more threads will not help."
     elif stage.role is Role.GENERATOR:
         advice += " If it mostly waits, for a disk or a network, run several at once instead."
