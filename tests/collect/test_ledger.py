@@ -1,5 +1,6 @@
 """The ledger of real loops, against a stopwatch in the same run."""
 
+import contextlib
 import importlib.util
 import subprocess
 import threading
@@ -90,6 +91,16 @@ def test_the_ledger_agrees_with_a_stopwatch(watch):
     (pause,) = [pause for pause in pauses(ledger) if points_at(pause.source, __file__, "pause")]
     assert points_at(pause.called_from, __file__, "calls it")
     assert ledger.finished
+
+
+@pytest.mark.parametrize(("rows", "has_ended"), [(20, True), (30, False)])
+def test_a_read_that_raises_ends_an_epoch_only_at_the_end_of_the_data(watch, rows, has_ended):
+    def script():
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            for _ in tf.data.Dataset.range(rows).map(lambda n: 1 // (25 - n)):
+                time.sleep(0.002)
+
+    assert watch(script).last_epoch_ended == has_ended
 
 
 def test_an_iterator_for_each_step_is_its_own_cause(watch, tmp_path):

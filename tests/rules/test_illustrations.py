@@ -4,6 +4,7 @@ import concurrent.futures
 import importlib
 import itertools
 import pkgutil
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -200,7 +201,7 @@ def given_to(code):
     numbers = tf.data.Dataset.range(99)
     if "interleave(read" in code:
         return dict.fromkeys(["ds", "files"], tf.data.Dataset.from_tensor_slices(["train-0"]))
-    if "padded_batch" in code or "scale" in code:
+    if "padded_batch" in code or re.search(r"\bscale", code):
         return {"ds": numbers.batch(3)}
     if "lambda x, y" in code:
         return {"ds": numbers.enumerate()}

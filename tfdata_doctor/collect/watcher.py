@@ -23,6 +23,7 @@ from tfdata_doctor.failures import only_warn, raised_by_signal_handler, warn
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 _BACKLOG_S = 0.25
+_END_OF_DATA = ("StopIteration", "OutOfRangeError")
 
 Arguments = ParamSpec("Arguments")
 
@@ -209,16 +210,19 @@ class Watcher:
         else:
             backlog.close()
 
-    def read(self, kind: Wait, original: Callable[[], Any], failure: int = ENDED) -> Any:
-        """Time a read. If it raises, as it does at the end of the data, `failure` is the event."""
+    def read(self, kind: Wait, original: Callable[[], Any], at_end: int = ENDED) -> Any:
+        """Time a read. At the end of the data, `at_end` is the event."""
         start, element = time.perf_counter(), None
         self.backlog.events.append((READ, start, start, kind, None))
         self.here.reading = True
         try:
             element = original()
+        except BaseException as error:  # Ctrl-C mostly lands here if the input is slow, and ends no epoch.
+            at_end = at_end if type(error).__name__ in _END_OF_DATA else GOT
+            raise
         finally:
             self.here.reading = False
-            self.backlog.add(failure if element is None else GOT, start, kind, element)
+            self.backlog.add(at_end if element is None else GOT, start, kind, element)
         if self._rest_s:
             self._rest()
         return element

@@ -142,7 +142,7 @@ class Account:
         progress.wait_s += lost_s
 
     def rested(self, start: float, end: float, idle_s: float = 0.0) -> None:
-        """The input worked on alone, and then idled. One step of that work would have run beside the model."""
+        """The input worked on alone, and then idled. A step of that work would have run beside the model."""
         if step := self._step:
             held_s = min(end - start, idle_s + (step.stats.usual_s or 0.0))
             step.held_s += held_s

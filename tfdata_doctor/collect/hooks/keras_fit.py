@@ -183,7 +183,7 @@ class KerasHooks:
         """The step before the end of the data has had its batch, so that end takes none away."""
         meter = self._meters.get(self._loop)
         read = functools.partial(meter.read, batches) if meter else batches.__next__
-        return self._watcher.read(self.next_wait(), read, failure=GOT)
+        return self._watcher.read(self.next_wait(), read, at_end=GOT)
 
 
 def steps_at_once(model: Any) -> int:
