@@ -3,6 +3,7 @@
 import functools
 import time
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,16 +16,18 @@ from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 from tfdata_doctor.collect.window_notes import WindowNotes
 from tfdata_doctor.ledger import Reader
+from tfdata_doctor.result import CpuSample
 
 
 class Recording:
-    memory_growth_bytes = 0
+    memory_growth_bytes = cores_in_use = 0
 
     def __init__(self, *_, **__):
         self.start = time.perf_counter()
 
     def stop(self):
-        return RecordedTrace(b"trace", time.perf_counter() - self.start, None, None)
+        cpu = SimpleNamespace(samples=[CpuSample(1, self.cores_in_use, self.cores_in_use)])
+        return RecordedTrace(b"trace", time.perf_counter() - self.start, cpu, None)
 
 
 class AtOnce:
@@ -79,6 +82,7 @@ def script(monkeypatch):
     monkeypatch.setattr(controller, "Recording", Recording)
     monkeypatch.setattr(controller, "Background", AtOnce)
     monkeypatch.setattr("tfdata_doctor.collect.watcher.wait_for_devices", lambda: None)
+    monkeypatch.setattr("tfdata_doctor.collect.watcher.wait_for_threads", lambda _: 0.0)
     script.begin()
     return script
 
@@ -94,6 +98,14 @@ def test_a_steady_job_has_one_window_and_its_pace_without_the_profiler(script, w
         script.epoch(training, 1000, wait=wait)
     assert script.labels == ["training"]
     assert script.amended[0]["unprofiled_step_s"] == pytest.approx(0.01 + wait)
+
+
+@pytest.mark.parametrize(("in_use", "is_spare"), [(2.5, True), (3.5, False)])
+def test_a_window_shows_whether_a_diagnosis_would_have_a_core(script, monkeypatch, in_use, is_spare):
+    monkeypatch.setattr("tfdata_doctor.machine.usable_cores", lambda: 4)
+    monkeypatch.setattr(Recording, "cores_in_use", in_use)
+    script.epoch(loop(), 1000)
+    assert script.notes.has_spare_core == is_spare
 
 
 def test_the_second_epochs_start_is_covered_whole(script):
