@@ -34,6 +34,7 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, *, is_after: bo
     """Another setting must not make what a cache holds random."""
     # Behind a cache on disk, a shuffle would hold rows that do not fit in memory.
     movable = ("repeat",) if cache.given.get("filename") else ("repeat", "shuffle")
+    seen = {one.span for one in writer.before}
     for call in (one for one in writer.after.upstream(cache) if one.span and not one.insertion):
         if call.library or call.api not in METHODS:
             continue
@@ -42,7 +43,6 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, *, is_after: bo
             source = writer.project.source(call.file)
             if call.api == "map" and not call.replacement:
                 function = source.function_given(call.file, call.span)
-        seen = {one.span for one in writer.before}
         for node in _unseen_stages(writer.call(call), seen) if source else ():
             if node not in writer.calls:
                 _carry(writer, node, writer.call(call), holder, movable if is_after else ())

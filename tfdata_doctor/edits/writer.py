@@ -245,11 +245,9 @@ class Writer:
         replaced = {one.api if one.api == "map" else "" for one in stays if one.replacement and one in slots}
         return (changed | replaced) - {"shuffle", "prefetch", "cache", "with_options"}
 
-    def _runs(self, call: WrittenCall) -> list[Call]:
-        return self.before.instances(call.site)
-
     def _check_unshared(self, call: WrittenCall) -> None:
-        if len({one.callers for one in self._runs(call)}) > 1 or self.project.uses(call.scope) > 1:
+        callers = {one.callers for one in self.before.instances(call.site)}
+        if len(callers) > 1 or self.project.uses(call.scope) > 1:
             self.refuse_shared(call)
 
     @staticmethod
@@ -270,12 +268,17 @@ class Words:
         return self._beside.autotune
 
     def fetched(self, argument: Argument) -> WrittenCall:
-        origin, after = self._writer.call(argument.call), self._writer.after
-        is_followed = any(one.insertion and one.insertion.mixes_as == argument.call for one in after)
-        is_guarded = is_followed and not argument.call.library and reach.guard(origin, self._beside)
-        if not (is_guarded or reach.run_together([origin, self._beside])):
+        origin = self._writer.call(argument.call)
+        if not (reach.run_together([origin, self._beside]) or self._is_guarded(argument.call)):
             reach.check_always_runs(origin)
         return origin
+
+    def _is_guarded(self, shuffle: Call) -> bool:
+        """Whether new code stands in for it under its own condition."""
+        followed = (one.insertion.mixes_as for one in self._writer.after if one.insertion)
+        if shuffle.library or shuffle not in followed:
+            return False
+        return bool(reach.guard(self._writer.call(shuffle), self._beside))
 
     def written(self, argument: Argument, default: str) -> str | None:
         origin = self.fetched(argument)
