@@ -169,7 +169,7 @@ def test_every_patch_keeps_the_data(tmp_path, monkeypatch, seed):
     side = "validation" if written.is_shared and seed // len(STYLES) % 2 else "train"
     notes, plans = comments(tmp_path), plans_for(script, seed, side)
     offered = {type(fix).__name__ for plan, _ in plans for fix in plan}
-    assert written.promised in offered if written.promised else offered or written.is_shared
+    assert written.promised in offered if written.promised else offered
     monkeypatch.setenv("SIZE", "6")
     expected = data_of(script.run())
     for plan, patch in plans:
