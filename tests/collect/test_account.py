@@ -282,15 +282,15 @@ def test_the_quickest_steps_are_of_whole_batches_of_one_shape(shapes, quick_s):
     assert script.ledger().training.quick_step_s == quick_s
 
 
-def run_with_rests(wait):
-    """Return the steps that rested, and the ledger. A rest lasts as long as the input takes for one step."""
+def run_with_rests(wait, idle_s=0.0):
+    """Return the steps that rested, and the ledger. A rest lasts one step of the input, or is all idle."""
     script, training, rested = Script(), loop(), []
     for number in range(1, 101):
         script.step(training, wait, 0.0, fresh=number == 1)
         if longest_s := script.account.stepping.take_rest():
             assert longest_s == pytest.approx(4 * (wait + 0.01), rel=0.1)
-            script.now += wait + 0.01
-            script.account.rested(script.now - wait - 0.01, script.now)
+            start, script.now = script.now, script.now + (idle_s or wait + 0.01)
+            script.account.rested(start, script.now, idle_s)
             rested.append(number)
         script.now += 0.01
     return rested, script.ledger()
@@ -301,6 +301,20 @@ def test_a_slow_input_rests_a_few_times_and_the_lost_overlap_is_the_collectors()
     assert rested == [11, 16, 21, 26, 31, 36]
     assert sum(period.collector_s for period in ledger.periods) == pytest.approx(0.06)
     assert (total(ledger, "model_s"), total(ledger, "lost_s")) == pytest.approx((1, 0.03 * 106))
+
+
+@pytest.mark.parametrize(("wait", "rests"), [(0.04, 1), (0.005, 6)])
+def test_an_input_that_is_slow_without_computing_rests_only_once(wait, rests):
+    assert len(run_with_rests(wait, idle_s=0.02)[0]) == rests
+
+
+def test_a_rest_is_no_work_of_the_loops():
+    script, counting = Script(), loop()
+    script.step(counting, 0.001, 0.0, fresh=True)
+    counting.last_read_end = start = script.now
+    script.account.rested(start, start + 0.02, 0.02)
+    counting.note_read(start + 0.02003)
+    assert counting.reads_after_work == 0
 
 
 def test_an_input_that_keeps_up_never_rests():

@@ -90,6 +90,14 @@ class LoopStats:
         self._rests, self._rested_step = self._rests + 1, self.steps
         return min(_BUFFERED_STEPS * (self.wait_s / self.steps + (self.usual_s or 0.0)), _LONGEST_REST_S)
 
+    def learn_rest(self, busy_s: float, idle_s: float) -> None:
+        """An input that cannot have filled its buffers so soon takes no core from the model.
+
+        It may be waiting for storage, and each further rest would then hide some of that wait.
+        """
+        if busy_s < idle_s / 2 and self.wait_s / self.steps > idle_s:
+            self._rests = _RESTS
+
     def learn_step(self, work_s: float, *, new_shape: bool, fresh: bool = False) -> None:
         if not fresh:  # The last batch of a pass may be smaller.
             self._quickest = sorted([*self._quickest, self._last_s])[:_FEWEST_STEPS]

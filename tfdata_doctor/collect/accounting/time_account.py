@@ -149,7 +149,8 @@ class Account:
             step.sum.wait_s += (lost_s := end - start - held_s)
             step.sum.host_wait_s += lost_s
             self.progress[self.validating].wait_s += lost_s
-            self._last_event = end
+            step.stats.learn_rest(end - start - idle_s, idle_s)
+            self._last_event = step.stats.loop.last_read_end = end  # It is no work of the loop's.
 
     def found_the_end(self) -> None:
         """The step that has begun has no element."""
