@@ -1,6 +1,8 @@
 """What a trace lacks. The collector stores it beside the trace, as `<host>.tfdata-context.json`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from tfdata_doctor.records import dump_versioned, load_versioned
@@ -113,6 +115,11 @@ class CallSite:
     layout: str = ""  # a digest of the types and shapes of its elements
     contents: str = ""  # a digest of the arrays that it slices
 
+    @property
+    def is_random(self) -> bool:
+        """Whether it is known to draw numbers. A shuffle only orders."""
+        return bool(self.random) or "random" in self.effects or self.api in ("random", "sample_from_datasets")
+
 
 @dataclass(frozen=True)
 class SourceFile:
@@ -188,3 +195,13 @@ def dumps(context: Context) -> str:
 
 def loads(data: bytes) -> Context:
     return load_versioned(Context, data, FORMAT_VERSION)
+
+
+def cores_in_use(samples: Sequence[CpuSample]) -> tuple[float, float] | None:
+    """By the process and by the whole host, on average."""
+    lengths = [max(end - start, 0.0) for start, end in pairwise([0.0, *(one.time_s for one in samples)])]
+    if sum(lengths) <= 0:
+        return None
+    process = sum(length * one.process_cores for length, one in zip(lengths, samples, strict=True))
+    host = sum(length * one.host_cores for length, one in zip(lengths, samples, strict=True))
+    return max(process / sum(lengths), 0.0), max(host / sum(lengths), 0.0)

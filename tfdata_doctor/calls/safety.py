@@ -379,7 +379,7 @@ class _Change:
 
     def _varying(self, calls: list[Call], consequence: str) -> Iterator[Concern]:
         for call in calls:
-            if call.random or "random" in call.effects or call.api in ("random", "sample_from_datasets"):
+            if call.is_random:
                 yield f"{call.name} draws random numbers, {consequence}"
             yield from (f"{call.name} {_VARYING[e]}, {consequence}" for e in call.effects if e in _VARYING)
 

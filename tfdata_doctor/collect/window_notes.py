@@ -1,6 +1,5 @@
 """What the ledger adds to each window, noted on the profiler's thread while the script runs."""
 
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from tfdata_doctor.collect.sizes import Size, sizes_in
 from tfdata_doctor.collect.watcher import Watcher
 from tfdata_doctor.collect.window.policy import Extent
 from tfdata_doctor.collect.window.schedule import FEWEST_DENSE_STEPS, TARGET_BYTES
+from tfdata_doctor.context import cores_in_use
 from tfdata_doctor.result import Window
 from tfdata_doctor.thresholds import FIRM_STEPS, SLOW_START_S
 
@@ -57,8 +57,8 @@ class WindowNotes:
         """Return the trace with our notes, or None if it is not worth keeping."""
         watcher, start, end = self._watcher, self._opened, self._opened + trace.seconds
         account, unexplained = watcher.account, watcher.unexplained
-        in_use = [sample.process_cores for sample in trace.cpu.samples] or [0.0]
-        self.has_spare_core = machine.usable_cores() - statistics.fmean(in_use) >= _SPARE_CORE
+        in_use, _ = cores_in_use(trace.cpu.samples) or (0, 0)
+        self.has_spare_core = machine.usable_cores() - in_use >= _SPARE_CORE
         with watcher.lock:
             watcher.catch_up()
             account.profiling = False

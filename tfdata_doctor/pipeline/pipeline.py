@@ -6,7 +6,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Literal
 
-from tfdata_doctor.context import Context
+from tfdata_doctor.context import Context, cores_in_use
 from tfdata_doctor.pipeline.loop import Loop
 from tfdata_doctor.pipeline.overlap import Device
 from tfdata_doctor.pipeline.signals import Signal, Spans
@@ -121,12 +121,4 @@ class Pipeline:
     @property
     def cpu_in_use(self) -> tuple[float, float] | None:
         """The cores that the process and the whole host kept busy, if the collector recorded them."""
-        samples = self.context.cpu
-        lengths = [
-            max(b.time_s - a, 0.0) for a, b in zip([0.0, *(s.time_s for s in samples)], samples, strict=False)
-        ]
-        if sum(lengths) <= 0:
-            return None
-        process = sum(length * sample.process_cores for length, sample in zip(lengths, samples, strict=True))
-        host = sum(length * sample.host_cores for length, sample in zip(lengths, samples, strict=True))
-        return max(process / sum(lengths), 0.0), max(host / sum(lengths), 0.0)
+        return cores_in_use(self.context.cpu)

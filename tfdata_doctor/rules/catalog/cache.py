@@ -345,9 +345,7 @@ def _fixed_share(case: Case, stage: Stage) -> float:
 def _is_random(case: Case, stage: Stage) -> bool | None:
     """Cheap ops leave no event. But TensorFlow makes a map parallel if, and only if, it is stateless."""
     if stage.role not in (Role.MAP, Role.FILTER):
-        draws = stage.role is Role.GENERATOR and any(
-            one.random or "random" in one.effects for one in stage.sites
-        )
+        draws = stage.role is Role.GENERATOR and any(one.is_random for one in stage.sites)
         return draws or stage.api in ("random", "sample_from_datasets")
     if (site := stage.site("map", "filter")) and site.random is not None:
         return site.random
