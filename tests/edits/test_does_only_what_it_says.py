@@ -9,7 +9,7 @@ from tfdata_doctor.calls import profiled
 from tfdata_doctor.calls.graph import Use
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.rules.catalog.cache import AddCache
+from tfdata_doctor.rules.cache_fixes import AddCache
 from tfdata_doctor.rules.catalog.fixed_shapes import FixShapes
 from tfdata_doctor.rules.catalog.parallelize_pydataset import AddWorkers
 from tfdata_doctor.rules.catalog.relax_order import Unorder

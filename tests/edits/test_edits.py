@@ -7,7 +7,7 @@ import pytest
 from tests.edits.scripts import Script, elements
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.rules.catalog.cache import AddCache, CompleteCache
+from tfdata_doctor.rules.cache_fixes import AddCache, CompleteCache
 from tfdata_doctor.rules.catalog.decode_less import DecodeCrop
 from tfdata_doctor.rules.catalog.filter_early import DropFirst
 from tfdata_doctor.rules.catalog.fixed_shapes import FixShapes

@@ -4,8 +4,8 @@ import pytest
 
 from tests.edits.scripts import Script, elements
 from tfdata_doctor.errors import Refused
+from tfdata_doctor.rules.cache_fixes import AddCache
 from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
-from tfdata_doctor.rules.catalog.cache import AddCache
 from tfdata_doctor.rules.catalog.filter_early import DropFirst
 from tfdata_doctor.rules.catalog.intra_op import OneThreadPerOp
 from tfdata_doctor.rules.catalog.relax_order import Unorder

@@ -20,8 +20,8 @@ from tests.edits.random_scripts import MOTIFS, STYLES, Writer
 from tests.edits.scripts import Script
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.rules.cache_fixes import AddCache, CompleteCache
 from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
-from tfdata_doctor.rules.catalog.cache import AddCache, CompleteCache
 from tfdata_doctor.rules.catalog.filter_early import DropFirst
 from tfdata_doctor.rules.catalog.gather_rows import GatherRows, SliceWindows
 from tfdata_doctor.rules.catalog.reduce_memory import BufferFirst

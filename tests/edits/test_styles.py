@@ -8,7 +8,7 @@ import pytest
 from tests.edits.scripts import Script, elements
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.ledger import Phase, Reader
-from tfdata_doctor.rules.catalog.cache import AddCache
+from tfdata_doctor.rules.cache_fixes import AddCache
 from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
 from tfdata_doctor.rules.job import JobLoop
 

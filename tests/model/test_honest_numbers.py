@@ -14,7 +14,7 @@ from tfdata_doctor.model.throughput import CPU_EFFICIENCY
 from tfdata_doctor.pipeline.stage import Cost, Role, Stage
 from tfdata_doctor.result import CpuSample
 from tfdata_doctor.rules import engine
-from tfdata_doctor.rules.catalog.cache import COPYING_NS, AddCache
+from tfdata_doctor.rules.cache_fixes import COPYING_NS, AddCache
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.moves import StallFirst
 from tfdata_doctor.rules.rule import Case

@@ -13,9 +13,9 @@ import pytest
 from tfdata_doctor.context import CallSite, Context
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import catalog
+from tfdata_doctor.rules.cache_fixes import AddCache, CacheFirstSteps, CacheInMemory, CompleteCache
 from tfdata_doctor.rules.catalog import filter_early, shard_files
 from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
-from tfdata_doctor.rules.catalog.cache import AddCache, CacheFirstSteps, CacheInMemory, CompleteCache
 from tfdata_doctor.rules.catalog.decode_less import DecodeCrop
 from tfdata_doctor.rules.catalog.filter_early import DropFirst
 from tfdata_doctor.rules.catalog.fixed_shapes import FixShapes

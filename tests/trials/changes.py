@@ -3,8 +3,8 @@
 from tests.edits.scripts import root_of, stages_of
 from tfdata_doctor.calls.live import reading, stages
 from tfdata_doctor.context import Context
+from tfdata_doctor.rules.cache_fixes import AddCache
 from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
-from tfdata_doctor.rules.catalog.cache import AddCache
 from tfdata_doctor.rules.catalog.outer_parallelism import RunCopies
 from tfdata_doctor.rules.catalog.relax_order import Unorder
 from tfdata_doctor.rules.catalog.vectorize_map import Vectorize

@@ -1,0 +1,221 @@
+"""The kinds of cache that can be added: what each saves, and its edits."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from tfdata_doctor.calls import safety
+from tfdata_doctor.calls.edit import Edit, Insert, Move, New, Replace, after
+from tfdata_doctor.calls.expressions import Argument, Code, Helper, Value
+from tfdata_doctor.calls.graph import Call, Graph
+from tfdata_doctor.edits.splitting import MapSplit
+from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Model, Work
+from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.result import Setting
+from tfdata_doctor.rules.caching import cached
+from tfdata_doctor.rules.fixes import Fix
+
+ONE_TO_ONE = (Role.MAP, Role.REPEAT, Role.SHUFFLE, Role.WRAPPER, Role.PREFETCH)
+CACHED_READ_NS = 2_000  # per element
+DEALING_NS = 1_000  # per tensor
+COPYING_NS = 0.4  # per byte, into new memory
+_MUST_FOLLOW = ("shuffle", "repeat", "prefetch")
+
+
+@dataclass(frozen=True)
+class AddCache(Fix):
+    """A cache follows `stage`, or the fixed part of its function if the rest is random."""
+
+    stage: Stage
+    size: int | None = None  # in bytes
+    on_disk: bool = False
+    fixed_share: float = 1.0  # of the stage's own work
+    is_evaluated: bool = False  # Validation needs no new order in each epoch.
+    cut: int | None = None  # the number of the place where its function is cut; by default the last
+    rows_held: int = 0  # by a shuffle after a cache on disk. 0: no disk is known to have room.
+    adds_shuffle: bool = True  # False: a later one of the user's must do.
+    is_private: bool = False  # It follows the lines that also build other pipelines, and moves none of them.
+    disk_ns: float = 0.0  # to read one step's data back
+
+    @property
+    def is_partial(self) -> bool:
+        return self.fixed_share < 1
+
+    def effect(self, model: Model) -> Model:
+        def filled(work: Work) -> Work:
+            read = _read_back(work, self.stage, self.dealing_ns + self.disk_ns)
+            if not self.is_partial or not work.inputs:
+                return read
+            return work.own_scaled(1 - self.fixed_share)._replace(
+                inputs=(read._replace(stage=work.inputs[0].stage),)
+            )
+
+        return model.edit(self.stage.id, filled)
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"bytes": self.size} if self.size else {}
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        # Even data that fits takes memory that the job may need, so that condition always stays.
+        on_disk = "the temporary folder has room" if self.rows_held else "the disk keeps up"
+        mixing = (safety.LESS_MIXING,) if self.rows_held and _shuffles(self.stage) else ()
+        return "there is a second epoch", on_disk if self.on_disk else "the data fits in memory", *mixing
+
+    @property
+    def fallback(self) -> Fix | None:
+        if self.adds_shuffle and not self.dealt_batch:
+            return replace(self, adds_shuffle=False)
+        return (
+            None if self.is_private or self.is_partial else replace(self, adds_shuffle=True, is_private=True)
+        )
+
+    @property
+    def dealt_batch(self) -> int:
+        """Shuffled rows that are cached in batches of this size must be dealt again."""
+        batches = [below for below in self.stage.walk() if below.role is Role.BATCH]
+        if self.is_evaluated or not batches or not _shuffles(batches[0]):
+            return 0
+        return batches[0].count("batch_size") or 1
+
+    @property
+    def dealing_ns(self) -> float:
+        parts = len(str(self.stage.parameters.get("types", "")).split())
+        copying_ns = COPYING_NS * (self.stage.element_bytes or 0) * bool(self.dealt_batch)
+        return (DEALING_NS * parts * self.dealt_batch + copying_ns) * self.stage.cost.calls
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        if self.on_disk and not self.rows_held:
+            raise Refused("the temporary folder is not on a disk that is known to have room")
+        maps = [call for call in graph.calls_of(self.stage) if call.api == "map"]
+        run = [call := graph.result(maps[0] if maps else graph.call(self.stage))]
+        while (
+            not run[0].library
+            and run[0].reads
+            and run[0].api in ("map", "filter", "with_options", *_MUST_FOLLOW)
+        ):
+            run.insert(0, graph.before(run[0]))
+        # A prefetch before a cache can cut it short, and the other two would be frozen by it.
+        following = (one for one in run[1:-1] if one.api in _MUST_FOLLOW)
+        moved = [one for one in following if one.api != "shuffle" or (one.reshuffles and not self.on_disk)]
+        moved = [] if self.is_private else moved
+        caching = cached(graph, run, moved, self.is_evaluated, self.rows_held, is_private=self.is_private)
+        caching = caching if self.adds_shuffle else caching[:1]
+        if self.is_private:
+            if len(readers := graph.readers(call)) != 1:
+                raise Refused("its dataset does not have exactly one reader")
+            return [
+                replace(e, side="before", call=readers[0]) if isinstance(e, Insert) else e for e in caching
+            ]
+        splitting = _split(call, self.cut) if self.is_partial else []
+        return [*caching, *(Move(one, "after", call) for one in moved), *splitting]
+
+    @property
+    def example(self) -> str:
+        movable = list(
+            itertools.takewhile(lambda one: one.role in (*ONE_TO_ONE, Role.FILTER), self.stage.chain())
+        )
+        is_far = any(
+            one.role in (Role.REPEAT, Role.SHUFFLE) for one in self.stage.walk() if one not in movable
+        )
+        if self.is_partial:
+            return "ds = ds.map(decode).cache().map(augment)  # Only the second is random."
+        place = '"/local/disk/cache"' if self.on_disk else ""
+        return f"ds = ds.cache({place})  # Any shuffle or repeat goes after it." if place or is_far else ""
+
+
+@dataclass(frozen=True)
+class CacheInMemory(AddCache):
+    """`stage` is a cache in a file."""
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return ("the data fits in memory",)
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        return [after(graph.own_call(self.stage, "cache"), "cache")]
+
+    @property
+    def example(self) -> str:
+        return "ds = ds.cache(path).cache()"
+
+
+@dataclass(frozen=True)
+class CacheFirstSteps(AddCache):
+    """`stage` is the end of a pipeline of which each validation reads the same first batches."""
+
+    dealt_batch = 0
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        last = graph.last_call(graph.call(self.stage))
+        if len(fits := [one for one in graph.direct_readers(last) if one.api == "fit"]) != 1:
+            raise Refused("it is not the validation data of exactly one fit")
+        steps = Argument(fit := fits[0], "validation_steps")
+        is_number = f"validation_steps={fit.setting(steps.name)}" in fit.code
+        count = steps if is_number else Code("$steps or -1", fit.setting(steps.name), steps=steps)
+        # Without a length, only a read past its end completes a cache.
+        ahead = () if last.cardinality else (New("prefetch", {"buffer_size": 1}),)
+        return [Insert((New("take", {"count": count}), New("cache"), *ahead), "before", fit)]
+
+    @property
+    def example(self) -> str:
+        return "ds = ds.take(validation_steps).cache()"
+
+
+@dataclass(frozen=True)
+class CompleteCache(Fix):
+    """The cache that `stage` is gets read to its end."""
+
+    stage: Stage
+
+    def effect(self, model: Model) -> Model:
+        return model.edit(self.stage.id, lambda work: _read_back(work, self.stage))
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return {"existing": True}
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        """The `take` that stops short comes before the cache, and a `repeat` after it."""
+        cache = graph.own_call(self.stage, "cache")
+        if (source := graph.before(cache)).api == "repeat" and not source.library:
+            return [Move(source, "after", cache)]
+        taking = next((up for up in self.stage.above() if "take" in up.apis), None)
+        return [Move(graph.own_call(taking, "take"), "before", cache)]
+
+    @property
+    def example(self) -> str:
+        return "ds = ds.take(count).cache().repeat(epochs)"
+
+
+def _read_back(work: Work, stage: Stage, more_ns: float = 0.0) -> Work:
+    read_ns = more_ns + CACHED_READ_NS * max(
+        work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0
+    )
+    return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
+
+
+def _shuffles(stage: Stage) -> bool:
+    return any(one.role is Role.SHUFFLE for one in stage.walk())
+
+
+def _split(call: Call, cut: int | None) -> list[Edit]:
+    """The map keeps its fixed part, and another follows with the rest."""
+    rest = Helper(f"rest_of_{call.function or 'fn'}_{call.line}")
+    arguments: dict[str, Value] = {"map_func": rest}
+    if call.setting("num_parallel_calls"):
+        arguments["num_parallel_calls"] = Argument(call, "num_parallel_calls")
+    fixed = {"random": False, "effects": tuple({"python", "reads_table"}.intersection(call.effects))}
+    return [
+        Replace(call, fixed, rewrite=functools.partial(_write_split, rest, cut)),
+        Insert((New("map", arguments, {"random": call.random, "effects": call.effects}),), "after", call),
+    ]
+
+
+def _write_split(rest: Helper, cut: int | None, call: WrittenCall) -> None:
+    split = MapSplit(call.writer.project, call.site, call.writer.before.before(call.site))
+    call.draft.names[rest] = split.write(cut, call)
