@@ -193,3 +193,21 @@ def test_a_py_dataset_is_noted_where_it_is_made(sites_of, spanned, constructor, 
     """)
     assert (site.api, spanned(site), line(site.function_line)) == ("PyDataset", call, 4)
     assert (site.arguments["takes_workers"], site.arguments["workers"]) == arguments
+
+
+@pytest.mark.parametrize(
+    ("op", "best", "found"),
+    [
+        ("SentencepieceTokenizeOp", 0, []),
+        ("SentencepieceTokenizeWithOffsetsOp", -1, ["RANDOM"]),
+        ("SentencepieceTokenizeOp", None, ["RANDOM"]),
+        ("WordpieceTokenizeWithOffsets", 0, ["READS_TABLE"]),
+    ],
+)
+def test_a_tokenizer_only_reads_its_model_unless_it_samples(op, best, found):
+    from tfdata_doctor.calls.live import effects
+
+    with tf.Graph().as_default():
+        size = tf.compat.v1.placeholder(tf.int32, name="n") if best is None else tf.constant(best, name="n")
+    body = [size.op.node_def, tf.compat.v1.NodeDef(op=op, input=["model", "text", "n:output:0"])]
+    assert [effect.name for effect in effects.of_nodes(body)] == found

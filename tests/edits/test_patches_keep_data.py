@@ -30,6 +30,7 @@ from tfdata_doctor.rules.catalog.shuffle_fill import ShrinkShuffle
 from tfdata_doctor.rules.catalog.vectorize_filter import MaskBatches, ParallelizeFilter
 from tfdata_doctor.rules.catalog.vectorize_map import DropUnbatch, Vectorize
 from tfdata_doctor.rules.catalog.yield_batches import YieldBatches
+from tfdata_doctor.rules.element_cache import CacheByElement
 from tfdata_doctor.rules.moves import StallFirst
 from tfdata_doctor.rules.threads import Parallelize, ReadAtOnce
 from tfdata_doctor.tfdata.measure import measure_pipelines
@@ -52,6 +53,7 @@ def fixes_of(pipeline):
         if stage.role is Role.MAP:
             yield Parallelize(stage, 3, thread_pool=4 * (stage.id % 2), autotune=stage.id % 3 == 0)
             yield from (Unorder(stage), Vectorize(stage), AddCache(stage))
+            yield CacheByElement(stage, most_bytes=1e9)
         if stage.role is Role.BATCH:
             yield Parallelize(stage, 2)
         if stage.role is Role.FILTER:

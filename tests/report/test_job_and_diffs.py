@@ -88,3 +88,10 @@ def test_each_epoch_is_a_bar_as_wide_as_it_was_long_with_the_windows_above():
     assert (bottom - waits[1][1]) / (bottom - top) == pytest.approx(0.2, abs=0.01)
     assert len(corners("wait once")) == 4
     assert [x for x, _ in corners("window")[::4]] == pytest.approx([WIDTH / 80, 36 * WIDTH / 80], abs=1)
+
+
+@pytest.mark.parametrize(("removed", "count"), [(0, 4), (1, 32)])
+def test_a_long_new_function_is_folded_but_no_change_of_the_users_lines(removed, count):
+    patch = f"--- a/a.py\n+++ b/a.py\n@@ -1,{removed} +1,30 @@\n" + "-old\n" * removed + "+new\n" * 30
+    texts = [line.text for line in diffs.changes(patch)]
+    assert (len(texts), "28 more lines" in texts[-1]) == (count, not removed)

@@ -45,6 +45,7 @@ class Call(CallSite):
     home: Home | None = None
     insertion: Insert | None = None
     replacement: Replace | None = None
+    caches: bool = False  # It is a map that now looks its results up by its input.
     is_twin: bool = False  # It was edited only because its line made the edit's own call too.
     is_shared: bool = False  # That line builds several pipelines.
     is_optional: bool = False  # It was moved beside a line that also runs without it.
@@ -95,6 +96,7 @@ class Use(NamedTuple):
     is_unordered: bool = False  # Its options let parallel stages give their order up.
     is_distributed: bool = False
     has_several_workers: bool = False  # Each may keep its share of the elements by their position.
+    may_be_saved: bool = False  # Its iterator may be part of a checkpoint.
     rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that run anew for each epoch, if known
 
 

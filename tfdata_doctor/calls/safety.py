@@ -19,6 +19,8 @@ LESS_MIXING = "less mixing is acceptable"
 
 _THREAD_SAFE = "its Python code can run early and on other threads, so it reuses no array"
 _OTHER_DRAWS = "its seeded random draws may fall on other elements"
+_SAME_RESULTS = "its Python code gives the same results in every epoch"
+_GROUPING = ("batch", "window", "zip", "enumerate", "scan")
 _WIDTHS = ("num_parallel_calls", "num_parallel_reads", "reader_num_threads", "workers")
 _REGROUP = ("batch", "unbatch", "assert_cardinality")
 _PASS_BATCH_SIZE = (*COMMUTE_WITH_MAPS, "assert_cardinality", "cache", "filter")  # for `compute_batch_size`
@@ -111,6 +113,8 @@ class _Change:
         for call in self.affected:
             if call.api == "cache" and (call.insertion or self._has_other_inputs(call)):
                 yield from self._of_cache(call)
+            elif call.caches:
+                yield from self._of_caching_map(call)
         if any(call.home for call in self.edited):
             yield from self._of_batching()
 
@@ -356,7 +360,7 @@ class _Change:
         if cache.given.get("filename"):
             yield _Allowed("cache", "only one iterator reads it until it is full")
         if after.has(cache, "python"):
-            yield _Allowed("cache", "its Python code gives the same results in every epoch")
+            yield _Allowed("cache", _SAME_RESULTS)
         # A prefetch that is cancelled reports the end of its input, and a cache then counts as full.
         is_new_take = held[0].insertion and held[0].api == "take"
         is_read_whole = is_new_take and any(one.api == "fit" for one in after.downstream(cache))
@@ -376,6 +380,23 @@ class _Change:
                 yield from self._reordering(cache, "every validation may have the first one's order")
             else:
                 yield "a shuffle comes first, and a cache would keep its first order"
+
+    def _of_caching_map(self, mapping: Call) -> Iterator[Concern]:
+        after, earlier = self.after, self.after.upstream(mapping)[1:]
+        yield _Allowed("cache", _SAME_RESULTS if "python" in mapping.effects else "")
+        yield from self._varying([mapping], "and a cache would make every epoch the same")
+        if any(one.element and one.element.outer == "dataset" for one in (mapping, earlier[0])):
+            yield "its elements are datasets, which are computed only when read"
+        is_sent = any("writes_data" in one.effects for one in after.downstream(mapping))
+        if is_sent or after.use.has_several_workers or after.use.may_be_saved:
+            yield "a table of results can be neither saved with an iterator nor sent to other workers"
+        for one in earlier:
+            is_grouping = one.api.endswith(_GROUPING) and one.api != "unbatch"
+            drifts = (
+                up.reshuffles or up.api == "repeat" or after.is_endless(up) for up in after.upstream(one)
+            )
+            if (one.is_random and one.api == "map") or (is_grouping and any(drifts)):
+                yield f"{one.name} gives other elements in each epoch, so none would be found again"
 
     def _varying(self, calls: list[Call], consequence: str) -> Iterator[Concern]:
         for call in calls:

@@ -37,6 +37,12 @@ class Draft:
     def replace(self, node: ast.expr | ast.stmt, text: str) -> None:
         self.edits[node] = Splice(*self.source.span(node), text)
 
+    def wrap(self, node: ast.expr, before: str, after: str) -> None:
+        """Around whatever it becomes, and before any argument that is added after it."""
+        start, end = self.source.span(node)
+        self.edits = {(node, ")"): Splice(end, end, after), **self.edits}
+        self.edits[node, "("] = Splice(start, start, before)
+
     def delete(self, statement: ast.stmt) -> None:
         """With its lines, but not its comments."""
         source, (start, end) = self.source, self.source.span(statement)

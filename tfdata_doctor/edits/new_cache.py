@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.calls.signatures import METHODS
 from tfdata_doctor.edits import bindings, reach
-from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of, read_in
+from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, name_of, read_in
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 
@@ -38,16 +38,39 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, *, is_after: bo
     for call in (one for one in writer.after.upstream(cache) if one.span and not one.insertion):
         if call.library or call.api not in METHODS:
             continue
-        source = function = None
+        source = None
         with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
             source = writer.project.source(call.file)
-            if call.api == "map" and not call.replacement:
-                function = source.function_given(call.file, call.span)
         for node in _unseen_stages(writer.call(call), seen) if source else ():
             if node not in writer.calls:
                 _carry(writer, node, writer.call(call), holder, movable if is_after else ())
-        if source and function and bindings.may_start_drawing(writer.project, source, function):
-            raise Refused(f"{call.name} draws random numbers under other settings")
+        if source and call.api == "map" and not call.replacement:
+            _check_draws(writer, source, call)
+
+
+def check_function_stays_fixed(mapping: WrittenCall) -> None:
+    """For every caller and setting."""
+    _check_draws(mapping.writer, mapping.source, mapping.site)
+    if mapping.writer.has_unseen_callers(mapping) and is_handed_its_function(mapping):
+        mapping.writer.refuse_shared(mapping)
+
+
+def is_handed_its_function(call: WrittenCall) -> bool:
+    site, scope = call.site, call.scope
+    if site.library or site.api not in ("map", "filter", "from_generator") or not isinstance(scope, Function):
+        return False
+    given = {one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)} - {"self"}
+    function = call.source.function_given(site.file, site.span)
+    called = [node.func for node in ast.walk(function) if isinstance(node, ast.Call)]
+    return bool(bindings.loaded_in(*called or bindings.choices(function)) & given)
+
+
+def _check_draws(writer: Writer, source: Source, call: Call) -> None:
+    function = None
+    with contextlib.suppress(Refused):
+        function = source.function_given(call.file, call.span)
+    if function and bindings.may_start_drawing(writer.project, source, function):
+        raise Refused(f"{call.name} draws random numbers under other settings")
 
 
 def _carry(

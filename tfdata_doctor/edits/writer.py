@@ -18,7 +18,7 @@ from tfdata_doctor.calls.expressions import (
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
-from tfdata_doctor.edits import bindings, new_cache, reach
+from tfdata_doctor.edits import new_cache, reach
 from tfdata_doctor.edits.draft import Draft
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import name_of
@@ -193,16 +193,19 @@ class Writer:
         for call in permissions.exclusive:
             is_at_home = call.insertion or self.call(call).guard
             written = self.call(call.home.beside if is_at_home and call.home else call)
-            has_others = self.project.uses(written.scope) > self._seen_calls_of(written)
-            if has_others and not (self._is_part_of_cache(call) and self._is_self_contained(written)):
+            if self.has_unseen_callers(written) and not (
+                self._is_part_of_cache(call) and self._is_self_contained(written)
+            ):
                 self.refuse_shared(written)
 
-    def _seen_calls_of(self, written: WrittenCall) -> int:
+    def has_unseen_callers(self, written: WrittenCall) -> bool:
         """Of the function that it stands in. Some may have taken another branch."""
         site, source = written.site, written.source
         spans = {source.position(node) for node in ast.walk(written.scope) if isinstance(node, ast.Call)}
         beside = (one for one in self.before if one.file == site.file and one.span in spans)
-        return max(len(self.before.results(one)) for one in (site, *beside))
+        return self.project.uses(written.scope) > max(
+            len(self.before.results(one)) for one in (site, *beside)
+        )
 
     def _is_part_of_cache(self, call: Call) -> bool:
         """It, or a shuffle that stands in for one that the cache would freeze."""
@@ -215,16 +218,11 @@ class Writer:
         for call in self.before.upstream(last.site):
             written, depth = self.call(call), len(call.callers) - len(outer)
             is_called = depth > 0 and call.callers[depth:] == outer
-            if not isinstance(scope := written.scope, ast.FunctionDef) or not (
-                is_called or scope is last.scope
-            ):
+            is_inside = isinstance(written.scope, ast.FunctionDef) and (
+                is_called or written.scope is last.scope
+            )
+            if not is_inside or new_cache.is_handed_its_function(written):
                 return False
-            given = {one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)} - {"self"}
-            if written.site.api in ("map", "filter", "from_generator") and not written.site.library:
-                function = written.source.function_given(written.site.file, written.site.span)
-                called = [n.func for n in ast.walk(function) if isinstance(n, ast.Call)]
-                if bindings.loaded_in(*called or bindings.choices(function)) & given:
-                    return False
         return True
 
     def _drop_empty_branches(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 MOST_CHARACTERS = 6000
+_LONGEST_HELPER = 24  # New lines beyond these would push the verdict off the screen.
 _CUT_SHORT = "This diff is cut short. The JSON report has all of it."
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
@@ -35,9 +36,10 @@ def changes(patch: str) -> Iterator[Line]:
         if changed:
             yield Line("head", run[0].place)
             texts = textwrap.dedent("\n".join(line.text[1:] for line in run)).split("\n")
-            yield from (
-                Line(line.kind, f"{line.text[0]} {text}") for line, text in zip(run, texts, strict=True)
-            )
+            shown = [Line(line.kind, f"{line.text[0]} {text}") for line, text in zip(run, texts, strict=True)]
+            if len(run) > _LONGEST_HELPER and all(line.kind == "added" for line in run):
+                shown[2:] = [Line("head", f"  and {len(run) - 2} more lines, which --format diff prints")]
+            yield from shown
         elif run[-1].text == _CUT_SHORT:
             yield run[-1]
 

@@ -111,7 +111,7 @@ class AddCache(Fix):
             return [
                 replace(e, side="before", call=readers[0]) if isinstance(e, Insert) else e for e in caching
             ]
-        splitting = _split(call, self.cut) if self.is_partial else []
+        splitting = split(call, self.cut) if self.is_partial else ()
         return [*caching, *(Move(one, "after", call) for one in moved), *splitting]
 
     @property
@@ -203,19 +203,19 @@ def _shuffles(stage: Stage) -> bool:
     return any(one.role is Role.SHUFFLE for one in stage.walk())
 
 
-def _split(call: Call, cut: int | None) -> list[Edit]:
+def split(call: Call, cut: int | None) -> tuple[Replace, Insert]:
     """The map keeps its fixed part, and another follows with the rest."""
     rest = Helper(f"rest_of_{call.function or 'fn'}_{call.line}")
     arguments: dict[str, Value] = {"map_func": rest}
     if call.setting("num_parallel_calls"):
         arguments["num_parallel_calls"] = Argument(call, "num_parallel_calls")
     fixed = {"random": False, "effects": tuple({"python", "reads_table"}.intersection(call.effects))}
-    return [
+    return (
         Replace(call, fixed, rewrite=functools.partial(_write_split, rest, cut)),
         Insert((New("map", arguments, {"random": call.random, "effects": call.effects}),), "after", call),
-    ]
+    )
 
 
 def _write_split(rest: Helper, cut: int | None, call: WrittenCall) -> None:
-    split = MapSplit(call.writer.project, call.site, call.writer.before.before(call.site))
-    call.draft.names[rest] = split.write(cut, call)
+    halves = MapSplit(call.writer.project, call.site, call.writer.before.before(call.site))
+    call.draft.names[rest] = halves.write(cut, call)

@@ -125,6 +125,7 @@ class Patcher:
             is_unordered=any(s.api == "deterministic" and s.arguments.get("value") == "False" for s in sites),
             is_distributed=is_sharded or bool(workers) or "MirroredStrategy" in words,
             has_several_workers=is_sharded,
+            may_be_saved="Checkpoint" in words and not words.isdisjoint(("iter", "as_numpy_iterator")),
             rebuilt=self._job.rebuilt if self._job else None,
         )
 

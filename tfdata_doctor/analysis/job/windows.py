@@ -8,6 +8,7 @@ from tfdata_doctor import units
 from tfdata_doctor.analysis.job import gains, recurring
 from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
 from tfdata_doctor.ledger import Ledger, Period, Phase
+from tfdata_doctor.ops import CACHING_FUNCTION
 from tfdata_doctor.result import LoopName, Pipeline, Verdict, Window
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.registry import is_about_speed
@@ -60,7 +61,7 @@ def fills_cache(pipeline: Pipeline, windows: Windows) -> bool:
     before_cache: dict[int | None, bool] = {None: False}
     for stage in pipeline.stages:
         fills = "cache" in stage.calls_in_code and stage.id in readers
-        before_cache[stage.id] = before_cache[stage.parent] or fills
+        before_cache[stage.id] = before_cache[stage.parent] or fills or stage.function == CACHING_FUNCTION
     share = sum(stage.wait_share for stage in pipeline.stages if before_cache[stage.id])
     return bool(window and window.fills_cache and share > MOSTLY and pipeline.input_wait_fraction > MATTERS)
 

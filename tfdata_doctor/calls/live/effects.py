@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import inspect
 import re
 import weakref
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ class Effect(enum.Enum):
     UPDATES_RESOURCE = "updates a table, queue or iterator"
     WRITES_DATA = "writes files or draws on a tf.data service"
     PREFETCHES = "prefetches"
+    CACHES = "looks its results up in the table that a patch gave it"
     OTHER = "has side effects"
     HIDDEN = "holds a dataset that cannot be looked into"
 
@@ -35,7 +37,7 @@ _BY_PREFIX = (
     (ops.PYTHON, Effect.PYTHON),
     (("PrefetchDataset",), Effect.PREFETCHES),
     (("ReadVariable", "ResourceGather", "VariableShape", "VarIsInitialized"), Effect.READS_VARIABLE),
-    (("LookupTableFind", "LookupTableSize", "LookupTableExport"), Effect.READS_TABLE),
+    (("LookupTableFind", "LookupTableSize", "LookupTableExport", "WordpieceTokenize"), Effect.READS_TABLE),
     (
         ("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign", "ResourceCountUpTo",
          "RngReadAndSkip", "RngSkip", "StatefulUniform", "StatefulStandard", "StatefulTruncated",
@@ -72,9 +74,18 @@ def of(stage: Dataset) -> frozenset[Effect]:
         if wrapper not in _by_function:
             _by_function[wrapper] = frozenset(of_graph(wrapper.function.graph.as_graph_def()))
         found |= _by_function[wrapper]
+    if cached_function(stage):
+        found = found - {Effect.UPDATES_RESOURCE, Effect.READS_TABLE} | {Effect.CACHES}
     if Effect.READS_TABLE in found and any(map(_can_change, captured(stage, tf.resource))):
         found.add(Effect.READS_VARIABLE)
     return frozenset(found)
+
+
+def cached_function(stage: Dataset) -> Any:
+    """The user's own, if a patch has put a cache around this map's function."""
+    function: Any = getattr(vars(stage).get("_map_func"), "_func", None)
+    is_cached = getattr(function, "__name__", "") == ops.CACHING_FUNCTION
+    return is_cached and inspect.getclosurevars(function).nonlocals.get("function")
 
 
 def _can_change(handle: Any) -> bool:
@@ -104,8 +115,11 @@ def _of_node(node: Any, body: Any) -> Effect | None:
     if "Dataset" in node.op and ops.is_random(node.op):
         # A dataset made inside a function has its own generator, so the order of calls cannot matter.
         return Effect.RANDOM
-    if node.op.startswith("CacheDataset") and not _is_empty_string(node.input[1], body):
+    if node.op.startswith("CacheDataset") and _constant(node.input[1], body) != b"":
         return Effect.WRITES_DATA
+    if node.op.startswith("Sentencepiece"):  # Its model is fixed, but it may sample among the best cuts.
+        samples = node.op.startswith("SentencepieceTokenize") and _constant(node.input[2], body) not in (0, 1)
+        return Effect.RANDOM if samples else None
     if node.op == "PrintV2" and node.attr["output_stream"].s.startswith(b"file://"):
         return Effect.WRITES_DATA
     if "Dataset" in node.op or node.op in _HARMLESS or not is_stateful(node.op):
@@ -119,10 +133,10 @@ def _of_node(node: Any, body: Any) -> Effect | None:
     return Effect.OTHER
 
 
-def _is_empty_string(reference: str, body: Any) -> bool:
+def _constant(reference: str, body: Any) -> Any:
     name = reference.split(":")[0]
     node = next((node for node in body if node.name == name and node.op == "Const"), None)
-    return node is not None and not tf.make_ndarray(node.attr["value"].tensor).item()
+    return node and tf.make_ndarray(node.attr["value"].tensor).tolist()
 
 
 @functools.cache

@@ -17,9 +17,10 @@ from tfdata_doctor.rules.cache_fixes import (
     CompleteCache,
 )
 from tfdata_doctor.rules.caching import USUAL_BUFFER
+from tfdata_doctor.rules.element_cache import CacheByElement
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.thresholds import USABLE_MEMORY, WORTH_SAVING_BYTES
+from tfdata_doctor.thresholds import SMALLEST_GAIN, USABLE_MEMORY, WORTH_SAVING_BYTES
 
 WORTH_CACHING_NS = 60_000  # per element. Shorter calls are better made on batches.
 LEAST_FIXED_SHARE = 0.3
@@ -33,6 +34,12 @@ def check(case: Case) -> Iterator[Answer]:
     waited = case.most_waited
     if cache := next((up for up in waited.above() if up.role is Role.CACHE), None):
         yield _incomplete(cache)
+        return
+    if any("caches" in site.effects for site in waited.sites):
+        yield CannotTell(
+            f"{waited.label} already keeps its results. They may not all be made yet, or may not fit.",
+            "Capture a later epoch. If that is as slow, raise its `most_gb`.",
+        )
         return
     if waited.role is Role.CACHE and waited.on_disk and not waited.inputs:
         yield from _into_memory(case, waited)
@@ -53,8 +60,20 @@ def check(case: Case) -> Iterator[Answer]:
         for form in _forms(case, one)
     ] or [*_first_steps(case, costly)]
     if advice:
-        chosen = next((one for one in advice if case.patcher.can_patch(one.fix)), advice[0])
+        others = itertools.chain(advice, _by_element(case, costly))
+        chosen = next((one for one in others if case.patcher.can_patch(one.fix)), advice[0])
         yield chosen._replace(last_resort=_had_one_pass(case))
+
+
+def _by_element(case: Case, costly: Stage) -> Iterator[Advice]:
+    memory = case.pipeline.context.memory_available_bytes
+    for form in _forms(case, costly) if costly.role is Role.MAP and memory else ():
+        usual, each = _add_cache(case, costly, form), _sizes(case, costly, form.size)[0] or 0
+        assert isinstance(usual.fix, AddCache)
+        fix = CacheByElement(**vars(usual.fix), element_bytes=each, most_bytes=USABLE_MEMORY * (memory or 0))
+        if not fix.on_disk and case.forecast.speedup(fix.effect) >= SMALLEST_GAIN:
+            advice = "Let the map keep each element's result, since no `cache()` fits among these stages."
+            yield usual._replace(advice=advice + _about_draws(case, fix), fix=fix)
 
 
 def _had_one_pass(case: Case) -> bool:
@@ -227,13 +246,16 @@ def _add_cache(case: Case, costly: Stage, fix: AddCache) -> Advice:
     place = point.library or (site.api if site else "map" if point.role is Role.MAP else point.label)
     advice = f"{'Move the cache to' if misplaced else 'Add a cache'} after {place}"
     advice += ", in a file on a fast local disk, since it does not fit in memory." if fix.on_disk else "."
-    if fix.is_partial and _is_random(case, point):
-        advice += " Its function draws random numbers, so split it and keep that part after the cache."
-    elif fix.is_partial:
-        advice += " Split its function, and keep after the cache what enlarges the data or may be random."
-    elif None in {_is_random(case, stage) for stage in point.walk()}:
-        advice += " Any random augmentation must move to after the cache."
-    return Advice(point, evidence, advice, fix)
+    return Advice(point, evidence, advice + _about_draws(case, fix), fix)
+
+
+def _about_draws(case: Case, fix: AddCache) -> str:
+    if fix.is_partial and _is_random(case, fix.stage):
+        return " Its function draws random numbers, so split it and keep that part after the cache."
+    if fix.is_partial:
+        return " Split its function, and keep after the cache what enlarges the data or may be random."
+    is_unsure = None in {_is_random(case, stage) for stage in fix.stage.walk()}
+    return " Any random augmentation must move to after the cache." if is_unsure else ""
 
 
 def _on_disk(case: Case, fix: AddCache, each: int, memory: int) -> AddCache:
@@ -308,9 +330,10 @@ RULE = Rule(
     when="A map or a source holds the wait and no cache follows it; or one does, but never completes. Only "
     "work that is the same in every epoch counts.",
     why="A cache does the work before it once. Put it after the map that takes time, before any that only "
-    "enlarges the data, and never after random ops. A function that does both is split. What does not fit in "
-    "memory goes to a new temporary file, if that disk was measured to be faster. It is kept only if "
-    "the first pass reads it to its end.",
+    "enlarges the data, and never after random ops. A function that does both is split. Where a "
+    "shuffle or a repeat cannot move behind the cache, the map looks its results up in a table. "
+    "What does not fit in memory goes to a new temporary file, if that disk was measured to be faster. A "
+    "cache is kept only if the first pass reads it to its end.",
     example="ds = ds.cache().map(decode).map(augment)",
     instead="ds = ds.map(decode).cache().map(augment)",
     catch="The first epoch is no faster.",

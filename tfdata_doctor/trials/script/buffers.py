@@ -7,9 +7,11 @@ import time
 import weakref
 from typing import Any, NamedTuple
 
+import tensorflow as tf
+
 from tfdata_doctor import machine
 from tfdata_doctor.calls import safety
-from tfdata_doctor.calls.live import reading, rebuild, stages
+from tfdata_doctor.calls.live import effects, reading, rebuild, stages
 from tfdata_doctor.calls.live.elements import size_in_bytes
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.calls.recording.sites import SITE
@@ -37,6 +39,8 @@ def prepare(read: Dataset) -> tuple[tuple[Fill, ...], RealPass]:
             call = graph.calls[reading.label(stage)]
             if not graph.is_endless(call) and safety.is_read_to_its_end(graph, call):
                 _fills[stage] = _filled(stage, root.options())
+        elif effects.cached_function(stage) and stage not in _fills:
+            _fills[stage] = _filled_by_element(stage, root.options())
         elif stages.kind(stage) == "shuffle" and stage not in _shuffles and stages.reshuffles(stage):
             _shuffles[stage] = _shrunk(stage, root.options())
     shuffles = (_shuffles.get(one, RealPass()) for one in stages.walk(root, _fills.__contains__))
@@ -100,6 +104,23 @@ def _filled(cache: Dataset, options: Any) -> Fill:
         _read(part, options, length, math.inf)
         _stand_ins[cache] = part.repeat().take(length or _ANY_LENGTH)
     return found
+
+
+def _filled_by_element(mapping: Dataset, options: Any) -> Fill:
+    """Its input goes on running once it is full, so that stays in the stand-in."""
+    (real,) = stages.inputs(mapping)
+    once = rebuild.transform(real, lambda one, inputs: inputs[0] if stages.kind(one) == "repeat" else None)
+    length, room = max(likely_length(once) or 0, 0), round(USABLE_MEMORY * machine.memory().available_bytes)
+    seconds = _FILL_S if length else _UNCOUNTED_FILL_S
+    seen = _read(rebuild.rebuild(mapping, [with_stand_ins(once)]), options, length, seconds, room / 2)
+    if seen.has_ended:
+        return Fill(seen.seconds, seen.size, room)
+    held = with_stand_ins(once).take(seen.elements // 2 + 1).cache()
+    _read(rebuild.rebuild(mapping, [held]), options, length, math.inf)
+    known = tf.data.Dataset.zip((with_stand_ins(real), held.repeat())).map(lambda _, element: element)
+    _stand_ins[mapping] = rebuild.rebuild(mapping, [known], name=_label(mapping))
+    scale = max(length / seen.elements, 1)
+    return Fill(seen.seconds * scale, round(seen.size * scale), room, seen.elements, bool(length))
 
 
 def _shrunk(shuffle: Dataset, options: Any) -> RealPass:

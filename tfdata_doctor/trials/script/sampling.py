@@ -58,6 +58,7 @@ def sample_of(data: Any, length: int | None, seconds: float, steps: int | None =
         data = data.take(steps) if steps else data
     walked = stages.walk(root)
     cached = {stage for cache in walked if stages.kind(cache) == "cache" for stage in stages.walk(cache)}
+    cached |= {stages.inputs(one)[0].map(own) for one in walked if (own := effects.cached_function(one))}
     return fingerprint.take(data, arrays, length, seconds)._replace(
         random=any(map(facts.draws_random_numbers, walked)),
         is_loose=root.options().deterministic is False or "false" in map(rebuild.determinism, walked),
