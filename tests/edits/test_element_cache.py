@@ -1,5 +1,7 @@
 """Where no `cache()` fits among the stages, the map keeps its own results, and the data stays as it is."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tests.edits.test_inside_functions import advised, applied, case_of
 from tfdata_doctor.calls.live.elements import size_in_bytes
 from tfdata_doctor.collect.sizes import outline_of
 from tfdata_doctor.errors import Refused
+from tfdata_doctor.rules.cache_fixes import AddCache
 from tfdata_doctor.rules.catalog import cache
 from tfdata_doctor.rules.element_cache import CacheByElement
 from tfdata_doctor.rules.rule import CannotTell
@@ -120,6 +123,27 @@ def test_a_strategy_can_read_it(tmp_path):
 def test_it_is_refused_where_it_could_change_the_data_or_gain_nothing(tmp_path, lines, reason):
     with pytest.raises(Refused, match=reason):
         patched(tmp_path, lines)
+
+
+@pytest.mark.parametrize("fix", [AddCache, CacheByElement])
+@pytest.mark.parametrize(
+    ("body", "is_handed_in"),
+    [
+        ("return rows().map(lambda x: tf.py_function(how, [x], tf.int64))", True),
+        ("return rows().map(functools.partial(how))", True),
+        ("def both(x): return how(load(x))\n    return rows().map(both)", True),
+        ("chosen = how or load\n    return rows().map(chosen)", True),
+        ("def f(x):\n        for g in [how]: x = g(x)\n        return x\n    return rows().map(f)", True),
+        ("def both(x): return load(x) * size\n    return rows().map(both)", False),
+        ("return rows().map(lambda x: tf.add(x, size))", False),
+    ],
+)
+def test_no_cache_holds_a_function_that_an_unseen_caller_may_hand_in(tmp_path, fix, body, is_handed_in):
+    lines = f"import functools\ndef make(how, size):\n    {body}\n"
+    lines += "ds = make(load, 2)\ndef test(other): return make(other, 1)\n"
+    script = Script(tmp_path, HEAD + lines)
+    with pytest.raises(Refused, match="another pipeline") if is_handed_in else contextlib.nullcontext():
+        assert elements(script.apply(fix(script.stage("map")))["ds"]) == elements(script.variables["ds"])
 
 
 def test_a_trial_sees_the_draws_that_it_would_freeze(tmp_path):

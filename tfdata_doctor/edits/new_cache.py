@@ -18,6 +18,7 @@ from tfdata_doctor.errors import Refused
 if TYPE_CHECKING:
     from tfdata_doctor.edits.writer import Writer
 
+_RUN_THEIR_FIRST = ("partial", "py_function", "numpy_function", "function", "map_fn")
 _COMMUTING = ("map", "shuffle", "repeat", "with_options")
 
 
@@ -60,9 +61,37 @@ def is_handed_its_function(call: WrittenCall) -> bool:
     if site.library or site.api not in ("map", "filter", "from_generator") or not isinstance(scope, Function):
         return False
     given = {one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)} - {"self"}
-    function = call.source.function_given(site.file, site.span)
-    called = [node.func for node in ast.walk(function) if isinstance(node, ast.Call)]
-    return bool(bindings.loaded_in(*called or bindings.choices(function)) & given)
+    meanings = [*_meanings(scope)]
+    pending, seen = list[ast.AST]([call.source.function_given(site.file, site.span)]), set[str]()
+    while pending:
+        names = bindings.loaded_in(*_functions_in(pending.pop())) - seen
+        pending += [code for name, code in meanings if name in names]
+        seen |= names
+    return bool(seen & given)
+
+
+def _meanings(scope: ast.AST) -> Iterator[tuple[str, ast.AST]]:
+    """What each of its names may stand for."""
+    for node in ast.walk(scope):
+        if isinstance(node, ast.FunctionDef) and node is not scope:
+            yield node.name, node
+        elif isinstance(node, ast.Assign):
+            yield from ((name, node.value) for name in assigned_in(node))
+        elif isinstance(node, ast.For):
+            yield from ((name, node.iter) for name in assigned_in(node.target))
+
+
+def _functions_in(code: ast.AST) -> list[ast.AST]:
+    """What runs when it is called: a plain setting such as a size is no function."""
+    if isinstance(code, ast.IfExp | ast.BoolOp):
+        parts = code.values if isinstance(code, ast.BoolOp) else bindings.choices(code)
+        return [one for part in parts for one in _functions_in(part)]
+    if not isinstance(code, ast.Call | ast.Lambda | ast.FunctionDef):
+        return [code]
+    calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)]
+    handing = (one for one in calls if name_of(one) in _RUN_THEIR_FIRST)
+    firsts = (part for one in handing for part in [*one.args, *(word.value for word in one.keywords)][:1])
+    return [*(one.func for one in calls if not isinstance(getattr(one.func, "value", 0), ast.Call)), *firsts]
 
 
 def _check_draws(writer: Writer, source: Source, call: Call) -> None:
