@@ -15,6 +15,7 @@ from tfdata_doctor.pipeline.stage import Role, Stage
 ITERATOR_EVENT_NS = 260
 OTHER_EVENT_NS = 730
 RECORD_CPU_NS = 30_000  # A record from the page cache takes less. Beyond it, a source is taken to wait.
+BYTE_CPU_NS = 0.3  # Wherever it comes from, each byte is also copied and checked.
 WAITING_FLOOR = 0.05  # Below this share, the loop's pace says nothing about the input's.
 ORDER_SAMPLE = 2000
 
@@ -166,7 +167,8 @@ def _idle(stage: Stage, own_ns: float) -> tuple[float, float]:
     if stage.role is Role.SERVICE:
         return own_ns, 0.0
     if stage.role is Role.FILE or stage.on_disk:
-        slow_ns = max(own_ns - RECORD_CPU_NS * stage.cost.calls, 0.0)
+        each_ns = RECORD_CPU_NS + BYTE_CPU_NS * (stage.element_bytes or 0)
+        slow_ns = max(own_ns - each_ns * stage.cost.calls, 0.0)
         return (0.0, 0.0) if stage.reading and stage.reading.compressed else (slow_ns, slow_ns)
     function_ns = own_ns if stage.role is Role.GENERATOR else stage.cost.function_ns
     python_ns, storage_ns = function_ns * stage.python_share, function_ns * stage.storage_share
