@@ -43,6 +43,8 @@ CASES = {
     "def doubled(x): return tf.while_loop(lambda n: tf.reduce_min(n) < 9, lambda n: [2 * n], [x])[0]\n"
     "ds.filter(lambda x: x > 0).map(doubled).map(doubled)": None,
     "ds.batch(3).map(double)": None,
+    "lines = tf.data.Dataset.from_tensor_slices(['header', *'12345'])\n"
+    "lines.skip(1).map(lambda x: tf.strings.to_number(x))": "same",
 }
 
 

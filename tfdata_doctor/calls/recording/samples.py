@@ -21,7 +21,7 @@ HARMLESS = {Effect.READS_VARIABLE, Effect.READS_TABLE, Effect.PREFETCHES}
 
 _KEEP_ELEMENTS = (
     "assert_cardinality", "cache", "concatenate", "filter", "ignore_errors", "prefetch", "repeat", "shard",
-    "shuffle", "skip", "take", "take_while", "unique", "view", "with_options",
+    "shuffle", "take", "take_while", "unique", "view", "with_options",
 )  # fmt: skip
 _IN_MEMORY = ("_RangeDataset", "_TensorDataset", "_TensorSliceDataset")
 
@@ -31,6 +31,9 @@ def real(stage: Any) -> list[Element]:
     kind, inputs = stages.kind(stage), stages.inputs(stage)
     if kind in _KEEP_ELEMENTS:
         return real(inputs[0])
+    if kind == "skip":  # What it skips may be a header, on which a function would fail.
+        rows = real(inputs[0])
+        return rows[min(int(stage._count), len(rows) // 2) :]
     if kind == "sample_from_datasets":
         return real(inputs[1])
     if kind == "zip":
