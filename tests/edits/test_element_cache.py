@@ -106,6 +106,7 @@ def test_a_strategy_can_read_it(tmp_path):
         ("size = tf.Variable(1)\nds = rows().map(lambda x: size + 1)", "reads a variable"),
         ("ds = rows().shuffle(12).batch(2).map(lambda x: x + 1)", "none would be found again"),
         ("ds = rows().repeat().enumerate().map(lambda n, x: x + n)", "none would be found again"),
+        ("ds = prepared(rows()).cache()", "a cache follows"),
         ("ds = rows().map(lambda x: rows())", "elements are datasets"),
         ("ds = prepared(rows())\nstate = tf.train.Checkpoint(place=iter(ds))", "saved with an iterator"),
         ("ds = prepared(rows())\nshared = 'MultiWorkerMirroredStrategy'", "other workers"),
@@ -180,3 +181,12 @@ def test_its_advice_needs_no_other_order_and_is_not_given_twice(tmp_path):
     again = Script(tmp_path, script.text)
     (answer,) = cache.check(case_of(again, again.stage("map", 1), {"DecodePng": 0.9}))
     assert isinstance(answer, CannotTell)
+
+
+def test_it_is_not_advised_where_a_look_up_would_cost_about_as_much(tmp_path):
+    script = Script(tmp_path, f"{PHOTOS}{SHARED}ds = prepared(photos().shuffle(8).repeat())\n")
+    script.root.inputs = script.root.inputs[1:]
+    case = case_of(script, mapping := script.stage("map", 1), {"DecodePng": 0.9})
+    mapping.inputs[0].element_bytes = 40_000_000  # 16 ms to hash, where the function takes 40.
+    (advice,) = cache.check(case)
+    assert not isinstance(advice.fix, CacheByElement)

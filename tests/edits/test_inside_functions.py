@@ -290,7 +290,9 @@ def test_repeated_validation_of_unknown_length_caches_the_steps_that_are_read(tm
         tmp_path, f"{HEAD}ds = photos().filter(lambda x: x > 1).map(decode).prefetch(1).repeat(5)\n"
     )
     job = JobLoop("validation", Reader(), Phase(8, 0.04, 0.32), 0.36, 2, 4, 0)
-    (advice,) = cache.check(case_of(script, script.stage("map"), {"DecodePng": 0.9}, job))
+    case = case_of(script, mapping := script.stage("map"), {"DecodePng": 0.9}, job)
+    mapping.cost = Cost(own_ns=40 * MS, function_calls=200, function_ns=40 * MS)  # too quick for look-ups
+    (advice,) = cache.check(case)
     assert isinstance(advice.fix, cache.CacheFirstSteps)
 
 
@@ -324,3 +326,11 @@ def test_less_mixing_comes_after_advice_that_gains_more_but_has_no_patch(tmp_pat
 
     both = [candidate(1.3, "a patch", is_compromise=True), candidate(2, None)]
     assert min(both, key=lambda one: engine._rank(case, one, both)) is both[1]
+
+
+def test_splits_that_are_cut_from_prefetched_batches_share_one_cache(tmp_path):
+    lines = "whole = photos().map(decode).prefetch(1)\nother = whole.take(3)\nds = whole.skip(3)\n"
+    script = Script(tmp_path, HEAD + lines)
+    after = applied(script, advised("cache", script, script.stage("map"), {"DecodePng": 0.9}))
+    assert "map(decode).cache().prefetch(1)" in script.text
+    assert [len(elements(after[name])) for name in ("other", "ds", "other")] == [3, 5, 3]

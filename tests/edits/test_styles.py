@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.edits.scripts import Script, elements
+from tfdata_doctor.collect.sizes import outline_of
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.rules.cache_fixes import AddCache
@@ -380,4 +381,40 @@ def test_a_stage_that_did_not_run_moves_behind_the_cache_too(tmp_path, mix):
 def test_a_stage_that_did_not_run_moves_past_nothing_that_needs_it(tmp_path, between):
     script = Script(tmp_path, UNSEEN.format(mix=False, between=between))
     with pytest.raises(Refused, match=r"did not run|something else"):
+        script.patch(AddCache(script.stage("map")))
+
+
+OPTIONAL_NOISE = """\
+def half(x): return tf.cast(x, tf.float32) / 2
+def shaken(x): return half(x) + tf.random.uniform([])
+def make(features, noise=0, plain=True):
+    ds = tf.data.Dataset.range(8)
+    if noise > 0:
+        ds = ds.map(lambda x: x + tf.random.uniform([], 0, 1000, tf.int64))
+    if not plain:
+        ds = ds.map(lambda x: x + tf.random.uniform([], 0, 1000, tf.int64))
+    {mapping}
+ds = make(half)
+def later(noise): return make({handed}, noise)
+"""
+
+
+@pytest.mark.parametrize(
+    "mapping", ["return ds.map(features).batch(8)", "ds = ds.map(features)\n    return ds"]
+)
+@pytest.mark.parametrize("handed", ["half", "lambda x: half(tf.abs(x))"])
+def test_a_cache_is_left_out_under_the_settings_that_add_a_map_before_it(tmp_path, mapping, handed):
+    script = Script(tmp_path, HEAD + OPTIONAL_NOISE.format(mapping=mapping, handed=handed))
+    after = script.apply(AddCache(script.stage("map")))
+    assert "if not (noise > 0) and plain" in script.text
+    assert elements(after["ds"]) == elements(script.variables["ds"])
+    assert outline_of(after["ds"]).caches
+    for noisy in (after["later"](1), after["make"](after["half"], plain=False)):
+        assert elements(noisy) != elements(noisy)
+
+
+@pytest.mark.parametrize("handed", ["shaken", "lambda x: shaken(x)", "noise", "lambda x: noise(x)", "*noise"])
+def test_no_cache_if_a_caller_that_did_not_run_hands_in_what_may_draw(tmp_path, handed):
+    script = Script(tmp_path, HEAD + OPTIONAL_NOISE.format(mapping="return ds.map(features)", handed=handed))
+    with pytest.raises(Refused):
         script.patch(AddCache(script.stage("map")))

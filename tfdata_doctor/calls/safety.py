@@ -387,6 +387,8 @@ class _Change:
         yield from self._varying([mapping], "and a cache would make every epoch the same")
         if any(one.element and one.element.outer == "dataset" for one in (mapping, earlier[0])):
             yield "its elements are datasets, which are computed only when read"
+        if any(one.api == "cache" for one in after.downstream(mapping)):
+            yield "a cache follows, and would hold the same data again"
         is_sent = any("writes_data" in one.effects for one in after.downstream(mapping))
         if is_sent or after.use.has_several_workers or after.use.may_be_saved:
             yield "a table of results can be neither saved with an iterator nor sent to other workers"

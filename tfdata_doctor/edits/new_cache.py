@@ -8,17 +8,17 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tfdata_doctor.calls.expressions import operand
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.calls.signatures import METHODS
-from tfdata_doctor.edits import bindings, reach
-from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, name_of, read_in
-from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.edits import bindings, handed_in, reach
+from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of, read_in
+from tfdata_doctor.edits.written_call import GuardedLink, WrittenCall
 from tfdata_doctor.errors import Refused
 
 if TYPE_CHECKING:
     from tfdata_doctor.edits.writer import Writer
 
-_RUN_THEIR_FIRST = ("partial", "py_function", "numpy_function", "function", "map_fn")
 _COMMUTING = ("map", "shuffle", "repeat", "with_options")
 
 
@@ -31,7 +31,7 @@ def check_built_once(writer: Writer, holder: WrittenCall) -> None:
         )
 
 
-def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, *, is_after: bool) -> None:
+def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[WrittenCall | str]) -> None:
     """Another setting must not make what a cache holds random."""
     # Behind a cache on disk, a shuffle would hold rows that do not fit in memory.
     movable = ("repeat",) if cache.given.get("filename") else ("repeat", "shuffle")
@@ -43,8 +43,14 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, *, is_after: bo
         with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
             source = writer.project.source(call.file)
         for node in _unseen_stages(writer.call(call), seen) if source else ():
-            if node not in writer.calls:
-                _carry(writer, node, writer.call(call), holder, movable if is_after else ())
+            site = replace(
+                writer.call(call).site, api=name_of(node), line=writer.call(call).source.place(node.lineno)[1]
+            )
+            unseen = WrittenCall(writer, writer.call(call).draft, site, node)
+            if site.api == "map":
+                _leave_out_with(unseen, holder, links)
+            elif node not in writer.calls:
+                _carry(unseen, holder, movable if links is holder.after else ())
         if source and call.api == "map" and not call.replacement:
             _check_draws(writer, source, call)
 
@@ -52,46 +58,8 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, *, is_after: bo
 def check_function_stays_fixed(mapping: WrittenCall) -> None:
     """For every caller and setting."""
     _check_draws(mapping.writer, mapping.source, mapping.site)
-    if mapping.writer.has_unseen_callers(mapping) and is_handed_its_function(mapping):
+    if mapping.writer.has_unseen_callers(mapping) and handed_in.may_draw(mapping):
         mapping.writer.refuse_shared(mapping)
-
-
-def is_handed_its_function(call: WrittenCall) -> bool:
-    site, scope = call.site, call.scope
-    if site.library or site.api not in ("map", "filter", "from_generator") or not isinstance(scope, Function):
-        return False
-    given = {one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)} - {"self"}
-    meanings = [*_meanings(scope)]
-    pending, seen = list[ast.AST]([call.source.function_given(site.file, site.span)]), set[str]()
-    while pending:
-        names = bindings.loaded_in(*_functions_in(pending.pop())) - seen
-        pending += [code for name, code in meanings if name in names]
-        seen |= names
-    return bool(seen & given)
-
-
-def _meanings(scope: ast.AST) -> Iterator[tuple[str, ast.AST]]:
-    """What each of its names may stand for."""
-    for node in ast.walk(scope):
-        if isinstance(node, ast.FunctionDef) and node is not scope:
-            yield node.name, node
-        elif isinstance(node, ast.Assign):
-            yield from ((name, node.value) for name in assigned_in(node))
-        elif isinstance(node, ast.For):
-            yield from ((name, node.iter) for name in assigned_in(node.target))
-
-
-def _functions_in(code: ast.AST) -> list[ast.AST]:
-    """What runs when it is called: a plain setting such as a size is no function."""
-    if isinstance(code, ast.IfExp | ast.BoolOp):
-        parts = code.values if isinstance(code, ast.BoolOp) else bindings.choices(code)
-        return [one for part in parts for one in _functions_in(part)]
-    if not isinstance(code, ast.Call | ast.Lambda | ast.FunctionDef):
-        return [code]
-    calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)]
-    handing = (one for one in calls if name_of(one) in _RUN_THEIR_FIRST)
-    firsts = (part for one in handing for part in [*one.args, *(word.value for word in one.keywords)][:1])
-    return [*(one.func for one in calls if not isinstance(getattr(one.func, "value", 0), ast.Call)), *firsts]
 
 
 def _check_draws(writer: Writer, source: Source, call: Call) -> None:
@@ -102,16 +70,29 @@ def _check_draws(writer: Writer, source: Source, call: Call) -> None:
         raise Refused(f"{call.name} draws random numbers under other settings")
 
 
-def _carry(
-    writer: Writer, node: ast.Call, reader: WrittenCall, holder: WrittenCall, apis: Collection[str]
-) -> None:
+def _leave_out_with(mapping: WrittenCall, holder: WrittenCall, links: list[WrittenCall | str]) -> None:
+    """A map that this run left out may be random, so there is a cache only under the settings that do."""
+    texts = [str(getattr(link, "text", link)) for link in links]
+    place = next((number for number, text in enumerate(texts) if text.startswith("cache(")), None)
+    if place is None or not (guard := reach.guard(mapping, holder)):
+        raise _frozen(mapping)
+    test = ast.parse(guard, mode="eval").body
+    is_negative = isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
+    off = guard.removeprefix("not").strip() if is_negative else f"not {operand(guard)}"
+    earlier = getattr(links[place], "guard", "")
+    links[place] = GuardedLink(texts[place], f"{earlier} and {off}" if earlier else off)
+
+
+def _frozen(unseen: WrittenCall) -> Refused:
+    return Refused(f"the {unseen.name} of line {unseen.site.line} did not run, and a cache would freeze it")
+
+
+def _carry(moved: WrittenCall, holder: WrittenCall, apis: Collection[str]) -> None:
     """A stage that this run left out moves behind the cache with its condition."""
-    source, api = reader.source, name_of(node)
-    site = replace(reader.site, api=api, line=source.place(node.lineno)[1])
-    moved = writer.calls[node] = WrittenCall(writer, reader.draft, site, node)
-    moved.removed, moved.guard = True, reach.guard(moved, holder)
-    if not (api in apis and moved.guard and moved.leaves_nothing and _only_maps_until(moved, holder)):
-        raise Refused(f"the {api} of line {site.line} did not run, and a cache would freeze it")
+    writer, source, node, site = moved.writer, moved.source, moved.node, moved.site
+    writer.calls[node], moved.removed, moved.guard = moved, True, reach.guard(moved, holder)
+    if not (site.api in apis and moved.guard and moved.leaves_nothing and _only_maps_until(moved, holder)):
+        raise _frozen(moved)
     reach.check_names([*node.args, *node.keywords], moved, holder)
     writer.unseen.add(source.statement(node))
     later = (one for one in holder.after if isinstance(one, WrittenCall) and one.site.line > site.line)

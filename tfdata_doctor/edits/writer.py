@@ -18,7 +18,7 @@ from tfdata_doctor.calls.expressions import (
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
-from tfdata_doctor.edits import new_cache, reach
+from tfdata_doctor.edits import handed_in, new_cache, reach
 from tfdata_doctor.edits.draft import Draft
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import name_of
@@ -139,7 +139,7 @@ class Writer:
             else:
                 links.append(call_text(call.api, {n: spelled(v, words) for n, v in call.given.items()}))
         for cache in (call for call in calls if call.api == "cache"):
-            new_cache.keep_fixed(self, cache, holder, is_after=links is holder.after)
+            new_cache.keep_fixed(self, cache, holder, links)
             new_cache.check_built_once(self, holder)
         for argument in (one for call in calls if call.insertion for one in call.insertion.assumes):
             words.fetched(argument)
@@ -221,7 +221,7 @@ class Writer:
             is_inside = isinstance(written.scope, ast.FunctionDef) and (
                 is_called or written.scope is last.scope
             )
-            if not is_inside or new_cache.is_handed_its_function(written):
+            if not is_inside or handed_in.may_draw(written):
                 return False
         return True
 

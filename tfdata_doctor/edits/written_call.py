@@ -19,6 +19,24 @@ if TYPE_CHECKING:
     from tfdata_doctor.edits.writer import Writer
 
 
+class GuardedLink(str):
+    """A new call that runs only under a condition."""
+
+    text: str
+    guard: str
+
+    def __new__(cls, text: str, guard: str) -> GuardedLink:
+        link = super().__new__(cls, _applied(text, guard))
+        link.text, link.guard = text, guard
+        return link
+
+
+def _applied(text: str, guard: str, name: str = "") -> str:
+    words = re.findall(r"\w+", f"{text} {guard}")
+    name = name or next(one for one in ("ds", "data", "rows", "_ds") if one not in words)
+    return f"apply(lambda {name}: {name}.{text}{guard and f' if {guard} else {name}'})"
+
+
 class WrittenCall:
     def __init__(self, writer: Writer, draft: Draft, site: Call, node: ast.Call) -> None:
         self.writer, self.draft, self.source, self.site, self.node = writer, draft, draft.source, site, node
@@ -171,11 +189,7 @@ class WrittenCall:
 
     def __str__(self) -> str:
         """As a link of a chain."""
-        if not (self.guard or self.measured):
-            return self.text
-        words = re.findall(r"\w+", self.text + " " + self.guard)
-        name = self.measured or next(one for one in ("ds", "data", "rows", "_ds") if one not in words)
-        return f"apply(lambda {name}: {name}.{self.text}{self.guard and f' if {self.guard} else {name}'})"
+        return _applied(self.text, self.guard, self.measured) if self.guard or self.measured else self.text
 
     @property
     def text(self) -> str:

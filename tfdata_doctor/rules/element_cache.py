@@ -16,6 +16,7 @@ from tfdata_doctor.rules.cache_fixes import AddCache, split
 # Of one look-up. `benchmarks.element_cache` measures these.
 LOOK_UP_NS = 200_000
 LOOK_UP_BYTE_NS = 0.4
+_LEAST_SAVED = 3  # times a look-up: on busy cores, that too takes longer than it does alone.
 
 HELPER = Helper(
     "cached_by_element",
@@ -58,17 +59,27 @@ def $name(function, most_gb):
 class CacheByElement(AddCache):
     """The map that `stage` is looks its results up by its input, so every other stage stays as it is."""
 
-    element_bytes: int = 0
+    element_bytes: int = 0  # of its input, which is hashed, and of its result
     most_bytes: float = 0.0  # Past this it keeps no more, whatever another caller feeds it.
 
     dealt_batch = 0
     fallback = None
 
+    @property
+    def look_up_ns(self) -> float:
+        """Per step."""
+        return (LOOK_UP_NS + LOOK_UP_BYTE_NS * self.element_bytes) * self.stage.cost.function_calls
+
+    @property
+    def pays(self) -> bool:
+        return self.fixed_share * self.stage.cost.function_ns >= _LEAST_SAVED * self.look_up_ns
+
     def effect(self, model: Model) -> Model:
-        ns = (LOOK_UP_NS + LOOK_UP_BYTE_NS * self.element_bytes) * self.stage.cost.function_calls
+        ns, cost = self.look_up_ns, self.stage.cost
+        in_function = min(cost.function_ns / max(cost.own_ns, 1.0), 1.0)  # A fused batch still copies.
 
         def looked_up(work: Work) -> Work:
-            rest = work.own_scaled(1 - self.fixed_share)
+            rest = work.own_scaled(1 - self.fixed_share * in_function)
             return rest._replace(own_ns=rest.own_ns + ns, cpu_ns=rest.cpu_ns + ns, pool_ns=rest.pool_ns + ns)
 
         return model.edit(self.stage.id, looked_up)

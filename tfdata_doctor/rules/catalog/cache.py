@@ -20,7 +20,7 @@ from tfdata_doctor.rules.caching import USUAL_BUFFER
 from tfdata_doctor.rules.element_cache import CacheByElement
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.thresholds import SMALLEST_GAIN, USABLE_MEMORY, WORTH_SAVING_BYTES
+from tfdata_doctor.thresholds import USABLE_MEMORY, WORTH_SAVING_BYTES
 
 WORTH_CACHING_NS = 60_000  # per element. Shorter calls are better made on batches.
 LEAST_FIXED_SHARE = 0.3
@@ -69,9 +69,10 @@ def _by_element(case: Case, costly: Stage) -> Iterator[Advice]:
     memory = case.pipeline.context.memory_available_bytes
     for form in _forms(case, costly) if costly.role is Role.MAP and memory else ():
         usual, each = _add_cache(case, costly, form), _sizes(case, costly, form.size)[0] or 0
+        each += sum(source.element_bytes or 0 for source in costly.inputs)
         assert isinstance(usual.fix, AddCache)
         fix = CacheByElement(**vars(usual.fix), element_bytes=each, most_bytes=USABLE_MEMORY * (memory or 0))
-        if not fix.on_disk and case.forecast.speedup(fix.effect) >= SMALLEST_GAIN:
+        if fix.pays and not fix.on_disk:
             advice = "Let the map keep each element's result, since no `cache()` fits among these stages."
             yield usual._replace(advice=advice + _about_draws(case, fix), fix=fix)
 
@@ -180,12 +181,12 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
     # Outside any dataset that is made for each file, and outside a library's call.
     start = max((place + 1 for place, stage in enumerate(path[:-1]) if stage.inner), default=0)
     start = path.index(path[start].library_top or path[start])
-    places = [path[start]]
+    places, too_early = [path[start]], list[Stage]()
     for stage in path[start + 1 :]:
         if _fixed_share(case, places[-1]) < 1:
             break
         if stage.api in _PICKS:  # A cache before it would hold too much, or never be read to its end.
-            places = [stage]
+            places, too_early = [stage], [] if stage.api == "take" else [*too_early, *places]
         elif stage.role not in (*ONE_TO_ONE, Role.FILTER):
             break
         elif stage.role in (Role.MAP, Role.FILTER):
@@ -196,7 +197,7 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
             is_costly = stage in case.suspects() or stage.cost.own_ns > costly.cost.own_ns
             if is_costly or (is_no_larger and _fixed_share(case, stage) == 1):
                 places.append(stage)
-    return [place for place in reversed(places) if _fixed_share(case, place)]
+    return [place for place in reversed([*too_early, *places]) if _fixed_share(case, place)]
 
 
 def _can_end(point: Stage) -> bool:
