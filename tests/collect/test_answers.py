@@ -1,12 +1,16 @@
 """When the collector speaks, and what it says again."""
 
 import dataclasses
+import threading
+from types import SimpleNamespace
 
 import pytest
 
 from tests.report.support import planned_job
 from tfdata_doctor import TfdataDoctorError
+from tfdata_doctor.collect import collector, controller
 from tfdata_doctor.collect.answers import Answer, Answers
+from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
 
 def test_it_speaks_first_then_on_a_change_and_at_the_end(monkeypatch, capsys):
@@ -45,3 +49,22 @@ def test_the_last_report_names_the_changes_and_repeats_no_more(tmp_path, capsys)
 def test_the_other_processs_reason_is_passed_on(tmp_path):
     with pytest.raises(TfdataDoctorError, match="No profile under"):
         Answers().give(str(tmp_path), None, final=True)
+
+
+@pytest.mark.parametrize(("has_spare_core", "delay_s"), [(True, 0), (False, 6)])
+def test_a_diagnosis_waits_a_while_if_it_would_take_a_core_from_the_job(
+    tmp_path, monkeypatch, has_spare_core, delay_s
+):
+    no_thread = SimpleNamespace(submit=lambda _: threading.Event(), call=lambda _: None)
+    for module in (collector, controller):
+        monkeypatch.setattr(module, "Background", lambda *_, **__: no_thread)
+    watching, clock, answered = collector.Collector(tmp_path), SimpleNamespace(), []
+    account = watching.watcher.account
+    account.step(WatchedLoop(), account.origin, fresh=True)
+    watching._notes.has_spare_core, watching._answer_due = has_spare_core, account.origin
+    monkeypatch.setattr(collector, "time", clock)
+    monkeypatch.setattr(watching, "_answer", lambda final: answered.append((second, account.diagnosing)))
+    for second in range(10):
+        clock.perf_counter = lambda now=account.origin + second: now
+        watching._tick()
+    assert answered == [(delay_s, not has_spare_core)]
