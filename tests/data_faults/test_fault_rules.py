@@ -14,6 +14,7 @@ from tests.data_faults.pipelines import FAULTY, PRELUDE, SOUND
 from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.context import Reading
 from tfdata_doctor.rules.data_faults import data_faults
+from tfdata_doctor.rules.element_cache import HELPER
 
 pytestmark = pytest.mark.tensorflow
 tf = pytest.importorskip("tensorflow")
@@ -94,6 +95,15 @@ def test_a_fault_is_found_on_its_line_and_mended(job, rule, name):
 def test_a_sound_pipeline_raises_no_alarm(job, name):
     assert job.faults(SOUND[name]) == ()
     assert job.faults_in_its_data() == []
+
+
+@pytest.mark.parametrize(
+    ("function", "rules"), [("noisy", ["frozen-augmentation"]), ("lambda *row: row", [])]
+)
+def test_draws_that_were_added_to_a_map_that_keeps_its_results_are_found(job, function, rules):
+    helper = HELPER.text.replace("$name", HELPER.name).replace("$tf", "tf")
+    faults = job.faults(f"{helper}\ntrain = pairs().shuffle(60).map({HELPER.name}({function}, 1)).batch(6)\n")
+    assert [fault.rule for fault in faults] == rules
 
 
 def test_a_leak_says_how_much_is_trained_on(job):

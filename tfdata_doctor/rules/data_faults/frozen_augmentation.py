@@ -22,6 +22,15 @@ def check(splits: Splits) -> Iterator[Fault]:
                 + (" Delete the cache's old files." if "on_disk" in cache.traits else ""),
                 [[Move(cache, "before", first)], [Remove(cache)]],
             )
+    for split in splits.trained:
+        for mapping in splits.graph.upstream(split.last):
+            if "caches" in mapping.effects and mapping.random:  # It was edited after a patch had wrapped it.
+                yield Fault(
+                    split.source(mapping),
+                    "A function inside `cached_by_element` draws random numbers, so every epoch sees the "
+                    "first one's.",
+                    "Draw them in another map, after this one.",
+                )
 
 
 def _varies(splits: Splits, call: Call) -> bool:
