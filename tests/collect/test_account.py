@@ -174,6 +174,19 @@ def test_one_slow_timing_of_the_device_is_passed_over_and_a_slower_model_is_not(
     assert seen == [0.01, 0.01, 0.01, 0.02]
 
 
+@pytest.mark.parametrize(
+    ("first_s", "epochs", "is_replaced"), [(0.0004, 6, True), (0.0004, 1, False), (0.02, 6, False)]
+)
+def test_epochs_of_batches_replace_one_quick_pass_over_the_rows(first_s, epochs, is_replaced):
+    script, first, batches, validation = Script(), loop(), loop(), loop()
+    script.epoch(first, 1000, model=first_s)
+    for _ in range(epochs):
+        script.epoch(batches, 50)
+        script.epoch(validation, 10)
+    assert script.account.is_training(batches if is_replaced else first)
+    script.ledger()
+
+
 def test_a_last_test_is_no_validation():
     script, training = Script(), loop()
     for _ in range(2):

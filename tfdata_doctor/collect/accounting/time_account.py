@@ -54,6 +54,7 @@ class _Visit:
     first: bool  # of a loop that has not run before
     sum: LoopSum = field(default_factory=LoopSum)
     steps: Counter[LoopStats] = field(default_factory=Counter)
+    passes: Counter[LoopStats] = field(default_factory=Counter)
 
 
 class Account:
@@ -104,7 +105,7 @@ class Account:
         elif stats is main:
             self._resume_training(start, fresh)
         else:
-            self._visit_with(stats, start, is_new)
+            self._visit_with(stats, start, is_new, fresh)
         begun.steps = int(not _hides_steps(loop))
         stats.steps += begun.steps
         self.validating = stats is not self.training
@@ -320,14 +321,15 @@ class Account:
     def _is_disturbed(self, now: float) -> bool:
         return self.profiling or self.diagnosing or now < self._settled_at
 
-    def _visit_with(self, stats: LoopStats, now: float, is_new: bool) -> None:
+    def _visit_with(self, stats: LoopStats, now: float, is_new: bool, fresh: bool) -> None:
         visit = self._visit
         if visit and is_new and visit.sum.steps > _PEEK_STEPS and not self._follows_training(visit):
             self._book_validation(visit, now)
             visit = None
         self._visit = visit = visit or _Visit(now, is_new and not stats.loop.validates)
         visit.steps[stats] += 1
-        if self._outgrows_training(stats.loop, visit.sum):
+        visit.passes[stats] += fresh
+        if self._outgrows_training(stats, visit):
             self._visit = None
             self._train_with(stats, visit.start)
             self._periods.current.training += visit.sum
@@ -359,15 +361,19 @@ class Account:
             return main.steps < FIRM_STEPS or main.loop.rank is Rank.READS
         return main.steps <= _PEEK_STEPS and not newcomer.timed
 
-    def _outgrows_training(self, loop: WatchedLoop, visit: LoopSum) -> bool:
-        main = self.training
+    def _outgrows_training(self, stats: LoopStats, visit: _Visit) -> bool:
+        main, loop, seen = self.training, stats.loop, visit.sum
         assert main is not None
         if loop.validates or loop.rank < min(main.loop.rank, Rank.WORKS):
             return False
         if loop.rank > main.loop.rank:
-            return loop.rank is Rank.FIT or visit.steps > _PEEK_STEPS
-        brief = main.steps < FIRM_STEPS and not (self._is_fit() or main.loop.timed)
-        return visit.steps > main.steps and (brief or visit.model_s > main.model_s)
+            return loop.rank is Rank.FIT or seen.steps > _PEEK_STEPS
+        is_plain = not (self._is_fit() or main.loop.timed)
+        # One pass that counts the rows has more steps than many epochs of batches.
+        was_one_pass = is_plain and self.epoch_ended and self._periods.epoch == 1
+        has_epochs = was_one_pass and visit.passes[stats] > 1 and stats is self._main_visitor(visit)
+        brief = is_plain and main.steps < FIRM_STEPS
+        return (seen.steps > main.steps or has_epochs) and (brief or seen.model_s > main.model_s)
 
     def _train_with(self, stats: LoopStats, since: float) -> None:
         """What came before was set-up, unless it was clearly training too."""
