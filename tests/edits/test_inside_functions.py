@@ -296,6 +296,17 @@ def test_repeated_validation_of_unknown_length_caches_the_steps_that_are_read(tm
     assert isinstance(advice.fix, cache.CacheFirstSteps)
 
 
+@pytest.mark.parametrize("waited", ["flat_map", "window"])
+def test_a_window_costs_what_all_the_stages_that_make_it_do(tmp_path, waited):
+    script = Script(tmp_path, f"{HEAD}ds = photos().window(3, 1).flat_map(lambda rows: rows.batch(3))\n")
+    case, joining = case_of(script, script.stage(waited), {}), script.stage("flat_map")
+    script.stage("window").cost = Cost(own_ns=MS, calls=128)
+    joining.role, joining.cost = Role.INTERLEAVE, Cost(own_ns=5 * MS, calls=128)
+    assert not [*cache.check(case)]
+    script.stage("window").cost = Cost(own_ns=20 * MS, calls=128)
+    assert [advice.stage for advice in cache.check(case)] == [joining]
+
+
 def test_predict_in_every_step_is_told_to_need_no_pipeline():
     made = Stage(Role.MAP, ("map",), sites=(CallSite("map", "map", "train.py", 7, library="predict"),))
     made.library, made.library_top = "predict", made

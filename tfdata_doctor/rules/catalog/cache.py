@@ -47,6 +47,7 @@ def check(case: Case) -> Iterator[Answer]:
     # Random layers often take most of the wait, while the loader before them is what can be cached.
     # It may also run ahead, and take the cores from them.
     rivals = [one for one in waited.walk() if one.cost.own_ns >= LEAST_FIXED_SHARE * waited.cost.own_ns]
+    rivals += [up for up in waited.above() if up.role is Role.INTERLEAVE]  # It may be a part of a window.
     candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()), *rivals)
     if not (costly := next((stage for stage in candidates if _is_worth_caching(case, stage)), None)):
         return
@@ -135,11 +136,14 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
 
 
 def _is_worth_caching(case: Case, stage: Stage) -> bool:
-    element_ns = stage.cost.own_ns / max(stage.cost.function_calls or stage.cost.calls, 1e-9)
     parses_text = stage.api == "CsvDataset" or "DecodeCSV" in stage.function.ops
     # Windows are as slow to make as a map's elements, while other inner datasets are stages of their own.
     if stage.role is Role.INTERLEAVE and not any(below.role is Role.WINDOW for below in stage.walk()):
         return False
+    makers = stage.walk() if stage.role is Role.INTERLEAVE else [stage]
+    element_ns = sum(one.cost.own_ns for one in makers) / max(
+        stage.cost.function_calls or stage.cost.calls, 1e-9
+    )
     site = stage.site("map")
     stays_single = parses_text or bool(site and site.lines and site.on_batches not in safety.TAKES_BATCHES)
     is_dataset = stage.library not in ("fit", "PyDataset")  # Keras wraps other data in a pipeline.
