@@ -1,6 +1,7 @@
 """Where no `cache()` fits among the stages, the map keeps its own results, and the data stays as it is."""
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -145,6 +146,14 @@ def test_no_cache_holds_a_function_that_an_unseen_caller_may_hand_in(tmp_path, f
     script = Script(tmp_path, HEAD + lines)
     with pytest.raises(Refused, match="another pipeline") if is_handed_in else contextlib.nullcontext():
         assert elements(script.apply(fix(script.stage("map")))["ds"]) == elements(script.variables["ds"])
+
+
+def test_it_is_refused_if_the_maps_input_was_not_recorded(tmp_path):
+    script = Script(tmp_path, HEAD + "ds = prepared(rows())\n")
+    sites = (replace(site, inputs=()) for site in script.context.sites if site.api == "map")
+    script.context = replace(script.context, sites=tuple(sites))
+    with pytest.raises(Refused, match="one input"):
+        script.patch(CacheByElement(script.stage("map"), most_bytes=1e9))
 
 
 def test_a_trial_sees_the_draws_that_it_would_freeze(tmp_path):

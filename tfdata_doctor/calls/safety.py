@@ -382,17 +382,17 @@ class _Change:
                 yield "a shuffle comes first, and a cache would keep its first order"
 
     def _of_caching_map(self, mapping: Call) -> Iterator[Concern]:
-        after, earlier = self.after, self.after.upstream(mapping)[1:]
+        after = self.after
         yield _Allowed("cache", _SAME_RESULTS if "python" in mapping.effects else "")
         yield from self._varying([mapping], "and a cache would make every epoch the same")
-        if any(one.element and one.element.outer == "dataset" for one in (mapping, earlier[0])):
+        if any(one.element and one.element.outer == "dataset" for one in (mapping, after.before(mapping))):
             yield "its elements are datasets, which are computed only when read"
         if any(one.api == "cache" for one in after.downstream(mapping)):
             yield "a cache follows, and would hold the same data again"
         is_sent = any("writes_data" in one.effects for one in after.downstream(mapping))
         if is_sent or after.use.has_several_workers or after.use.may_be_saved:
             yield "a table of results can be neither saved with an iterator nor sent to other workers"
-        for one in earlier:
+        for one in after.upstream(mapping)[1:]:
             is_grouping = one.api.endswith(_GROUPING) and one.api != "unbatch"
             drifts = (
                 up.reshuffles or up.api == "repeat" or after.is_endless(up) for up in after.upstream(one)
