@@ -15,6 +15,7 @@ from tfdata_doctor.errors import Refused
 from tfdata_doctor.rules.cache_fixes import AddCache
 from tfdata_doctor.rules.catalog import cache
 from tfdata_doctor.rules.element_cache import CacheByElement
+from tfdata_doctor.rules.patcher import joined
 from tfdata_doctor.rules.rule import CannotTell
 from tfdata_doctor.trials.script import buffers
 from tfdata_doctor.trials.script.sampling import sample_of
@@ -154,6 +155,12 @@ def test_it_is_refused_if_the_maps_input_was_not_recorded(tmp_path):
     script.context = replace(script.context, sites=tuple(sites))
     with pytest.raises(Refused, match="one input"):
         script.patch(CacheByElement(script.stage("map"), most_bytes=1e9))
+
+
+def test_a_jobs_diff_has_a_plain_cache_in_place_of_a_table(tmp_path):
+    script = Script(tmp_path, HEAD + "ds = prepared(rows())\n")
+    table, plain = (script.patch(fix(script.stage("map"))).diff for fix in (CacheByElement, AddCache))
+    assert joined([table, plain]) == joined([plain, table]) == plain
 
 
 def test_a_trial_sees_the_draws_that_it_would_freeze(tmp_path):

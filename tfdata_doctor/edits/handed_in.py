@@ -16,7 +16,9 @@ def may_draw(call: WrittenCall) -> bool:
     project, scope = call.writer.project, call.scope
     if not (names := _parameters_run_by(call)):
         return False
-    if not isinstance(scope, ast.FunctionDef) or names & set().union(*map(assigned_in, scope.body)):
+    if not isinstance(scope, ast.FunctionDef) or scope.name.startswith("__"):  # No caller names it.
+        return True
+    if names & set().union(*map(assigned_in, scope.body)):
         return True
     for source in project.sources:
         for use in (n for n in source.parents if isinstance(n, ast.Name | ast.Attribute)):

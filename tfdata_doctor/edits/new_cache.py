@@ -43,10 +43,9 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Wri
         with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
             source = writer.project.source(call.file)
         for node in _unseen_stages(writer.call(call), seen) if source else ():
-            site = replace(
-                writer.call(call).site, api=name_of(node), line=writer.call(call).source.place(node.lineno)[1]
-            )
-            unseen = WrittenCall(writer, writer.call(call).draft, site, node)
+            reader = writer.call(call)
+            site = replace(reader.site, api=name_of(node), line=reader.source.place(node.lineno)[1])
+            unseen = WrittenCall(writer, reader.draft, site, node)
             if site.api == "map":
                 _leave_out_with(unseen, holder, links)
             elif node not in writer.calls:
@@ -71,7 +70,7 @@ def _check_draws(writer: Writer, source: Source, call: Call) -> None:
 
 
 def _leave_out_with(mapping: WrittenCall, holder: WrittenCall, links: list[WrittenCall | str]) -> None:
-    """A map that this run left out may be random, so there is a cache only under the settings that do."""
+    """A map that this run left out may be random, so the cache is made only where that map is not."""
     texts = [str(getattr(link, "text", link)) for link in links]
     place = next((number for number, text in enumerate(texts) if text.startswith("cache(")), None)
     if place is None or not (guard := reach.guard(mapping, holder)):

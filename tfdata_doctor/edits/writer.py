@@ -203,9 +203,8 @@ class Writer:
         site, source = written.site, written.source
         spans = {source.position(node) for node in ast.walk(written.scope) if isinstance(node, ast.Call)}
         beside = (one for one in self.before if one.file == site.file and one.span in spans)
-        return self.project.uses(written.scope) > max(
-            len(self.before.results(one)) for one in (site, *beside)
-        )
+        seen = max(len(self.before.results(one)) for one in (site, *beside))
+        return self.project.uses(written.scope) > seen
 
     def _is_part_of_cache(self, call: Call) -> bool:
         """It, or a shuffle that stands in for one that the cache would freeze."""

@@ -143,7 +143,9 @@ def joined(diffs: Iterable[str | None]) -> str | None:
     project = Project(replace(origins[0].context, files=tuple(files.values())))
     graph = Graph({key: call for origin in reversed(origins) for key, call in origin.calls.items()}, Use())
     patch, made = Patch(graph, ()), dict[object, int]()
-    for number, edits in ((number, step) for number, origin in enumerate(origins) for step in origin.steps):
+    steps = [(number, step) for number, origin in enumerate(origins) for step in origin.steps]
+    # A plain cache for one loop may serve both, and is quicker than the other's table.
+    for number, edits in sorted(steps, key=lambda step: "caches" in getattr(step[1][0], "facts", ())):
         first = edits[0]
         kind = (
             first.call.file,
