@@ -20,6 +20,19 @@ def may_draw(call: WrittenCall) -> bool:
         return True
     if names & set().union(*map(assigned_in, scope.body)):
         return True
+    for source, use in project.references(scope):
+        if not isinstance(caller := source.parents[use], ast.Call) or caller.func is not use:
+            return True
+        given = bindings.bound(bindings.Definition(call.source, scope), caller.args, caller.keywords)
+        for name in names:
+            place, code = (source, given[name]) if name in given else (call.source, None)
+            if not _is_fixed(project, place, code or bindings.defaults(scope).get(name)):
+                return True
+    return False
+    if not isinstance(scope, ast.FunctionDef) or scope.name.startswith("__"):  # No caller names it.
+        return True
+    if names & set().union(*map(assigned_in, scope.body)):
+        return True
     for source in project.sources:
         for use in (n for n in source.parents if isinstance(n, ast.Name | ast.Attribute)):
             if name_of(use) != scope.name:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tfdata_doctor.context import Context, SourceFile
 from tfdata_doctor.edits import cells
 from tfdata_doctor.edits.joined_cells import JoinedCells
-from tfdata_doctor.edits.source import Source, name_of
+from tfdata_doctor.edits.source import Source, Variable, name_of
 from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.errors import Refused, TfdataDoctorError
 
@@ -48,10 +48,11 @@ class Project:
 
     def uses(self, function: ast.AST) -> int:
         """How often the known files name a function. The collector saw only the calls that had run."""
-        if not isinstance(function, ast.FunctionDef):
-            return 1
-        nodes = (node for source in self.sources for node in ast.walk(source.tree))
-        return sum(isinstance(n, ast.Name | ast.Attribute) and name_of(n) == function.name for n in nodes)
+        return len(self.references(function)) if isinstance(function, ast.FunctionDef) else 1
+
+    def references(self, function: ast.FunctionDef) -> list[tuple[Source, Variable]]:
+        nodes = ((source, node) for source in self.sources for node in source.parents)
+        return [(source, n) for source, n in nodes if isinstance(n, Variable) and name_of(n) == function.name]
 
     def _source(self, path: str) -> Source | None:
         if path in self._cells.python:

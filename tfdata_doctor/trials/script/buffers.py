@@ -76,6 +76,11 @@ class _Reading(NamedTuple):
     seconds: float
     has_ended: bool
 
+    def of_all(self, length: int, room: int | None) -> Fill:
+        """What a cache of that many elements would take. With 0, only this part is known."""
+        scale = max(length / max(self.elements, 1), 1)
+        return Fill(self.seconds * scale, round(self.size * scale), room, self.elements, bool(length))
+
 
 def _read(data: Dataset, options: Any, length: int, seconds: float, most_bytes: float = math.inf) -> _Reading:
     stride, times, size = 1 + min(length // _FEW_READS, 15), list[float](), 0
@@ -96,8 +101,7 @@ def _filled(cache: Dataset, options: Any) -> Fill:
     if seen.has_ended and source is real:
         return Fill(seen.seconds, seen.size, None if on_disk else room)
     length = seen.elements if seen.has_ended else length
-    scale, limit = max(length / max(seen.elements, 1), 1), None if on_disk else room
-    found = Fill(seen.seconds * scale, round(seen.size * scale), limit, seen.elements, bool(length))
+    found = seen.of_all(length, None if on_disk else room)
     if found.fits:
         file = os.path.join(tempfile.mkdtemp(), "part") if on_disk else ""
         part = source.take(seen.elements // 2 + 1).cache(file, name=_label(cache))
@@ -111,16 +115,15 @@ def _filled_by_element(mapping: Dataset, options: Any) -> Fill:
     (real,) = stages.inputs(mapping)
     once = rebuild.transform(real, lambda one, inputs: inputs[0] if stages.kind(one) == "repeat" else None)
     length, room = max(likely_length(once) or 0, 0), round(USABLE_MEMORY * machine.memory().available_bytes)
-    seconds = _FILL_S if length else _UNCOUNTED_FILL_S
-    seen = _read(rebuild.rebuild(mapping, [with_stand_ins(once)]), options, length, seconds, room / 2)
+    source, seconds = with_stand_ins(once), _FILL_S if length else _UNCOUNTED_FILL_S
+    seen = _read(rebuild.rebuild(mapping, [source]), options, length, seconds, room / 2)
     if seen.has_ended:
         return Fill(seen.seconds, seen.size, room)
-    held = with_stand_ins(once).take(seen.elements // 2 + 1).cache()
+    held = source.take(seen.elements // 2 + 1).cache()
     _read(rebuild.rebuild(mapping, [held]), options, length, math.inf)
     known = tf.data.Dataset.zip((with_stand_ins(real), held.repeat())).map(lambda _, element: element)
     _stand_ins[mapping] = rebuild.rebuild(mapping, [known], name=_label(mapping))
-    scale = max(length / seen.elements, 1)
-    return Fill(seen.seconds * scale, round(seen.size * scale), room, seen.elements, bool(length))
+    return seen.of_all(length, room)
 
 
 def _shrunk(shuffle: Dataset, options: Any) -> RealPass:
