@@ -13,7 +13,7 @@ from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.calls.signatures import METHODS
 from tfdata_doctor.edits import bindings, handed_in, reach
 from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of, read_in
-from tfdata_doctor.edits.written_call import GuardedLink, WrittenCall
+from tfdata_doctor.edits.written_call import Link, WrittenCall
 from tfdata_doctor.errors import Refused
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def check_built_once(writer: Writer, holder: WrittenCall) -> None:
         )
 
 
-def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[WrittenCall | str]) -> None:
+def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Link]) -> None:
     """Another setting must not make what a cache holds random."""
     # Behind a cache on disk, a shuffle would hold rows that do not fit in memory.
     movable = ("repeat",) if cache.given.get("filename") else ("repeat", "shuffle")
@@ -69,17 +69,15 @@ def _check_draws(writer: Writer, source: Source, call: Call) -> None:
         raise Refused(f"{call.name} draws random numbers under other settings")
 
 
-def _leave_out_with(mapping: WrittenCall, holder: WrittenCall, links: list[WrittenCall | str]) -> None:
+def _leave_out_with(mapping: WrittenCall, holder: WrittenCall, links: list[Link]) -> None:
     """A map that this run left out may be random, so the cache is made only where that map is not."""
-    texts = [str(getattr(link, "text", link)) for link in links]
-    place = next((number for number, text in enumerate(texts) if text.startswith("cache(")), None)
-    if place is None or not (guard := reach.guard(mapping, holder)):
+    cache = next((link for link in links if link.text.startswith("cache(")), None)
+    if cache is None or not (guard := reach.guard(mapping, holder)):
         raise _frozen(mapping)
     test = ast.parse(guard, mode="eval").body
     is_negative = isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
     off = guard.removeprefix("not").strip() if is_negative else f"not {operand(guard)}"
-    earlier = getattr(links[place], "guard", "")
-    links[place] = GuardedLink(texts[place], f"{earlier} and {off}" if earlier else off)
+    cache.guard = f"{cache.guard} and {off}" if cache.guard else off
 
 
 def _frozen(unseen: WrittenCall) -> Refused:

@@ -23,7 +23,7 @@ from tfdata_doctor.edits.draft import Draft
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import name_of
 from tfdata_doctor.edits.unified import Diff
-from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.edits.written_call import Link, WrittenCall
 from tfdata_doctor.errors import Refused
 
 _CHAINED = ("list_files", "rejection_resample", "bucket_by_sequence_length", "load")  # return just a dataset
@@ -135,16 +135,16 @@ class Writer:
             elif call.api == "with_options":
                 holder.set_options(call.given, links)
             elif code := code_of(call):
-                links.append(spelled(code, words))
+                links.append(Link(spelled(code, words)))
             else:
-                links.append(call_text(call.api, {n: spelled(v, words) for n, v in call.given.items()}))
+                links.append(Link(call_text(call.api, {n: spelled(v, words) for n, v in call.given.items()})))
         for cache in (call for call in calls if call.api == "cache"):
             new_cache.keep_fixed(self, cache, holder, links)
             new_cache.check_built_once(self, holder)
         for argument in (one for call in calls if call.insertion for one in call.insertion.assumes):
             words.fetched(argument)
 
-    def _place(self, home: Home) -> tuple[WrittenCall, list[WrittenCall | str]]:
+    def _place(self, home: Home) -> tuple[WrittenCall, list[Link]]:
         call, library = self.call(home.beside), home.beside.library
         if home.side == "before":
             return call, call.before

@@ -19,33 +19,35 @@ if TYPE_CHECKING:
     from tfdata_doctor.edits.writer import Writer
 
 
-class GuardedLink(str):
-    """A new call that runs only under a condition."""
+class Link:
+    """A call in a chain, such as "cache()"."""
 
-    text: str
-    guard: str
+    guard = ""  # the condition under which it runs, if no `if` of the user's stands around it
+    measured = ""  # the name of its input, if its arguments ask for that one's length
 
-    def __new__(cls, text: str, guard: str) -> GuardedLink:
-        link = super().__new__(cls, _applied(text, guard))
-        link.text, link.guard = text, guard
-        return link
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    @property
+    def text(self) -> str:
+        return self._text
+
+    def __str__(self) -> str:
+        text, guard = self.text, self.guard
+        if not (guard or self.measured):
+            return text
+        words = re.findall(r"\w+", f"{text} {guard}")
+        name = self.measured or next(one for one in ("ds", "data", "rows", "_ds") if one not in words)
+        return f"apply(lambda {name}: {name}.{text}{guard and f' if {guard} else {name}'})"
 
 
-def _applied(text: str, guard: str, name: str = "") -> str:
-    words = re.findall(r"\w+", f"{text} {guard}")
-    name = name or next(one for one in ("ds", "data", "rows", "_ds") if one not in words)
-    return f"apply(lambda {name}: {name}.{text}{guard and f' if {guard} else {name}'})"
-
-
-class WrittenCall:
+class WrittenCall(Link):
     def __init__(self, writer: Writer, draft: Draft, site: Call, node: ast.Call) -> None:
         self.writer, self.draft, self.source, self.site, self.node = writer, draft, draft.source, site, node
         self.name, self.scope = name_of(node), draft.source.scope(node)
-        self.before: list[WrittenCall | str] = []  # calls to chain on, such as "cache()"
-        self.after: list[WrittenCall | str] = []
+        self.before: list[Link] = []
+        self.after: list[Link] = []
         self.removed = False
-        self.guard = ""  # the condition under which it runs, once it has moved out of its `if`
-        self.measured = ""  # the name of its input, if its arguments ask for that one's length
         self._is_inline = False  # `after` must stay in the call's own statement
         self._options: str | None = None  # the name of the `tf.data.Options` that follow it
 
@@ -148,11 +150,11 @@ class WrittenCall:
         for name, value in values.items():
             self.draft.edits[self.node, name] = Splice(end, end, f"\n{indent}{variable}.{name} = {value}")
 
-    def set_options(self, values: Mapping[str, Value], links: list[WrittenCall | str]) -> None:
+    def set_options(self, values: Mapping[str, Value], links: list[Link]) -> None:
         if self._options is None:
             self._options = self.draft.new_name("options")
             self.draft.insert_before(self.node, f"{self._options} = {self.tf}.data.Options()")
-            links.append(f"with_options({self._options})")
+            links.append(Link(f"with_options({self._options})"))
         for name, value in values.items():
             self.draft.insert_before(
                 self.node, f"{self._options}.{name} = {value}", key=(self._options, name)
@@ -187,10 +189,6 @@ class WrittenCall:
         end = self.source.span(self.node.func)[1]
         self.draft.edits[self.node.func] = Splice(end - len(self.name), end, name)
 
-    def __str__(self) -> str:
-        """As a link of a chain."""
-        return _applied(self.text, self.guard, self.measured) if self.guard or self.measured else self.text
-
     @property
     def text(self) -> str:
         """From its name to its closing parenthesis, with its new arguments."""
@@ -213,13 +211,11 @@ class WrittenCall:
         return earlier._gone_from() if earlier else dotted(self.receiver)
 
     def _statements(self, variable: str, indent: str) -> Iterator[str]:
-        after = (
-            str(link) if getattr(link, "measured", "") not in ("", variable) else link for link in self.after
-        )
-        for guard, links in itertools.groupby(after, lambda link: getattr(link, "guard", "")):
+        after = (link if link.measured in ("", variable) else Link(str(link)) for link in self.after)
+        for guard, links in itertools.groupby(after, lambda link: link.guard):
             yield from [f"{indent}if {guard}:"] if guard else []
             lead = indent + (self.draft.indent_unit if guard else "")
-            yield from (f"{lead}{variable} = {variable}.{getattr(link, 'text', link)}" for link in links)
+            yield from (f"{lead}{variable} = {variable}.{link.text}" for link in links)
 
     def chain_edits(self) -> Iterator[Splice]:
         """Write `before`, `after` and `removed` in the style of the user's own chain."""
