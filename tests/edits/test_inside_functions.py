@@ -345,3 +345,38 @@ def test_splits_that_are_cut_from_prefetched_batches_share_one_cache(tmp_path):
     after = applied(script, advised("cache", script, script.stage("map"), {"DecodePng": 0.9}))
     assert "map(decode).cache().prefetch(1)" in script.text
     assert [len(elements(after[name])) for name in ("other", "ds", "other")] == [3, 5, 3]
+
+
+BOTH = """\
+def make(count, training):
+    ds = photos(count){unknown}
+    if training:
+        ds = ds.shuffle(count)
+    ds = ds.map(decode)
+    return ds.batch(4)
+training, ds = make(56, True), make(8, False)
+"""
+VALIDATION = JobLoop("validation", Reader(), Phase(4, 1.0), 2.0, 3, 2, 0.0, all_steps=32)
+
+
+def advised_for_validation(folder, unknown="", **facts):
+    script = Script(folder, HEAD + BOTH.format(unknown=unknown))
+    script.root.inputs, mapping = script.root.inputs[-1:], script.stage("map", 1)
+    case = case_of(script, mapping, {"DecodePng": 0.9}, VALIDATION, **facts)
+    mapping.cost = mapping.cost._replace(calls=4)
+    (found,) = (one for one in engine.ranked(case)[0] if one.rule.id == "cache")
+    return script, engine.finding(case, found)
+
+
+@pytest.mark.parametrize("unknown", ["", ".filter(lambda number: True)"])
+def test_a_cache_in_a_shared_helper_must_have_room_for_training_too(tmp_path, unknown):
+    _, finding = advised_for_validation(tmp_path, unknown, memory_available_bytes=200_000)
+    assert (finding.settings["bytes"], finding.patch) == ((56 + 8) * 40 * 40 * 3, None)
+    assert "does not fit in memory" in finding.advice
+
+
+def test_validation_is_shown_the_plain_cache_that_its_shuffled_twin_needs(tmp_path):
+    script, finding = advised_for_validation(tmp_path)
+    after = applied(script, finding)
+    assert script.text.index("map(decode)") < script.text.index("cache()") < script.text.index("shuffle(")
+    assert (elements(after["ds"]), len(after["training"])) == (elements(script.variables["ds"]), 14)

@@ -186,9 +186,20 @@ def test_a_switch_that_cannot_be_followed_refuses_the_cache(tmp_path):
         script.patch(AddCache(script.stage("map")))
 
 
-@pytest.mark.parametrize("between", ["", "self.ds = self.ds.shuffle(4) if not training else self.ds"])
-def test_a_cache_for_validation_never_freezes_the_order_of_training(tmp_path, between):
-    script = Script(tmp_path, HEAD + FEEDER.format(between=between).replace("if self.training", "if False"))
+def without_draws(folder, between=""):
+    return Script(folder, HEAD + FEEDER.format(between=between).replace("if self.training", "if False"))
+
+
+def test_a_cache_for_validation_never_freezes_the_order_of_training(tmp_path):
+    script = without_draws(tmp_path)
+    after = script.apply(AddCache(script.stage("map", 1), is_evaluated=True))
+    first, second = (numbers(after["train"]) for _ in range(2))
+    assert first != second
+    assert sorted(first) == sorted(second) == numbers(after["validation"]) == [*range(24)]
+
+
+def test_a_cache_for_validation_is_refused_where_the_shuffle_of_training_cannot_move(tmp_path):
+    script = without_draws(tmp_path, "self.ds = self.ds.shuffle(4) if not training else self.ds")
     with pytest.raises(Refused, match="a shuffle comes first"):
         script.patch(AddCache(script.stage("map", 1), is_evaluated=True))
 

@@ -38,6 +38,7 @@ class AddCache(Fix):
     rows_held: int = 0  # by a shuffle after a cache on disk. 0: no disk is known to have room.
     adds_shuffle: bool = True  # False: a later one of the user's must do.
     is_private: bool = False  # It follows the lines that also build other pipelines, and moves none of them.
+    suits_twin: bool = False  # It is made as the shuffled data of the same lines needs it.
     disk_ns: float = 0.0  # to read one step's data back
 
     @property
@@ -70,9 +71,10 @@ class AddCache(Fix):
     def fallback(self) -> Fix | None:
         if self.adds_shuffle and not self.dealt_batch:
             return replace(self, adds_shuffle=False)
-        return (
-            None if self.is_private or self.is_partial else replace(self, adds_shuffle=True, is_private=True)
-        )
+        if not (self.is_private or self.is_partial or self.suits_twin):
+            return replace(self, adds_shuffle=True, is_private=True)
+        twin = replace(self, adds_shuffle=True, is_private=False, is_evaluated=False, suits_twin=True)
+        return twin if self.is_evaluated else None
 
     @property
     def dealt_batch(self) -> int:
@@ -88,11 +90,20 @@ class AddCache(Fix):
         copying_ns = COPYING_NS * (self.stage.element_bytes or 0) * bool(self.dealt_batch)
         return (DEALING_NS * parts * self.dealt_batch + copying_ns) * self.stage.cost.calls
 
+    def runs_of_line(self, graph: Graph) -> list[Call]:
+        """The call that the cache follows, and then those that its line made for other pipelines."""
+        maps = [call for call in graph.calls_of(self.stage) if call.api == "map"]
+        return graph.instances(maps[0] if maps else graph.call(self.stage))
+
     def edits(self, graph: Graph) -> list[Edit]:
         if self.on_disk and not self.rows_held:
             raise Refused("the temporary folder is not on a disk that is known to have room")
-        maps = [call for call in graph.calls_of(self.stage) if call.api == "map"]
-        run = [call := graph.result(maps[0] if maps else graph.call(self.stage))]
+        call, *twins = self.runs_of_line(graph)
+        if self.suits_twin:
+            call = max([call, *twins], key=lambda one: sum(up.reshuffles for up in graph.upstream(one)))
+            if call not in twins:
+                raise Refused("its line builds no shuffled data")
+        run = [call]
         while (
             not run[0].library
             and run[0].reads

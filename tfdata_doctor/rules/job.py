@@ -18,3 +18,4 @@ class JobLoop(NamedTuple):
     recompiling_s: float
     is_over: bool = False  # it ended at the end of an epoch
     rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that make new datasets for each epoch
+    all_steps: int = 0  # of both loops, over the same time

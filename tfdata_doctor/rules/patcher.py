@@ -43,6 +43,7 @@ class _Origin(NamedTuple):
     context: Context
     calls: Mapping[str, Call]
     steps: tuple[Sequence[Edit], ...]
+    has_table: bool  # of a map's results
 
 
 class Illustration(NamedTuple):
@@ -76,7 +77,8 @@ class Patcher:
                 raise refusals[0]
         if patch.diff:
             patch.diff.is_shared = any(call.is_shared or call.is_twin for call in patch.graph)
-            patch.diff.origin = _Origin(self._context, self.graph.calls, patch.steps)
+            has_table = any(call.caches for call in patch.graph)
+            patch.diff.origin = _Origin(self._context, self.graph.calls, patch.steps, has_table)
         return patch
 
     def can_patch(self, *fixes: Fix) -> bool:
@@ -143,9 +145,9 @@ def joined(diffs: Iterable[str | None]) -> str | None:
     project = Project(replace(origins[0].context, files=tuple(files.values())))
     graph = Graph({key: call for origin in reversed(origins) for key, call in origin.calls.items()}, Use())
     patch, made = Patch(graph, ()), dict[object, int]()
-    steps = [(number, step) for number, origin in enumerate(origins) for step in origin.steps]
     # A plain cache for one loop may serve both, and is quicker than the other's table.
-    for number, edits in sorted(steps, key=lambda step: "caches" in getattr(step[1][0], "facts", ())):
+    origins.sort(key=lambda origin: origin.has_table)
+    for number, edits in ((number, step) for number, one in enumerate(origins) for step in one.steps):
         first = edits[0]
         kind = (
             first.call.file,

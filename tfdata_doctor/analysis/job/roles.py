@@ -29,6 +29,7 @@ def loops_of(ledger: Ledger) -> dict[LoopName, JobLoop]:
             recompiling_s if role == "training" else 0,
             ledger.finished and ledger.last_epoch_ended,
             _rebuilt(ledger.data),
+            sum(recurring.total(periods, one).steps for one in get_args(LoopName)),
         )
         for role in get_args(LoopName)
         if (reader := getattr(ledger, role))

@@ -16,7 +16,7 @@ from tfdata_doctor.rules.cache_fixes import (
     CacheInMemory,
     CompleteCache,
 )
-from tfdata_doctor.rules.caching import USUAL_BUFFER
+from tfdata_doctor.rules.cache_sizes import sized, sizes
 from tfdata_doctor.rules.element_cache import CacheByElement
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
@@ -26,7 +26,6 @@ WORTH_CACHING_NS = 60_000  # per element. Shorter calls are better made on batch
 LEAST_FIXED_SHARE = 0.3
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER, Role.INTERLEAVE)
 _PICKS = ("take", "skip", "shard")
-SHUFFLING_MEMORY = 0.1  # of what is free, for the shuffle after a cache on disk
 NEARLY_ALL = 0.9
 
 
@@ -69,13 +68,14 @@ def check(case: Case) -> Iterator[Answer]:
 def _by_element(case: Case, costly: Stage) -> Iterator[Advice]:
     memory = case.pipeline.context.memory_available_bytes
     for form in _forms(case, costly) if costly.role is Role.MAP and memory else ():
-        usual, each = _add_cache(case, costly, form), _sizes(case, costly, form.size)[0] or 0
-        each += sum(source.element_bytes or 0 for source in costly.inputs)
-        assert isinstance(usual.fix, AddCache)
-        fix = CacheByElement(**vars(usual.fix), element_bytes=each, most_bytes=USABLE_MEMORY * (memory or 0))
+        each = (sizes(case, costly, form.size)[0] or 0) + sum(one.element_bytes or 0 for one in costly.inputs)
+        table = CacheByElement(**vars(form), element_bytes=each, most_bytes=USABLE_MEMORY * (memory or 0))
+        fix, room = sized(case, table)
         if fix.pays and not fix.on_disk:
             advice = "Let the map keep each element's result, since no `cache()` fits among these stages."
-            yield usual._replace(advice=advice + _about_draws(case, fix), fix=fix)
+            yield Advice(
+                costly, f"{_evidence(case, costly, costly)} {room}", advice + _about_draws(case, fix), fix
+            )
 
 
 def _had_one_pass(case: Case) -> bool:
@@ -127,10 +127,10 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
     cuts = [one for one in reversed(cuts) if one.size and one.fixed_share >= LEAST_FIXED_SHARE]
     forms = [*cuts, whole] if whole.is_partial else [whole, *cuts]
     # An earlier cut that saves nearly as much work may keep bytes, where a later one keeps floats.
-    total = _sizes(case, point, forms[0].size)[1] or 0
+    total = sizes(case, point, forms[0].size)[1] or 0
     alike = (one for one in cuts if one.fixed_share >= NEARLY_ALL * cuts[0].fixed_share)
     smallest = min(alike, key=lambda one: one.size or 0, default=None)
-    if smallest and total >= WORTH_SAVING_BYTES and (_sizes(case, point, smallest.size)[1] or 0) <= total / 2:
+    if smallest and total >= WORTH_SAVING_BYTES and (sizes(case, point, smallest.size)[1] or 0) <= total / 2:
         yield smallest
     yield from forms
 
@@ -220,38 +220,23 @@ def _is_left_early(case: Case, point: Stage) -> bool:
     return read is not None and (is_repeated or length > read + 1)
 
 
-def _add_cache(case: Case, costly: Stage, fix: AddCache) -> Advice:
-    point = fix.stage
+def _evidence(case: Case, costly: Stage, point: Stage) -> str:
     costly = max(costly, point, key=lambda stage: stage.cost.own_ns)
-    each, total = _sizes(case, point, fix.size) if fix.size or not fix.is_partial else (None, None)
-    memory = case.pipeline.context.memory_available_bytes
-    buffer = 0  # A shuffle shares the cache's tensors, but rows that are split off a batch are copies.
-    if fix.dealt_batch and each and total and not any((site.cardinality or 0) > 0 for site in point.sites):
-        buffer = min(total, each * USUAL_BUFFER // fix.dealt_batch)
-        total += buffer
-    fix = replace(fix, size=total)
-    if each and total and memory and total > USABLE_MEMORY * memory:
-        fix, total, buffer = (
-            _on_disk(case, replace(fix, size=total - buffer), each, memory),
-            total - buffer,
-            0,
-        )
-    misplaced = any(stage.role is Role.CACHE for stage in point.walk())
-    evidence = f"{costly.label} does {case.cost_of(costly)}, again in every epoch"
-    evidence += ", because the cache sits before it." if misplaced else "."
-    if total:
-        evidence += f" The cache{' and its shuffle' if buffer else ''} would take {units.size(total)}"
-        evidence += f", with {units.size(memory)} free." if memory else "."
-    elif each:
-        evidence += f" The cache would take {units.size(each)} per element."
-    else:
-        evidence += " The size of the cache is not known: it holds every element as it is at that point."
+    cause = ", because the cache sits before it" if _is_misplaced(point) else ""
+    return f"{costly.label} does {case.cost_of(costly)}, again in every epoch{cause}."
 
+
+def _is_misplaced(point: Stage) -> bool:
+    return any(stage.role is Role.CACHE for stage in point.walk())
+
+
+def _add_cache(case: Case, costly: Stage, form: AddCache) -> Advice:
+    point, (fix, room) = form.stage, sized(case, form)
     site = point.site("map") or point.site()  # A stage's label may name a batch that is fused with it.
     place = point.library or (site.api if site else "map" if point.role is Role.MAP else point.label)
-    advice = f"{'Move the cache to' if misplaced else 'Add a cache'} after {place}"
+    advice = f"{'Move the cache to' if _is_misplaced(point) else 'Add a cache'} after {place}"
     advice += ", in a file on a fast local disk, since it does not fit in memory." if fix.on_disk else "."
-    return Advice(point, evidence, advice + _about_draws(case, fix), fix)
+    return Advice(point, f"{_evidence(case, costly, point)} {room}", advice + _about_draws(case, fix), fix)
 
 
 def _about_draws(case: Case, fix: AddCache) -> str:
@@ -261,40 +246,6 @@ def _about_draws(case: Case, fix: AddCache) -> str:
         return " Split its function, and keep after the cache what enlarges the data or may be random."
     is_unsure = None in {_is_random(case, stage) for stage in fix.stage.walk()}
     return " Any random augmentation must move to after the cache." if is_unsure else ""
-
-
-def _on_disk(case: Case, fix: AddCache, each: int, memory: int) -> AddCache:
-    disk, point = case.pipeline.context.disk, fix.stage
-    if not disk or (fix.size or 0) > USABLE_MEMORY * disk.free_bytes:
-        return replace(fix, on_disk=True)
-    rows = int(SHUFFLING_MEMORY * memory * (fix.dealt_batch or 1) / each)
-    per_step = each * max(point.cost.calls, point.cost.function_calls)
-    rows_held = max(int(float(f"{min(rows, USUAL_BUFFER):.1g}")), 1)
-    return replace(fix, on_disk=True, rows_held=rows_held, disk_ns=per_step / disk.bytes_per_s * 1e9)
-
-
-def _sizes(case: Case, point: Stage, at_cut: int | None = None) -> tuple[int | None, int | None]:
-    """Bytes of one element at the cache, and of all of them."""
-    batch = (point.count("batch_size") if point.role is Role.MAP else None) or 1
-    site = point.site("map")
-    each = at_cut or (site and site.element_bytes) or (point.element_bytes and point.element_bytes // batch)
-    if not each:
-        return None, None
-    lengths: list[int] = []
-    for stage in point.chain():
-        if "repeat" in stage.apis:  # It moves to after the cache.
-            lengths.clear()
-        sites = (site for site in stage.sites if site.api != "batch" or stage.role is Role.BATCH)
-        lengths += [site.cardinality or 0 for site in sites if site.api != "repeat"]
-        if stage.role is Role.CACHE and not stage.inputs:
-            lengths.append(stage.count("buffered_elements") or 0)
-        if stage.role not in ONE_TO_ONE or (stage is not point and "batch" in stage.apis):
-            break
-    if length := next((length for length in lengths if length > 0), None):
-        return each, each * length
-    # The length of a file is not known until it has been read, and an epoch has done that.
-    steps = case.steps_per_epoch if not any("repeat" in s.apis for s in case.pipeline.stages) else None
-    return each, int(each * point.cost.calls * batch * steps) if steps else None
 
 
 def _incomplete(cache: Stage) -> Answer:
