@@ -106,6 +106,19 @@ def test_a_last_epoch_that_a_diagnosis_disturbed_gets_the_pace_of_the_one_before
     assert diagnose(store(tmp_path, job, window("healthy"), *further)).job.recurring.wait_s == wait_s
 
 
+@pytest.mark.parametrize(("further", "wait_s"), [((), 6), ((window("healthy", "slowdown", 25),), 10)])
+def test_a_job_that_was_profiled_in_every_epoch_gets_the_pace_of_its_quickest(tmp_path, further, wait_s):
+    job = ledger_of(*(replace(epoch(wait_s=seconds), profiled_s=8) for seconds in (1, 2, 5, 3)))
+    assert diagnose(store(tmp_path, job, window("healthy"), *further)).job.recurring.wait_s == wait_s
+
+
+@pytest.mark.parametrize(("wait_s", "share"), [(1, 0), (16, 0.05)])
+def test_a_model_that_mostly_waits_gets_its_quickest_pace_back_without_sharing_a_core(wait_s, share):
+    seen = replace(sample("sequential_map").pipelines[0], step_ms=200, wait_ms=160, contention_ms=0)
+    job = ledger_of(*[epoch(4, wait_s=wait_s)] * 2, training=Reader(quick_step_s=0.03))
+    assert gains.slowing(loops_of(job)["training"], seen) == pytest.approx(share)
+
+
 def test_a_week_of_epochs_is_merged_without_losing_time():
     job = job_of(*[epoch(wait_s=2)] * 3000)
     assert len(job.periods) <= 122

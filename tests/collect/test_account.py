@@ -295,6 +295,15 @@ def test_the_quickest_steps_are_of_whole_batches_of_one_shape(shapes, quick_s):
     assert script.ledger().training.quick_step_s == quick_s
 
 
+def test_where_shapes_vary_the_steps_after_rests_give_the_models_own_pace():
+    script, training = Script(), loop()
+    for number in range(60):
+        script.step(training, 0.03, 0.0, fresh=not number, shape=(number % 7,))
+        alone = script.account.stepping.take_rest()
+        script.now += 0.001 if number % 7 == 0 else 0.006 if alone else 0.01  # One shape is tiny.
+    assert script.ledger().training.quick_step_s == pytest.approx(0.006)
+
+
 def run_with_rests(wait, idle_s=0.0):
     """Return the steps that rested, and the ledger. A rest lasts one step of the input, or is all idle."""
     script, training, rested = Script(), loop(), []

@@ -6,6 +6,8 @@ import pytest
 
 from tests.described import MS, mapped, pipeline, prefetched, source
 from tfdata_doctor.analysis import verdict
+from tfdata_doctor.analysis.describe import describe
+from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import Context
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.model.calibrate import OTHER_EVENT_NS
@@ -19,6 +21,7 @@ from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.moves import StallFirst
 from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.rules.threads import Parallelize, ReadAtOnce
+from tfdata_doctor.trace.runs import HostFiles
 
 
 def recorded(process, host=None, cores=2):
@@ -90,7 +93,23 @@ def test_the_unprofiled_pace_is_used_as_far_as_events_can_explain_it(events, ste
     measured = pipeline(prefetched(mapped(source(), 50, cost=cost)), step_ms=50, wait_ms=48)
     measured = replace(measured, context=Context(cores=8, unprofiled_step_s=0.014))
     assert Forecast(measured).ceiling == pytest.approx(step_ms / 2, rel=0.02)
-    assert "50 ms with the profiler on, and 14 ms just after it" in notes(measured)
+    assert "50 ms with the profiler on, and 14 ms without it" in notes(measured)
+
+
+@pytest.mark.parametrize(("role", "step_ms"), [("training", 14), ("validation", 42.7)])
+def test_a_job_that_ends_with_its_window_has_its_unprofiled_pace_from_the_ledger(role, step_ms):
+    cost = Cost(own_ns=50 * MS, function_calls=1, function_ns=50 * MS, function_events=10_000)
+    measured = pipeline(prefetched(mapped(source(), 50, cost=cost)), step_ms=50, wait_ms=48)
+    job = JobLoop(role, Reader(quick_step_s=0.002), Phase(100, 0.2, 1.2), 1.4, 1, None, 0)
+    found = describe(measured, HostFiles("run", "host", (), None), Options(), job)
+    assert found.ceiling_speedup == pytest.approx(step_ms / 2, rel=0.02)
+
+
+@pytest.mark.parametrize(("record_bytes", "cpu_ms"), [(1_000, 0.03), (50_000_000, 15.03)])
+def test_copying_a_records_bytes_is_computing(record_bytes, cpu_ms):
+    reader = Stage(Role.FILE, cost=Cost(own_ns=40 * MS, calls=1), element_bytes=record_bytes)
+    forecast = Forecast(pipeline(prefetched(reader), step_ms=40, wait_ms=36))
+    assert forecast.fit.measured_cpu_ns == pytest.approx(cpu_ms * MS, rel=0.02)
 
 
 def test_a_window_of_a_timed_job_has_its_ceiling_and_its_gains_from_one_step():

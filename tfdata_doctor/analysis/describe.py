@@ -76,7 +76,7 @@ def describe(
 
 def _with_ledger(pipeline: Pipeline, job: JobLoop) -> Pipeline:
     """A short window may hold a compilation or a pause, which the ledger counts apart."""
-    loop, time = pipeline.loop, job.time
+    loop, context, time = pipeline.loop, pipeline.context, job.time
     if job.reader.waits_known and time.steps and not job.recompiling_s:
         usual_ns, gaps = time.model_s / time.steps * 1e9, loop.time - loop.wait
         # A window that a slow start has used up does not show where its few steps end, nor does a short pass.
@@ -84,7 +84,10 @@ def _with_ledger(pipeline: Pipeline, job: JobLoop) -> Pipeline:
         gaps = np.where((gaps > NO_STEP * usual_ns) | are_few, usual_ns, gaps)
         remaking_ns = min(loop.remaking_ns, gaps.sum() - loop.steps * gaps.min(initial=usual_ns))
         loop = loop._replace(time=loop.wait + gaps, remaking_ns=remaking_ns)
-    return replace(pipeline, loop=loop, quick_step_s=job.reader.quick_step_s)
+    # A job that ends with its window has no pace after it, but has one before it.
+    if job.role == "training" and job.reader.waits_known and not context.unprofiled_step_s and time.steps:
+        context = replace(context, unprofiled_step_s=(time.model_s + time.wait_s) / time.steps)
+    return replace(pipeline, loop=loop, context=context, quick_step_s=job.reader.quick_step_s)
 
 
 def _ms(ns: float) -> float:

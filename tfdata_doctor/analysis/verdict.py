@@ -158,7 +158,7 @@ def _about_the_measurement(pipeline: Pipeline, forecast: Forecast) -> Iterator[s
     if unprofiled_s and 0 < NOTABLE_FACTOR * unprofiled_s * 1e9 < step_ns:
         yield (
             f"A step took {units.nanoseconds(step_ns)} with the profiler on, and "
-            f"{units.nanoseconds(unprofiled_s * 1e9)} just after it. The stages' times include the "
+            f"{units.nanoseconds(unprofiled_s * 1e9)} without it. The stages' times include the "
             "profiler's cost, which is taken off before gains are predicted."
         )
     if forecast.fit.misfit > NOTABLE_FACTOR and verdict_of(pipeline.loop) == "input_bound":

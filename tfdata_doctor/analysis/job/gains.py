@@ -39,11 +39,13 @@ def in_job(loop: JobLoop, pipeline: Pipeline) -> Loss:
 
 
 def slowing(loop: JobLoop, pipeline: Pipeline) -> float:
-    """The share of the job that the model loses by sharing its cores with the input."""
+    """The share of the job that the model loses by sharing its cores with the input, or by going cold."""
     time = loop.time
     slowed = min(pipeline.contention_ms / max(pipeline.step_ms - pipeline.wait_ms, 1e-6), 0.99)
-    if loop.reader.quick_step_s:  # The window shows whether it is slowed, and the ledger by how much.
+    if quick_s := loop.reader.quick_step_s:  # The window shows whether it is slowed, the ledger by how much.
         least_s = (pipeline.step_ms - pipeline.wait_ms - pipeline.contention_ms) / 1000
+        if time.wait_s > time.model_s:  # Its steps begin on an idle core, even if the input uses none.
+            least_s, slowed = min(least_s, quick_s), 1.0
         timed = max(1 - least_s * time.steps / (time.model_s or 1), 0.0)
         slowed = timed if slowed >= CLEARLY_SLOWED else min(slowed, timed)
     return slowed * time.model_s / (loop.job_s or 1)

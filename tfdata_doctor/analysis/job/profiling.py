@@ -27,8 +27,17 @@ def _is_profiled(period: Period) -> bool:
 def _last_undisturbed(ledger: Ledger) -> Period | None:
     """For a job that ends with its first window or a diagnosis. A further window is slow for a reason."""
     firm = [one for one in ledger.periods if not _is_profiled(one) and one.training.steps >= FIRM_STEPS]
-    is_followed = firm and any(window.end_s > firm[-1].end_s for window in ledger.windows[1:])
-    return firm[-1] if firm and not is_followed else None
+    if not firm:
+        return _least_disturbed(ledger)
+    return None if any(window.end_s > firm[-1].end_s for window in ledger.windows[1:]) else firm[-1]
+
+
+def _least_disturbed(ledger: Ledger) -> Period | None:
+    """A job of a few short epochs is profiled in all of them, and the profiler only ever slows one."""
+    later = [one for one in ledger.periods if one.epoch > 1 and one.training.steps >= FIRM_STEPS]
+    if any(window.label == "slowdown" for window in ledger.windows):
+        return None
+    return min(later, key=lambda one: one.training.seconds / one.training.steps, default=None)
 
 
 def _at_the_pace_of(later: Period, period: Period) -> Period:

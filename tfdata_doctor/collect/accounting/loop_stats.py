@@ -45,6 +45,7 @@ class LoopStats:
         self._recent: deque[float] = deque(maxlen=_RECENT_STEPS)
         self._with_new_shape: deque[float] = deque(maxlen=_RECENT_STEPS)
         self._quickest: list[float] = []
+        self._after_rests: list[float] = []
         self._last_s = math.inf
         self._shapes: set[int] = set()
         self._quickest_read_s = self._quick_read_s = math.inf  # ever, and of late
@@ -62,8 +63,7 @@ class LoopStats:
     @property
     def reader(self) -> Reader:
         shapes = len(self._shapes) or None
-        quick_s = max(self._quickest) if self._is_even and self._quickest else math.inf
-        quick_s += min(self._quickest_read_s, self.loop.read_floor_s)
+        quick_s = self._undisturbed_s + min(self._quickest_read_s, self.loop.read_floor_s)
         return replace(
             self.loop.reader,
             waits_known=self.sees_waits,
@@ -73,15 +73,24 @@ class LoopStats:
         )
 
     @property
-    def _is_even(self) -> bool:
-        """Every step does the same work, and the host sees all of it."""
-        is_seen = self.sees_waits and not self.model_step_s
-        return self.steps > FIRM_STEPS and is_seen and len(self._shapes) <= 2
+    def _is_seen(self) -> bool:
+        """The host sees all of a step's work."""
+        return self.steps > FIRM_STEPS and self.sees_waits and not self.model_step_s
+
+    @property
+    def _undisturbed_s(self) -> float:
+        """Where shapes vary, the quickest steps may have had less to do, so those after a rest count."""
+        if not self._is_seen:
+            return math.inf
+        if len(self._shapes) <= 2:
+            return max(self._quickest, default=math.inf)
+        is_firm = len(self._after_rests) >= _FEWEST_STEPS and not self.recompiles
+        return statistics.median(self._after_rests) if is_firm else math.inf
 
     @property
     def wants_rests(self) -> bool:
         is_waiting = self.wait_s > _WAITING * self.steps * (self.usual_s or math.inf)
-        return self._rests < _RESTS and is_waiting and self._is_even
+        return self._rests < _RESTS and is_waiting and self._is_seen
 
     def take_rest(self) -> float:
         """For how long at most this step lets its input work on, once it has its element."""
@@ -102,6 +111,7 @@ class LoopStats:
         if not fresh:  # The last batch of a pass may be smaller.
             self._quickest = sorted([*self._quickest, self._last_s])[:_FEWEST_STEPS]
         self._last_s = work_s
+        self._after_rests += [work_s] * (self.steps == self._rested_step)
         if new_shape:
             self._with_new_shape.append(work_s)
             return
