@@ -144,6 +144,26 @@ def test_freeing_an_iterator_is_part_of_the_wait(watch):
     assert ledger.closing_s > 0.1
 
 
+def test_making_a_distributed_iterator_is_part_of_an_epochs_start(watch, monkeypatch):
+    from tensorflow.python.ops import gen_dataset_ops
+
+    def slowly(*arguments, **words):
+        time.sleep(0.3)
+        return begin(*arguments, **words)
+
+    begin = gen_dataset_ops.multi_device_iterator_init
+    monkeypatch.setattr(gen_dataset_ops, "multi_device_iterator_init", slowly)
+
+    def script():
+        with tf.distribute.MirroredStrategy(["CPU"]).scope():
+            model = tf.keras.Sequential([tf.keras.Input((1,)), tf.keras.layers.Dense(1)])
+            model.compile("sgd", "mse")
+        rows = tf.data.Dataset.from_tensor_slices((np.ones((24, 1), np.float32),) * 2)
+        model.fit(rows.batch(2), epochs=3, verbose=0)
+
+    assert all(period.training.start_s >= 0.3 for period in watch(script, profiles=False).periods[1:])
+
+
 def test_zipped_datasets_take_one_step_together(watch):
     def script():
         for _ in range(2):

@@ -92,8 +92,11 @@ class TfdataHooks:
             if way.loop:
                 self._watcher.readings.note(way.loop, dataset)
                 dataset = self._watcher.data_for(way.loop, dataset)
-            start = time.perf_counter()
-            iterator = original(dataset)
+            start, was_reading, self._here.reading = time.perf_counter(), self._here.reading, True
+            try:  # A distributed iterator makes one for each device, all in one start.
+                iterator = original(dataset)
+            finally:
+                self._here.reading = was_reading
             if way.loop or (self._keras.in_fit and not self._here.reading):
                 self._watcher.backlog.add(
                     MADE, start, Wait.RESTART if way.kind is Wait.RESTART else Wait.NEXT_START
