@@ -147,3 +147,15 @@ def test_a_worker_in_the_same_process_comes_after_its_client(profiled):
     assert "tf.data service" in shown(client)
     assert "tf.data service worker" in " ".join(served.notes)
     del worker
+
+
+def test_a_shuffle_that_fills_within_a_skip_gives_its_input_a_cost(profiled):
+    def rows():
+        for number in range(40):
+            time.sleep(0.01)
+            yield number
+
+    ds = Dataset.from_generator(rows, tf.int64).shuffle(40).batch(2).skip(2).skip(2)
+    (pipeline,) = profiled(lambda: [time.sleep(0.002) for _ in range(2) for _ in ds])
+    assert pipeline.bottleneck.own_ms_per_step >= 2 * 10
+    assert [finding.rule for finding in pipeline.findings if finding.rule == "filter-early"] == []

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from tests.built import Built, waits_by_kind
 from tests.support import EVERY_RUN
 from tfdata_doctor import diagnose
+from tfdata_doctor.pipeline import waits
 from tfdata_doctor.pipeline.signals import Spans, combine
+from tfdata_doctor.pipeline.stage import Role, Stage
 
 
 @pytest.mark.parametrize("run", EVERY_RUN, ids=lambda run: run.name)
@@ -35,6 +37,16 @@ def test_a_prefetch_that_waits_passes_the_blame_on():
         built.stage(1, "Root::Prefetch::TFRecord", start, start + 9.5)
         built.call(start + 4, start + 10, "Root::Prefetch")
     assert waits_by_kind(built.pipeline()) == {"TFRecord": 16.5, "Prefetch": 1.5}
+
+
+def test_a_fill_within_a_skip_is_the_shuffles_stall_alone():
+    def spans(start, end):
+        return Spans(np.array([start]), np.array([end]))
+
+    shuffle = Stage(Role.SHUFFLE, spans=spans(0, 70), bursts=spans(0, 70))
+    skip = Stage(Role.SKIP, inputs=[shuffle], spans=spans(0, 100), bursts=spans(0, 100))
+    stalled = waits.attribute(skip, spans(0, 100).running(), Spans.none(), 100)
+    assert (skip.burst_wait_ns, shuffle.burst_wait_ns, stalled.integral()) == (30, 70, 100)
 
 
 def test_a_call_that_began_before_the_capture_is_filled_in():

@@ -85,7 +85,11 @@ def attribute(entry: Stage, waiting: Signal, epochs: Spans, end_ns: int) -> Sign
         arrived = arriving.integral()
         stage.wait_ns = max(arrived - sum(signal.integral() for signal in passed), 0.0)
         if len(stage.bursts):
-            during_bursts.append(combine(np.multiply, arriving, stage.bursts.merged().running()))
+            # The wait is the innermost's, as when a skip's first pull fills a shuffle.
+            inner = Spans.joined([below.bursts for below in stage.chain()[1:]]).merged()
+            during_bursts.append(
+                combine(np.multiply, arriving, stage.bursts.merged().without(inner).running())
+            )
             stage.burst_wait_ns = during_bursts[-1].integral()
         if stage.role is Role.INTERLEAVE and stage.asynchronous and arrived > 0:
             stage.inputs_running = combine(np.multiply, arriving, inputs).integral() / arrived

@@ -1,5 +1,7 @@
 """What each stage costs per step: its time per call, times its calls per step."""
 
+import itertools
+
 import numpy as np
 
 from tfdata_doctor.pipeline.signals import Spans
@@ -53,8 +55,9 @@ def measure_costs(index: EventIndex, entry: Stage, entry_calls: float) -> None:
 
 
 def _outside_skips(stage: Stage) -> Array:
-    """Skipping is paid once an epoch, so it is a stall and no part of the cost per step."""
-    if not (skips := [up.bursts for up in (stage, *stage.above()) if up.role is Role.SKIP]):
+    """Skipping is paid once an epoch, so it is no cost per step. But a shuffle fills for all its steps."""
+    readers = itertools.takewhile(lambda up: up.role is not Role.SHUFFLE, stage.above())
+    if not (skips := [up.bursts for up in (stage, *readers) if up.role is Role.SKIP]):
         return np.ones(len(stage.spans), bool)
     return np.asarray(Spans.joined(skips).running().at(stage.spans.start) == 0)
 
