@@ -332,8 +332,10 @@ def test_the_gates_judge_the_job_and_not_the_window(tmp_path, wait_s, trace, gat
     assert doctor("analyze", store(tmp_path, job, window(trace)), gate).status == status
 
 
-@pytest.mark.parametrize(("is_shared", "speedup"), [(True, 4), (False, 2)])
-def test_a_patch_of_a_line_that_builds_both_splits_gains_in_both(is_shared, speedup):
+@pytest.mark.parametrize(
+    ("is_shared", "other", "speedup"), [(True, b"c", 4), (False, b"b", 4), (False, b"c", 2)]
+)
+def test_a_patch_of_a_line_that_builds_both_splits_gains_in_both(is_shared, other, speedup):
     """One call of a loader may also return both, and each then gets a patch of its own."""
     pipeline, patch = sample("sequential_map").pipelines[0], Diff({"train.py": Rewritten(b"a", b"b")})
     patch.is_shared = is_shared
@@ -341,9 +343,12 @@ def test_a_patch_of_a_line_that_builds_both_splits_gains_in_both(is_shared, spee
         replace(
             pipeline,
             role=role,
-            findings=(replace(pipeline.findings[0], predicted_speedup=gain, patch=patch),),
+            findings=(replace(pipeline.findings[0], predicted_speedup=gain, patch=own),),
         )
-        for role, gain in (("training", 2), ("validation", 4 / 3))
+        for role, gain, own in (
+            ("training", 2, patch),
+            ("validation", 4 / 3, Diff({"train.py": Rewritten(b"a", other)})),
+        )
     ]
     assert gains.with_shared_lines(both[0], both).findings[0].predicted_speedup == speedup
 

@@ -17,6 +17,7 @@ from tfdata_doctor.pipeline.stage import Cost, Role, Stage
 from tfdata_doctor.result import CpuSample
 from tfdata_doctor.rules import engine
 from tfdata_doctor.rules.cache_fixes import COPYING_NS, AddCache
+from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.moves import StallFirst
 from tfdata_doctor.rules.rule import Case
@@ -226,3 +227,21 @@ def test_a_shuffle_that_moves_spares_all_of_its_fill_but_one_step():
 def test_the_pace_of_steps_from_a_full_buffer_says_nothing_of_the_fill():
     timed, untimed = (filled_once(Context(cores=8, unprofiled_step_s=pace))[0] for pace in (0.005, None))
     assert timed.base.step_ns() == untimed.base.step_ns()
+
+
+def test_steps_from_a_full_buffer_get_the_cores_back_too():
+    forecast, stage = filled_once(Context(cores=8))
+    calm = forecast.base
+    slowed = calm._replace(contention=0.4, contending_ns=calm.cpu_ns())
+    assert slowed.step_ns() == calm.step_ns()
+    calm_ns, slowed_ns = (AddCache(stage).effect(model).step_ns() for model in (calm, slowed))
+    assert calm_ns - slowed_ns == pytest.approx(0.4 * 10 * MS, rel=0.01)
+
+
+@pytest.mark.parametrize(("unbatches", "batch_ms"), [(False, 1), (True, 20)])
+def test_a_batch_of_lines_costs_less_than_one_of_their_columns(unbatches, batch_ms):
+    parsing = mapped(source(), 20, parameters={"types": "float " * 20})
+    batch = Stage(Role.BATCH, ("batch",), [parsing], cost=Cost(own_ns=20 * MS), parameters={"batch_size": 8})
+    forecast = Forecast(pipeline(prefetched(batch), step_ms=40, wait_ms=39))
+    after = Vectorize(parsing, unbatches).effect(forecast.base)
+    assert after.find(batch.id).own_ns == pytest.approx(batch_ms * MS, rel=0.02)

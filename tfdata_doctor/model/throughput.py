@@ -222,4 +222,5 @@ class Model(NamedTuple):
             for stall in self.stalls
             if (work := self.find(stall.stage))
         )
-        return max((1 - drained) * self.limit().ns + drained * self.model_ns + stalled + self.fixed_ns, 1.0)
+        served_ns = drained * self.model_ns * self._model_pace(self.cpu_ns())
+        return max((1 - drained) * self.limit().ns + served_ns + stalled + self.fixed_ns, 1.0)

@@ -63,8 +63,9 @@ def for_an_epoch(pipeline: Pipeline, job: Loss) -> Pipeline:
 
 
 def with_shared_lines(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Pipeline:
-    """A patch of a line that builds training and validation data gains in both."""
+    """A patch of a line that builds training and validation data, or data that both read, gains in both."""
     savings: dict[tuple[str, str | None], float] = {}
+    patches = {found.patch for one in pipelines if one.role != pipeline.role for found in one.findings}
     for other in (one for one in pipelines if one.role != pipeline.role):
         lines = {stage.source for stage in other.stages}
         for found in reversed(other.findings):
@@ -73,7 +74,7 @@ def with_shared_lines(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Pipe
             savings |= {(found.rule, place): saving_of(found.predicted_speedup or 1) for place in places}
 
     def widened(gaining: Gaining, steps: Sequence[Finding]) -> Gaining:
-        shared = (one for one in steps if isinstance(one.patch, Diff) and one.patch.is_shared)
+        shared = (s for s in steps if isinstance(s.patch, Diff) and (s.patch.is_shared or s.patch in patches))
         more = max((savings.get((one.rule, one.source), 0.0) for one in shared), default=0.0)
         if not more or not gaining.predicted_speedup:
             return gaining

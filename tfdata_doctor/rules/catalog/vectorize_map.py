@@ -9,7 +9,7 @@ from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.rules.batches import BATCHING_NS, CALL_OVERHEAD_NS, USUAL_BATCH, for_batches
+from tfdata_doctor.rules.batches import BATCHING_NS, CALL_OVERHEAD_NS, USUAL_BATCH, for_batches, parts_of
 from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
@@ -68,6 +68,11 @@ class Vectorize(Fix):
                 dispatch_ns=min(fused_ns, ns), slack=1.0
             )
 
+        # The stages that it passes then handle its input, such as a line in place of its many columns.
+        share = min(sum(map(parts_of, self.stage.inputs)) / parts_of(self.stage), 1.0) or 1.0
+        for passed in self.stage.above() if self.batch and not self.unbatches else ():
+            if passed.role is not Role.MAP and self.batch in (passed, *passed.above()):
+                model = model.edit(passed.id, lambda work: work.own_scaled(share))
         return model.edit(self.stage.id, vectorized)
 
     @property
