@@ -108,6 +108,7 @@ class CallSite:
     lines: tuple[FunctionLine, ...] = ()  # of a map, in the order in which they ran
     loopless_ns: int | None = None  # Timed: a call without its `tf.map_fn`, if that gave the same results.
     crop_share: float | None = None  # Timed: decoding only the crop of its JPEG, over decoding all of it.
+    records: int | None = None  # that reach a map in one pass, going by the sizes of their files
     buffered_bytes: int | None = None  # the most that its buffer was seen to hold
     # Only in a `DataUse`:
     traits: tuple[Trait, ...] = ()

@@ -19,9 +19,14 @@ class Definition(NamedTuple):
 
     def lines_of(self, statement: ast.stmt, lines: Sequence[FunctionLine]) -> list[FunctionLine]:
         """Those that ran as part of one of its statements."""
-        numbers = range(statement.lineno, (statement.end_lineno or 0) + 1)
-        places = {f"{file}:{line}" for file, line in map(self.source.place, numbers)}
+        places = places_of(self.source, statement)
         return [line for line in lines if not places.isdisjoint(line.frames)]
+
+
+def places_of(source: Source, statement: ast.stmt) -> set[str]:
+    """Each of its lines, as `file:line`."""
+    numbers = range(statement.lineno, (statement.end_lineno or 0) + 1)
+    return {f"{file}:{line}" for file, line in map(source.place, numbers)}
 
 
 class Binding(NamedTuple):

@@ -119,10 +119,11 @@ class Expression(NamedTuple):
                     yield Cut(self._until(own[-1]), parts=parts)
         if not self._is_fixed(whole) and (parts := tuple(self._fixed_parts(whole, len(self.source.text)))):
             steady = [*takewhile(lambda line: not (line.varies and line.ops), self.lines)]
-            # A helper that draws may begin with fixed work, which stays after this cut.
-            mixed = (self._definition(call) for call in calls if not any(call in ast.walk(n) for n in parts))
-            later = {line for found in mixed if found for line in found.lines_of(found.node, steady)}
-            yield Cut([*takewhile(lambda line: line not in later, steady)], parts=parts)
+            # A helper or an object that draws may begin with fixed work, which stays after this cut.
+            carried = (self._definition(call) for call in calls if any(call in ast.walk(n) for n in parts))
+            before = {line for found in carried if found for line in found.lines_of(found.node, steady)}
+            here = bindings.places_of(self.source, self.source.statement(whole))
+            yield Cut([*takewhile(lambda one: one in before or one.frames[-1] in here, steady)], parts=parts)
 
     def _inside(
         self, found: Definition, call: ast.Call, parts: tuple[ast.expr, ...], depth: int

@@ -1,6 +1,7 @@
 """How large a new cache would be, and whether it goes to memory or to a disk."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 from typing import TypeVar
 
@@ -45,7 +46,7 @@ def _with_twins(case: Case, fix: AddCache) -> float:
     runs: list[Call] = []
     with contextlib.suppress(Refused):
         runs = fix.runs_of_line(case.patcher.graph)
-    lengths = [one.cardinality or 0 for one in runs]
+    lengths = [one.records or one.cardinality or 0 for one in runs]
     if len(lengths) < 2:
         return 1.0
     if min(lengths) > 0:
@@ -63,11 +64,26 @@ def _on_disk(case: Case, fix: Cache, each: int, memory: int) -> Cache:
     return replace(fix, on_disk=True, rows_held=rows_held, disk_ns=per_step / disk.bytes_per_s * 1e9)
 
 
+def _fused_batch(point: Stage) -> int:
+    return (point.count("batch_size") if point.role is Role.MAP else None) or 1
+
+
+def element_bytes(point: Stage) -> int | None:
+    """As TensorFlow counted it here or at a later buffer, or else as on a sample."""
+    site = point.site("map")
+    buffers = itertools.takewhile(lambda up: up.role in (Role.SHUFFLE, Role.PREFETCH), point.above())
+    counted = (stage.element_bytes for stage in (point, *buffers) if stage.element_bytes)
+    return (
+        (site and site.element_bytes)
+        or next(counted, 0) // _fused_batch(point)
+        or (site.lines[-1].held_bytes if site and site.lines else None)
+    )
+
+
 def sizes(case: Case, point: Stage, at_cut: int | None = None) -> tuple[int | None, int | None]:
     """Bytes of one element at the cache, and of all of them."""
-    batch = (point.count("batch_size") if point.role is Role.MAP else None) or 1
     site = point.site("map")
-    each = at_cut or (site and site.element_bytes) or (point.element_bytes and point.element_bytes // batch)
+    each = at_cut or element_bytes(point)
     if not each:
         return None, None
     lengths: list[int] = []
@@ -84,4 +100,6 @@ def sizes(case: Case, point: Stage, at_cut: int | None = None) -> tuple[int | No
         return each, each * length
     # The length of a file is not known until it has been read, and an epoch has done that.
     steps = case.steps_per_epoch if not any("repeat" in s.apis for s in case.pipeline.stages) else None
-    return each, int(each * point.cost.calls * batch * steps) if steps else None
+    length = int(point.cost.calls * _fused_batch(point) * steps) if steps else 0
+    length = length or (site.records if site else None)
+    return each, each * length if length else None

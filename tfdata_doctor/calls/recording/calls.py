@@ -130,7 +130,7 @@ def _try_out(dataset: Any, found: dict[str, Any]) -> None:
     import tensorflow as tf
 
     from tfdata_doctor.calls.live import stages
-    from tfdata_doctor.calls.recording import crops, function_lines, loops, on_batches
+    from tfdata_doctor.calls.recording import crops, function_lines, loops, on_batches, record_counts
 
     if not tf.executing_eagerly():
         return
@@ -144,6 +144,7 @@ def _try_out(dataset: Any, found: dict[str, Any]) -> None:
                     found["lines"] = function_lines.of(dataset)
                     found["loopless_ns"] = loops.loopless_ns(dataset)
                     found["crop_share"] = crops.decoding_share(dataset)
+                    found["records"] = record_counts.reaching(dataset)
     finally:
         logger.disabled = was_disabled
 

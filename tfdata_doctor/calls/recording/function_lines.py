@@ -83,7 +83,7 @@ def _sizes(graph: Any, source: Any, tensors: Iterable[Any]) -> dict[str, int]:
     """By name. How large a decoded file is shows only on a sample."""
     sizes, unknown = {}, set()
     for tensor in tensors:
-        if tensor.shape.is_fully_defined():
+        if tensor.shape.is_fully_defined() and tensor.dtype != "string":
             sizes[tensor.name] = tensor.shape.num_elements() * tensor.dtype.size
         else:
             unknown.add(tensor.name)

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from tfdata_doctor.rules.cache_fixes import (
     CacheInMemory,
     CompleteCache,
 )
-from tfdata_doctor.rules.cache_sizes import sized, sizes
+from tfdata_doctor.rules.cache_sizes import element_bytes, sized, sizes
 from tfdata_doctor.rules.element_cache import CacheByElement
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
@@ -196,7 +197,7 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
         elif stage.role in (Role.MAP, Role.FILTER):
             if _fixed_share(case, stage) < LEAST_FIXED_SHARE:
                 break
-            is_no_larger = 0 < (stage.element_bytes or 0) <= (places[-1].element_bytes or 0)
+            is_no_larger = 0 < (element_bytes(stage) or 0) <= (element_bytes(places[-1]) or math.inf)
             # Behind a shuffle that fills, the wait is at a lighter map than the one that takes the cores.
             is_costly = stage in case.suspects() or stage.cost.own_ns > costly.cost.own_ns
             if is_costly or (is_no_larger and _fixed_share(case, stage) == 1):

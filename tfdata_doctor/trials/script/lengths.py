@@ -2,18 +2,16 @@
 
 import itertools
 import math
-import statistics
 from typing import Any
 
 import tensorflow as tf
 
 from tfdata_doctor.calls.live import rebuild, stages
 from tfdata_doctor.calls.live.stages import UNKNOWN, Dataset
+from tfdata_doctor.calls.recording.record_counts import NO_LONGER, TEXT, by_weight
 from tfdata_doctor.ops import ENDLESS
 
-_NO_LONGER = ("map", "shuffle", "prefetch", "cache", "with_options", "view", "ignore_errors", "filter")
-_FILES_WEIGHED, _RECORDS_WEIGHED, _MOST_FILES = 8, 64, 10_000
-_COMPRESSED = (b"\x1f\x8b", b"\x78\x9c", b"\x78\x01", b"\x78\xda")
+_RECORDS_WEIGHED, _MOST_FILES = 64, 10_000
 
 
 def stated_length(data: Any) -> int | None:
@@ -40,19 +38,12 @@ def likely_length(data: Any) -> int | None:
     if kind in ("take", "skip", "repeat"):
         count = int(stage._count)
         return {"take": min(below, count), "skip": max(below - count, 1), "repeat": below * count}[kind]
-    return below if kind in _NO_LONGER else None
+    return below if kind in NO_LONGER else None
 
 
 def _records(reader: Dataset, files: Dataset) -> int | None:
-    if not reader.element_spec == files.element_spec == tf.TensorSpec([], tf.string):
+    if not reader.element_spec == files.element_spec == TEXT:
         return None
     names = list(rebuild.detach(files).take(_MOST_FILES).as_numpy_iterator())
-    some = names[:: len(names) // _FILES_WEIGHED + 1]
-    try:
-        if len(names) in (0, _MOST_FILES) or tf.io.gfile.GFile(some[0], "rb").read(2) in _COMPRESSED:
-            return None
-        file_bytes = statistics.fmean(tf.io.gfile.stat(name).length for name in some)
-        records = itertools.islice(rebuild.detach(reader).as_numpy_iterator(), _RECORDS_WEIGHED)
-        return round(len(names) * file_bytes / statistics.fmean(len(record) + 1 for record in records))
-    except (tf.errors.OpError, statistics.StatisticsError):  # They are no names, or their files are empty.
-        return None
+    records = itertools.islice(rebuild.detach(reader).as_numpy_iterator(), _RECORDS_WEIGHED)
+    return by_weight(names, records) if len(names) < _MOST_FILES else None

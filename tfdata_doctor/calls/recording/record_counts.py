@@ -1,0 +1,43 @@
+"""How many records some files hold. TensorFlow does not know, and an endless pipeline never shows it."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+import tensorflow as tf
+
+from tfdata_doctor.calls.live import stages
+from tfdata_doctor.calls.recording import samples
+
+NO_LONGER = ("map", "shuffle", "prefetch", "cache", "with_options", "view", "ignore_errors", "filter")
+TEXT = tf.TensorSpec([], tf.string)
+_FILES_WEIGHED = 8
+_COMPRESSED = (b"\x1f\x8b", b"\x78\x9c", b"\x78\x01", b"\x78\xda")
+
+
+def by_weight(names: Sequence[bytes], records: Iterable[bytes]) -> int | None:
+    """From the sizes of a few of the files, and of a few of their records."""
+    some = names[:: len(names) // _FILES_WEIGHED + 1]
+    try:
+        file_bytes = statistics.fmean(tf.io.gfile.stat(name).length for name in some)
+        if not file_bytes or tf.io.gfile.GFile(some[0], "rb").read(2) in _COMPRESSED:
+            return None  # A pipe has no size, and must not be read.
+        return round(len(names) * file_bytes / statistics.fmean(len(record) + 1 for record in records))
+    except (tf.errors.OpError, statistics.StatisticsError):  # They are no names, or their files are empty.
+        return None
+
+
+def reaching(stage: stages.Dataset) -> int | None:
+    """In one pass, were there no repeat, filter or shard."""
+    reader = _origin(stage)
+    if stages.kind(reader) not in ("flat_map", "interleave") or reader.element_spec != TEXT:
+        return None
+    files = _origin(stages.inputs(reader)[0])
+    if type(files).__name__ != "_TensorSliceDataset" or files.element_spec != TEXT:
+        return None
+    return by_weight(files._tensors[0].numpy(), (record.numpy() for (record,) in samples.real(reader)))
+
+
+def _origin(stage: stages.Dataset) -> stages.Dataset:
+    while stages.kind(stage) in (*NO_LONGER, "repeat", "shard"):
+        (stage,) = stages.inputs(stage)
+    return stage
