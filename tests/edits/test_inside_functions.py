@@ -14,6 +14,7 @@ from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.model.forecast import Forecast, Prediction
 from tfdata_doctor.pipeline.stage import Cost, Function, Role, Stage
 from tfdata_doctor.rules import engine
+from tfdata_doctor.rules.cache_fixes import AddCache
 from tfdata_doctor.rules.catalog import cache, shuffle_fill
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.plan import make_plan
@@ -380,3 +381,36 @@ def test_validation_is_shown_the_plain_cache_that_its_shuffled_twin_needs(tmp_pa
     after = applied(script, finding)
     assert script.text.index("map(decode)") < script.text.index("cache()") < script.text.index("shuffle(")
     assert (elements(after["ds"]), len(after["training"])) == (elements(script.variables["ds"]), 14)
+
+
+def test_validation_follows_training_where_only_that_has_a_further_map(tmp_path):
+    text = BOTH.format(unknown=".shuffle(8)").replace("ds.shuffle(count)", "ds.map(lambda n: n + 0)")
+    script = Script(tmp_path, HEAD + text)
+    after = script.apply(AddCache(script.stage("map", 2), is_evaluated=True))
+    assert script.text.index("map(decode)") < script.text.index("cache()") < script.text.index("shuffle(")
+    assert (len(after["ds"]), len(after["training"])) == (2, 14)
+
+
+AN_OBJECT_AUGMENTS = """\
+class Steps:
+    def __call__(self, image):
+        image = tf.image.resize(image, (4, 4))
+        return tf.image.random_flip_left_right(image)
+steps = Steps()
+ds = photos().map(lambda number: steps(decode(number)))
+"""
+
+
+def test_a_cache_is_as_large_as_what_it_holds_and_not_as_what_follows(tmp_path):
+    script = Script(tmp_path, HEAD + AN_OBJECT_AUGMENTS)
+    finding = advised("cache", script, script.stage("map"), {"DecodePng": 0.5, "ResizeBilinear": 0.5})
+    applied(script, finding)
+    assert "steps(cached)" in script.text
+    assert finding.settings["bytes"] == 8 * 40 * 40 * 3
+
+
+def test_a_cache_goes_on_to_a_place_whose_size_is_known(tmp_path):
+    lines = "ds = photos().map(lambda n: tf.range(n + 9))\nds = ds.map(lambda x: tf.reshape(x[:2], [2]))\n"
+    script = Script(tmp_path, HEAD + lines)
+    finding = advised("cache", script, script.stage("map"), {"Range": 0.9})
+    assert (finding.source, finding.settings["bytes"]) == ("train.py:6", 8 * 2 * 8)

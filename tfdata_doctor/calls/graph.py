@@ -97,6 +97,7 @@ class Use(NamedTuple):
     is_distributed: bool = False
     has_several_workers: bool = False  # Each may keep its share of the elements by their position.
     may_be_saved: bool = False  # Its iterator may be part of a checkpoint.
+    sets_seeds: bool = False  # The same global seed may be set before each of two shuffles.
     rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that run anew for each epoch, if known
 
 
@@ -265,6 +266,12 @@ class Graph:
         endless: dict[Call, bool] = {}
         for one in self.in_order(call):
             fed = [endless.get(read, False) for read in self.inputs(one)]
+            if one.api in (
+                "interleave",
+                "flat_map",
+            ):  # One endless dataset among those that it opens will do.
+                made = (inner for inner in self if inner.within == one.key and not self.direct_readers(inner))
+                fed += map(self.is_endless, made)
             if one.api == "repeat" and "num_epochs" not in one.given and one.setting("count", -1) == -1:
                 endless[one] = True
             elif one.api in ("take", "take_while", "unique") or not fed:

@@ -21,6 +21,7 @@ _THREAD_SAFE = "its Python code can run early and on other threads, so it reuses
 _OTHER_DRAWS = "its seeded random draws may fall on other elements"
 _SAME_RESULTS = "its Python code gives the same results in every epoch"
 _GROUPING = ("batch", "window", "zip", "enumerate", "scan")
+_COMMUTING = ({"take", "cache"}, {"repeat", "cache"}, {"repeat", "filter"}, {"repeat", "flat_map"})
 _WIDTHS = ("num_parallel_calls", "num_parallel_reads", "reader_num_threads", "workers")
 _REGROUP = ("batch", "unbatch", "assert_cardinality")
 _PASS_BATCH_SIZE = (*COMMUTE_WITH_MAPS, "assert_cardinality", "cache", "filter")  # for `compute_batch_size`
@@ -66,6 +67,13 @@ def _draws(call: Call) -> bool:
     return "seeded" in call.effects or bool(call.random and "updates_variable" in call.effects)
 
 
+def _pairs_at_random(graph: Graph, shuffle: Call, zipped: Call) -> bool:
+    """No seed, also under another setting, and no shared cache can keep the zip's sides in step."""
+    has_seed = graph.use.sets_seeds or shuffle.setting("seed") is not None or "seed" in shuffle.code.lower()
+    sides = sum(shuffle in graph.upstream(side) for side in graph.inputs(zipped))
+    return not has_seed and sides == 1 and shuffle.setting("buffer_size") != 1
+
+
 def _state_of(call: Call) -> str | None:
     effects = set(call.effects) - ({"updates_variable"} if call.random else set())
     return next((f"{call.name} {text}" for effect, text in _STATE.items() if effect in effects), None)
@@ -90,6 +98,15 @@ def is_read_to_its_end(graph: Graph, call: Call) -> bool:
         pending += [one for one in readers if one not in seen and not _stops_early(graph, one)]
         seen.update(readers)
     return False
+
+
+def whole_shards(graph: Graph, cache: Call) -> Iterator[Call]:
+    """Of shuffled data before it. They keep all of it, and the cache is written to be made only then."""
+    for call in graph.upstream(cache):
+        shuffles = {one.library for one in graph.upstream(call) if one.reshuffles}
+        is_whole = call.api == "shard" and not call.library and call.setting("num_shards") == 1
+        if is_whole and shuffles and shuffles <= {None, "list_files"}:
+            yield call
 
 
 def _grouping(graph: Graph, call: Call) -> str:
@@ -233,7 +250,8 @@ class _Change:
         after = self.after
         yield _Allowed("reorder", condition, call)
         # What is taken from data that gets a new order in each epoch is a random choice already.
-        is_random = any(one.reshuffles and not one.insertion for one in after.upstream(call))
+        shuffles = [one for one in after.upstream(call) if one.reshuffles and not one.insertion]
+        is_random = bool(shuffles)
         # Each run of a new cache is checked, and so is each run of the shuffle that follows it.
         if call.is_shared and call.api != "cache" and not (call.insertion and is_random):
             yield f"line {call.line} also builds another pipeline, which must not get the change"
@@ -248,6 +266,8 @@ class _Change:
             for reader in readers:
                 only_limits = reader.api in ("take", "skip", "enumerate") and is_random
                 if only_limits or (reader.api == "take" and after.is_endless(source)):
+                    continue
+                if reader.api == "zip" and any(_pairs_at_random(after, one, reader) for one in shuffles):
                     continue
                 if reader.api in BY_POSITION or (reader.api in ("opaque", "apply") and not reader.library):
                     yield f"{reader.api} follows, and picks or pairs elements by their position"
@@ -271,15 +291,15 @@ class _Change:
             yield from self._errors_pass(first)
         if apis == {"shuffle", "batch"} and first.given:
             yield from self._reordering(first, SINGLE_ELEMENTS)
+        elif apis == {"repeat", "interleave"}:
+            yield from self._reordering(second, ANY_ORDER)
         elif apis == {"shuffle", "filter"}:
             yield from self._reordering(second, "a different shuffled order is acceptable")
         elif apis == {"map"} and self._only_shrinks_first(first, second):
             yield _Allowed("shrink", pixels.OTHER_PIXELS, second)
         elif mapping and not mapping.library and len(apis) == 2:
             yield from self._of_moved_map(mapping, first if mapping == second else second, mapping == second)
-        elif apis not in ({"take", "cache"}, {"repeat", "cache"}, {"repeat", "filter"}) and (
-            apis != {"skip", "batch"} or not first.given
-        ):
+        elif apis not in _COMMUTING and (apis != {"skip", "batch"} or not first.given):
             yield "a stage between them changes the elements"
 
     def _only_shrinks_first(self, first: Call, second: Call) -> bool:
@@ -369,7 +389,7 @@ class _Change:
         if not is_read_to_its_end(after, cache):
             yield "a later stage may stop before the end, and then a cache is thrown away"
         for shuffle in (one for one in held if one.reshuffles):
-            between = set(held) & set(after.downstream(shuffle))
+            between = set(held) & set(after.downstream(shuffle)) - set(whole_shards(after, cache))
             if any(one.api in (*BY_POSITION, "padded_batch") and not one.library for one in between):
                 yield "it picks from shuffled data, and a cache would keep the first pick"
             if any(one.api == "batch" and one.setting("drop_remainder") for one in between):

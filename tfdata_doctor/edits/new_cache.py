@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tfdata_doctor.calls.expressions import operand
+from tfdata_doctor.calls import safety
+from tfdata_doctor.calls.expressions import Argument, operand
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.calls.signatures import METHODS
 from tfdata_doctor.edits import bindings, handed_in, reach
@@ -17,7 +18,7 @@ from tfdata_doctor.edits.written_call import Link, WrittenCall
 from tfdata_doctor.errors import Refused
 
 if TYPE_CHECKING:
-    from tfdata_doctor.edits.writer import Writer
+    from tfdata_doctor.edits.writer import Words, Writer
 
 _COMMUTING = ("map", "shuffle", "repeat", "with_options")
 
@@ -52,6 +53,15 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Lin
                 _carry(unseen, holder, movable if links is holder.after else ())
         if source and call.api == "map" and not call.replacement:
             _check_draws(writer, source, call)
+
+
+def while_unsharded(writer: Writer, call: Call, words: Words) -> str:
+    """The condition of a new cache and its shuffle. With several shards, it would keep the first pick."""
+    caches = [one for one in writer.after.upstream(call) if one.insertion and one.api == "cache"]
+    runs = (run for cache in caches for run in writer.after.instances(cache))
+    shards = (shard for run in runs for shard in safety.whole_shards(writer.after, run))
+    counts = dict.fromkeys(words.written(Argument(shard, "num_shards"), "1") or "1" for shard in shards)
+    return " and ".join(f"{operand(count)} == 1" for count in counts if count != "1")
 
 
 def check_function_stays_fixed(mapping: WrittenCall) -> None:

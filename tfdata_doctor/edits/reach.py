@@ -21,7 +21,7 @@ def check_flow(call: WrittenCall, reader: WrittenCall, *, keeps_length: bool, ke
     source, elsewhere = call.source, Refused(f"the dataset of line {call.site.line} is also used elsewhere")
     choice = source.choice(call.node)
     use = source.parents[call.node] if choice and choice.branch is call.node else call.node
-    while isinstance(parent := source.parents[use], ast.Assign | ast.AnnAssign):
+    while isinstance(parent := source.parents[_with_its_options(source, use)], ast.Assign | ast.AnnAssign):
         target, *others = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
         if others or not isinstance(target, Variable) or not dotted(target):
             raise elsewhere
@@ -37,6 +37,13 @@ def check_flow(call: WrittenCall, reader: WrittenCall, *, keeps_length: bool, ke
     is_handed_on = call.scope is not reader.scope and isinstance(parent, ast.Return | ast.Call | ast.keyword)
     if not (source.parents[parent] is reader.node if isinstance(parent, ast.Attribute) else is_handed_on):
         raise elsewhere
+
+
+def _with_its_options(source: Source, dataset: ast.AST) -> ast.AST:
+    """Options count wherever they stand, and make no stage."""
+    while getattr(source.parents[dataset], "attr", "") == "with_options":
+        dataset = source.parents[source.parents[dataset]]
+    return dataset
 
 
 def is_unaffected(source: Source, name: Variable, keeps_length: bool, keeps_elements: bool) -> bool:

@@ -138,6 +138,8 @@ class Writer:
                 links.append(Link(spelled(code, words)))
             else:
                 links.append(Link(call_text(call.api, {n: spelled(v, words) for n, v in call.given.items()})))
+            if call.insertion and any(new.api in ("cache", "shuffle") for new in call.insertion.new):
+                links[-1].guard = new_cache.while_unsharded(self, call, words)
         for cache in (call for call in calls if call.api == "cache"):
             new_cache.keep_fixed(self, cache, holder, links)
             new_cache.check_built_once(self, holder)

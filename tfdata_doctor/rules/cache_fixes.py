@@ -23,6 +23,8 @@ CACHED_READ_NS = 2_000  # per element
 DEALING_NS = 1_000  # per tensor
 COPYING_NS = 0.4  # per byte, into new memory
 _MUST_FOLLOW = ("shuffle", "repeat", "prefetch")
+_PASSED = ("map", "filter", "with_options", *_MUST_FOLLOW)
+_READERS = ("interleave", "flat_map")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class AddCache(Fix):
     rows_held: int = 0  # by a shuffle after a cache on disk. 0: no disk is known to have room.
     adds_shuffle: bool = True  # False: a later one of the user's must do.
     is_private: bool = False  # It follows the lines that also build other pipelines, and moves none of them.
-    suits_twin: bool = False  # It is made as the shuffled data of the same lines needs it.
+    suits_twin: bool = False  # It is made as the training data of the same lines needs it.
     disk_ns: float = 0.0  # to read one step's data back
 
     @property
@@ -100,19 +102,17 @@ class AddCache(Fix):
             raise Refused("the temporary folder is not on a disk that is known to have room")
         call, *twins = self.runs_of_line(graph)
         if self.suits_twin:
-            call = max([call, *twins], key=lambda one: sum(up.reshuffles for up in graph.upstream(one)))
+            runs = {one: graph.upstream(one) for one in (call, *twins)}
+            call = max(runs, key=lambda one: (sum(up.reshuffles for up in runs[one]), len(runs[one])))
             if call not in twins:
-                raise Refused("its line builds no shuffled data")
-        run = [call]
-        while (
-            not run[0].library
-            and run[0].reads
-            and run[0].api in ("map", "filter", "with_options", *_MUST_FOLLOW)
-        ):
-            run.insert(0, graph.before(run[0]))
+                raise Refused("its line builds no other data")
+        run = _run_until(graph, call, _PASSED)
         # A prefetch before a cache can cut it short, and the other two would be frozen by it.
         following = (one for one in run[1:-1] if one.api in _MUST_FOLLOW)
         moved = [one for one in following if one.api != "shuffle" or (one.reshuffles and not self.on_disk)]
+        if self.size and run[0].api in _READERS:  # Files that repeat may be more than any memory holds.
+            files = _run_until(graph, run[0], (*_READERS, *_PASSED))[1:]
+            moved = [one for one in files if one.api == "repeat"] + moved
         moved = [] if self.is_private else moved
         caching = cached(graph, run, moved, self.is_evaluated, self.rows_held, is_private=self.is_private)
         caching = caching if self.adds_shuffle else caching[:1]
@@ -201,6 +201,14 @@ class CompleteCache(Fix):
     @property
     def example(self) -> str:
         return "ds = ds.take(count).cache().repeat(epochs)"
+
+
+def _run_until(graph: Graph, last: Call, apis: tuple[str, ...]) -> list[Call]:
+    """The user's own calls of these kinds that lead to it, after the dataset that they begin with."""
+    run = [last]
+    while not run[0].library and run[0].reads and run[0].api in apis:
+        run.insert(0, graph.before(run[0]))
+    return run
 
 
 def _read_back(work: Work, stage: Stage, more_ns: float = 0.0) -> Work:

@@ -128,6 +128,7 @@ class Patcher:
             is_distributed=is_sharded or bool(workers) or "MirroredStrategy" in words,
             has_several_workers=is_sharded,
             may_be_saved="Checkpoint" in words and not words.isdisjoint(("iter", "as_numpy_iterator")),
+            sets_seeds=not words.isdisjoint(("set_seed", "set_random_seed")),
             rebuilt=self._job.rebuilt if self._job else None,
         )
 
