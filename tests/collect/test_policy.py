@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from tfdata_doctor.collect.profile_block import _Block
-from tfdata_doctor.collect.window.policy import Action, WindowPolicy
+from tfdata_doctor.collect.window.policy import ANY_LOOP, Action, WindowPolicy
 from tfdata_doctor.collect.window.schedule import Schedule
 from tfdata_doctor.collect.window.watched_loop import Rank, WatchedLoop
 
@@ -171,6 +171,17 @@ def test_a_window_that_fills_the_memory_ends_at_once():
     run.growth = 2**30
     run.train(loop, 1, step_s=10)
     assert run.settled == [(65, 16, 2.0)]
+
+
+def test_a_window_that_a_validation_fills_before_any_step_is_kept_and_not_tried_again():
+    run, loop = job(warmup=10), training()
+    run.train(loop, 10)
+    for _ in range(3):
+        run.act(ANY_LOOP)  # Validation begins.
+        run.growth = 2**30
+        run.wait(3)
+        run.growth = 0
+    assert (run.settled, run.opened) == ([(10, 0, 2.0)], None)
 
 
 def test_a_buffer_that_fills_during_a_read_does_not_end_the_window_until_the_read_has():

@@ -65,9 +65,10 @@ class WindowNotes:
             if not kept or (kept.complete and not unexplained.closed(end, sees_waits=watcher.sees_waits)):
                 return None
             trained, validated = unexplained.seen(False), unexplained.seen(True)
+            label = ("training" if kept.steps else "validation") if kept.complete else "warm-up"
             window = Window(
                 "",
-                unexplained.label or ("training" if kept.complete else "warm-up"),
+                unexplained.label or label,
                 round(start - account.origin, 6),
                 round(end - account.origin, 6),
                 trained.steps if account.training and not account.training.loop.timed else kept.steps,
@@ -80,7 +81,7 @@ class WindowNotes:
             self._timing = _PaceTiming(time.perf_counter(), account.steady_steps, account.steady_s)
         self._note_sizes()
         # A short job may begin no further pass, so no later window would show it again.
-        keeps_last = (
+        keeps_last = not kept.steps or (
             self._slow_start is not None and self._slow_start is account.training and not trained.passes
         )
         is_slow = trained.start_s > max(SLOW_START_S, _MUCH * trace.seconds, trained.wait_s)

@@ -59,6 +59,7 @@ class _Running:
     schedule: Schedule | None  # None for a trial
     further: bool = False
     full: bool = False
+    is_too_large: bool = False
     growth: int = 0  # of the process's memory, in bytes
     early_growth: int = 0  # in its first steps, in which a model makes its weights
 
@@ -142,7 +143,8 @@ class WindowPolicy:
         if action is Action.SETTLE:
             self._settle_after = None
         elif action is Action.STOP and running:
-            running.full = self._is_full(running, now) or self._is_too_large(running, now)
+            running.is_too_large = self._is_too_large(running, now)
+            running.full = running.is_too_large or self._is_full(running, now)
         return action
 
     def started(self, now: float) -> None:
@@ -181,10 +183,12 @@ class WindowPolicy:
         expected = recorded.seconds / self._pace.step_s if running.loop.timed and self._pace else 0
         steps = self._learn_pace(now, recorded, None if running.loop.timed else steps)
         complete = bool(running.schedule) and ((running.full and steps > expected / 2) or steps >= FIRM_STEPS)
+        # A validation may fill it before any step is taken, and would do so again in every epoch.
+        complete |= running.is_too_large and not running.loop.timed
         rank = running.loop.rank if steps > _PEEK_STEPS or complete else -1
         repeats_window = Rank.READS <= rank <= self._window_rank
         merit = (rank, complete, steps)
-        is_best = steps and (self._best is None or (merit > self._best and not repeats_window))
+        is_best = (steps or complete) and (self._best is None or (merit > self._best and not repeats_window))
         if complete:
             self._warm_up = None
             self._window_rank = max(self._window_rank, rank)
