@@ -236,6 +236,15 @@ def test_a_window_that_a_slow_start_used_up_takes_the_models_step_from_the_ledge
     assert describe._with_ledger(replace(measured, loop=lone), job).loop.model_ns == 15 * described.MS
 
 
+@pytest.mark.parametrize(
+    ("counts", "ceiling"), [((0, 1, 0, 0, 0), 2), ((0, 0, 0, 1, 0), 1.5), ((0, 2, 0, 0, 0), 1.5)]
+)
+def test_one_early_compilation_does_not_recur(tmp_path, counts, ceiling):
+    pauses = ([Pause(12, count, recompiles=True)] * bool(count) for count in counts)
+    job = ledger_of(*(epoch(3, wait_s=3, pauses=own) for own in pauses))
+    assert diagnose(store(tmp_path, job)).job.ceiling_speedup == ceiling
+
+
 def test_a_pydataset_is_advised_on_with_no_profile_at_all(tmp_path):
     sites = (CallSite("PyDataset", "PyDataset", "train.py", 17, python=PythonUse(100, 9.0, 0.1)),)
     reader = Reader("train.py:26", uses_tfdata=False, sites=sites)

@@ -24,7 +24,7 @@ def recurring(ledger: Ledger) -> list[Period]:
         periods = [*map(_emptied, first), *later]
     else:
         periods = [*_first_epoch(first, periods[len(first) :], ledger.training.caches), *later]
-    return _without_single_validations(_without_a_lone_slow_start(periods), ledger)
+    return _without_single_validations(_without_a_lone_slow_start(_without_a_lone_compile(periods)), ledger)
 
 
 def drops_first_epoch(ledger: Ledger) -> bool:
@@ -92,6 +92,14 @@ def _without_a_lone_slow_start(periods: list[Period]) -> list[Period]:
     if len(starts) >= 3 and starts[-1][0] > LONE * starts[-2][0]:
         periods[starts[-1][1]] = _with_start(periods[starts[-1][1]], starts[-2][0])
     return periods
+
+
+def _without_a_lone_compile(periods: list[Period]) -> list[Period]:
+    """A model that was compiled again once, as for a short last batch, and not in any later epoch."""
+    again = [(period, pause) for period in periods for pause in period.pauses if pause.recompiles]
+    if len(again) != 1 or again[0][1].count > 1 or again[0][0].epoch >= periods[-1].epoch - 1:
+        return periods
+    return [replace(one, pauses=tuple(p for p in one.pauses if not p.recompiles)) for one in periods]
 
 
 def _without_single_validations(periods: list[Period], ledger: Ledger) -> list[Period]:
