@@ -47,17 +47,26 @@ model.fit(Batches(), verbose=0)
     assert "train.py:7: `time.sleep(0.1)`" in finding["evidence"]
 
 
-def test_validation_that_reads_the_same_first_batches_loads_them_once(tmp_path):
-    code = """\
+@pytest.mark.parametrize(
+    "data",
+    [
+        "range(1000).map(lambda n: tuple(parse(n))).prefetch(1)",
+        "range(12).prefetch(1).batch(1).map(lambda n: tuple(parse(n[0])))",
+    ],
+    ids=["left early", "no cache may follow its prefetch"],
+)
+def test_validation_that_reads_the_same_first_batches_loads_them_once(tmp_path, data):
+    code = f"""\
 def parse(n): return [tf.ensure_shape(x, (2, 1)) for x in tf.numpy_function(load, [n], [tf.float32] * 2)]
 training = tf.data.Dataset.from_tensors((tf.ones((2, 1)),) * 2).repeat(12)
-validation = tf.data.Dataset.range(1000).map(lambda n: tuple(parse(n))).prefetch(1)
+validation = tf.data.Dataset.{data}
 STEPS = int(os.environ.get("STEPS", 12))
 model.fit(training, validation_data=validation, validation_steps=STEPS, epochs=4, verbose=0)
 print(loads.count(0), max(loads) < 9)
 """
     (finding,) = (one for one in findings_of(tmp_path, "tensorflow", code) if one["rule"] == "cache")
     assert "train.py:7: `time.sleep(0.1)`" in finding["evidence"]
+    assert ".take(STEPS or -1).cache()" in finding["patch"]
     subprocess.run(["patch", "-p1", "-s"], input=finding["patch"], text=True, cwd=tmp_path, check=True)
     command, settings = [sys.executable, "train.py"], ENVIRONMENT | {"STEPS": "3"}
     assert subprocess.check_output(command, cwd=tmp_path, env=settings, text=True) == "1 True\n"

@@ -414,3 +414,14 @@ def test_a_cache_goes_on_to_a_place_whose_size_is_known(tmp_path):
     script = Script(tmp_path, HEAD + lines)
     finding = advised("cache", script, script.stage("map"), {"Range": 0.9})
     assert (finding.source, finding.settings["bytes"]) == ("train.py:6", 8 * 2 * 8)
+
+
+def test_what_follows_a_long_skip_is_cached_however_cheap_each_element_is(tmp_path):
+    script = Script(tmp_path, HEAD + "ds = photos(60).map(lambda n: n + 1).batch(2).skip(25).take(4)\n")
+    case = case_of(script, mapping := script.stage("map"), {})
+    mapping.cost = Cost(own_ns=MS, function_calls=100)
+    assert not [*cache.check(case)]
+    script.stage("skip").burst_wait_ns = case.pipeline.loop.wait.sum()
+    (advice,) = cache.check(case)
+    assert elements(script.apply(advice.fix)["ds"]) == elements(script.variables["ds"])
+    assert ("take(4)\nds = ds.cache()" in script.text, "skip takes 1.6 s" in advice.evidence) == (True, True)

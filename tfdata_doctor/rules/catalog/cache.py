@@ -49,7 +49,8 @@ def check(case: Case) -> Iterator[Answer]:
     rivals = [one for one in waited.walk() if one.cost.own_ns >= LEAST_FIXED_SHARE * waited.cost.own_ns]
     rivals += [up for up in waited.above() if up.role is Role.INTERLEAVE]  # It may be a part of a window.
     candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()), *rivals)
-    if not (costly := next((stage for stage in candidates if _is_worth_caching(case, stage)), None)):
+    skips = (up for up in waited.above() if up.role is Role.SKIP)
+    if not (costly := next((one for one in (*candidates, *skips) if _is_worth_caching(case, one)), None)):
         return
     if case.forecast.made and not all(case.forecast.base.find(one.id) for one in costly.walk()):
         return  # An earlier step of the plan has cached a part of it.
@@ -59,7 +60,9 @@ def check(case: Case) -> Iterator[Answer]:
         for one in points
         if not _is_left_early(case, one)
         for form in _forms(case, one)
-    ] or [*_first_steps(case, costly)]
+    ]
+    if advice or _is_left_early(case, costly):
+        advice += _first_steps(case, costly)
     if advice:
         others = itertools.chain(advice, _by_element(case, costly))
         chosen = next((one for one in others if case.patcher.can_patch(one.fix)), advice[0])
@@ -102,15 +105,18 @@ def _into_memory(case: Case, cache: Stage) -> Iterator[Advice]:
 def _first_steps(case: Case, costly: Stage) -> Iterator[Advice]:
     last = next((stage for stage in case.pipeline.entry.chain() if stage.sites), None)
     steps, memory = case.steps_per_epoch or 0, case.pipeline.context.memory_available_bytes or 0
-    if not last or not _is_left_early(case, costly) or any(_is_random(case, one) for one in last.walk()):
+    if not (last and steps and _is_same_each_time(case, costly)) or any(
+        _is_random(case, one) for one in last.walk()
+    ):
         return
     total = steps * (next((one.element_bytes for one in last.chain() if one.element_bytes), None) or 0)
     if total <= USABLE_MEMORY * memory:
         yield Advice(
             costly,
-            f"{costly.label} does {case.cost_of(costly)}, for the same {units.plural(steps, 'step')} in "
-            f"every validation.{f' They take {units.size(total)}.' if total else ''}",
-            "Take those batches, and cache them. A cache of all the data would never fill.",
+            f"{_evidence(case, costly, costly)} Every validation reads the same "
+            f"{units.plural(steps, 'step')}{f', which take {units.size(total)}' if total else ''}.",
+            "Take those batches, and cache them."
+            + (" A cache of all the data would never fill." if _is_left_early(case, costly) else ""),
             CacheFirstSteps(last, total or None, is_evaluated=True),
         )
 
@@ -137,6 +143,9 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
 
 
 def _is_worth_caching(case: Case, stage: Stage) -> bool:
+    if stage.role is Role.SKIP:  # However cheap each element is, it may read past very many.
+        is_slow = stage.burst_wait_ns >= LEAST_FIXED_SHARE * case.pipeline.loop.wait.sum() > 0
+        return is_slow and _fixed_share(case, stage) == 1
     parses_text = stage.api == "CsvDataset" or "DecodeCSV" in stage.function.ops
     # Windows are as slow to make as a map's elements, while other inner datasets are stages of their own.
     if stage.role is Role.INTERLEAVE and not any(below.role is Role.WINDOW for below in stage.walk()):
@@ -211,9 +220,15 @@ def _can_end(point: Stage) -> bool:
     return repeats or not any(site.cardinality == ENDLESS for site in point.sites)
 
 
+def _is_same_each_time(case: Case, point: Stage) -> bool:
+    """Validation starts anew each time, and no later shuffle picks other elements for it."""
+    is_shuffled = any(up.role is Role.SHUFFLE for up in point.above())
+    return bool(case.job and case.job.role == "validation" and not is_shuffled)
+
+
 def _is_left_early(case: Case, point: Stage) -> bool:
-    """With `validation_steps`, each validation starts anew, and TensorFlow drops a cache that is not full."""
-    if not case.job or case.job.role != "validation" or any(up.role is Role.SHUFFLE for up in point.above()):
+    """As with `validation_steps`. TensorFlow then drops a cache that is not full."""
+    if not _is_same_each_time(case, point):
         return False
     last = next((stage.sites[-1] for stage in case.pipeline.entry.chain() if stage.sites), None)
     length, read = (last and last.cardinality) or 0, case.steps_per_epoch
@@ -222,6 +237,9 @@ def _is_left_early(case: Case, point: Stage) -> bool:
 
 
 def _evidence(case: Case, costly: Stage, point: Stage) -> str:
+    if costly.role is Role.SKIP:
+        waited = units.nanoseconds(costly.burst_wait_ns / max(len(costly.bursts), 1))
+        return f"{costly.label} takes {waited} to read past its elements, again in every epoch."
     costly = max(costly, point, key=lambda stage: stage.cost.own_ns)
     cause = ", because the cache sits before it" if _is_misplaced(point) else ""
     return f"{costly.label} does {case.cost_of(costly)}, again in every epoch{cause}."
