@@ -245,3 +245,14 @@ def test_a_batch_of_lines_costs_less_than_one_of_their_columns(unbatches, batch_
     forecast = Forecast(pipeline(prefetched(batch), step_ms=40, wait_ms=39))
     after = Vectorize(parsing, unbatches).effect(forecast.base)
     assert after.find(batch.id).own_ns == pytest.approx(batch_ms * MS, rel=0.02)
+
+
+def test_a_model_that_the_profiled_input_slowed_does_not_make_that_input_look_free():
+    """With no profiler a whole step is quicker than the model alone was in the window."""
+    cost = Cost(own_ns=60 * MS, function_calls=1, function_ns=60 * MS, function_events=10_000)
+    stage = mapped(source(), 60, cost=cost, parallelism=2, asynchronous=True)
+    context = Context(cores=2, unprofiled_step_s=0.018)
+    measured = replace(pipeline(stage, step_ms=34, wait_ms=14, context=context), quick_step_s=0.005)
+    fitted = Forecast(measured).base
+    assert fitted.step_ns() == pytest.approx(18 * MS, rel=0.02)
+    assert fitted.cpu_ns() > 20 * MS

@@ -68,11 +68,11 @@ def fit(pipeline: Pipeline, cores: float) -> Fit:
         stalls.append(Stall(None, max(step_ns - model.limit().ns, 0.0), 0.0))
     measured = tuple(stall._replace(supply_ns=model.supply(model.find(stall.stage)).ns) for stall in stalls)
     profiled = model._replace(stalls=measured, fixed_ns=loop.per_step(loop.remaking_ns))
-    model = _without_profiler(profiled, pipeline)
-    model = model._replace(
+    # The profiler's own computing slowed the model too.
+    profiled = profiled._replace(
         contention=contention.likely_ns / max(model.model_ns, 1.0), contending_ns=model.cpu_ns()
     )
-    return Fit(model, profiled, misfit, contention, cpu_ns, False)
+    return Fit(_without_profiler(profiled, pipeline), profiled, misfit, contention, cpu_ns, False)
 
 
 def _runs_dry(model: Model, pipeline: Pipeline) -> bool:
