@@ -52,6 +52,12 @@ def test_the_repeat_of_files_moves_behind_a_cache_that_is_known_to_fit(tmp_path)
     assert numbers(after["ds"]) != numbers(after["ds"])
 
 
+def test_a_repeat_counts_also_if_the_window_has_no_event_of_it(tmp_path):
+    script = reading(tmp_path, "ds = files().repeat().map(lambda name: parse(tf.as_string(tf.size(name))))\n")
+    script.stage("map").inputs = []
+    assert ".cache()" in cache_for(script).patch
+
+
 def test_endless_records_that_do_not_fit_get_no_cache_in_memory(tmp_path):
     script = reading(tmp_path, REPEATED.format(count="", read="tf.data.TFRecordDataset"))
     finding = cache_for(script, memory_available_bytes=100_000)

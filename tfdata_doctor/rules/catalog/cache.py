@@ -54,7 +54,7 @@ def check(case: Case) -> Iterator[Answer]:
         return
     if case.forecast.made and not all(case.forecast.base.find(one.id) for one in costly.walk()):
         return  # An earlier step of the plan has cached a part of it.
-    points = [point for point in _places(case, costly) if _can_end(point)]
+    points = [point for point in _places(case, costly) if _can_end(case, point)]
     advice = [
         _add_cache(case, costly, form)
         for one in points
@@ -214,9 +214,11 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
     return [place for place in reversed([*too_early, *places]) if _fixed_share(case, place)]
 
 
-def _can_end(point: Stage) -> bool:
+def _can_end(case: Case, point: Stage) -> bool:
     """A `repeat` can move to after the cache, but endless data cannot be cached."""
-    repeats = any("repeat" in stage.apis for stage in point.walk())
+    graph = case.patcher.graph  # A window that opens no file has no event of the files' repeat.
+    recorded = (up.api for call in graph.calls_of(point) for up in graph.upstream(call))
+    repeats = "repeat" in recorded or any("repeat" in stage.apis for stage in point.walk())
     return repeats or not any(site.cardinality == ENDLESS for site in point.sites)
 
 
