@@ -87,7 +87,7 @@ def _sizes(graph: Any, source: Any, tensors: Iterable[Any]) -> dict[str, int]:
             sizes[tensor.name] = tensor.shape.num_elements() * tensor.dtype.size
         else:
             unknown.add(tensor.name)
-    if any(op.type.startswith("Decode") for op in graph.get_operations()):
+    if unknown:
         with only_warn(None):  # A file that is not there yet, say.
             for name, values in subgraphs.sampled(graph, source, unknown).items():
                 sizes[name] = int(np.mean([elements.size_in_bytes([value]) for value in values]))
