@@ -266,10 +266,7 @@ class Graph:
         endless: dict[Call, bool] = {}
         for one in self.in_order(call):
             fed = [endless.get(read, False) for read in self.inputs(one)]
-            if one.api in (
-                "interleave",
-                "flat_map",
-            ):  # One endless dataset among those that it opens will do.
+            if one.api in ("interleave", "flat_map"):  # What it opens may be endless too.
                 made = (inner for inner in self if inner.within == one.key and not self.direct_readers(inner))
                 fed += map(self.is_endless, made)
             if one.api == "repeat" and "num_epochs" not in one.given and one.setting("count", -1) == -1:

@@ -101,8 +101,8 @@ def is_read_to_its_end(graph: Graph, call: Call) -> bool:
 
 
 def whole_shards(graph: Graph, cache: Call) -> Iterator[Call]:
-    """Of shuffled data before it. They keep all of it, and the cache is written to be made only then."""
-    for call in graph.upstream(cache):
+    """Of shuffled data before a new cache. They keep all of it, and the cache is made only while they do."""
+    for call in graph.upstream(cache) if cache.insertion else ():
         shuffles = {one.library for one in graph.upstream(call) if one.reshuffles}
         is_whole = call.api == "shard" and not call.library and call.setting("num_shards") == 1
         if is_whole and shuffles and shuffles <= {None, "list_files"}:
