@@ -1,6 +1,7 @@
 """How many records some files hold. TensorFlow does not know, and an endless pipeline never shows it."""
 
 import statistics
+import weakref
 from collections.abc import Iterable, Sequence
 
 import tensorflow as tf
@@ -12,6 +13,8 @@ NO_LONGER = ("map", "shuffle", "prefetch", "cache", "with_options", "view", "ign
 TEXT = tf.TensorSpec([], tf.string)
 _FILES_WEIGHED = 8
 _COMPRESSED = (b"\x1f\x8b", b"\x78\x9c", b"\x78\x01", b"\x78\xda")
+
+_by_reader: weakref.WeakKeyDictionary[stages.Dataset, int | None] = weakref.WeakKeyDictionary()
 
 
 def by_weight(names: Sequence[bytes], records: Iterable[bytes]) -> int | None:
@@ -28,7 +31,12 @@ def by_weight(names: Sequence[bytes], records: Iterable[bytes]) -> int | None:
 
 def reaching(stage: stages.Dataset) -> int | None:
     """In one pass, were there no repeat, filter or shard."""
-    reader = _origin(stage)
+    if (reader := _origin(stage)) not in _by_reader:  # Each map of a chain asks, and the files may be remote.
+        _by_reader[reader] = _read_by(reader)
+    return _by_reader[reader]
+
+
+def _read_by(reader: stages.Dataset) -> int | None:
     if stages.kind(reader) not in ("flat_map", "interleave") or reader.element_spec != TEXT:
         return None
     files = _origin(stages.inputs(reader)[0])
