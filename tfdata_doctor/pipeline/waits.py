@@ -86,7 +86,7 @@ def attribute(entry: Stage, waiting: Signal, epochs: Spans, end_ns: int) -> Sign
         stage.wait_ns = max(arrived - sum(signal.integral() for signal in passed), 0.0)
         if len(stage.bursts):
             # The wait is the innermost's, as when a skip's first pull fills a shuffle.
-            inner = Spans.joined([below.bursts for below in stage.chain()[1:]]).merged()
+            inner = Spans.joined([below.bursts for below in stage.chain()[1:]])
             during_bursts.append(
                 combine(np.multiply, arriving, stage.bursts.merged().without(inner).running())
             )

@@ -111,7 +111,8 @@ class LoopStats:
         if not fresh:  # The last batch of a pass may be smaller.
             self._quickest = sorted([*self._quickest, self._last_s])[:_FEWEST_STEPS]
         self._last_s = work_s
-        self._after_rests += [work_s] * (self.steps == self._rested_step)
+        if self.steps == self._rested_step:
+            self._after_rests.append(work_s)
         if new_shape:
             self._with_new_shape.append(work_s)
             return

@@ -105,8 +105,9 @@ def _into_memory(case: Case, cache: Stage) -> Iterator[Advice]:
 def _first_steps(case: Case, costly: Stage) -> Iterator[Advice]:
     last = next((stage for stage in case.pipeline.entry.chain() if stage.sites), None)
     steps, memory = case.steps_per_epoch or 0, case.pipeline.context.memory_available_bytes or 0
-    is_random = last and any(_is_random(case, one) for one in last.walk())
-    if not last or not steps or is_random or not _is_same_each_time(case, costly):
+    if not (last and steps and _is_same_each_time(case, costly)):
+        return
+    if any(_is_random(case, one) for one in last.walk()):
         return
     total = steps * (next((one.element_bytes for one in last.chain() if one.element_bytes), None) or 0)
     if total <= USABLE_MEMORY * memory:

@@ -70,9 +70,10 @@ class Vectorize(Fix):
 
         # The stages that it passes then handle its input, such as a line in place of its many columns.
         share = min(sum(map(parts_of, self.stage.inputs)) / parts_of(self.stage), 1.0) or 1.0
-        for passed in self.stage.above() if self.batch and not self.unbatches else ():
-            if passed.role is not Role.MAP and self.batch in (passed, *passed.above()):
-                model = model.edit(passed.id, lambda work: work.own_scaled(share))
+        above, batch = [*self.stage.above()], self.batch
+        passed = above[: above.index(batch) + 1] if batch in above and not self.unbatches else []
+        for stage in (one for one in passed if one.role is not Role.MAP):
+            model = model.edit(stage.id, lambda work: work.own_scaled(share))
         return model.edit(self.stage.id, vectorized)
 
     @property
