@@ -49,8 +49,16 @@ def _harmless(
 
 
 class _ThisThread(threading.local):
-    reading = False  # Whatever is read now is part of another read, or is ours.
+    """Inside `with`, whatever is read is part of another read, or is ours."""
+
+    reading = 0  # how many such blocks it is in
     stepping: WatchedLoop | None = None  # the loop of `fit` whose batch is running
+
+    def __enter__(self) -> None:
+        self.reading += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.reading -= 1
 
 
 class Watcher:
@@ -92,11 +100,8 @@ class Watcher:
                 loop.reader = replace(loop.reader, caches=True)
 
     def data_for(self, loop: WatchedLoop, data: Any) -> Any:
-        self.here.reading = True
-        try:
+        with self.here:
             return self.listener.data_for(loop, data)
-        finally:
-            self.here.reading = False
 
     def may_be_over(self) -> None:
         self.controller.policy.may_be_over = True
@@ -214,14 +219,13 @@ class Watcher:
         """Time a read. At the end of the data, `at_end` is the event."""
         start, element = time.perf_counter(), None
         self.backlog.events.append((READ, start, start, kind, None))
-        self.here.reading = True
         try:
-            element = original()
+            with self.here:
+                element = original()
         except BaseException as error:  # Ctrl-C mostly lands here if the input is slow, and ends no epoch.
             at_end = at_end if type(error).__name__ in _END_OF_DATA else GOT
             raise
         finally:
-            self.here.reading = False
             self.backlog.add(at_end if element is None else GOT, start, kind, element)
         if self._rest_s:
             self._rest()

@@ -92,11 +92,9 @@ class TfdataHooks:
             if way.loop:
                 self._watcher.readings.note(way.loop, dataset)
                 dataset = self._watcher.data_for(way.loop, dataset)
-            start, was_reading, self._here.reading = time.perf_counter(), self._here.reading, True
-            try:  # A distributed iterator makes one for each device, all in one start.
+            start = time.perf_counter()
+            with self._here:  # A distributed iterator makes one for each device, all in one start.
                 iterator = original(dataset)
-            finally:
-                self._here.reading = was_reading
             if way.loop or (self._keras.in_fit and not self._here.reading):
                 self._watcher.backlog.add(
                     MADE, start, Wait.RESTART if way.kind is Wait.RESTART else Wait.NEXT_START
@@ -140,11 +138,8 @@ class TfdataHooks:
             quick = id(iterator) == backlog.iterator and self._is_eager() and backlog.takes_step()
             if kind := Wait.ELEMENT if quick else self._before_read(iterator):
                 return watcher.read(kind, functools.partial(original, iterator, *args, **kwargs))
-            here.reading = True
-            try:
+            with here:
                 return original(iterator, *args, **kwargs)
-            finally:
-                here.reading = False
 
         return read
 
@@ -198,15 +193,12 @@ class TfdataHooks:
                     return original(_on_element(function, streams[0].element_spec), streams[0].get_next())
                 return original(function, *args, **kwargs)
             fed = self._begin_call(streams)
-            self._here.reading = True
-            try:
+            with self._here:
                 return original(
                     function,
                     *(fed.get(id(given), given) for given in args),
                     **{name: fed.get(id(given), given) for name, given in kwargs.items()},
                 )
-            finally:
-                self._here.reading = False
 
         return call
 
