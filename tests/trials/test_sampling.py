@@ -91,7 +91,21 @@ def test_a_py_dataset_is_read_with_its_workers_and_its_epochs():
     assert not np.array_equal(alone.second_pass, alone.rows[: len(alone.second_pass)])
 
 
-def test_a_large_cache_is_weighed_and_timed_on_a_part(monkeypatch):
+STRATEGY = tf.distribute.OneDeviceStrategy("/cpu:0")
+HANDING_OVER = {
+    "plain": lambda data: data,
+    "distributed": STRATEGY.experimental_distribute_dataset,
+    "from a function": lambda data: STRATEGY.distribute_datasets_from_function(lambda _: data),
+}
+
+
+@pytest.mark.parametrize("way", HANDING_OVER)
+def test_endless_data_is_known_to_repeat(way):
+    assert input_of(HANDING_OVER[way](NUMBERS.take(8).repeat().batch(2)), None, 0, is_kept=False).repeats
+
+
+@pytest.mark.parametrize("way", HANDING_OVER)
+def test_a_large_cache_is_weighed_and_timed_on_a_part(monkeypatch, way):
     monkeypatch.setattr(buffers, "_FILL_S", 0)
     calls = []
 
@@ -100,7 +114,7 @@ def test_a_large_cache_is_weighed_and_timed_on_a_part(monkeypatch):
         return np.full(1000, float(number))
 
     data = NUMBERS.take(10**4).map(lambda x: tf.numpy_function(load, [x], tf.float64)).cache()
-    data = data.shuffle(3).batch(100)
+    data = HANDING_OVER[way](data.shuffle(3).batch(100))
     found = input_of(data, None, 0, is_kept=False)
     (fill,) = found.fills
     assert (fill.size, found.steps) == (pytest.approx(8000 * 10**4, rel=0.03), 100)

@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 from typing import Any
 
+from tfdata_doctor.calls.live import distributed
 from tfdata_doctor.calls.recording.callers import live_stack, owner_of, split_at_user
 from tfdata_doctor.calls.recording.calls import note_call, place_of_call
 from tfdata_doctor.calls.recording.sites import Site, source_files
@@ -51,7 +52,7 @@ class Readings:
                 note_call("fit", data, arguments={"validation_steps": int(steps)}, library="fit")
 
     def note(self, reader: object, dataset: Any, reading: Reading | None = None) -> None:
-        dataset = getattr(dataset, "_original_dataset", dataset)  # of a distributed one
+        dataset = distributed.original(dataset)
         if self._counts.get(reader, 0) >= _MOST_OF_A_READER or not hasattr(dataset, "_variant_tensor"):
             return
         self._counts[reader] = self._counts.get(reader, 0) + 1

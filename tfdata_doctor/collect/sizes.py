@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tfdata_doctor.calls.live import distributed
 from tfdata_doctor.calls.recording.recovery import RECOVERED
 from tfdata_doctor.calls.recording.sites import SITE
 
@@ -31,7 +32,7 @@ def outline_of(dataset: Any) -> Outline | None:
 
     from tfdata_doctor.calls.live import effects, stages
 
-    dataset = getattr(dataset, "_original_dataset", dataset)  # of a distributed one
+    dataset = distributed.original(dataset)
     if not hasattr(dataset, "_inputs"):
         return None
     root = stages.unwrap(dataset)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from tfdata_doctor.calls.live import distributed
 from tfdata_doctor.calls.recording import arguments
 from tfdata_doctor.calls.recording.callers import Caller, Frame, find_caller, live_stack, split_at_user
 from tfdata_doctor.calls.recording.row_timer import RowTimer
@@ -179,7 +180,7 @@ def place_of_call(api: str, users: list[Frame]) -> Site | None:
 def _labels(dataset: Any) -> list[str]:
     if site := remembered(dataset):
         return [site.call.label]
-    dataset = getattr(dataset, "_original_dataset", dataset)  # of a distributed one
+    dataset = distributed.original(dataset)
     return list(labels_of(dataset)) if hasattr(dataset, "_variant_tensor") else []
 
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfdata_doctor import machine
 from tfdata_doctor.calls import safety
-from tfdata_doctor.calls.live import effects, reading, rebuild, stages
+from tfdata_doctor.calls.live import distributed, effects, reading, rebuild, stages
 from tfdata_doctor.calls.live.elements import size_in_bytes
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.calls.recording.sites import SITE
@@ -48,8 +48,10 @@ def prepare(read: Dataset) -> tuple[tuple[Fill, ...], RealPass]:
     return tuple(fills), max(shuffles, key=lambda one: one.more_start_s)
 
 
-def with_stand_ins(data: Dataset) -> Dataset:
+def with_stand_ins(data: Any) -> Any:
     """`data` itself, if it needs none."""
+    if not isinstance(inner := distributed.original(data), tf.data.Dataset):
+        return data
 
     def is_ready(stage: Dataset) -> bool:
         return stage in _stand_ins or stage in _fills or stages.is_sealed(stage)
@@ -58,11 +60,11 @@ def with_stand_ins(data: Dataset) -> Dataset:
         is_same = all(new is old for new, old in zip(inputs, stages.inputs(stage), strict=False))
         return _stand_ins.get(stage) if is_same else rebuild.rebuild(stage, inputs, name=_label(stage))
 
-    root = stages.unwrap(data)
+    root = stages.unwrap(inner)
     if not _stand_ins or (fed := rebuild.transform(root, visit, is_ready)) is root:
         return data
-    fed._original_dataset = data  # Faults in the data are looked for in that.
-    return fed
+    fed._original_dataset = inner  # Faults in the data are looked for in that.
+    return distributed.like(data, fed)
 
 
 def _label(stage: Dataset) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.util import structure
 
-from tfdata_doctor.calls.live import effects, facts, python_state, rebuild, stages
+from tfdata_doctor.calls.live import distributed, effects, facts, python_state, rebuild, stages
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.live.elements import arrays, first_elements, same_elements
 from tfdata_doctor.ops import ENDLESS
@@ -24,17 +24,18 @@ _SHUFFLE_BUFFER = 32
 
 def input_of(data: Any, steps: int | None, seconds: float, *, is_kept: bool) -> Input:
     """Fill its caches and sample it. With `is_kept`, an epoch of `steps` goes on where the last one ended."""
-    stated, length = stated_length(data), likely_length(data)
+    inner = distributed.original(data)
+    stated, length = stated_length(data), likely_length(inner)
     limit = None if (is_kept and not hasattr(data, "use_multiprocessing")) else steps
     limit = None if limit and stated and 0 < stated <= limit else limit
     found, share = Input(None, None, steps or length), min(steps / length, 1) if steps and length else 1
-    if isinstance(data, tf.data.Dataset):
-        walked = stages.walk(stages.unwrap(data))
+    if isinstance(inner, tf.data.Dataset):
+        walked = stages.walk(stages.unwrap(inner))
         found = found._replace(repeats=length == ENDLESS or "repeat" in map(stages.kind, walked))
         if any(python_state.of(stage).used_up for stage in walked):
             seconds = 0  # Training needs the rest.
         else:
-            fills, real = buffers.prepare(data.take(limit) if limit else data)
+            fills, real = buffers.prepare(inner.take(limit) if limit else inner)
             drained = max(1 - (1 - real.drained) / share, 0) if limit else real.drained
             found = found._replace(fills=fills, real=real._replace(drained=0 if found.repeats else drained))
     if steps and is_kept:
@@ -47,7 +48,7 @@ def sample_of(data: Any, length: int | None, seconds: float, steps: int | None =
     """`steps` is where Keras cuts a pass short."""
     if hasattr(data, "use_multiprocessing"):
         return fingerprint.take(_KerasPasses(data, steps), arrays, length, seconds)
-    inner = getattr(data, "_original_dataset", data)  # of a distributed one
+    inner = distributed.original(data)
     if not isinstance(inner, tf.data.Dataset):
         return fingerprint.take(data, arrays, length, seconds)
     root = stages.unwrap(inner)

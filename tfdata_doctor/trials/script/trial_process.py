@@ -129,11 +129,12 @@ class Trial(Listener):
         self._begin()
         if steps or data not in self._inputs:
             interrupt_background_recording()
-            was_reading, watcher.here.reading, state = watcher.here.reading, True, self._seeds.state()
-            found = input_of(data, steps, _SAMPLE_S, is_kept=is_kept)
+            state = self._seeds.state()
+            with watcher.here:
+                found = input_of(data, steps, _SAMPLE_S, is_kept=is_kept)
             if found.sample and state != self._seeds.state():
                 found = found._replace(sample=found.sample._replace(random=True))
-            self._inputs[data], watcher.here.reading = found, was_reading
+            self._inputs[data] = found
             with watcher.lock:
                 watcher.account.held(start, time.perf_counter())
         return self._inputs[data]
@@ -264,7 +265,7 @@ def _is_stream(data: Any) -> bool:
 def _fed(data: Any) -> Any:
     from tfdata_doctor.trials.script.buffers import with_stand_ins
 
-    return with_stand_ins(data) if hasattr(data, "_variant_tensor") else data
+    return with_stand_ins(data)
 
 
 def main(folder: Path) -> NoReturn:
