@@ -13,6 +13,7 @@ from tfdata_doctor.edits import bindings
 from tfdata_doctor.edits.bindings import Definition, loaded_in
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import Source, assigned_in, dotted, locals_of, name_of
+from tfdata_doctor.edits.values import Values, changed_in_place
 from tfdata_doctor.errors import Refused
 
 # On a line that draws, only these are known not to: they take no function, and are no layer.
@@ -69,19 +70,15 @@ class Body:
 
     @property
     def _drawn(self) -> set[str]:
-        return set[str]().union(*map(assigned_in, self.late))
+        return set[str]().union(*map(self.changed_by, self.late))
 
     def changed_by(self, statement: ast.stmt) -> set[str]:
-        """Also a container that it fills."""
-        filled = (
-            n.value
-            for n in ast.walk(statement)
-            if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store)
+        return (assigned_in(statement) | changed_in_place(statement, self.function)) & locals_of(
+            self.function
         )
-        match statement:
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))):
-                return {name} & locals_of(self.function) - {"self"}
-        return (assigned_in(statement) | {*map(dotted, filled)}) & locals_of(self.function)
+
+    def values_at(self, cut: Cut) -> Values:
+        return Values(self.project, self.source, self.statements[: cut.statements])
 
     def cuts(self) -> Iterator[Cut]:
         """The earliest first."""

@@ -11,9 +11,8 @@ from tfdata_doctor.edits.bindings import loaded_in
 from tfdata_doctor.edits.cuts import Body, Cut
 from tfdata_doctor.edits.draft import Draft, Splice
 from tfdata_doctor.edits.source import Source, assigned_in, dotted, is_method, positional
+from tfdata_doctor.edits.values import Form, Values
 from tfdata_doctor.errors import Refused
-
-_NO_TENSORS = (ast.List, ast.ListComp, ast.Lambda)
 
 Drafts = Callable[[str], Draft]  # by path
 
@@ -51,12 +50,18 @@ class Carried(NamedTuple):
     after: str  # the code in its place
 
 
-def parts_of(cut: Cut, draft: Draft, drafts: Drafts) -> tuple[list[Carried], set[str]]:
+def parts_of(cut: Cut, values: Values, draft: Draft, drafts: Drafts) -> tuple[list[Carried], set[str]]:
     """With the names that their later code reads."""
     source, parts, read = draft.source, [], set[str]()
     for node in cut.parts:
         name = draft.names[node, "cached"] = draft.names.get((node, "cached")) or draft.new_name("cached")
-        parts.append(Carried(node, source.of(node), name, name))
+        form = Form.TENSORS if cut.inner and node is cut.parts[-1] else values.of(node)
+        if form is Form.OTHER:
+            raise Refused(f"the value of line {source.place(node.lineno)[1]} cannot be kept in a cache")
+        code = (
+            (f"tuple({source.of(node)})", f"list({name})") if form is Form.LIST else (source.of(node), name)
+        )
+        parts.append(Carried(node, code[0], name, code[1]))
     if cut.inner:
         (body, inner), (call, _, name, _) = cut.inner, parts[-1]
         assert isinstance(call, ast.Call)
@@ -75,9 +80,13 @@ def written(body: Body, cut: Cut, drafts: Drafts, *, as_attributes: bool = False
     outer, inner = source.indent(function), source.indent(first)
     if outer is None or inner is None or any(source.indent(one) is None for one in body.statements):
         raise Refused("its function has several statements on one line")
-    parts, read = parts_of(cut, draft, drafts)
+    parts, read = parts_of(cut, values := body.values_at(cut), draft, drafts)
     passed, settings, repeated = _needs(body, cut, read)
-    given = [*(part.before for part in parts), *(_items_read(body, cut, name, repeated) for name in passed)]
+    lists = [name for name in passed if values.of_name(name) is Form.LIST]
+    given = [part.before for part in parts]
+    given += [
+        f"tuple({name})" if name in lists else _items_read(body, cut, name, repeated) for name in passed
+    ]
     taken = [*(part.name for part in parts), *passed]
     if draft.names.setdefault(function, repr((first.lineno, given))) != repr((first.lineno, given)):
         raise Refused("an earlier change has split its function elsewhere")
@@ -85,7 +94,7 @@ def written(body: Body, cut: Cut, drafts: Drafts, *, as_attributes: bool = False
         wanted = f"{'_' if function.name[0] == '_' else ''}{half}_of_{function.name.strip('_')}"
         draft.names[function, half] = draft.names.get((function, half)) or draft.new_name(wanted)
     # tf.data would spread a lone value that is a tuple over several parameters.
-    is_bare = not parts and len(passed) == 1 and not _may_be_tuple(body, cut, passed[0])
+    is_bare = not (parts or lists) and len(passed) == 1 and not _may_be_tuple(body, cut, passed[0])
     halves = Halves(
         draft.names[function, "fixed_part"], draft.names[function, "rest"], "" if is_bare else "*", settings
     )
@@ -107,6 +116,7 @@ def written(body: Body, cut: Cut, drafts: Drafts, *, as_attributes: bool = False
         place,
         place,
         f"{inner}return {result}{gap}{_heading(body, first, halves, taken)}\n"
+        + "".join(f"{inner}{name} = list({name})\n" for name in lists)
         + "".join(f"{inner}{source.of(one)}\n" for one in repeated),
     )
     end = source.line_around(source.span(function)[1])[1]
@@ -171,9 +181,12 @@ def _needs(body: Body, cut: Cut, read: set[str]) -> tuple[list[str], list[str], 
         setting = [statement for statement in fixed if name in assigned_in(statement)]
         is_sure = name in body.given or _always_sets(setting, name)
         is_mixed = any(name in assigned_in(one) | loaded_in(one) for one in repeated)
-        if not is_sure or is_mixed or any(_makes_no_tensor(one, name) for one in setting):
+        if not is_sure or is_mixed or body.values_at(cut).of_name(name) is Form.OTHER:
             raise Refused(f"{name} cannot be handed from its fixed part to the rest")
     own = [*positional(function), *(one.arg for one in function.args.kwonlyargs)]
+    shared = {*own} - set[str]().union(*map(assigned_in, fixed))
+    if altered := shared.intersection(name for one in repeated for name in body.changed_by(one)):
+        raise Refused(f"both of its parts would change {min(altered)}")
     return passed, [name for name in own if name in needed and name not in (*data, *body.given)], repeated
 
 
@@ -218,22 +231,6 @@ def _may_be_tuple(body: Body, cut: Cut, name: str) -> bool:
         case [ast.Assign(value=ast.Call(function))]:
             return not dotted(function).startswith("tf.image.")
     return True
-
-
-def _makes_no_tensor(statement: ast.stmt, name: str) -> bool:
-    """A cache would turn its value into one, or fail to."""
-    if isinstance(statement, ast.If):
-        inner = (one for one in (*statement.body, *statement.orelse) if name in assigned_in(one))
-        return any(_makes_no_tensor(one, name) for one in inner)
-    if not isinstance(statement, ast.Assign):
-        return isinstance(statement, ast.FunctionDef)
-    calls = [node for node in ast.walk(statement.value) if isinstance(node, ast.Call)]
-    is_static = any(
-        isinstance(n, ast.Attribute) and n.attr in ("shape", "dtype") for n in ast.walk(statement.value)
-    )
-    is_packed = isinstance(statement.value, ast.Tuple) and isinstance(statement.targets[0], ast.Name)
-    is_traced = any(ast.unparse(call.func).startswith("tf.") for call in calls)
-    return isinstance(statement.value, _NO_TENSORS) or is_packed or (is_static and not is_traced)
 
 
 def swapped(source: Source, whole: ast.expr, texts: dict[ast.expr, str]) -> str:

@@ -11,6 +11,7 @@ from tfdata_doctor.edits import bindings, halves
 from tfdata_doctor.edits.cuts import Body, Cut, Expression
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import assigned_in, locals_of, name_of, positional
+from tfdata_doctor.edits.values import Values
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 
@@ -92,7 +93,9 @@ class MapSplit:
             call.set(map_func=halves.swapped(source, wrapper, {body.func: both.fixed}))
             defined = bindings.Definition(inner.source, inner.function)
             return self._with_settings(both, bindings.bound(defined, body.args, body.keywords), call)
-        parts, _ = halves.parts_of(cut, call.draft, call.writer.draft)
+        parts, _ = halves.parts_of(
+            cut, Values(call.writer.project, source, ()), call.draft, call.writer.draft
+        )
         others = [name for name in names if name in halves.read_outside(body, cut.parts)]
         first = [*(part.before for part in parts), *others]
         call.set(map_func=f"lambda {', '.join(names)}: ({', '.join(first)}{'' if first[1:] else ','})")
