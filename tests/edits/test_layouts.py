@@ -212,6 +212,14 @@ def test_a_line_that_sets_an_option_is_changed_only_if_it_counts_for_this_datase
     assert pools == [6, others_pool]
 
 
+def test_a_helper_for_two_loops_gets_one_cache_though_each_chose_another_place(tmp_path):
+    helper = "def prepared(ds):\n    ds = ds.map(f)\n    return ds.map(tf.square)\n"
+    script = Script(tmp_path, f"{HEAD}{helper}other, ds = prepared(ds.take(3)), prepared(ds)\n")
+    early, late = (script.patch(AddCache(script.stage("map", number))).diff for number in (2, 1))
+    assert early != late
+    assert (joined([early, late]), joined([late, early])) == (early, late)
+
+
 def test_a_map_is_not_moved_from_under_its_new_cache(tmp_path):
     script = Script(tmp_path, f"{HEAD}ds = ds.map(lambda x: (f(x), x))\nds = ds.filter(lambda x, y: y > 4)\n")
     fixes = cached(script), DropFirst(script.stage("filter"), (script.stage("map"),), 0.5)

@@ -168,6 +168,8 @@ def _extended(patch: Patch, edits: Sequence[Edit], original: Graph, project: Pro
         raise Refused(allowed.refusal)
     if _caches_a_map(patch.graph) and not _caches_a_map(after):
         raise Refused("it would leave the new cache with no work to save")
+    if _has_shared_caches_in_a_row(after):
+        raise Refused("an earlier change has cached the same data")
     diff = written(project, original, after, allowed) if project else None
     return Patch(after, (*patch.steps, edits), allowed.needs, allowed.conditions, diff)
 
@@ -175,6 +177,13 @@ def _extended(patch: Patch, edits: Sequence[Edit], original: Graph, project: Pro
 def _caches_a_map(graph: Graph) -> bool:
     caches = (call for call in graph if call.api == "cache" and call.insertion)
     return any(one.api == "map" for cache in caches for one in graph.upstream(cache))
+
+
+def _has_shared_caches_in_a_row(graph: Graph) -> bool:
+    """Training and validation may choose different places among the lines that build both."""
+    shared = {id(call.insertion) for call in graph if call.api == "cache" and call.insertion and call.is_twin}
+    caches = {call for call in graph if call.api == "cache" and id(call.insertion) in shared}
+    return any(caches.intersection(graph.upstream(cache)[1:]) for cache in caches)
 
 
 def _forms(fix: Fix | None) -> Iterator[Fix]:
