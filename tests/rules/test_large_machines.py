@@ -77,3 +77,12 @@ def test_op_determinism_undoes_parallel_advice():
     assert "`enable_op_determinism()`, `num_parallel_calls` has no effect" in python.evidence
     assert "stay sequential" in random.advice
     assert python.predicted_speedup is random.predicted_speedup is None
+
+
+def test_a_prefetch_that_op_determinism_has_switched_off_is_not_advised_again():
+    top = Stage(Role.PREFETCH, inputs=[mapped(source(), 20)])
+    measured = replace(pipeline(top, step_ms=40, wait_ms=20), context=Context(op_determinism=True, cores=2))
+    case = Case(measured, Forecast(measured))
+    (found,) = (engine.finding(case, one) for one in engine.ranked(case)[0] if one.rule.id == "add-prefetch")
+    assert "has switched this prefetch off" in found.evidence
+    assert ("prefetch" in found.code, found.predicted_speedup) == (False, pytest.approx(2, rel=0.05))

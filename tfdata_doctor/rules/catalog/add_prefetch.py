@@ -8,7 +8,7 @@ from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.ops import AUTOTUNE
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
-from tfdata_doctor.rules.fixes import Fix
+from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 
@@ -25,11 +25,9 @@ class AddPrefetch(Fix):
 
     def edits(self, graph: Graph) -> list[Edit]:
         last = graph.last_call(graph.call(self.after))
-        return (
-            []
-            if last.api == "prefetch" and not last.library
-            else [after(last, "prefetch", buffer_size=AUTOTUNE)]
-        )
+        if last.api != "prefetch" or last.library:
+            return [after(last, "prefetch", buffer_size=AUTOTUNE)]
+        return []
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -38,13 +36,21 @@ def check(case: Case) -> Iterator[Answer]:
     if last.role is Role.PREFETCH and last.asynchronous:
         return
     loop = pipeline.loop
-    yield Advice(
-        last,
+    evidence = (
         f"Input and training take turns: each step waits {units.nanoseconds(loop.per_step(loop.wait.sum()))} "
-        f"for data, then trains for {units.nanoseconds(loop.model_ns)} with the pipeline idle.",
-        "End the pipeline with a prefetch, so that the next step's data is made during this one.",
-        AddPrefetch(last),
+        f"for data, then trains for {units.nanoseconds(loop.model_ns)} with the pipeline idle."
     )
+    if last.role is Role.PREFETCH and pipeline.context.op_determinism:
+        yield Advice(
+            last,
+            f"{evidence} Under `enable_op_determinism()`, TensorFlow has switched this prefetch off.",
+            "It does so if one of the pipeline's functions has state: Python, a variable, or an op such as "
+            "`tf.debugging.assert_all_finite`. Take that out, or turn op determinism off.",
+            Manual("# tf.config.experimental.enable_op_determinism()", (AddPrefetch(last),)),
+        )
+    else:
+        advice = "End the pipeline with a prefetch, so that the next step's data is made during this one."
+        yield Advice(last, evidence, advice, AddPrefetch(last))
 
 
 RULE = Rule(
