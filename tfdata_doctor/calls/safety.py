@@ -40,12 +40,14 @@ class Permissions(NamedTuple):
     refusal: str | None  # why no permission would do
     # The answer holds for the pipelines that were seen, so the lines of these calls must build no others.
     exclusive: tuple[Call, ...]
+    as_traced: tuple[Call, ...] = ()  # It rests on what the functions of these did in this run.
 
 
 class _Allowed(NamedTuple):
     need: Need
     condition: str = ""
     exclusive: Call | None = None
+    as_traced: tuple[Call, ...] = ()
 
 
 Concern = _Allowed | str  # or a reason to refuse
@@ -59,6 +61,7 @@ def check(before: Graph, after: Graph) -> Permissions:
         tuple(dict.fromkeys(one.condition for one in allowed if one.condition)),
         next((one for one in found if isinstance(one, str)), None),
         tuple(dict.fromkeys(one.exclusive for one in allowed if one.exclusive)),
+        tuple(dict.fromkeys(call for one in allowed for call in one.as_traced)),
     )
 
 
@@ -296,7 +299,7 @@ class _Change:
         elif apis == {"shuffle", "filter"}:
             yield from self._reordering(second, "a different shuffled order is acceptable")
         elif apis == {"map"} and self._only_shrinks_first(first, second):
-            yield _Allowed("shrink", pixels.OTHER_PIXELS, second)
+            yield _Allowed("shrink", pixels.OTHER_PIXELS, second, (first, second))
         elif mapping and not mapping.library and len(apis) == 2:
             yield from self._of_moved_map(mapping, first if mapping == second else second, mapping == second)
         elif apis not in _COMMUTING and (apis != {"skip", "batch"} or not first.given):
@@ -342,7 +345,7 @@ class _Change:
                 drawn = (
                     "its random draws may fall on other elements" if call.on_batches == "same_shapes" else ""
                 )
-                yield _Allowed("vectorize", drawn, call)
+                yield _Allowed("vectorize", drawn, call, (call,))
                 yield from self._errors_pass(call)
                 if call.on_batches not in TAKES_BATCHES or deeper != 1:
                     yield "its function was not shown to give the same results for a batch"

@@ -1,6 +1,8 @@
 """From a map's argument to the `def` behind it: through a lambda, a partial, a wrapper or an import."""
 
 import ast
+import builtins
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -137,11 +139,25 @@ def draws(project: Project, source: Source, code: ast.AST) -> Iterator[ast.Call]
 
     def may_draw(source: Source, call: ast.Call, seen: frozenset[ast.AST]) -> bool:
         if (found := definition(project, source, call.func)) is None:
-            return bool(_RANDOM.search(ast.unparse(call.func)))
+            may_train = any(w.arg == "training" and ast.unparse(w.value) != "False" for w in call.keywords)
+            return (
+                may_train or bool(_RANDOM.search(ast.unparse(call.func))) or _is_optional_step(source, call)
+            )
         inner = (node for node in ast.walk(found.node) if isinstance(node, ast.Call))
         return found.node not in seen and any(may_draw(found.source, n, seen | {found.node}) for n in inner)
 
     return (n for n in ast.walk(code) if isinstance(n, ast.Call) and may_draw(source, n, frozenset()))
+
+
+def _is_optional_step(source: Source, call: ast.Call) -> bool:
+    """As in `if self.transform: x = self.transform(x)`, where a setting can make it any function."""
+    name = dotted(call.func)
+    is_held = name.removeprefix("self.").isidentifier() and not (
+        name in vars(builtins) or imported_as(source, name)
+    )
+    around = source.around(call) if is_held and call in source.parents else ()
+    inside = itertools.takewhile(lambda outer: not isinstance(outer, Function), around)
+    return any(isinstance(outer, ast.If | ast.IfExp | ast.For) for outer in inside)
 
 
 def choices(argument: ast.expr) -> list[ast.expr]:
@@ -151,21 +167,3 @@ def choices(argument: ast.expr) -> list[ast.expr]:
         if isinstance(argument, ast.IfExp)
         else [argument]
     )
-
-
-def may_start_drawing(project: Project, source: Source, argument: ast.expr) -> bool:
-    """Whether another setting could make a map's function random, though it was not in this run."""
-    if isinstance(argument, ast.IfExp):
-        return any(any(draws(project, source, ast.Call(choice, [], []))) for choice in choices(argument))
-    try:
-        (source, function), arguments, _ = binding(project, source, argument)
-    except Refused:  # What cannot be read is taken to be as it ran.
-        return False
-    given = defaults(function) | arguments
-    constants = {name for name, value in given.items() if isinstance(value, ast.Constant)}
-    for call in draws(project, source, function):
-        inside = (outer for outer in source.around(call) if function in source.around(outer))
-        tests = [outer.test for outer in inside if isinstance(outer, ast.If | ast.IfExp)]
-        if loaded_in(*tests) - constants if tests else loaded_in(call) & given.keys() - constants:
-            return True
-    return False

@@ -29,22 +29,6 @@ def may_draw(call: WrittenCall) -> bool:
             if not _is_fixed(project, place, code or bindings.defaults(scope).get(name)):
                 return True
     return False
-    if not isinstance(scope, ast.FunctionDef) or scope.name.startswith("__"):  # No caller names it.
-        return True
-    if names & set().union(*map(assigned_in, scope.body)):
-        return True
-    for source in project.sources:
-        for use in (n for n in source.parents if isinstance(n, ast.Name | ast.Attribute)):
-            if name_of(use) != scope.name:
-                continue
-            if not isinstance(caller := source.parents[use], ast.Call) or caller.func is not use:
-                return True
-            given = bindings.bound(bindings.Definition(call.source, scope), caller.args, caller.keywords)
-            for name in names:
-                place, code = (source, given[name]) if name in given else (call.source, None)
-                if not _is_fixed(project, place, code or bindings.defaults(scope).get(name)):
-                    return True
-    return False
 
 
 def _is_fixed(project: Project, source: Source, code: ast.expr | None) -> bool:

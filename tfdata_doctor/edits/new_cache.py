@@ -12,7 +12,8 @@ from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.expressions import Argument, operand
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.calls.signatures import METHODS
-from tfdata_doctor.edits import bindings, handed_in, reach
+from tfdata_doctor.edits import handed_in, reach
+from tfdata_doctor.edits.left_out import LeftOut
 from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of, read_in
 from tfdata_doctor.edits.written_call import Link, WrittenCall
 from tfdata_doctor.errors import Refused
@@ -52,7 +53,7 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Lin
             elif node not in writer.calls:
                 _carry(unseen, holder, movable if links is holder.after else ())
         if source and call.api == "map" and not call.replacement:
-            _check_draws(writer, source, call)
+            _check_draws(writer, call)
 
 
 def while_unsharded(writer: Writer, call: Call, words: Words) -> str:
@@ -66,16 +67,13 @@ def while_unsharded(writer: Writer, call: Call, words: Words) -> str:
 
 def check_function_stays_fixed(mapping: WrittenCall) -> None:
     """For every caller and setting."""
-    _check_draws(mapping.writer, mapping.source, mapping.site)
+    _check_draws(mapping.writer, mapping.site)
     if mapping.writer.has_unseen_callers(mapping) and handed_in.may_draw(mapping):
         mapping.writer.refuse_shared(mapping)
 
 
-def _check_draws(writer: Writer, source: Source, call: Call) -> None:
-    function = None
-    with contextlib.suppress(Refused):
-        function = source.function_given(call.file, call.span)
-    if function and bindings.may_start_drawing(writer.project, source, function):
+def _check_draws(writer: Writer, call: Call) -> None:
+    if LeftOut(writer.project, [call]).may_draw:
         raise Refused(f"{call.name} draws random numbers under other settings")
 
 

@@ -20,6 +20,7 @@ from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
 from tfdata_doctor.edits import handed_in, new_cache, reach
 from tfdata_doctor.edits.draft import Draft
+from tfdata_doctor.edits.left_out import LeftOut
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import name_of
 from tfdata_doctor.edits.unified import Diff
@@ -192,6 +193,8 @@ class Writer:
             written = self.call(call)
             if not isinstance(written.given(name) or written.hidden_arguments, ast.Constant | None):
                 raise Refused(f"it would be right only for the present value of {name}")
+        for call in permissions.as_traced:
+            self.check_all_was_traced(call)
         for call in permissions.exclusive:
             is_at_home = call.insertion or self.call(call).guard
             written = self.call(call.home.beside if is_at_home and call.home else call)
@@ -199,6 +202,9 @@ class Writer:
                 self._is_part_of_cache(call) and self._is_self_contained(written)
             ):
                 self.refuse_shared(written)
+
+    def check_all_was_traced(self, call: Call) -> None:
+        LeftOut(self.project, self.before.instances(call)).check_rows_stay_apart(self.before[call])
 
     def has_unseen_callers(self, written: WrittenCall) -> bool:
         """Of the function that it stands in. Some may have taken another branch."""

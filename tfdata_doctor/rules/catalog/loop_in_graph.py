@@ -33,6 +33,7 @@ class AllRowsAtOnce(Lighten):
 
 
 def _call_directly(call: WrittenCall) -> None:
+    call.writer.check_all_was_traced(call.site)
     for place in {line.frames[-1] for line in call.site.lines if _loops(line)}:
         path, _, number = place.rpartition(":")
         draft = call.writer.draft(path)

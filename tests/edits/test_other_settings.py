@@ -1,0 +1,109 @@
+"""A patch stays right where a setting makes a map's function run code that this run left out."""
+
+import textwrap
+
+import pytest
+
+from tests.edits.scripts import Script, elements
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.rules.cache_fixes import AddCache
+from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
+
+pytestmark = pytest.mark.tensorflow
+tf = pytest.importorskip("tensorflow")
+
+HEAD = """\
+import functools, os
+import tensorflow as tf
+ON = bool(os.environ.get("ON"))
+def read(n): return tf.cast(n, "float32") * 2
+def noisy(x): return x + tf.random.uniform([])
+def maybe(x, on):
+    if on:
+        x = noisy(x)
+    return x
+class Steps:
+    def __init__(self):
+        self.on, self.step = ON, noisy if ON else None
+        self.steps, self.blur = [noisy] * ON, tf.keras.layers.GaussianNoise(1.0)
+    def augment(self, x):
+        if not self.on:
+            return x
+        return noisy(x)
+"""
+DRAWING = {
+    "after an early return": "x = read(n)\nif not ON:\n return x\nreturn noisy(x)",
+    "in a helper": "x = read(n)\nx = maybe(x, ON)\nreturn x",
+    "in a method": "x = read(n)\nreturn self.augment(x)",
+    "under a constant, in a helper": "x = read(n)\nif True:\n x = maybe(x, ON)\nreturn x",
+    "in one of two values": "x = read(n)\nreturn noisy(x) if ON else x",
+    "in a function that may be given": "x = read(n)\nif self.step:\n x = self.step(x)\nreturn x",
+    "in a list of steps": "x = read(n)\nfor step in self.steps:\n x = step(x)\nreturn x",
+    "in a layer": "x = read(n)\nreturn self.blur(x, training=self.on)",
+}
+
+
+def script_of(folder, body, function="Steps().load", end=""):
+    name = "__call__" if function == "Steps()" else "load"
+    method = f"    def {name}(self, n, off=False):\n{textwrap.indent(body, ' ' * 8)}\n"
+    return Script(folder, f"{HEAD}{method}ds = tf.data.Dataset.range(8).map({function}){end}\n")
+
+
+@pytest.mark.parametrize("function", ["Steps().load", "Steps()"])
+@pytest.mark.parametrize("way", DRAWING)
+def test_a_cache_comes_before_a_draw_that_is_switched_off(tmp_path, monkeypatch, way, function):
+    script = script_of(tmp_path, DRAWING[way], function)
+    with pytest.raises(Refused, match="under other settings"):
+        script.patch(AddCache(script.stage("map")))
+    monkeypatch.setenv("ON", "1")
+    after = script.apply(AddCache(script.stage("map"), fixed_share=0.9))["ds"]
+    assert elements(after) != elements(after)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return maybe(read(n), False)",
+        "return maybe(read(n), off)",
+        "if not off:\n return read(n)\nreturn noisy(read(n))",
+        "x = read(n)\nif off == 'train' and ON:\n x = noisy(x)\nreturn x",
+        "x = read(n)\nif ON:\n x = tf.square(x)\nreturn x",
+    ],
+)
+def test_a_function_that_no_setting_makes_random_is_cached_whole(tmp_path, body):
+    script = script_of(tmp_path, body)
+    assert elements(script.apply(AddCache(script.stage("map")))["ds"]) == elements(script.variables["ds"])
+    assert script.text.endswith(".cache()\n")
+
+
+@pytest.mark.parametrize("function", ["tf.square", "lambda n: read(n)"])
+def test_the_code_that_builds_the_pipeline_is_no_part_of_a_maps_function(tmp_path, function):
+    build = f"def build(ds):\n if ON:\n  print(noisy(1.0))\n ds = ds.map({function})\n return ds\n"
+    script = Script(tmp_path, f"{HEAD}{build}ds = build(tf.data.Dataset.range(8))\n")
+    assert ".cache()" in script.patch(AddCache(script.stage("map"))).diff
+
+
+@pytest.mark.parametrize(
+    ("optional", "is_patched"),
+    [
+        ("x = x - tf.reduce_mean(x)", False),
+        ("x = noisy(x)", False),
+        ("x = x[None]", False),
+        ("x = tf.cast(x, 'float64') / 255", True),
+        ("return x, n", True),
+        ("raise ValueError(str(n))", True),
+        ("spec = tf.io.FixedLenFeature([], 'int64')", True),
+    ],
+)
+def test_a_map_gets_batches_only_if_what_was_not_tried_is_arithmetic(tmp_path, optional, is_patched):
+    script = script_of(tmp_path, f"x = read(n)\nif ON:\n {optional}\nreturn x", end=".batch(4)")
+    for child, parent in (("range", "map"), ("map", "batch")):
+        script.stage(child).parent = script.stage(parent)
+    if is_patched:
+        assert elements(script.apply(Vectorize(script.stage("map")))["ds"]) == elements(
+            script.variables["ds"]
+        )
+        assert script.text.index(".batch(") < script.text.index(".map(")
+    else:
+        with pytest.raises(Refused, match="not tried, at line 21"):
+            script.patch(Vectorize(script.stage("map")))

@@ -1,0 +1,146 @@
+"""The code of a map's function that this run did not trace, and that another setting would."""
+
+import ast
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+
+from tfdata_doctor.calls.graph import Call
+from tfdata_doctor.edits import bindings
+from tfdata_doctor.edits.bindings import Definition, loaded_in, places_of
+from tfdata_doctor.edits.project import Project
+from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, name_of, positional
+from tfdata_doctor.errors import Refused
+
+Constants = Mapping[str, object]  # the parameters that the call spells out
+_LEAVE_DATA_ALONE = (ast.Raise, ast.Assert, ast.Expr, ast.FunctionDef)
+
+
+class LeftOut:
+    def __init__(self, project: Project, runs: Sequence[Call]) -> None:
+        """`runs` are those of one line. What any of them traced is known."""
+        self._project, lines = project, [line for run in runs for line in run.lines]
+        self._map = f"{runs[0].file}:{runs[0].line}"
+        self._ran = {frame for line in lines for frame in line.frames}
+        self._worked = {frame for line in lines if line.ops for frame in line.frames}
+        self._code: list[tuple[Source, ast.AST]] = []
+        self._switched: list[tuple[Source, ast.Call]] = []  # They ran, and were given a setting.
+        self._entered: list[tuple[ast.FunctionDef, Constants]] = []
+        with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
+            source = project.source(runs[0].file)
+            given = bindings.choices(source.function_given(runs[0].file, runs[0].span))
+            self._code += [(source, ast.Call(one, [], [])) for one in given if given[1:]]
+            if isinstance(written := bindings.value(source, given[0]), ast.Lambda):
+                self._in_code(source, written.body, {})
+            else:
+                self._enter(*bindings.named(project, source, written)[:2], {})
+        for source in project.sources:  # No name leads to a function that was passed in, or to an object.
+            for node in (one for one in source.parents if isinstance(one, ast.FunctionDef)):
+                if self._owns_a_line(source, node) and all(node is not one for one, _ in self._entered):
+                    self._enter(Definition(source, node), None, {})
+
+    @property
+    def may_draw(self) -> bool:
+        found = (*self._code, *self._switched)
+        return any(any(bindings.draws(self._project, source, code)) for source, code in found)
+
+    def check_rows_stay_apart(self, call: Call) -> None:
+        """Arithmetic treats a batch as it does an element, and a small image as it does a large one."""
+        for source, code in self._code if call.lines else ():
+            is_placed = code in source.parents
+            if not is_placed or (_does_more_than_arithmetic(code) and self._reads_data(source, code)):
+                line = source.place(getattr(code, "lineno", 0))[1] if is_placed else call.line
+                raise Refused(
+                    f"under other settings {call.name} runs code that was not tried, at line {line}"
+                )
+
+    def _reads_data(self, source: Source, code: ast.AST) -> bool:
+        scope = source.scope(code)
+        working = (one for one in ast.walk(scope) if isinstance(one, ast.Assign))
+        data = set[str]().union(
+            *(assigned_in(one) for one in working if self._worked & places_of(source, one))
+        )
+        given = positional(scope) if isinstance(scope, Function) else []
+        return bool(loaded_in(code) & {*data, *given})
+
+    def _owns_a_line(self, source: Source, function: ast.FunctionDef) -> bool:
+        """A line may also be that of a function inside it, or of the map, if its function is a library's."""
+        own = (one for one in function.body if not any(isinstance(n, Function) for n in ast.walk(one)))
+        return any(
+            self._ran & places_of(source, one) and self._map not in places_of(source, one) for one in own
+        )
+
+    def _enter(self, found: Definition, arguments: Mapping[str, ast.expr] | None, outer: Constants) -> None:
+        given = {} if arguments is None else bindings.defaults(found.node) | dict(arguments)
+        constants: dict[str, object] = {
+            name: one.value for name, one in given.items() if isinstance(one, ast.Constant)
+        }
+        constants |= {name: outer[dotted(one)] for name, one in given.items() if dotted(one) in outer}
+        constants = {
+            k: v for k, v in constants.items() if not any(k in assigned_in(s) for s in found.node.body)
+        }
+        if (found.node, constants) not in self._entered:
+            self._entered.append((found.node, constants))
+            self._in_block(found.source, found.node.body, constants, is_optional=False)
+
+    def _in_block(
+        self, source: Source, block: Iterable[ast.stmt], known: Constants, *, is_optional: bool
+    ) -> None:
+        for statement in block:
+            inner = [one for one in ast.iter_child_nodes(statement) if isinstance(one, ast.stmt)]
+            is_chosen = isinstance(statement, ast.If | ast.For | ast.While)
+            if isinstance(statement, ast.If) and (test := _decided(statement.test, known)) is not None:
+                inner, is_chosen = statement.body if test else statement.orelse, False
+            elif isinstance(statement, ast.FunctionDef):
+                continue
+            elif not inner and is_optional and self._ran.isdisjoint(places_of(source, statement)):
+                self._code.append((source, statement))
+            elif not inner:
+                self._in_code(source, statement, known)
+            self._in_block(source, inner, known, is_optional=is_optional or is_chosen)
+            if not is_chosen and inner and isinstance(inner[-1], ast.Return):
+                return
+            is_optional |= any(isinstance(node, ast.Return) for one in inner for node in ast.walk(one))
+
+    def _in_code(self, source: Source, node: ast.AST, known: Constants) -> None:
+        parts = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.IfExp):
+            test = _decided(node.test, known)
+            parts = [] if test is None else [node.body if test else node.orelse]
+            self._code += [(source, one) for one in (node.body, node.orelse) if test is None]
+        elif isinstance(node, ast.Call) and (found := bindings.definition(self._project, source, node.func)):
+            arguments = None
+            with contextlib.suppress(Refused):
+                arguments = bindings.bound(found, node.args, node.keywords)
+            self._enter(found, arguments, known)
+        elif isinstance(node, ast.Call) and not dotted(node.func).startswith("tf."):
+            settings = [*node.args[1:], *(word.value for word in node.keywords)]
+            self._switched += [(source, node)] if None in (_decided(one, known) for one in settings) else []
+        for part in parts:
+            self._in_code(source, part, known)
+
+
+def _decided(test: ast.expr, known: Constants) -> bool | None:
+    """None if it depends on a setting."""
+    match test:
+        case ast.Constant(value):
+            return bool(value)
+        case ast.Name(name) if name in known:
+            return bool(known[name])
+        case ast.UnaryOp(ast.Not(), operand) if (inner := _decided(operand, known)) is not None:
+            return not inner
+        case ast.BoolOp(operator, parts):
+            found, settles = {_decided(one, known) for one in parts}, isinstance(operator, ast.Or)
+            return settles if settles in found else None if None in found else not settles
+        case ast.Compare(ast.Name(name), [operator], [ast.Constant(value)]) if name in known:
+            if isinstance(operator, ast.Eq | ast.Is | ast.NotEq | ast.IsNot):
+                return (known[name] == value) == isinstance(operator, ast.Eq | ast.Is)
+    return None
+
+
+def _does_more_than_arithmetic(code: ast.AST) -> bool:
+    def does_more(node: ast.AST) -> bool:
+        if isinstance(node, ast.Subscript):
+            return not isinstance(getattr(node.slice, "value", None), str)
+        return isinstance(node, ast.Call) and name_of(node) not in ("cast", "pop")
+
+    return not isinstance(code, _LEAVE_DATA_ALONE) and any(map(does_more, ast.walk(code)))
