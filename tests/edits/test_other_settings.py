@@ -76,6 +76,56 @@ def test_a_function_that_no_setting_makes_random_is_cached_whole(tmp_path, body)
     assert script.text.endswith(".cache()\n")
 
 
+FUNCTIONS = """\
+def plain(n):
+    x = read(n)
+    return x + 1
+def drawing(n):
+    return noisy(read(n))
+def build(function):
+    return tf.data.Dataset.range(8).map(function)
+class Base:
+    def build(self):
+        return tf.data.Dataset.range(8).map(self.load)
+    def load(self, n):
+        x = read(n)
+        return self.finish(x)
+    def finish(self, x):
+        return x
+"""
+SUBCLASS = (
+    "class Other(Base):\n def {}(self, x):\n  return drawing(x)\nds = (Other if ON else Base)().build()"
+)
+CHOSEN = {
+    "by a branch": "if ON:\n f = drawing\nelse:\n f = plain\nds = tf.data.Dataset.range(8).map(f)",
+    "from a dict": "fs = {True: drawing, False: plain}\nds = tf.data.Dataset.range(8).map(fs[ON])",
+    "by a function": "def f():\n return drawing if ON else plain\nds = tf.data.Dataset.range(8).map(f())",
+    "by the caller": "ds = build(drawing if ON else plain)",
+    "for an attribute": "class Data:\n def __init__(self, f):\n  self.f = f\n def build(self):\n"
+    "  return tf.data.Dataset.range(8).map(self.f)\nds = Data(f=drawing if ON else plain).build()",
+    "by overriding it": SUBCLASS.format("load"),
+    "by overriding its last step": SUBCLASS.format("finish"),
+}
+
+
+@pytest.mark.parametrize("way", CHOSEN)
+def test_a_cache_does_not_hold_another_function_that_may_be_chosen(tmp_path, monkeypatch, way):
+    script = Script(tmp_path, f"{HEAD}{FUNCTIONS}{CHOSEN[way]}\n")
+    with pytest.raises(Refused, match="under other settings"):
+        script.patch(AddCache(script.stage("map")))
+    after = script.apply(AddCache(script.stage("map"), fixed_share=0.9))["ds"]
+    assert elements(after) == elements(script.variables["ds"])
+    monkeypatch.setenv("ON", "1")
+    after = script.run()["ds"]
+    assert elements(after) != elements(after)
+
+
+def test_a_class_of_another_family_does_not_stand_in_the_way(tmp_path):
+    other = "class Other:\n def load(self, n):\n  return drawing(n)\n"
+    script = Script(tmp_path, f"{HEAD}{FUNCTIONS}{other}ds = Base().build()\n")
+    assert "map(self.load).cache()" in script.patch(AddCache(script.stage("map"))).diff
+
+
 @pytest.mark.parametrize("function", ["tf.square", "lambda n: read(n)"])
 def test_the_code_that_builds_the_pipeline_is_no_part_of_a_maps_function(tmp_path, function):
     build = f"def build(ds):\n if ON:\n  print(noisy(1.0))\n ds = ds.map({function})\n return ds\n"

@@ -124,6 +124,20 @@ class Parser:
     def __call__(self, path, label):
         return read(path) + tf.random.uniform([], 0, self.most), label
 ds = ds.map(Parser())""",
+    "a subclass's method": f"""{PHOTO}
+class Base:
+    def parse(self, path, label):
+        raise NotImplementedError
+
+    def build(self, ds):
+        return ds.map(self.parse)
+class Photos(Base):
+    most = 1.0
+
+    def parse(self, path, label):
+        photo = read(path)
+        return photo + tf.random.uniform([], 0, self.most), label
+ds = Photos().build(ds)""",
     "passed in": f"{LOAD}def build(ds, parse):\n    return ds.map(parse)\nds = build(ds, load)",
 }
 

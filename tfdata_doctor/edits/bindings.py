@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tfdata_doctor.context import FunctionLine
+from tfdata_doctor.edits import meanings
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, is_method, name_of, positional
 from tfdata_doctor.errors import Refused
@@ -25,7 +26,7 @@ class Definition(NamedTuple):
         return [line for line in lines if not places.isdisjoint(line.frames)]
 
 
-def places_of(source: Source, statement: ast.stmt) -> set[str]:
+def places_of(source: Source, statement: ast.stmt | ast.expr) -> set[str]:
     """Each of its lines, as `file:line`."""
     numbers = range(statement.lineno, (statement.end_lineno or 0) + 1)
     return {f"{file}:{line}" for file, line in map(source.place, numbers)}
@@ -40,6 +41,13 @@ class Binding(NamedTuple):
 
 
 def definition(project: Project, source: Source, reference: ast.expr) -> Definition | None:
+    """None unless it is always the same one. A subclass may override a method."""
+    if isinstance(reference, ast.Attribute) and dotted(reference.value) == "self":
+        classes = meanings.family(project, source, reference)
+        match [[*meanings.members(some, reference.attr)] for some in classes]:
+            case [[(home, ast.FunctionDef() as method), *_], []]:
+                return Definition(home, method)
+        return None
     if isinstance(own := source.function(reference), ast.FunctionDef):
         return Definition(source, own)
     if not isinstance(reference, ast.Attribute) and not imported_as(source, dotted(reference)):
@@ -138,13 +146,18 @@ def draws(project: Project, source: Source, code: ast.AST) -> Iterator[ast.Call]
     """
 
     def may_draw(source: Source, call: ast.Call, seen: frozenset[ast.AST]) -> bool:
-        if (found := definition(project, source, call.func)) is None:
-            may_train = any(w.arg == "training" and ast.unparse(w.value) != "False" for w in call.keywords)
-            return (
-                may_train or bool(_RANDOM.search(ast.unparse(call.func))) or _is_optional_step(source, call)
-            )
-        inner = (node for node in ast.walk(found.node) if isinstance(node, ast.Call))
-        return found.node not in seen and any(may_draw(found.source, n, seen | {found.node}) for n in inner)
+        found = definition(project, source, call.func)
+        may_train = any(w.arg == "training" and ast.unparse(w.value) != "False" for w in call.keywords)
+        if not found and (
+            may_train or _RANDOM.search(ast.unparse(call.func)) or _is_optional_step(source, call)
+        ):
+            return True
+        return any(
+            isinstance(node, ast.Call) and may_draw(place, node, seen | {function})
+            for place, function in ([found] if found else meanings.functions(project, source, call.func))
+            if function not in seen
+            for node in ast.walk(function)
+        )
 
     return (n for n in ast.walk(code) if isinstance(n, ast.Call) and may_draw(source, n, frozenset()))
 
@@ -158,12 +171,3 @@ def _is_optional_step(source: Source, call: ast.Call) -> bool:
     around = source.around(call) if is_held and call in source.parents else ()
     inside = itertools.takewhile(lambda outer: not isinstance(outer, Function), around)
     return any(isinstance(outer, ast.If | ast.IfExp | ast.For) for outer in inside)
-
-
-def choices(argument: ast.expr) -> list[ast.expr]:
-    """The functions that it may stand for, as in `augment if training else resize`."""
-    return (
-        [*choices(argument.body), *choices(argument.orelse)]
-        if isinstance(argument, ast.IfExp)
-        else [argument]
-    )

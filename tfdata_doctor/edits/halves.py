@@ -122,7 +122,7 @@ def written(body: Body, cut: Cut, drafts: Drafts, *, as_attributes: bool = False
     end = source.line_around(source.span(function)[1])[1]
     draft.edits[function, "whole"] = Splice(end, end, gap + _whole(body, halves))
     if as_attributes:
-        owner = "" if is_method(function) else f"{function.name}."
+        owner = "" if function.name == "__call__" else f"{function.name}."
         both = f"{owner}cached_part, {owner}fresh_part = {halves.fixed}, {halves.rest}"
         draft.edits[function, "attributes"] = Splice(end, end, gap + both)
     return halves

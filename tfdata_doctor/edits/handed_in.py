@@ -73,7 +73,7 @@ def _meanings(scope: ast.AST) -> Iterator[tuple[str, ast.AST]]:
 def _functions_in(code: ast.AST) -> list[ast.AST]:
     """What runs when it is called: a plain setting such as a size is no function."""
     if isinstance(code, ast.IfExp | ast.BoolOp):
-        parts = code.values if isinstance(code, ast.BoolOp) else bindings.choices(code)
+        parts = code.values if isinstance(code, ast.BoolOp) else [code.body, code.orelse]
         return [one for part in parts for one in _functions_in(part)]
     if not isinstance(code, ast.Call | ast.Lambda | ast.FunctionDef):
         return [code]

@@ -5,31 +5,32 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from tfdata_doctor.calls.graph import Call
-from tfdata_doctor.edits import bindings
+from tfdata_doctor.edits import bindings, meanings
 from tfdata_doctor.edits.bindings import Definition, loaded_in, places_of
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, name_of, positional
 from tfdata_doctor.errors import Refused
 
 Constants = Mapping[str, object]  # the parameters that the call spells out
-_LEAVE_DATA_ALONE = (ast.Raise, ast.Assert, ast.Expr, ast.FunctionDef)
+_LEAVE_DATA_ALONE = (ast.Raise, ast.Assert, ast.Expr)
 
 
 class LeftOut:
-    def __init__(self, project: Project, runs: Sequence[Call]) -> None:
-        """`runs` are those of one line. What any of them traced is known."""
+    def __init__(self, project: Project, runs: Sequence[Call], twins: Sequence[Call] = ()) -> None:
+        """`runs` are of one line, and what they traced is known. So are the functions that `twins` got."""
         self._project, lines = project, [line for run in runs for line in run.lines]
         self._map = f"{runs[0].file}:{runs[0].line}"
         self._ran = {frame for line in lines for frame in line.frames}
+        self._seen = self._ran | {frame for twin in twins for line in twin.lines for frame in line.frames}
         self._worked = {frame for line in lines if line.ops for frame in line.frames}
-        self._code: list[tuple[Source, ast.AST]] = []
+        self._code: list[tuple[Source, ast.stmt | ast.expr]] = []
         self._switched: list[tuple[Source, ast.Call]] = []  # They ran, and were given a setting.
         self._entered: list[tuple[ast.FunctionDef, Constants]] = []
         with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
             source = project.source(runs[0].file)
-            given = bindings.choices(source.function_given(runs[0].file, runs[0].span))
-            self._code += [(source, ast.Call(one, [], [])) for one in given if given[1:]]
-            if isinstance(written := bindings.value(source, given[0]), ast.Lambda):
+            given = source.function_given(runs[0].file, runs[0].span)
+            self._note_others(source, given)
+            if isinstance(written := bindings.value(source, given), ast.Lambda):
                 self._in_code(source, written.body, {})
             else:
                 self._enter(*bindings.named(project, source, written)[:2], {})
@@ -46,12 +47,20 @@ class LeftOut:
     def check_rows_stay_apart(self, call: Call) -> None:
         """Arithmetic treats a batch as it does an element, and a small image as it does a large one."""
         for source, code in self._code if call.lines else ():
-            is_placed = code in source.parents
-            if not is_placed or (_does_more_than_arithmetic(code) and self._reads_data(source, code)):
-                line = source.place(getattr(code, "lineno", 0))[1] if is_placed else call.line
+            is_function = isinstance(code, Function)
+            if _does_more_than_arithmetic(code) and (is_function or self._reads_data(source, code)):
+                line = source.place(code.lineno)[1]
                 raise Refused(
                     f"under other settings {call.name} runs code that was not tried, at line {line}"
                 )
+
+    def _note_others(self, source: Source, reference: ast.expr) -> None:
+        """The functions that it may stand for, and did not. Lambdas on one line cannot be told apart."""
+        found = meanings.functions(self._project, source, reference)
+        for place, one in found if found[1:] or isinstance(reference, ast.IfExp) else ():
+            is_apart = sum(other.lineno == one.lineno for _, other in found) == 1
+            if not (is_apart and self._seen & places_of(place, one) - {self._map}):
+                self._code.append((place, one))
 
     def _reads_data(self, source: Source, code: ast.AST) -> bool:
         scope = source.scope(code)
@@ -113,6 +122,7 @@ class LeftOut:
                 arguments = bindings.bound(found, node.args, node.keywords)
             self._enter(found, arguments, known)
         elif isinstance(node, ast.Call) and not dotted(node.func).startswith("tf."):
+            self._note_others(source, node.func)
             settings = [*node.args[1:], *(word.value for word in node.keywords)]
             self._switched += [(source, node)] if None in (_decided(one, known) for one in settings) else []
         for part in parts:

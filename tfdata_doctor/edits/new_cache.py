@@ -73,7 +73,7 @@ def check_function_stays_fixed(mapping: WrittenCall) -> None:
 
 
 def _check_draws(writer: Writer, call: Call) -> None:
-    if LeftOut(writer.project, [call]).may_draw:
+    if LeftOut(writer.project, [call], writer.before.instances(call)).may_draw:
         raise Refused(f"{call.name} draws random numbers under other settings")
 
 

@@ -146,15 +146,15 @@ class Source:
     def mentions(self, name: str, inside: ast.AST) -> list[Variable]:
         """Of `ds` or `self.ds`, in the order in which they run: a statement reads before it assigns."""
         found = [node for node in ast.walk(inside) if isinstance(node, Variable) and dotted(node) == name]
-        found = [node for node in found if self._owner(name.partition(".")[0], node, inside) is inside]
+        found = [node for node in found if self.owner(name.partition(".")[0], node, inside) is inside]
         return sorted(found, key=lambda n: (self.span(self.statement(n)), isinstance(n.ctx, ast.Store)))
 
-    def _owner(self, name: str, node: ast.AST, outermost: ast.AST) -> ast.AST:
+    def owner(self, name: str, node: ast.AST, outermost: ast.AST) -> ast.AST:
         inner = itertools.takewhile(lambda outer: outer is not outermost, self.around(node))
         return next((s for s in inner if isinstance(s, Function) and name in locals_of(s)), outermost)
 
     def is_local(self, name: str, node: ast.AST) -> bool:
-        return self._owner(name, node, self.tree) is not self.tree
+        return self.owner(name, node, self.tree) is not self.tree
 
     def function(self, reference: ast.expr) -> Function | None:
         """The lambda that it is, or the one plain `def` or method that it names."""
@@ -166,7 +166,7 @@ class Source:
             return methods[0] if is_own and is_method(methods[0]) else None
         if not isinstance(reference, ast.Name):
             return reference if isinstance(reference, ast.Lambda) else None
-        owner = self._owner(reference.id, reference, self.tree)
+        owner = self.owner(reference.id, reference, self.tree)
         if any(isinstance(node.ctx, ast.Store) for node in self.mentions(reference.id, owner)):
             return None
         named = [n for n in ast.walk(owner) if isinstance(n, ast.FunctionDef) and n.name == reference.id]

@@ -7,10 +7,10 @@ from dataclasses import replace
 from tfdata_doctor.calls.expressions import Helper
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.context import FunctionLine
-from tfdata_doctor.edits import bindings, halves
+from tfdata_doctor.edits import bindings, halves, meanings
 from tfdata_doctor.edits.cuts import Body, Cut, Expression
 from tfdata_doctor.edits.project import Project
-from tfdata_doctor.edits.source import assigned_in, locals_of, name_of, positional
+from tfdata_doctor.edits.source import assigned_in, is_method, locals_of, positional
 from tfdata_doctor.edits.values import Values
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
@@ -25,6 +25,22 @@ def $name(function):
 )
 _FRESH_PART = Helper(
     "fresh_part", 'def $name(function):\n    return getattr(function, "fresh_part", function)'
+)
+_CACHED_METHOD = Helper(
+    "cached_part_of_method",
+    '''
+def $name(method):
+    """One that has not been split, such as another subclass's, runs wholly after the cache."""
+    is_split = hasattr(method, "cached_part")
+    return method.cached_part.__get__(method.__self__) if is_split else lambda *parts: parts
+''',
+)
+_FRESH_METHOD = Helper(
+    "fresh_part_of_method",
+    """
+def $name(method):
+    return method.fresh_part.__get__(method.__self__) if hasattr(method, "fresh_part") else method
+""",
 )
 
 
@@ -108,28 +124,26 @@ class MapSplit:
         if bindings.loaded_in(self._given) & assigned_in(source.statement(call.node)):
             raise Refused("its function is made from the dataset itself")
         halves.written(body, cut, call.writer.draft, as_attributes=True)
-        call.set(map_func=f"{call.spelled(_CACHED_PART)}({given})")
-        return f"{call.spelled(_FRESH_PART)}({given})"
+        is_bound = is_method(body.function) and body.function.name != "__call__"
+        cached, fresh = (_CACHED_METHOD, _FRESH_METHOD) if is_bound else (_CACHED_PART, _FRESH_PART)
+        call.set(map_func=f"{call.spelled(cached)}({given})")
+        return f"{call.spelled(fresh)}({given})"
 
 
 def _that_ran(project: Project, call: Call) -> bindings.Definition:
-    """A function that was passed in, chosen or made, or an object's `__call__`."""
+    """A function that was passed in, chosen or made, an object's `__call__`, or a subclass's method."""
     for source in project.sources:
         for node in (one for one in source.parents if isinstance(one, ast.FunctionDef)):
             if "{}:{}".format(*source.place(node.lineno)) == call.function_line:
                 defined, holder = bindings.Definition(source, node), source.parents[node]
                 # A wrapper that does more may have copied its attributes, as a subclass would inherit them.
                 outermost = [replace(one, frames=one.frames[:1]) for one in call.lines if one.ops]
-                is_plain = not isinstance(holder, ast.ClassDef) or (
-                    node.name == "__call__" and holder.name not in _base_classes(project)
-                )
+                if node.name == "__call__":
+                    is_plain = not meanings.family(project, source, node)[1]
+                else:
+                    is_plain = not isinstance(holder, ast.ClassDef) or (
+                        is_method(node) and not node.decorator_list
+                    )
                 if is_plain and defined.lines_of(node, outermost) == outermost:
                     return defined
     raise Refused("its function is not a def in the project's own files")
-
-
-def _base_classes(project: Project) -> set[str]:
-    classes = (
-        node for source in project.sources for node in source.parents if isinstance(node, ast.ClassDef)
-    )
-    return {name_of(base) for one in classes for base in one.bases}

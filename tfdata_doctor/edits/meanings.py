@@ -1,0 +1,93 @@
+"""All of the project's functions that an expression may stand for, under any setting and in any subclass."""
+
+import ast
+from collections.abc import Iterator
+
+from tfdata_doctor.edits.project import Project
+from tfdata_doctor.edits.source import Function, Source, dotted, name_of, positional
+
+Code = tuple[Source, ast.AST]
+
+
+def functions(project: Project, source: Source, code: ast.expr) -> list[tuple[Source, Function]]:
+    reached: list[Code] = [(source, code)]
+    for place, node in reached:
+        reached += [one for one in dict.fromkeys(_behind(project, place, node)) if one not in reached]
+    return [(place, node) for place, node in reached if isinstance(node, Function)]
+
+
+def family(project: Project, source: Source, node: ast.AST) -> tuple[list[Code], list[Code]]:
+    """The class around it with its base classes, and its subclasses."""
+    classes = _named(project, ast.ClassDef)
+    upper: list[Code] = [(source, one) for one in source.around(node) if isinstance(one, ast.ClassDef)][:1]
+    lower = upper[:]
+    for _, known in upper:
+        upper += [one for one in classes if _inherits(known, one[1]) and one not in upper]
+    for _, known in lower:
+        lower += [one for one in classes if _inherits(one[1], known) and one not in lower]
+    return upper, lower[1:]
+
+
+def members(classes: list[Code], name: str) -> Iterator[Code]:
+    """Their methods of that name, and the values that they give to such an attribute."""
+    for source, holder in classes:
+        for node in ast.walk(holder):
+            if isinstance(node, ast.FunctionDef) and node.name == name and source.parents[node] is holder:
+                yield source, node
+            elif isinstance(node, ast.Assign) and f"self.{name}" in map(dotted, node.targets):
+                yield source, node.value
+
+
+def _inherits(child: ast.AST, parent: ast.AST) -> bool:
+    return getattr(parent, "name", None) in map(name_of, getattr(child, "bases", ()))
+
+
+def _named(project: Project, kind: type[ast.AST], name: str | None = None) -> list[Code]:
+    nodes = ((source, node) for source in project.sources for node in source.parents)
+    return [(s, node) for s, node in nodes if isinstance(node, kind) and name in (None, vars(node)["name"])]
+
+
+def _behind(project: Project, source: Source, node: ast.AST) -> Iterator[Code]:
+    match node:
+        case ast.IfExp(_, first, second):
+            yield from ((source, first), (source, second))
+        case ast.BoolOp(values=parts) | ast.Dict(values=parts) | ast.List(parts) | ast.Tuple(parts):
+            yield from ((source, part) for part in parts)
+        case ast.Subscript(whole) | ast.Call(ast.Attribute(whole, "get")):
+            yield source, whole
+        case ast.Call(called, parts):  # A wrapper, a function that makes one, or an object to be called.
+            yield from ((source, part) for part in parts)
+            yield from members(_named(project, ast.ClassDef, name_of(called)), "__call__")
+            for place, maker in _named(project, ast.FunctionDef, name_of(called)):
+                returns = (one for one in ast.walk(maker) if isinstance(one, ast.Return))
+                yield from ((place, one.value) for one in returns if one.value and place.scope(one) is maker)
+        case ast.Attribute(ast.Name("self"), name):
+            yield from (one for classes in family(project, source, node) for one in members(classes, name))
+        case ast.Attribute(_, name) if not dotted(node).startswith("tf."):
+            yield from _named(project, ast.FunctionDef, name)
+        case ast.Name(name):
+            yield from _values(project, source, source.owner(name, node, source.tree), name)
+
+
+def _values(project: Project, source: Source, scope: ast.AST, name: str) -> Iterator[Code]:
+    for node in ast.walk(scope):
+        if isinstance(node, ast.FunctionDef) and node.name == name and source.scope(node) is scope:
+            yield source, node
+        elif (
+            isinstance(node, ast.Assign) and name in map(dotted, node.targets) and source.scope(node) is scope
+        ):
+            yield source, node.value
+        elif isinstance(node, ast.For) and dotted(node.target) == name and source.scope(node) is scope:
+            yield source, node.iter
+        elif isinstance(node, ast.alias) and (node.asname or node.name) == name:
+            yield from (one for one in _named(project, ast.FunctionDef, node.name) if one[0] is not source)
+    if isinstance(scope, ast.FunctionDef):
+        holder = source.parents[scope]
+        called = holder.name if isinstance(holder, ast.ClassDef) and scope.name == "__init__" else scope.name
+        for place in project.sources:
+            for call in (
+                one for one in place.parents if isinstance(one, ast.Call) and name_of(one) == called
+            ):
+                given = dict(zip(positional(scope), call.args, strict=False))
+                given |= {str(word.arg): word.value for word in call.keywords}
+                yield from [(place, given[name])] if name in given else ()
