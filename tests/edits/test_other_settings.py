@@ -157,3 +157,52 @@ def test_a_map_gets_batches_only_if_what_was_not_tried_is_arithmetic(tmp_path, o
     else:
         with pytest.raises(Refused, match="not tried, at line 21"):
             script.patch(Vectorize(script.stage("map")))
+
+
+ROWS = "def rows(): return tf.data.Dataset.range(8)\ndef drawn(n): return noisy(read(n)) * 99\n"
+LEFT_OUT_NEARBY = [
+    "def mixed(ds): return ds.map(drawn)\nds = rows()\nif ON:\n ds = mixed(ds)",
+    "def mixed(ds): return ds.shuffle(8).repeat(2).take(8)\nds = rows()\nif ON:\n ds = mixed(ds)",
+    "ds = rows()\nif ON:\n ds = ds.apply(lambda ds: ds.map(drawn))",
+    "ds = rows()\nif ON:\n ds = ds.flat_map(lambda n: rows().shuffle(8).take(4))",
+    "if ON:\n ds = tf.data.Dataset.random(rerandomize_each_iteration=True).take(8)\nelse:\n ds = rows()",
+    "ds = rows()\nif ON:\n ds = tf.data.Dataset.range(99).filter(lambda n: noisy(0.0) < 0.5)",
+]
+LEFT_OUT_ELSEWHERE = [
+    "def source():\n ds = rows()\n if ON:\n  ds = ds.repeat()\n return ds\nds = source()",
+    "def source():\n if not ON:\n  return rows()\n return rows().map(drawn)\nds = source()",
+    "def mixed(ds):\n if ON:\n  ds = ds.shuffle(8)\n return ds\nds = mixed(rows())",
+    "raw = rows()\nif ON:\n raw = raw.repeat()\nds = raw",
+    "ds = rows().shuffle(8).repeat() if ON else rows()",
+]
+
+
+@pytest.mark.parametrize("code", LEFT_OUT_NEARBY)
+def test_a_cache_is_left_out_under_a_setting_that_adds_a_random_stage(tmp_path, monkeypatch, code):
+    script = Script(tmp_path, f"{HEAD}{ROWS}{code}\nds = ds.map(read)\n")
+    assert "Cache" in type(script.apply(AddCache(script.stage("map")))["ds"]).__name__
+    monkeypatch.setenv("ON", "1")
+    after = script.run()["ds"]
+    assert not elements(after) == elements(after) == elements(after)
+
+
+@pytest.mark.parametrize("code", LEFT_OUT_ELSEWHERE)
+def test_no_cache_follows_a_stage_that_a_setting_adds_out_of_its_reach(tmp_path, code):
+    script = Script(tmp_path, f"{HEAD}{ROWS}{code}\nds = ds.map(read)\n")
+    with pytest.raises(Refused, match="did not run"):
+        script.patch(AddCache(script.stage("map")))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "ds = rows()\nif ON:\n ds = ds.filter(lambda n: n > 2).take(3)",
+        "def source():\n if ON:\n  return rows().take(3).map(read)\n return rows()\nds = source()",
+        "class Lines(tf.data.TextLineDataset): pass\nds = Lines('a') if ON else rows()",
+        "ds = {'a': rows()}.get('a')",
+    ],
+)
+def test_a_stage_that_is_the_same_in_each_epoch_does_not_stand_in_the_way(tmp_path, code):
+    script = Script(tmp_path, f"{HEAD}{ROWS}{code}\nds = ds.map(read)\n")
+    script.apply(AddCache(script.stage("map")))
+    assert script.text.endswith("ds = ds.map(read)\nds = ds.cache()\n")

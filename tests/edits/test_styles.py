@@ -385,9 +385,16 @@ def test_a_stage_that_did_not_run_moves_behind_the_cache_too(tmp_path, mix):
     assert sorted(first) == sorted(second) == rows
 
 
+def test_a_stage_that_did_not_run_stays_if_it_belongs_to_an_earlier_dataset_of_that_name(tmp_path):
+    script = Script(tmp_path, UNSEEN.format(mix=False, between="ds = tf.data.Dataset.range(9)"))
+    make = script.apply(AddCache(script.stage("map")))["make"]
+    assert script.text.index("if times") < script.text.index("range(9)") < script.text.index("cache()")
+    assert elements(make(True, -1)) == elements(script.variables["make"](True, -1))
+
+
 @pytest.mark.parametrize(
     "between",
-    ["ds = ds.skip(1)", "steps = len(ds)", "whole = ds", "ds = tf.data.Dataset.range(9)", "times = 3"],
+    ["ds = ds.skip(1)", "steps = len(ds)", "whole = ds", "times = 3"],
 )
 def test_a_stage_that_did_not_run_moves_past_nothing_that_needs_it(tmp_path, between):
     script = Script(tmp_path, UNSEEN.format(mix=False, between=between))

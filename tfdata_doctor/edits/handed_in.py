@@ -26,12 +26,12 @@ def may_draw(call: WrittenCall) -> bool:
         given = bindings.bound(bindings.Definition(call.source, scope), caller.args, caller.keywords)
         for name in names:
             place, code = (source, given[name]) if name in given else (call.source, None)
-            if not _is_fixed(project, place, code or bindings.defaults(scope).get(name)):
+            if not is_fixed(project, place, code or bindings.defaults(scope).get(name)):
                 return True
     return False
 
 
-def _is_fixed(project: Project, source: Source, code: ast.expr | None) -> bool:
+def is_fixed(project: Project, source: Source, code: ast.expr | None) -> bool:
     """It is the project's own code, and no draw is to be found in it."""
     if code is None or isinstance(code, ast.Constant):
         return code is not None

@@ -18,9 +18,9 @@ def functions(project: Project, source: Source, code: ast.expr) -> list[tuple[So
 
 def family(project: Project, source: Source, node: ast.AST) -> tuple[list[Code], list[Code]]:
     """The class around it with its base classes, and its subclasses."""
-    classes = _named(project, ast.ClassDef)
-    upper: list[Code] = [(source, one) for one in source.around(node) if isinstance(one, ast.ClassDef)][:1]
-    lower = upper[:]
+    classes = named(project, ast.ClassDef)
+    own: list[Code] = [(source, one) for one in source.around(node) if isinstance(one, ast.ClassDef)]
+    upper, lower = own[:1], own[:1]
     for _, known in upper:
         upper += [one for one in classes if _inherits(known, one[1]) and one not in upper]
     for _, known in lower:
@@ -38,11 +38,26 @@ def members(classes: list[Code], name: str) -> Iterator[Code]:
                 yield source, node.value
 
 
+def returned(source: Source, function: ast.AST) -> Iterator[Code]:
+    returns = (one for one in ast.walk(function) if isinstance(one, ast.Return))
+    yield from ((source, one.value) for one in returns if one.value and source.scope(one) is function)
+
+
+def arguments(project: Project, source: Source, function: ast.FunctionDef, name: str) -> Iterator[Code]:
+    """What its callers give for that parameter."""
+    called = getattr(source.parents[function], "name", "") if function.name == "__init__" else function.name
+    for place in project.sources:
+        for call in (one for one in place.parents if isinstance(one, ast.Call) and name_of(one) == called):
+            given = dict(zip(positional(function), call.args, strict=False))
+            given |= {str(word.arg): word.value for word in call.keywords}
+            yield from [(place, given[name])] if name in given else ()
+
+
 def _inherits(child: ast.AST, parent: ast.AST) -> bool:
-    return getattr(parent, "name", None) in map(name_of, getattr(child, "bases", ()))
+    return getattr(parent, "name", "") in map(name_of, getattr(child, "bases", ()))
 
 
-def _named(project: Project, kind: type[ast.AST], name: str | None = None) -> list[Code]:
+def named(project: Project, kind: type[ast.AST], name: str | None = None) -> list[Code]:
     nodes = ((source, node) for source in project.sources for node in source.parents)
     return [(s, node) for s, node in nodes if isinstance(node, kind) and name in (None, vars(node)["name"])]
 
@@ -57,14 +72,13 @@ def _behind(project: Project, source: Source, node: ast.AST) -> Iterator[Code]:
             yield source, whole
         case ast.Call(called, parts):  # A wrapper, a function that makes one, or an object to be called.
             yield from ((source, part) for part in parts)
-            yield from members(_named(project, ast.ClassDef, name_of(called)), "__call__")
-            for place, maker in _named(project, ast.FunctionDef, name_of(called)):
-                returns = (one for one in ast.walk(maker) if isinstance(one, ast.Return))
-                yield from ((place, one.value) for one in returns if one.value and place.scope(one) is maker)
+            yield from members(named(project, ast.ClassDef, name_of(called)), "__call__")
+            for maker in named(project, ast.FunctionDef, name_of(called)):
+                yield from returned(*maker)
         case ast.Attribute(ast.Name("self"), name):
             yield from (one for classes in family(project, source, node) for one in members(classes, name))
         case ast.Attribute(_, name) if not dotted(node).startswith("tf."):
-            yield from _named(project, ast.FunctionDef, name)
+            yield from named(project, ast.FunctionDef, name)
         case ast.Name(name):
             yield from _values(project, source, source.owner(name, node, source.tree), name)
 
@@ -80,14 +94,6 @@ def _values(project: Project, source: Source, scope: ast.AST, name: str) -> Iter
         elif isinstance(node, ast.For) and dotted(node.target) == name and source.scope(node) is scope:
             yield source, node.iter
         elif isinstance(node, ast.alias) and (node.asname or node.name) == name:
-            yield from (one for one in _named(project, ast.FunctionDef, node.name) if one[0] is not source)
+            yield from (one for one in named(project, ast.FunctionDef, node.name) if one[0] is not source)
     if isinstance(scope, ast.FunctionDef):
-        holder = source.parents[scope]
-        called = holder.name if isinstance(holder, ast.ClassDef) and scope.name == "__init__" else scope.name
-        for place in project.sources:
-            for call in (
-                one for one in place.parents if isinstance(one, ast.Call) and name_of(one) == called
-            ):
-                given = dict(zip(positional(scope), call.args, strict=False))
-                given |= {str(word.arg): word.value for word in call.keywords}
-                yield from [(place, given[name])] if name in given else ()
+        yield from arguments(project, source, scope, name)

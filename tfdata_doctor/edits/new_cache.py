@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.expressions import Argument, operand
 from tfdata_doctor.calls.graph import Call
-from tfdata_doctor.calls.signatures import METHODS
-from tfdata_doctor.edits import handed_in, reach
+from tfdata_doctor.edits import handed_in, reach, unseen_stages
 from tfdata_doctor.edits.left_out import LeftOut
-from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of, read_in
+from tfdata_doctor.edits.source import dotted, name_of
+from tfdata_doctor.edits.unseen_stages import Found
 from tfdata_doctor.edits.written_call import Link, WrittenCall
 from tfdata_doctor.errors import Refused
 
@@ -37,22 +37,22 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Lin
     """Another setting must not make what a cache holds random."""
     # Behind a cache on disk, a shuffle would hold rows that do not fit in memory.
     movable = ("repeat",) if cache.given.get("filename") else ("repeat", "shuffle")
-    seen = {one.span for one in writer.before}
-    for call in (one for one in writer.after.upstream(cache) if one.span and not one.insertion):
-        if call.library or call.api not in METHODS:
-            continue
-        source = None
+    held = writer.after.upstream(cache)
+    starts = [Found(holder.source, holder.node if links is holder.after else holder.dataset)]
+    for call in (one for one in held if not one.insertion):  # The names may not lead to all of them.
         with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
             source = writer.project.source(call.file)
-        for node in _unseen_stages(writer.call(call), seen) if source else ():
-            reader = writer.call(call)
-            site = replace(reader.site, api=name_of(node), line=reader.source.place(node.lineno)[1])
-            unseen = WrittenCall(writer, reader.draft, site, node)
-            if site.api == "map":
-                _leave_out_with(unseen, holder, links)
-            elif node not in writer.calls:
-                _carry(unseen, holder, movable if links is holder.after else ())
-        if source and call.api == "map" and not call.replacement:
+            starts.append(Found(source, source.call_at(call.file, call.span)))
+    is_shuffled = any(one.reshuffles for one in held)
+    for source, node in unseen_stages.varying(writer.project, writer.before, starts, is_shuffled=is_shuffled):
+        site = replace(holder.site, api=name_of(node), line=source.place(node.lineno)[1])
+        unseen = WrittenCall(writer, writer.draft(source.recorded_path), site, node)
+        if site.api not in ("shuffle", "repeat"):
+            _leave_out_with(unseen, holder, links)
+        elif node not in writer.calls:
+            _carry(unseen, holder, movable if links is holder.after else ())
+    for call in held:
+        if call.api == "map" and call.span and not (call.insertion or call.library or call.replacement):
             _check_draws(writer, call)
 
 
@@ -78,7 +78,7 @@ def _check_draws(writer: Writer, call: Call) -> None:
 
 
 def _leave_out_with(mapping: WrittenCall, holder: WrittenCall, links: list[Link]) -> None:
-    """A map that this run left out may be random, so the cache is made only where that map is not."""
+    """A stage that this run left out may be random, so the cache is made only where that stage is not."""
     cache = next((link for link in links if link.text.startswith("cache(")), None)
     if cache is None or not (guard := reach.guard(mapping, holder)):
         raise _frozen(mapping)
@@ -104,18 +104,6 @@ def _carry(moved: WrittenCall, holder: WrittenCall, apis: Collection[str]) -> No
     holder.after.insert(next(map(holder.after.index, later), len(holder.after)), moved)
 
 
-def _unseen_stages(holder: WrittenCall, seen: Collection[object]) -> Iterator[ast.Call]:
-    """Those that this run left out, and that a cache after `holder` would freeze."""
-    source, start = holder.source, holder.source.span(holder.node)[0]
-    for node in ast.walk(holder.scope):
-        if isinstance(node, ast.Call) and name_of(node) in ("map", "shuffle", "repeat"):
-            statement = source.statement(node)
-            is_earlier = source.span(statement)[1] < start and source.scope(node) is holder.scope
-            feeds = is_earlier and assigned_in(statement) & read_in(holder.node.func)
-            if feeds and source.position(node) not in seen and not _excludes(source, node, holder.node):
-                yield node
-
-
 def _only_maps_until(call: WrittenCall, holder: WrittenCall) -> bool:
     """Whether its result reaches `holder` under one name, and through calls that it may as well follow."""
     source, name = call.source, dotted(call.receiver)
@@ -135,10 +123,3 @@ def _only_maps_until(call: WrittenCall, holder: WrittenCall) -> bool:
             return False
         kept.update(targets)
     return False
-
-
-def _excludes(source: Source, first: ast.AST, second: ast.AST) -> bool:
-    """Whether they are in different branches of one `if`."""
-    ways = [{one, *source.around(one)} for one in (first, second)]
-    branching = (outer for outer in ways[0] & ways[1] if isinstance(outer, ast.If))
-    return any(ways[0].isdisjoint(outer.body) != ways[1].isdisjoint(outer.body) for outer in branching)

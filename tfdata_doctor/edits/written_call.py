@@ -73,6 +73,11 @@ class WrittenCall(Link):
         self.check_method()
         return cast(ast.Attribute, self.node.func).value
 
+    @property
+    def dataset(self) -> ast.expr:
+        """The one that it reads."""
+        return self.argument("validation_data") if self.site.api == "fit" else self.receiver
+
     def unchanged_receiver(self) -> str:
         """The name of the dataset that it reads, for use in its own statement."""
         if not dotted(self.receiver) or self.writer.is_reshaped_twice(self.site):
@@ -221,7 +226,7 @@ class WrittenCall(Link):
         """Write `before`, `after` and `removed` in the style of the user's own chain."""
         source, end = self.source, self.source.span(self.node)[1]
         if self.site.api == "fit":
-            data = self.argument("validation_data")
+            data = self.dataset
             yield Splice(*source.span(data), ".".join([self.operand(data), *map(str, self.before)]))
             return
         statement, choice = source.statement(self.node), source.choice(self.node)
