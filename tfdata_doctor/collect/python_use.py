@@ -79,9 +79,8 @@ class PythonMeter:
 
     def probe(self) -> bool:
         """Sleep for a moment and note whether the GIL was free after it. False: there is nothing to probe."""
-        for thread, token in self._running.copy().items():
-            self._seen_at[token][_users_line(sys._current_frames().get(thread))] += 1
         if sys.platform != "linux" or not self._in_use:
+            self._sample(is_late=False)
             return False
         import resource
 
@@ -92,7 +91,14 @@ class PythonMeter:
         blocked = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
         if blocked:  # Some sandboxes do not count.
             self._probes.append((woken, blocked > 1))
+        self._sample(is_late=blocked > 1 and time.perf_counter() - woken < sys.getswitchinterval())
         return True
+
+    def _sample(self, *, is_late: bool) -> None:
+        """`is_late`: what had the GIL has given it up, as to read a file. Only its caller is known."""
+        for thread, token in self._running.copy().items():
+            lines = _users_lines(sys._current_frames().get(thread))
+            self._seen_at[token][next(iter(lines[1:][-1:] if is_late else lines), None)] += 1
 
     def use_of(self, tokens: frozenset[str]) -> PythonUse | None:
         calls = sorted(call for token in tokens for call in self._calls.get(token, ()))
@@ -130,14 +136,15 @@ class PythonMeter:
         return False if cores < _NEARLY_IDLE_CORES else None
 
 
-def _users_line(frame: FrameType | None) -> tuple[str, int] | None:
-    """The innermost one, inside the call that is timed."""
+def _users_lines(frame: FrameType | None) -> list[tuple[str, int]]:
+    """Inside the call that is timed, the innermost first."""
+    lines = []
     while frame and frame.f_code is not PythonMeter.timed.__code__:
         file = frame.f_code.co_filename
         if owner_of(file) == "user" and "__autograph_" not in file:
-            return file, frame.f_lineno
+            lines.append((file, frame.f_lineno))
         frame = frame.f_back
-    return None
+    return lines
 
 
 def _cpu_of_script_threads() -> dict[int, float]:
