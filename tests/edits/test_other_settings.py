@@ -206,3 +206,48 @@ def test_a_stage_that_is_the_same_in_each_epoch_does_not_stand_in_the_way(tmp_pa
     script = Script(tmp_path, f"{HEAD}{ROWS}{code}\nds = ds.map(read)\n")
     script.apply(AddCache(script.stage("map")))
     assert script.text.endswith("ds = ds.map(read)\nds = ds.cache()\n")
+
+
+PYTHON = "import itertools, random\nSTEP = (lambda n: n + random.randrange(9)) if ON else None\n"
+GENERATED = "ds = tf.data.Dataset.from_generator(f, output_signature=tf.TensorSpec([], 'int64'))"
+CALLED = "ds = rows().map(lambda n: tf.numpy_function(f, [n], 'int64'))"
+
+
+def after_function(folder, body, use):
+    function = f"def f(n=None):\n{textwrap.indent(body, ' ')}\n"
+    return Script(folder, f"{HEAD}{ROWS}{PYTHON}{function}{use}\nds = ds.map(read)\n")
+
+
+@pytest.mark.parametrize(
+    ("body", "use", "reason"),
+    [
+        ("return STEP(n) if STEP else n", CALLED, "other settings"),
+        ("for n in range(8):\n if STEP:\n  n = STEP(n)\n yield n", GENERATED, "other settings"),
+        ("return drawn(n) > 9 if ON else n > 0", "ds = rows().filter(f)", "other settings"),
+        ("return rows().shuffle(8).take(2) if ON else rows()", "ds = rows().flat_map(f)", "other settings"),
+        ("ds = rows()\nif ON:\n ds = ds.repeat()\nreturn ds", "ds = rows().interleave(f)", "never end"),
+        ("while True:\n yield from range(8)", GENERATED, "never end"),
+        ("while True:\n for n in range(9):\n  if n > 7:\n   break\n  yield n", GENERATED, "never end"),
+        ("while 1:\n yield from range(8)\n if not ON:\n  break", GENERATED, "never end"),
+        ("for n in itertools.cycle(range(8)):\n yield n", GENERATED, "never end"),
+    ],
+)
+def test_no_cache_follows_a_function_that_may_draw_or_never_end(tmp_path, body, use, reason):
+    script = after_function(tmp_path, body, use)
+    with pytest.raises(Refused, match=reason):
+        script.patch(AddCache(script.stage("map", -1)))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for n in range(8):\n yield abs(n)",
+        "n = 0\nwhile n < 8:\n yield n\n n += 1",
+        "left = [*range(8)]\nwhile left:\n yield left.pop(0)",
+        "lines = iter(range(8))\nwhile True:\n n = next(lines, None)\n if n is None:\n  break\n yield n",
+    ],
+)
+def test_a_generator_that_ends_is_cached(tmp_path, body):
+    script = after_function(tmp_path, body, GENERATED)
+    after = script.apply(AddCache(script.stage("map", -1)))["ds"]
+    assert elements(after) == elements(after) == [2.0 * n for n in range(8)]

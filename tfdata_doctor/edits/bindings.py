@@ -170,4 +170,9 @@ def _is_optional_step(source: Source, call: ast.Call) -> bool:
     )
     around = source.around(call) if is_held and call in source.parents else ()
     inside = itertools.takewhile(lambda outer: not isinstance(outer, Function), around)
-    return any(isinstance(outer, ast.If | ast.IfExp | ast.For) for outer in inside)
+    return any(
+        name in assigned_in(outer.target)
+        if isinstance(outer, ast.For)
+        else isinstance(outer, ast.If | ast.IfExp)
+        for outer in inside
+    )

@@ -12,6 +12,7 @@ from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, na
 from tfdata_doctor.errors import Refused
 
 Constants = Mapping[str, object]  # the parameters that the call spells out
+_EXITS = (ast.Break, ast.Return)
 _LEAVE_DATA_ALONE = (ast.Raise, ast.Assert, ast.Expr)
 
 
@@ -28,12 +29,7 @@ class LeftOut:
         self._entered: list[tuple[ast.FunctionDef, Constants]] = []
         with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
             source = project.source(runs[0].file)
-            given = source.function_given(runs[0].file, runs[0].span)
-            self._note_others(source, given)
-            if isinstance(written := bindings.value(source, given), ast.Lambda):
-                self._in_code(source, written.body, {})
-            else:
-                self._enter(*bindings.named(project, source, written)[:2], {})
+            self._follow(source, source.function_given(runs[0].file, runs[0].span))
         for source in project.sources:  # No name leads to a function that was passed in, or to an object.
             for node in (one for one in source.parents if isinstance(one, ast.FunctionDef)):
                 if self._owns_a_line(source, node) and all(node is not one for one, _ in self._entered):
@@ -44,6 +40,15 @@ class LeftOut:
         found = (*self._code, *self._switched)
         return any(any(bindings.draws(self._project, source, code)) for source, code in found)
 
+    @property
+    def may_never_end(self) -> bool:
+        """TensorFlow cannot tell this of a generator."""
+        nodes = [node for function, _ in self._entered for node in ast.walk(function)]
+        untraced = (node for _, code in self._code for node in ast.walk(code) if isinstance(node, ast.Call))
+        return any(map(_yields_for_ever, nodes)) or any(
+            name_of(one) == "repeat" and not one.args for one in untraced
+        )
+
     def check_rows_stay_apart(self, call: Call) -> None:
         """Arithmetic treats a batch as it does an element, and a small image as it does a large one."""
         for source, code in self._code if call.lines else ():
@@ -53,6 +58,18 @@ class LeftOut:
                 raise Refused(
                     f"under other settings {call.name} runs code that was not tried, at line {line}"
                 )
+
+    def _follow(self, source: Source, given: ast.expr) -> None:
+        self._note_others(source, given)
+        try:
+            if isinstance(written := bindings.value(source, given), ast.Lambda):
+                self._in_code(source, written.body, {})
+            else:
+                self._enter(*bindings.named(self._project, source, written)[:2], {})
+        except Refused:
+            for place, one in meanings.functions(self._project, source, given):
+                if isinstance(one, ast.FunctionDef):
+                    self._enter(Definition(place, one), None, {})
 
     def _note_others(self, source: Source, reference: ast.expr) -> None:
         """The functions that it may stand for, and did not. Lambdas on one line cannot be told apart."""
@@ -121,6 +138,9 @@ class LeftOut:
             with contextlib.suppress(Refused):
                 arguments = bindings.bound(found, node.args, node.keywords)
             self._enter(found, arguments, known)
+        elif isinstance(node, ast.Call) and name_of(node) in ("py_function", "numpy_function"):
+            for given in [*node.args, *(word.value for word in node.keywords if word.arg == "func")][:1]:
+                self._follow(source, given)
         elif isinstance(node, ast.Call) and not dotted(node.func).startswith("tf."):
             self._note_others(source, node.func)
             settings = [*node.args[1:], *(word.value for word in node.keywords)]
@@ -145,6 +165,22 @@ def _decided(test: ast.expr, known: Constants) -> bool | None:
             if isinstance(operator, ast.Eq | ast.Is | ast.NotEq | ast.IsNot):
                 return (known[name] == value) == isinstance(operator, ast.Eq | ast.Is)
     return None
+
+
+def _yields_for_ever(loop: ast.AST) -> bool:
+    """Unless something that the loop itself has read or counted ends it, as the end of a file does."""
+    match loop:
+        case ast.While(test) | ast.For(iter=ast.Call() as test) if name_of(test) in ("cycle", "count") or (
+            isinstance(loop, ast.While) and not isinstance(test, ast.Compare | ast.Call | ast.NamedExpr)
+        ):
+            inside = [node for statement in loop.body for node in ast.walk(statement)]
+            exits = [one for one in loop.body if any(isinstance(n, _EXITS) for n in ast.walk(one))]
+            tests = [test, *(getattr(one, "test", one) for one in exits if not isinstance(one, ast.For))]
+            taken = (node.value for node in inside if isinstance(node, ast.Attribute) and "pop" in node.attr)
+            changing = assigned_in(loop) | {*map(dotted, taken)}
+            ends = any(dotted(node) in changing - {""} for one in tests for node in ast.walk(one))
+            return not ends and any(isinstance(node, ast.Yield | ast.YieldFrom) for node in inside)
+    return False
 
 
 def _does_more_than_arithmetic(code: ast.AST) -> bool:

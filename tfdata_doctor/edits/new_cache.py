@@ -21,6 +21,7 @@ from tfdata_doctor.errors import Refused
 if TYPE_CHECKING:
     from tfdata_doctor.edits.writer import Words, Writer
 
+_RUN_FUNCTIONS = ("map", "filter", "flat_map", "interleave", "from_generator")
 _COMMUTING = ("map", "shuffle", "repeat", "with_options")
 
 
@@ -52,8 +53,12 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Lin
         elif node not in writer.calls:
             _carry(unseen, holder, movable if links is holder.after else ())
     for call in held:
-        if call.api == "map" and call.span and not (call.insertion or call.library or call.replacement):
-            _check_draws(writer, call)
+        if (
+            call.api in _RUN_FUNCTIONS
+            and call.span
+            and not (call.insertion or call.library or call.replacement)
+        ):
+            _check_function(writer, call)
 
 
 def while_unsharded(writer: Writer, call: Call, words: Words) -> str:
@@ -67,13 +72,16 @@ def while_unsharded(writer: Writer, call: Call, words: Words) -> str:
 
 def check_function_stays_fixed(mapping: WrittenCall) -> None:
     """For every caller and setting."""
-    _check_draws(mapping.writer, mapping.site)
+    _check_function(mapping.writer, mapping.site)
     if mapping.writer.has_unseen_callers(mapping) and handed_in.may_draw(mapping):
         mapping.writer.refuse_shared(mapping)
 
 
-def _check_draws(writer: Writer, call: Call) -> None:
-    if LeftOut(writer.project, [call], writer.before.instances(call)).may_draw:
+def _check_function(writer: Writer, call: Call) -> None:
+    code = LeftOut(writer.project, [call], writer.before.instances(call))
+    if code.may_never_end:
+        raise Refused(f"{call.name} may never end, and a cache would then fill the memory")
+    if code.may_draw:
         raise Refused(f"{call.name} draws random numbers under other settings")
 
 

@@ -68,10 +68,10 @@ class Source:
         raise Refused("the call that made this stage is not known")
 
     def function_given(self, file: str, span: tuple[int, int, int, int] | None) -> ast.expr:
-        """To the map or the filter there."""
+        """To the map, the filter or the generator's dataset there."""
         call = self.call_at(file, span)
-        named = [word.value for word in call.keywords if word.arg in ("map_func", "predicate")]
-        is_unbound = isinstance(call.func, ast.Attribute) and name_of(call.func.value) == "Dataset"
+        named = [word.value for word in call.keywords if word.arg in ("map_func", "predicate", "generator")]
+        is_unbound = ast.unparse(call.func).endswith(("Dataset.map", "Dataset.filter"))
         if not (given := named or call.args[is_unbound:]):
             raise Refused("its function is not written in the call")
         return given[0]
