@@ -50,9 +50,8 @@ def profiles(logdir):
     return sorted(file for file in found if "_slowdown" not in file.parent.name)
 
 
-def stored_context(logdir):
-    """Of the first window."""
-    (file,) = profiles(logdir)[0].parent.glob(f"*{context.SUFFIX}")
+def stored_context(logdir, window=0):
+    (file,) = profiles(logdir)[window].parent.glob(f"*{context.SUFFIX}")
     return context.loads(file.read_bytes())
 
 

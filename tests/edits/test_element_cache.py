@@ -164,7 +164,7 @@ def test_a_jobs_diff_has_a_plain_cache_in_place_of_a_table(tmp_path):
 
 
 def test_a_trial_sees_the_draws_that_it_would_freeze(tmp_path):
-    hidden = "import os\ndef count(_): return int.from_bytes(os.urandom(4), 'big')\n"
+    hidden = "import time\ndef count(_): return time.perf_counter_ns()\n"
     before, after = patched(tmp_path, hidden + "ds = prepared(rows().shuffle(12))")
     assert [sample_of(one["ds"], None, 0).frozen_stages for one in (before, after)] == [0, 1]
 

@@ -118,8 +118,11 @@ def test_a_large_cache_is_weighed_and_timed_on_a_part(monkeypatch, way):
     found = input_of(data, None, 0, is_kept=False)
     (fill,) = found.fills
     assert (fill.size, found.steps) == (pytest.approx(8000 * 10**4, rel=0.03), 100)
+    made = len(calls)
     assert sum(1 for _ in buffers.with_stand_ins(data)) == 100
-    assert 0 < fill.part < len(calls) < 1000
+    assert 0 < fill.part < made == len(calls)
+    # A distributed iterator reads ahead of the sample, as far as the machine's pace lets it.
+    assert (made if way == "plain" else fill.part) < 1000
 
 
 def test_a_slow_shuffle_is_timed_on_a_small_buffer(monkeypatch):
