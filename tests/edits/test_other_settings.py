@@ -120,6 +120,15 @@ def test_a_cache_does_not_hold_another_function_that_may_be_chosen(tmp_path, mon
     assert elements(after) != elements(after)
 
 
+def test_the_function_that_training_got_does_not_stand_in_the_way_of_validation(tmp_path):
+    training = "def training(n):\n x = read(n)\n if not ON:\n  x = noisy(x)\n return x\n"
+    both = "other = build(training)\nds = build(plain)\nds = ds.batch(2)\n"
+    script = Script(tmp_path, f"{HEAD}{FUNCTIONS}{training}{both}")
+    after = script.apply(AddCache(script.stage("map", 1)))
+    assert "ds.cache()" in script.text
+    assert elements(after["other"]) != elements(after["other"])
+
+
 def test_a_class_of_another_family_does_not_stand_in_the_way(tmp_path):
     other = "class Other:\n def load(self, n):\n  return drawing(n)\n"
     script = Script(tmp_path, f"{HEAD}{FUNCTIONS}{other}ds = Base().build()\n")
@@ -228,6 +237,11 @@ def after_function(folder, body, use):
         ("ds = rows()\nif ON:\n ds = ds.repeat()\nreturn ds", "ds = rows().interleave(f)", "never end"),
         ("while True:\n yield from range(8)", GENERATED, "never end"),
         ("while True:\n for n in range(9):\n  if n > 7:\n   break\n  yield n", GENERATED, "never end"),
+        (
+            "while True:\n n = 0\n while n < 9:\n  yield n\n  if n:\n   break\n  n += 1",
+            GENERATED,
+            "never end",
+        ),
         ("while 1:\n yield from range(8)\n if not ON:\n  break", GENERATED, "never end"),
         ("for n in itertools.cycle(range(8)):\n yield n", GENERATED, "never end"),
     ],

@@ -13,6 +13,7 @@ from tfdata_doctor.errors import Refused
 
 Constants = Mapping[str, object]  # the parameters that the call spells out
 _EXITS = (ast.Break, ast.Return)
+_LOOPS = (ast.For, ast.While)
 _LEAVE_DATA_ALONE = (ast.Raise, ast.Assert, ast.Expr)
 
 
@@ -68,7 +69,7 @@ class LeftOut:
                 self._enter(*bindings.named(self._project, source, written)[:2], {})
         except Refused:
             for place, one in meanings.functions(self._project, source, given):
-                if isinstance(one, ast.FunctionDef):
+                if isinstance(one, ast.FunctionDef) and self._seen.isdisjoint(places_of(place, one)):
                     self._enter(Definition(place, one), None, {})
 
     def _note_others(self, source: Source, reference: ast.expr) -> None:
@@ -175,7 +176,7 @@ def _yields_for_ever(loop: ast.AST) -> bool:
         ):
             inside = [node for statement in loop.body for node in ast.walk(statement)]
             exits = [one for one in loop.body if any(isinstance(n, _EXITS) for n in ast.walk(one))]
-            tests = [test, *(getattr(one, "test", one) for one in exits if not isinstance(one, ast.For))]
+            tests = [test, *(getattr(one, "test", one) for one in exits if not isinstance(one, _LOOPS))]
             taken = (node.value for node in inside if isinstance(node, ast.Attribute) and "pop" in node.attr)
             changing = assigned_in(loop) | {*map(dotted, taken)}
             ends = any(dotted(node) in changing - {""} for one in tests for node in ast.walk(one))
