@@ -54,8 +54,7 @@ def definition(project: Project, source: Source, reference: ast.expr) -> Definit
         return None
     named = [
         Definition(other, node)
-        for other in project.sources
-        for node in other.parents
+        for other, node in project.definitions
         if isinstance(node, ast.FunctionDef) and node.name == name_of(reference)
         if isinstance(other.parents[node], ast.ClassDef) or other is not source
     ]

@@ -58,10 +58,10 @@ def parts_of(cut: Cut, values: Values, draft: Draft, drafts: Drafts) -> tuple[li
         form = Form.TENSORS if cut.inner and node is cut.parts[-1] else values.of(node)
         if form is Form.OTHER:
             raise Refused(f"the value of line {source.place(node.lineno)[1]} cannot be kept in a cache")
-        code = (
-            (f"tuple({source.of(node)})", f"list({name})") if form is Form.LIST else (source.of(node), name)
-        )
-        parts.append(Carried(node, code[0], name, code[1]))
+        if form is Form.LIST:
+            parts.append(Carried(node, f"tuple({source.of(node)})", name, f"list({name})"))
+        else:
+            parts.append(Carried(node, source.of(node), name, name))
     if cut.inner:
         (body, inner), (call, _, name, _) = cut.inner, parts[-1]
         assert isinstance(call, ast.Call)

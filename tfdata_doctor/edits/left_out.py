@@ -31,10 +31,11 @@ class LeftOut:
         with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
             source = project.source(runs[0].file)
             self._follow(source, source.function_given(runs[0].file, runs[0].span))
-        for source in project.sources:  # No name leads to a function that was passed in, or to an object.
-            for node in (one for one in source.parents if isinstance(one, ast.FunctionDef)):
-                if self._owns_a_line(source, node) and all(node is not one for one, _ in self._entered):
-                    self._enter(Definition(source, node), None, {})
+        # No name leads to a function that was passed in, or to an object.
+        for source, node in project.definitions:
+            is_new = all(node is not one for one, _ in self._entered)
+            if isinstance(node, ast.FunctionDef) and is_new and self._owns_a_line(source, node):
+                self._enter(Definition(source, node), None, {})
 
     @property
     def may_draw(self) -> bool:

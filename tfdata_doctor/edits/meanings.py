@@ -58,8 +58,9 @@ def _inherits(child: ast.AST, parent: ast.AST) -> bool:
 
 
 def named(project: Project, kind: type[ast.AST], name: str | None = None) -> list[Code]:
-    nodes = ((source, node) for source in project.sources for node in source.parents)
-    return [(s, node) for s, node in nodes if isinstance(node, kind) and name in (None, vars(node)["name"])]
+    return [
+        (s, node) for s, node in project.definitions if isinstance(node, kind) and name in (None, node.name)
+    ]
 
 
 def _behind(project: Project, source: Source, node: ast.AST) -> Iterator[Code]:

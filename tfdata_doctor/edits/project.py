@@ -39,6 +39,11 @@ class Project:
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(filter(None, map(self._source, self._files))))
 
+    @cached_property
+    def definitions(self) -> list[tuple[Source, ast.FunctionDef | ast.ClassDef]]:
+        nodes = ((source, node) for source in self.sources for node in source.parents)
+        return [(source, node) for source, node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+
     def diff(self, files: Mapping[str, Rewritten]) -> Diff:
         """`files` are by the paths of their sources."""
         changed = {path: file for path, file in files.items() if file.old != file.new}

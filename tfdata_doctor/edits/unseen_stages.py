@@ -40,8 +40,9 @@ def varying(project: Project, graph: Graph, starts: list[Found], *, is_shuffled:
         reached += [one for one in dict.fromkeys(_inputs(project, found)) if one not in reached]
     steps: dict[Step, None] = {}
     for source, node, way in reached:
-        is_unseen = isinstance(node, ast.Call) and source.position(node) not in seen
-        if isinstance(node, ast.Call) and is_unseen and _varies(project, source, node, start, is_shuffled):
+        if not isinstance(node, ast.Call) or source.position(node) in seen:
+            continue
+        if _varies(project, source, node, start, is_shuffled):
             steps[next((one for one in way if one[0].is_conditional(one[1])), (source, node))] = None
     return sorted(steps, key=lambda step: step[0].span(step[1])[1])
 
@@ -54,8 +55,7 @@ def _varies(project: Project, source: Source, call: ast.Call, start: Found, is_s
             name == "map" and source is start.source and source.scope(call) is source.scope(start.node)
         )
         code = [given[0], *(one for _, one in meanings.functions(project, source, given[0]))]
-        repeats = any(name_of(node) == "repeat" for one in code for node in ast.walk(one))
-        return is_beside or repeats or not handed_in.is_fixed(project, source, given[0])
+        return is_beside or any(map(_repeats, code)) or not handed_in.is_fixed(project, source, given[0])
     if name in _PICKING:
         return is_shuffled
     if name in _SAME_IN_EACH_EPOCH or (
@@ -63,9 +63,12 @@ def _varies(project: Project, source: Source, call: ast.Call, start: Found, is_s
     ):
         return False
     if classes := meanings.named(project, ast.ClassDef, name):  # a dataset of the user's own
-        repeats = any(name_of(node) == "repeat" for _, one in classes for node in ast.walk(one))
-        return repeats or any(any(bindings.draws(project, *one)) for one in classes)
+        return any(_repeats(one) or any(bindings.draws(project, place, one)) for place, one in classes)
     return name in METHODS or source.is_conditional(call)  # Any other has run, and made no stage.
+
+
+def _repeats(code: ast.AST) -> bool:
+    return any(name_of(node) == "repeat" for node in ast.walk(code))
 
 
 def _inputs(project: Project, found: Found) -> Iterator[Found]:

@@ -109,8 +109,9 @@ class Values(NamedTuple):
         return Form.OTHER if is_static and not is_traced else Form.TENSORS
 
     def _is_class(self, name: str) -> bool:
-        nodes = (node for source in self.project.sources for node in source.parents)
-        named = (node for node in nodes if isinstance(node, ast.ClassDef) and node.name == name)
+        named = (
+            one for _, one in self.project.definitions if isinstance(one, ast.ClassDef) and one.name == name
+        )
         return any("NamedTuple" not in map(name_of, node.bases) for node in named)
 
     def _returned(self, helper: bindings.Definition, item: int | None) -> Iterator[Form]:
