@@ -31,24 +31,25 @@ for _ in range({EPOCHS}):
     start = time.perf_counter()
     del iterator
     stalls += time.perf_counter() - start > 0.1
-open("stalls", "w").write(str(stalls))
+open("figure", "w").write(str(stalls))
 """
 COMMANDS = {"python": [sys.executable], "run": [sys.executable, "-m", "tfdata_doctor", "run"]}
 
 
-def stalls_under(command: list[str]) -> int:
+def figure_of(script: str, command: list[str]) -> int:
+    """The one that the script writes to the file `figure`."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(SCRIPT)
+        Path(folder, "train.py").write_text(script)
         environment = os.environ | {"PYTHONPATH": os.getcwd()}
         subprocess.run([*command, "train.py"], cwd=folder, env=environment, check=True, capture_output=True)
-        return int(Path(folder, "stalls").read_text())
+        return int(Path(folder, "figure").read_text())
 
 
 def main() -> int:
     stalls = dict.fromkeys(COMMANDS, 0)
     for _ in range(TURNS):
         for name, command in COMMANDS.items():
-            stalls[name] += stalls_under(command)
+            stalls[name] += figure_of(SCRIPT, command)
     for name, count in stalls.items():
         print(f"{name}: {count} of {TURNS * EPOCHS} teardowns stalled")
     return int(stalls["run"] > stalls["python"])

@@ -183,6 +183,7 @@ class Context:
     host_cpus: int | None = None  # those in the affinity mask; `host_cores` of a sample counts over them
     model_step_s: float | None = None  # timed by waiting for the device, if the model runs behind the host
     unprofiled_step_s: float | None = None  # the mean step just after the window, its wait included
+    paging_share: float = 0.0  # of the window, spent on new memory in place of what the profiler stranded
     disk: Disk | None = None  # measured only if some dataset would not fit in memory
     op_determinism: bool = False
     folder: str | None = None  # where the script was started; relative paths are from here

@@ -86,6 +86,7 @@ class Ledger:
     periods: tuple[Period, ...] = ()
     windows: tuple[Window, ...] = ()  # each is at LOGDIR/plugins/profile/<run>/<host>.xplane.pb
     last_epoch_ended: bool = False  # False: the last period is only a part of its epoch
+    paging_s: float = 0.0  # of all `profiled_s`, spent on new memory in place of what the profiler stranded
     # As in the context, for the sites of a loop that has no window.
     folder: str | None = None
     files: tuple[context.SourceFile, ...] = ()

@@ -184,9 +184,8 @@ class Collector:
         windows = [window for window in windows if window.end_s > ledger.setup_s] or windows
         labels = {site.label for loop in (ledger.training, ledger.validation) if loop for site in loop.sites}
         files = source_files([site for site in naming.named_sites() if site.call.label in labels])
-        logdir.add_ledger(
-            replace(ledger, windows=tuple(windows), folder=FOLDER, files=files, data=self._data_use())
-        )
+        ledger = replace(ledger, windows=tuple(windows), paging_s=round(self._notes.paging_s, 6))
+        logdir.add_ledger(replace(ledger, folder=FOLDER, files=files, data=self._data_use()))
         self.path = logdir.job_folder
 
     def _finish(self, now: float) -> None:

@@ -12,6 +12,7 @@ from tfdata_doctor import machine
 from tfdata_doctor.calls.recording.sites import Site, call_sites, source_files
 from tfdata_doctor.calls.recording.user_files import FOLDER
 from tfdata_doctor.collect.accounting.device import others_may_trace_the_gpu
+from tfdata_doctor.collect.heap import Heap
 from tfdata_doctor.collect.python_use import PythonMeter
 from tfdata_doctor.collect.sizes import Size
 from tfdata_doctor.context import CallSite, Context
@@ -24,6 +25,7 @@ from tfdata_doctor.thresholds import USABLE_MEMORY
 _CPU_INTERVAL_S = 0.1
 _CPU_SAMPLES_BEFORE_THINNING = 100
 _MIN_CPU_INTERVAL_S = 0.02
+_HEAP_INTERVAL_S = 0.02
 _STEP_EVENTS = (
     ("IteratorGetNextOp::DoCompute", "IteratorGetNextAsOptionalOp::DoCompute"),
     ("ReduceIterator::Root",),  # AutoGraph's `for`
@@ -46,6 +48,7 @@ class RecordedTrace:
     seconds: float
     cpu: machine.CpuMeter
     python: PythonMeter
+    paging_share: float = 0.0
     window: Window | None = None
     facts: dict[str, Any] = field(default_factory=dict)  # further fields of the context
     sizes: dict[str, Size] = field(default_factory=dict)
@@ -87,6 +90,7 @@ class RecordedTrace:
             folder=FOLDER,
             files=source_files(sites),
             op_determinism=is_op_determinism_enabled(),
+            paging_share=self.paging_share,
             **self.facts,
         )
 
@@ -111,7 +115,7 @@ class Recording:
         self._ended = threading.Event()
         self._sampler = threading.Thread(target=self._sample, name="tfdata-doctor-sampler", daemon=True)
         self._folder = f"ram://{uuid.uuid4().hex}"  # A folder on disk would outlive a killed process.
-        self._resident_at_start = machine.resident_bytes()
+        self._heap = Heap()
         self._session = None
         try:
             self._session = _start_session(
@@ -134,12 +138,12 @@ class Recording:
     @property
     def memory_growth_bytes(self) -> int:
         """The only sign of how many events there are, until the recording stops."""
-        return machine.resident_bytes() - self._resident_at_start
+        return self._heap.growth_bytes
 
     def stop(self) -> RecordedTrace:
         from tensorflow.python.platform import gfile
 
-        seconds = self.seconds
+        seconds, paging_share = self.seconds, self._heap.paging_share
         try:
             self._end_measurements()
             if self._cpu.seconds_since_sample > _MIN_CPU_INTERVAL_S:
@@ -155,7 +159,7 @@ class Recording:
             self.abandon()
         if not xplane:
             raise TfdataDoctorError("TensorFlow wrote an empty profile. Capture a shorter window.")
-        return RecordedTrace(xplane, seconds, self._cpu, self._python)
+        return RecordedTrace(xplane, seconds, self._cpu, self._python, paging_share)
 
     def abandon(self) -> None:
         self._end_measurements()
@@ -171,10 +175,11 @@ class Recording:
         with only_warn("CPU use is missing from part of the profile"):
             while not self._ended.is_set():
                 interval_s = max(_CPU_INTERVAL_S, self.seconds / _CPU_SAMPLES_BEFORE_THINNING)
+                self._heap.tidy()
                 if self._cpu.seconds_since_sample >= interval_s:
                     self._cpu.sample()
                 elif not self._python.probe():
-                    self._ended.wait(min(_CPU_INTERVAL_S, interval_s - self._cpu.seconds_since_sample))
+                    self._ended.wait(min(_HEAP_INTERVAL_S, interval_s - self._cpu.seconds_since_sample))
 
 
 def interrupt_background_recording() -> None:

@@ -37,6 +37,7 @@ class WindowNotes:
         self._watcher, self._amend = watcher, amend
         self._sizes: dict[str, Size] = {}
         self._opened = self._sized = 0.0
+        self.paging_s = 0.0  # in all recordings
         self.has_spare_core = True  # during the last recording
         self._timing: _PaceTiming | None = None
         self._slow_start: object = None  # the loop of which the last recording that was kept showed one
@@ -59,6 +60,7 @@ class WindowNotes:
         account, unexplained = watcher.account, watcher.unexplained
         in_use, _ = cores_in_use(trace.cpu.samples) or (0, 0)
         self.has_spare_core = machine.usable_cores() - in_use >= _SPARE_CORE
+        self.paging_s += trace.paging_share * trace.seconds
         with watcher.lock:
             watcher.catch_up()
             account.profiling = False

@@ -24,6 +24,7 @@ MOST_EVENT_COST = 20  # times those: a larger gap to the unprofiled pace has ano
 CLEARLY_SLOWER = 1.5  # times the step, for a supply that is measured over one or two steps
 FEWEST_CALLS = 4
 MOSTLY_DRAINED = 0.5
+MOST_PAGING = 0.7  # of a stage's computing
 
 
 class Fit(NamedTuple):
@@ -231,8 +232,22 @@ def _solve(variant: Callable[[float], Model], step_ns: float, low: float, high: 
     return variant((low + high) / 2)
 
 
-def _without_profiler(model: Model, pipeline: Pipeline) -> Model:
+def _without_paging(model: Model, pipeline: Pipeline) -> Model:
+    """Only the largest tensors need new pages, and the costliest stages tend to make those."""
+    threads = max((pipeline.cpu_in_use or (1, 1))[0], 1)
+    paging_ns = pipeline.context.paging_share * threads * pipeline.loop.step_ns
+    squares = max(sum(work.cpu_ns**2 for work in model.work.walk()), 1.0)
+
+    def spared(work: Work) -> Work:
+        saved_ns = work.cpu_ns * min(paging_ns * work.cpu_ns / squares, MOST_PAGING)
+        return work.own_scaled(1 - saved_ns / max(work.own_ns, 1.0))
+
+    return model._replace(work=model.work.mapped(spared))
+
+
+def _without_profiler(profiled: Model, pipeline: Pipeline) -> Model:
     """Where the collector timed the loop without the profiler, that says what an event costs here."""
+    model = _without_paging(profiled, pipeline)
 
     def lighter(dearness: float, least: float) -> Model:
         def unburdened(work: Work) -> Work:

@@ -10,6 +10,9 @@ NOTABLE = 0.1  # of a period
 
 def without_profiling(ledger: Ledger) -> Ledger:
     """What a profiled period's steps took above those of the next unprofiled one is the collector's time."""
+    if ledger.paging_s and (profiled_s := sum(period.profiled_s for period in ledger.periods)):
+        share = ledger.paging_s / profiled_s
+        ledger = replace(ledger, periods=tuple(_without_paging(one, share) for one in ledger.periods))
     periods, usual = [], _last_undisturbed(ledger)
     for period in reversed(ledger.periods):
         if not _is_profiled(period):
@@ -18,6 +21,24 @@ def without_profiling(ledger: Ledger) -> Ledger:
             period = _at_the_pace_of(usual, period)  # Any other difference may be warm-up.
         periods.append(period)
     return replace(ledger, periods=tuple(reversed(periods)))
+
+
+def _without_paging(period: Period, share: float) -> Period:
+    """A short job may have no unprofiled period to compare with."""
+    share *= period.profiled_s / max(period.end_s - period.start_s, period.profiled_s, 1e-9)
+
+    def quicker(phase: Phase) -> Phase:
+        wait_s = max(phase.wait_s - share * (phase.wait_s + phase.model_s), 0.0)
+        usual = replace(phase, wait_s=wait_s, start_s=phase.start_s * (1 - share))
+        return _no_slower(phase, usual, 1) if phase.steps else phase
+
+    return _with_phases(period, quicker(period.training), period.validation and quicker(period.validation))
+
+
+def _with_phases(period: Period, training: Phase, validation: Phase | None) -> Period:
+    before, after = ((period.training, period.validation), (training, validation))
+    cost_s = sum(old.seconds - new.seconds for old, new in zip(before, after, strict=True) if old and new)
+    return replace(period, training=training, validation=validation, collector_s=period.collector_s + cost_s)
 
 
 def _is_profiled(period: Period) -> bool:
@@ -44,14 +65,11 @@ def _at_the_pace_of(later: Period, period: Period) -> Period:
     training = _no_slower(
         period.training, later.training, period.epochs / later.epochs if later.epochs else 0
     )
-    cost_s = period.training.seconds - training.seconds
     validation = period.validation
     if validation and later.validation and later.validation.steps:
         validation = _no_slower(validation, later.validation, validation.steps / later.validation.steps)
-        cost_s += (period.validation or validation).seconds - validation.seconds
-    if cost_s > period.profiled_s:
-        return period
-    return replace(period, training=training, validation=validation, collector_s=period.collector_s + cost_s)
+    quicker = _with_phases(period, training, validation)
+    return period if quicker.collector_s - period.collector_s > period.profiled_s else quicker
 
 
 def _no_slower(phase: Phase, usual: Phase, starts: float) -> Phase:
