@@ -157,13 +157,7 @@ class Source:
         return self.owner(name, node, self.tree) is not self.tree
 
     def function(self, reference: ast.expr) -> Function | None:
-        """The lambda that it is, or the one plain `def` or method that it names."""
-        if isinstance(reference, ast.Attribute) and dotted(reference.value) == "self":
-            methods = [
-                n for n in ast.walk(self.tree) if isinstance(n, ast.FunctionDef) and n.name == reference.attr
-            ]
-            is_own = len(methods) == 1 and self.parents[methods[0]] in self.around(reference)
-            return methods[0] if is_own and is_method(methods[0]) else None
+        """The lambda that it is, or the one plain `def` that it names."""
         if not isinstance(reference, ast.Name):
             return reference if isinstance(reference, ast.Lambda) else None
         owner = self.owner(reference.id, reference, self.tree)

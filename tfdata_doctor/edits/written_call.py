@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 from tfdata_doctor.calls.expressions import Value, operand, spelled
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.calls.signatures import METHODS, arguments_of
+from tfdata_doctor.edits import bindings
 from tfdata_doctor.edits.draft import Draft, Splice
 from tfdata_doctor.edits.source import Function, dotted, name_of, read_in, without_comments
 from tfdata_doctor.errors import Refused
@@ -129,9 +130,12 @@ class WrittenCall(Link):
         return operand(self.source.of(node))
 
     def function(self, name: str) -> Function:
-        if (found := self.source.function(self.argument(name))) is None:
+        if isinstance(given := self.argument(name), ast.Lambda):
+            return given
+        found = bindings.definition(self.writer.project, self.source, given)
+        if not found or found.source is not self.source:
             raise Refused("its function is not a lambda, or a def in the same file")
-        return found
+        return found.node
 
     def set(self, **values: str) -> None:
         for name, value in values.items():
