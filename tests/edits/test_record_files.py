@@ -64,9 +64,16 @@ def test_endless_records_that_do_not_fit_get_no_cache_in_memory(tmp_path):
     assert ("does not fit in memory" in finding.advice, finding.patch) == (True, None)
 
 
+@pytest.mark.parametrize("kind", ["GZIP", "ZLIB"])
+def test_compressed_records_are_counted_too(tmp_path, kind):
+    read = f"lambda name: tf.data.TFRecordDataset(name, {kind!r})"
+    finding = cache_for(reading(tmp_path, REPEATED.format(count="", read=read), kind))
+    assert (finding.settings["bytes"], ".cache()" in finding.patch) == (40 * 4000, True)
+
+
 def test_endless_records_that_cannot_be_counted_get_only_a_table_with_a_limit(tmp_path):
-    read = "lambda name: tf.data.TFRecordDataset(name, 'GZIP')"
-    patch = cache_for(reading(tmp_path, REPEATED.format(count="", read=read), "GZIP")).patch
+    lines = REPEATED.format(count="", read="tf.data.TFRecordDataset")
+    patch = cache_for(reading(tmp_path, lines.replace("files()", "files().batch(1).unbatch()"))).patch
     assert ("most_gb=" in patch, ".cache()" in patch) == (True, False)
 
 

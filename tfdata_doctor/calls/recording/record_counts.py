@@ -2,6 +2,7 @@
 
 import statistics
 import weakref
+import zlib
 from collections.abc import Iterable, Sequence
 
 import tensorflow as tf
@@ -12,7 +13,7 @@ from tfdata_doctor.calls.recording import samples
 NO_LONGER = ("map", "shuffle", "prefetch", "cache", "with_options", "view", "ignore_errors", "filter")
 TEXT = tf.TensorSpec([], tf.string)
 _FILES_WEIGHED = 8
-_COMPRESSED = (b"\x1f\x8b", b"\x78\x9c", b"\x78\x01", b"\x78\xda")
+_HEAD_BYTES = 2**17  # They inflate to a thousand times as much at most.
 
 _by_reader: weakref.WeakKeyDictionary[stages.Dataset, int | None] = weakref.WeakKeyDictionary()
 
@@ -22,11 +23,20 @@ def by_weight(names: Sequence[bytes], records: Iterable[bytes]) -> int | None:
     some = names[:: len(names) // _FILES_WEIGHED + 1]
     try:
         file_bytes = statistics.fmean(tf.io.gfile.stat(name).length for name in some)
-        if not file_bytes or tf.io.gfile.GFile(some[0], "rb").read(2) in _COMPRESSED:
+        if not file_bytes:
             return None  # A pipe has no size, and must not be read.
+        file_bytes *= _inflation(tf.io.gfile.GFile(some[0], "rb").read(_HEAD_BYTES))
         return round(len(names) * file_bytes / statistics.fmean(len(record) + 1 for record in records))
     except (tf.errors.OpError, statistics.StatisticsError):  # They are no names, or their files are empty.
         return None
+
+
+def _inflation(head: bytes) -> float:
+    """1 unless it is the start of a GZIP or ZLIB file."""
+    try:
+        return len(zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(head)) / len(head) or 1.0
+    except (zlib.error, ZeroDivisionError):
+        return 1.0
 
 
 def reaching(stage: stages.Dataset) -> int | None:
