@@ -182,6 +182,7 @@ class Pipeline:
     device_busy_fraction: float | None = None  # of the loop, as the accelerators' mean; copies to them apart
     device_copy_fraction: float | None = None  # of the loop: copies to an idle accelerator
     contention_ms: float = 0.0  # per step: the most that the model loses to the input's use of its cores
+    holds_gil: bool = False  # Python in the input keeps the GIL from the training loop.
     cautions: tuple[str, ...] = ()  # those of the notes that bear on what to do
 
     @property

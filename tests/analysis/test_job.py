@@ -371,3 +371,21 @@ def test_the_lines_that_build_a_dataset_for_each_epoch_are_known(readings, rebui
     sites = [CallSite(label, "map", "train.py", line) for label, line in (("a", 3), ("b", 7), ("c", 7))]
     data = DataUse(tuple(Reading("training", is_repeated=again) for again in readings), tuple(sites))
     assert loops_of(ledger_of(epoch(), data=data))["training"].rebuilt == rebuilt
+
+
+@pytest.mark.parametrize(("line", "names"), [(7, ["training"]), (3, ["training", "training #2"])])
+def test_a_dataset_that_is_built_for_each_epoch_is_one_pipeline(line, names):
+    seen = replace(sample("sequential_map").pipelines[0], role="training")
+    seen = replace(seen, stages=tuple(replace(stage, source=f"train.py:{line}") for stage in seen.stages))
+    sites = tuple(CallSite(label, "map", "train.py", 7) for label in "ab")
+    job = ledger_of(*[epoch(wait_s=6)] * 2, data=DataUse((Reading("training"),) * 2, sites))
+    _, pipelines = diagnose_job(job, JOB, [seen, replace(seen)], Options())
+    assert [one.name for one in pipelines] == names
+    assert sum(one.job_wait_fraction for one in pipelines) == pytest.approx(0.5)
+
+
+def test_a_window_that_holds_the_gil_loses_no_more_than_the_job_is_taken_to():
+    times = {"step_ms": 20, "wait_ms": 10, "contention_ms": 5, "startup_ms": 0, "ceiling_speedup": 10}
+    seen = replace(sample("sequential_map").pipelines[0], holds_gil=True, **times)
+    job = ledger_of(*[epoch(1, wait_s=1)] * 2)
+    assert gains.in_window(seen) == pytest.approx(gains.in_job(loops_of(job)["training"], seen))

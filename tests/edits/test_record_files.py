@@ -73,7 +73,8 @@ def test_compressed_records_are_counted_too(tmp_path, kind):
 
 def test_endless_records_that_cannot_be_counted_get_only_a_table_with_a_limit(tmp_path):
     lines = REPEATED.format(count="", read="tf.data.TFRecordDataset")
-    patch = cache_for(reading(tmp_path, lines.replace("files()", "files().batch(1).unbatch()"))).patch
+    uncounted = "files().concatenate(files())"
+    patch = cache_for(reading(tmp_path, lines.replace("files()", uncounted))).patch
     assert ("most_gb=" in patch, ".cache()" in patch) == (True, False)
 
 

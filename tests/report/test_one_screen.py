@@ -86,3 +86,16 @@ def test_what_is_new_is_explained_and_what_was_said_is_only_named():
     assert "It leaks." in page
     assert "+ ds = ds.map(augment, 2).cache()" in page
     assert "It leaks." not in text(later, said=story.points(later))
+
+
+@pytest.mark.parametrize("is_last_resort", [False, True])
+def test_a_plan_does_not_hide_better_advice_that_has_no_patch(is_last_resort):
+    job = planned_job()
+    training = job.pipelines[0]
+    best = dataclasses.replace(
+        training.findings[0], rule="python-bound", patch=None, last_resort=is_last_resort
+    )
+    training = dataclasses.replace(training, findings=(best, *training.findings))
+    page = text(dataclasses.replace(job, pipelines=(training,)))
+    assert f"1. {'parallelize-map' if is_last_resort else 'python-bound'} at" in page
+    assert ("Each gain is for that change alone" in page) != is_last_resort

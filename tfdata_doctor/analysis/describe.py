@@ -71,6 +71,7 @@ def describe(
         device_busy_fraction=_rounded(pipeline.device_busy_share, 4),
         device_copy_fraction=_rounded(pipeline.device_copy_share, 4),
         contention_ms=_ms(forecast.fit.contention.most_ns),
+        holds_gil=loop.holds_gil,
     )
 
 

@@ -39,10 +39,11 @@ class WhatToChange(NamedTuple):
     steps: list[Suggestion]
     others: list[Suggestion]
     closing: str
+    plan: Plan | None  # that the steps follow
 
 
 def advice_for(pipeline: Pipeline, job: Job | None = None) -> WhatToChange:
-    plan, findings = pipeline.plan, list(pipeline.findings)
+    plan, findings = _leading_plan(pipeline), list(pipeline.findings)
     steps = list(plan.steps) if plan else findings[:MOST_WITHOUT_A_PLAN]
     planned = {(step.rule, step.stage) for step in steps}
     others = [finding for finding in findings if (finding.rule, finding.stage) not in planned]
@@ -55,7 +56,16 @@ def advice_for(pipeline: Pipeline, job: Job | None = None) -> WhatToChange:
         fixes[: len(steps)],
         fixes[len(steps) :],
         " ".join(filter(None, [_cores(pipeline, steps), _how_to_try(steps)])),
+        plan,
     )
+
+
+def _leading_plan(pipeline: Pipeline) -> Plan | None:
+    """A plan holds only edits, and must not hide better advice that needs the user's own hand."""
+    best = next((one for one in pipeline.findings if not one.last_resort), None)
+    if not (best and pipeline.plan) or best.patch or not pipeline.plan.patch:
+        return pipeline.plan
+    return None
 
 
 def _opening(pipeline: Pipeline, plan: Plan | None, job: Job | None) -> str:

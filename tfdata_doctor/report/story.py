@@ -82,7 +82,8 @@ class _RunStory:
         self._job = view.job_of(result, self._shown[0])
         self._hosts = view.hosts(result, run, None if verbose else MOST_GROUPS)
         self._advice = [advice_for(pipeline, self._job) for pipeline in self._shown]
-        self._joint_patch = result.patch if run == result.pipelines[0].run else None
+        is_whole = all(one.plan is advice.plan for one, advice in zip(self._shown, self._advice, strict=True))
+        self._joint_patch = result.patch if is_whole and run == result.pipelines[0].run else None
         self._named: set[object] = set()  # One line often builds both training and validation.
 
     def sections(self) -> Sections:
@@ -101,7 +102,7 @@ class _RunStory:
             table = [stage_table(pipeline, None)] if verbose else []
             yield [*self._verdict(pipeline, leads=False), *table, *self._changes(pipeline, advice)]
         if _plan(self._shown) not in self._said:
-            patches = [self._joint_patch or one.plan.patch for one in self._shown if one.plan]
+            patches = [self._joint_patch or one.plan.patch for one in self._advice if one.plan]
             yield [Listing(patch, is_diff=True) for patch in dict.fromkeys(patches) if patch]
             yield self._closing()
 
@@ -138,7 +139,7 @@ class _RunStory:
         elif steps:
             yield Prose(advice.opening, "title")
         for fix in steps:
-            yield from self._change(fix, with_patch=not pipeline.plan)
+            yield from self._change(fix, with_patch=not advice.plan)
         if self._verbose and advice.others:
             yield Prose("Other changes, each with its gain alone:", "title")
             yield from (block for fix in advice.others for block in self._change(fix, with_patch=True))

@@ -46,6 +46,8 @@ def _with_twins(case: Case, fix: AddCache) -> float:
     runs: list[Call] = []
     with contextlib.suppress(Refused):
         runs = fix.runs_of_line(case.patcher.graph)
+    if case.job and any((one.file, one.line) in (case.job.rebuilt or ()) for one in runs):
+        runs = list({one.callers: one for one in runs}.values())  # Only one epoch's is held at a time.
     lengths = [one.records or one.cardinality or 0 for one in runs]
     if len(lengths) < 2:
         return 1.0

@@ -29,6 +29,8 @@ class Loss(NamedTuple):
 
 def in_window(pipeline: Pipeline) -> Loss:
     whole = 1 - 1 / pipeline.ceiling_speedup if pipeline.ceiling_speedup else pipeline.input_wait_fraction
+    if pipeline.holds_gil:  # Its ceiling starts from the quicker steps, and `slowing` from the mean one.
+        whole = min(whole, (pipeline.wait_ms + pipeline.contention_ms) / (pipeline.step_ms or 1))
     starts = pipeline.startup_ms / (pipeline.step_ms * pipeline.steps or 1)
     return Loss(min(starts, whole), max(whole - starts, 0.0))
 

@@ -77,7 +77,15 @@ def best_window(loop: JobLoop, pipelines: Sequence[Pipeline], windows: Windows) 
         return not _is_past(loop, pipeline, windows), explained, steady, pipeline.steps
 
     best = max(mine, key=merit, default=None)
-    return sorted((one for one in mine if best and one.run == best.run), key=lambda one: -_waited_ms(one))
+    beside = (one for one in mine if best and one.run == best.run)
+    kept = (one for one in beside if best and (one is best or not _is_rebuilt(loop, one, best)))
+    return sorted(kept, key=lambda one: -_waited_ms(one))
+
+
+def _is_rebuilt(loop: JobLoop, pipeline: Pipeline, other: Pipeline) -> bool:
+    """Whether it is another epoch of `other`, for which the same lines made new datasets."""
+    lines, others = ({stage.source for stage in one.stages} - {None} for one in (pipeline, other))
+    return lines == others and not lines.isdisjoint(f"{file}:{line}" for file, line in loop.rebuilt or ())
 
 
 def _shown(loop: JobLoop, pipeline: Pipeline) -> gains.Loss:
