@@ -96,6 +96,6 @@ def test_a_plan_does_not_hide_better_advice_that_has_no_patch(is_last_resort):
         training.findings[0], rule="python-bound", patch=None, last_resort=is_last_resort
     )
     training = dataclasses.replace(training, findings=(best, *training.findings))
-    page = text(dataclasses.replace(job, pipelines=(training,)))
+    page = text(dataclasses.replace(job, pipelines=(training, job.pipelines[1])))
     assert f"1. {'parallelize-map' if is_last_resort else 'python-bound'} at" in page
     assert ("Each gain is for that change alone" in page) != is_last_resort
