@@ -109,6 +109,7 @@ class CallSite:
     loopless_ns: int | None = None  # Timed: a call without its `tf.map_fn`, if that gave the same results.
     crop_share: float | None = None  # Timed: decoding only the crop of its JPEG, over decoding all of it.
     records: int | None = None  # that reach a map in one pass, going by the sizes of their files
+    joins_rows: bool = False  # It maps batches, and a row's values or shape may depend on the other rows.
     buffered_bytes: int | None = None  # the most that its buffer was seen to hold
     # Only in a `DataUse`:
     traits: tuple[Trait, ...] = ()

@@ -1,5 +1,7 @@
 """Rules and plans on described pipelines, where the collector's facts can be chosen."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.described import MS, mapped, pipeline, prefetched, source
@@ -48,6 +50,15 @@ def test_one_dataset_in_two_branches_gains_in_both():
     root = prefetched(Stage(Role.OTHER, ("zip",), branches))
     mark_twins(list(root.walk()))
     assert diagnosed(root, 40, 36)[0]["cache"].predicted_speedup == pytest.approx(10, rel=0.02)
+
+
+@pytest.mark.parametrize(("function_line", "speedup"), [("a.py:1", 10), ("a.py:2", 2)])
+def test_a_helper_that_builds_two_branches_gains_in_both(function_line, speedup):
+    (call,) = site("map", random=False, span=(3, 0, 3, 9), function_line="a.py:1")
+    calls = call, replace(call, label="other", function_line=function_line)
+    root = prefetched(Stage(Role.OTHER, ("zip",), [mapped(source(), 20, 0.5, sites=(one,)) for one in calls]))
+    mark_twins(list(root.walk()))
+    assert diagnosed(root, 40, 36)[0]["cache"].predicted_speedup == pytest.approx(speedup, rel=0.02)
 
 
 def test_a_plan_caches_a_chain_only_once():

@@ -79,6 +79,8 @@ def cached(
     size = batch.setting("batch_size")
     if moved or (call.element and not set(call.element.first_lengths) <= {None, size}):
         raise Refused("its batches cannot be dealt again")
+    if joining := next((one for one in staying if one.joins_rows and not one.library), None):
+        raise Refused(f"{joining.name} fits each row to its batch, so its batches cannot be dealt again")
     batching: dict[str, Value] = {"batch_size": Argument(batch, "batch_size")}
     if batch.setting("drop_remainder"):
         batching["drop_remainder"] = Argument(batch, "drop_remainder")

@@ -70,9 +70,10 @@ class CacheByElement(AddCache):
         """Per step."""
         return (LOOK_UP_NS + LOOK_UP_BYTE_NS * self.element_bytes) * self.stage.cost.function_calls
 
-    @property
-    def pays(self) -> bool:
-        return self.fixed_share * self.stage.cost.function_ns >= _LEAST_SAVED * self.look_up_ns
+    def pays(self, model: Model) -> bool:
+        """By the model's times, since those of the trace hold the profiler's cost and others' turns."""
+        work = model.find(self.stage.id)
+        return work is not None and self.fixed_share * work.pool_ns >= _LEAST_SAVED * self.look_up_ns
 
     def effect(self, model: Model) -> Model:
         ns, cost = self.look_up_ns, self.stage.cost

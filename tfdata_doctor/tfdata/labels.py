@@ -57,7 +57,7 @@ def mark_training_loop(stage: Stage) -> None:
 
 def mark_twins(stages: list[Stage]) -> None:
     """The branches of `sample_from_datasets`, and of a wide zip, are often built in a loop: none is slow
-    alone, and one change mends them all. So it does where one dataset is read in several branches."""
+    alone, and one change mends them all. So it does where one line makes a stage of several branches."""
     firsts: dict[object, Stage] = {}
     in_wide_fork: set[Stage | None] = set()
     for stage in stages:
@@ -76,7 +76,8 @@ def mark_twins(stages: list[Stage]) -> None:
             first = firsts.setdefault((name, *origin, costliest_op), stage)
             stage.twin_of = None if first is stage else first
         elif stage.sites:
-            first = firsts.setdefault((stage.kind, *(site.label for site in stage.sites)), stage)
+            calls = ((site.file, site.span or site.label, site.function_line) for site in stage.sites)
+            first = firsts.setdefault((stage.kind, stage.library and stage.sites[0].label, *calls), stage)
             is_apart = first is not stage and first not in stage.above()  # A library's call makes a chain.
             stage.twin_of = first if is_apart else None
 

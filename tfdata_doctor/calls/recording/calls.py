@@ -131,7 +131,14 @@ def _try_out(dataset: Any, found: dict[str, Any]) -> None:
     import tensorflow as tf
 
     from tfdata_doctor.calls.live import stages
-    from tfdata_doctor.calls.recording import crops, function_lines, loops, on_batches, record_counts
+    from tfdata_doctor.calls.recording import (
+        batch_rows,
+        crops,
+        function_lines,
+        loops,
+        on_batches,
+        record_counts,
+    )
 
     if not tf.executing_eagerly():
         return
@@ -141,6 +148,8 @@ def _try_out(dataset: Any, found: dict[str, Any]) -> None:
         with no_warnings(), tf.device("/CPU:0"):
             found |= on_batches.try_out(dataset, _cell.timer)
             if stages.kind(dataset) == "map":
+                with only_warn(None):
+                    found["joins_rows"] = batch_rows.are_joined(dataset)
                 with only_warn(None):
                     found["lines"] = function_lines.of(dataset)
                     found["loopless_ns"] = loops.loopless_ns(dataset)

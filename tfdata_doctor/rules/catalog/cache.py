@@ -75,7 +75,7 @@ def _by_element(case: Case, costly: Stage) -> Iterator[Advice]:
         each = (sizes(case, costly, form.size)[0] or 0) + sum(one.element_bytes or 0 for one in costly.inputs)
         table = CacheByElement(**vars(form), element_bytes=each, most_bytes=USABLE_MEMORY * (memory or 0))
         fix, room = sized(case, table)
-        if fix.pays and not fix.on_disk:
+        if fix.pays(case.forecast.base) and not fix.on_disk:
             advice = "Let the map keep each element's result, since no `cache()` fits among these stages."
             yield Advice(
                 costly, f"{_evidence(case, costly, costly)} {room}", advice + _about_draws(case, fix), fix
@@ -195,12 +195,14 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
     # Outside any dataset that is made for each file, and outside a library's call.
     start = max((place + 1 for place, stage in enumerate(path[:-1]) if stage.inner), default=0)
     start = path.index(path[start].library_top or path[start])
-    places, too_early = [path[start]], list[Stage]()
+    places, too_early, is_batched = [path[start]], list[Stage](), False
     for stage in path[start + 1 :]:
-        if _fixed_share(case, places[-1]) < 1:
+        if _fixed_share(case, places[-1]) < 1 or (is_batched and stage.api in _PICKS):
             break
         if stage.api in _PICKS:  # A cache before it would hold too much, or never be read to its end.
             places, too_early = [stage], [] if stage.api == "take" else [*too_early, *places]
+        elif stage.apis == ("batch",):
+            is_batched = True
         elif stage.role not in (*ONE_TO_ONE, Role.FILTER):
             break
         elif stage.role in (Role.MAP, Role.FILTER):
@@ -209,6 +211,8 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
             is_no_larger = 0 < (element_bytes(stage) or 0) <= (element_bytes(places[-1]) or math.inf)
             # Behind a shuffle that fills, the wait is at a lighter map than the one that takes the cores.
             is_costly = stage in case.suspects() or stage.cost.own_ns > costly.cost.own_ns
+            if is_batched:  # Its rows must then be dealt again, which only much work pays for.
+                is_costly, is_no_larger = stage.cost.own_ns >= LEAST_FIXED_SHARE * costly.cost.own_ns, False
             if is_costly or (is_no_larger and _fixed_share(case, stage) == 1):
                 places.append(stage)
     return [place for place in reversed([*too_early, *places]) if _fixed_share(case, place)]
@@ -235,7 +239,16 @@ def _is_left_early(case: Case, point: Stage) -> bool:
     last = next((stage.sites[-1] for stage in case.pipeline.entry.chain() if stage.sites), None)
     length, read = (last and last.cardinality) or 0, case.steps_per_epoch
     is_repeated = length == ENDLESS or (length < 1 and any("repeat" in up.apis for up in point.above()))
-    return read is not None and (is_repeated or length > read + 1)
+    return read is not None and (length > read + 1 or (is_repeated and not _has_one_pass(point, read)))
+
+
+def _has_one_pass(point: Stage, steps: int) -> bool:
+    """Whether these steps take all its elements, and a thread that reads ahead then finds their end."""
+    site, above = point.site("map"), [*point.above()]
+    sizes = (one.count("batch_size") or 1 for one in (point, *above) if "batch" in one.apis)
+    is_plain = all(one.role in (*ONE_TO_ONE, Role.BATCH) for one in above)
+    is_ahead = any(one.asynchronous for one in above)
+    return bool(site and is_plain and is_ahead and 0 < (site.cardinality or 0) <= steps * math.prod(sizes))
 
 
 def _evidence(case: Case, costly: Stage, point: Stage) -> str:
