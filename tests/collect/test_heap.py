@@ -51,19 +51,19 @@ def corrected(phase, profiled_s, paging_s):
 @pytest.mark.parametrize(
     ("times", "profiled_s", "paging_s", "expected"),
     [
-        ((2, 7, 1), 10, 4, (2, 3.4, 0.6)),
-        ((2, 7, 1), 5, 2, (2, 5.2, 0.8)),
-        (
-            (8.5, 0.5, 1),
-            10,
-            4,
-            (8.5, 0, 0.6),
-        ),  # A loop that hardly waits keeps its model and most of its start.
+        ((2, 7, 1), 10, 4, (2, 4.2, 0.6)),
+        ((2, 7, 1), 5, 2, (2, 5.6, 0.8)),
         ((2, 7, 1), 10, 0, (2, 7, 1)),
     ],
 )
 def test_a_job_that_is_profiled_throughout_does_not_wait_for_paging(times, profiled_s, paging_s, expected):
     assert corrected(Phase(100, *times), profiled_s, paging_s) == pytest.approx(expected)
+
+
+def test_a_job_with_an_unprofiled_epoch_is_judged_by_that():
+    periods = (Period(n, n + 10, n, 1, Phase(100, 2, 8), profiled_s=10 * (n == 2)) for n in (2, 3))
+    ledger = without_profiling(Ledger("host", 20, periods=tuple(periods), paging_s=4))
+    assert [period.training.wait_s for period in ledger.periods] == [8, 8]
 
 
 def test_paging_is_taken_off_the_costliest_stage():

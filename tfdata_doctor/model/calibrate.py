@@ -233,10 +233,10 @@ def _solve(variant: Callable[[float], Model], step_ns: float, low: float, high: 
 
 
 def _without_paging(model: Model, pipeline: Pipeline) -> Model:
-    """Only the largest tensors need new pages, and the costliest stages tend to make those."""
+    """Only the largest tensors need new pages, and the costliest stages, or the model, tend to make those."""
     threads = max((pipeline.cpu_in_use or (1, 1))[0], 1)
     paging_ns = pipeline.context.paging_share * threads * pipeline.loop.step_ns
-    squares = max(sum(work.cpu_ns**2 for work in model.work.walk()), 1.0)
+    squares = max(sum(work.cpu_ns**2 for work in model.work.walk()) + model.model_cpu_ns**2, 1.0)
 
     def spared(work: Work) -> Work:
         saved_ns = work.cpu_ns * min(paging_ns * work.cpu_ns / squares, MOST_PAGING)

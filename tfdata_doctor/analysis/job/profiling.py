@@ -10,8 +10,8 @@ NOTABLE = 0.1  # of a period
 
 def without_profiling(ledger: Ledger) -> Ledger:
     """What a profiled period's steps took above those of the next unprofiled one is the collector's time."""
-    if ledger.paging_s and (profiled_s := sum(period.profiled_s for period in ledger.periods)):
-        share = ledger.paging_s / profiled_s
+    if ledger.paging_s and not _undisturbed(ledger):
+        share = ledger.paging_s / (sum(period.profiled_s for period in ledger.periods) or 1)
         ledger = replace(ledger, periods=tuple(_without_paging(one, share) for one in ledger.periods))
     periods, usual = [], _last_undisturbed(ledger)
     for period in reversed(ledger.periods):
@@ -24,12 +24,11 @@ def without_profiling(ledger: Ledger) -> Ledger:
 
 
 def _without_paging(period: Period, share: float) -> Period:
-    """A short job may have no unprofiled period to compare with."""
+    """For a job so short that it has no unprofiled period to compare with."""
     share *= period.profiled_s / max(period.end_s - period.start_s, period.profiled_s, 1e-9)
 
     def quicker(phase: Phase) -> Phase:
-        wait_s = max(phase.wait_s - share * (phase.wait_s + phase.model_s), 0.0)
-        usual = replace(phase, wait_s=wait_s, start_s=phase.start_s * (1 - share))
+        usual = replace(phase, wait_s=phase.wait_s * (1 - share), start_s=phase.start_s * (1 - share))
         return _no_slower(phase, usual, 1) if phase.steps else phase
 
     return _with_phases(period, quicker(period.training), period.validation and quicker(period.validation))
@@ -45,10 +44,13 @@ def _is_profiled(period: Period) -> bool:
     return period.profiled_s > NOTABLE * (period.end_s - period.start_s)
 
 
+def _undisturbed(ledger: Ledger) -> list[Period]:
+    return [one for one in ledger.periods if not _is_profiled(one) and one.training.steps >= FIRM_STEPS]
+
+
 def _last_undisturbed(ledger: Ledger) -> Period | None:
     """For a job that ends with its first window or a diagnosis. A further window is slow for a reason."""
-    firm = [one for one in ledger.periods if not _is_profiled(one) and one.training.steps >= FIRM_STEPS]
-    if not firm:
+    if not (firm := _undisturbed(ledger)):
         return _least_disturbed(ledger)
     return None if any(window.end_s > firm[-1].end_s for window in ledger.windows[1:]) else firm[-1]
 
