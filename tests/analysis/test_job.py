@@ -154,18 +154,21 @@ def test_a_gain_is_of_an_epoch_with_its_validation(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("slowed", "validation", "is_advised"), [(0.8, STALLED, True), (0, STALLED, False), (0.8, None, False)]
+    ("slowed", "validation", "is_advised"),
+    [(0.8, STALLED, True), (0, STALLED, False), (0.3, None, True), (0.2, None, False)],
 )
-def test_an_input_that_only_slows_the_model_is_advised_on_in_an_input_bound_job(
+def test_an_input_that_only_slows_the_model_is_advised_on_if_the_job_loses_enough(
     slowed, validation, is_advised
 ):
     seen = sample("sequential_map").pipelines[0]
     seen = replace(seen, role="training", contention_ms=slowed * (seen.step_ms - seen.wait_ms))
-    _, pipelines = diagnose_job(ledger_of(*[epoch(18, validation=validation)] * 3), JOB, [seen], Options())
+    job, pipelines = diagnose_job(ledger_of(*[epoch(18, validation=validation)] * 3), JOB, [seen], Options())
+    assert (job.verdict == "input_bound") == bool(is_advised or validation)
     first = min(pipelines, key=gather._place)
     assert (first.role == "training" and bool(first.findings)) == is_advised
     assert ("takes the model's cores" in pipelines[0].summary) == is_advised
-    assert all(1.2 < one.predicted_speedup <= 24 / (24 - 18 * slowed) for one in first.findings[:1])
+    most = 1 / (1 - slowed * 18 / (24 if validation else 18))
+    assert all(1.2 < one.predicted_speedup <= most for one in first.findings[:1])
 
 
 @pytest.mark.parametrize(("contention_ms", "share"), [(10, 0.75), (1, 0.05)])

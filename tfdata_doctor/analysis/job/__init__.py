@@ -18,17 +18,17 @@ def diagnose_job(
     by_run = {window.run: window for window in ledger.windows}
     filling = any(one.role == "training" and windows.fills_cache(one, by_run) for one in seen)
     job = totals.job_of(ledger, run, filling)
-    pipelines: list[Pipeline] = []
-    removable = 0.0
+    read = []
     for loop in roles.loops_of(ledger).values():
         chosen = windows.best_window(loop, seen, by_run)
-        if not chosen and loop.role == "validation" and not loop.time.seconds:
-            continue
-        chosen = chosen or [unprofiled.pipeline_of(loop, HostFiles(run, ledger.host, (), None), options)]
-        removable += sum(gains.in_job(loop, chosen[0]))
-        pipelines += windows.for_the_job(chosen, loop, job.verdict, by_run)
+        if chosen or loop.role == "training" or loop.time.seconds:
+            files = HostFiles(run, ledger.host, (), None)
+            read.append((loop, chosen or [unprofiled.pipeline_of(loop, files, options)]))
+    removable = sum(sum(gains.in_job(loop, chosen[0])) for loop, chosen in read)
+    job = totals.with_removable(job, removable, any(windows.has_remedy(chosen[0]) for _, chosen in read))
+    pipelines = [
+        one for loop, chosen in read for one in windows.for_the_job(chosen, loop, job.verdict, by_run)
+    ]
     pipelines = [gains.with_shared_lines(one, pipelines) for one in pipelines]
     pipelines += [one for one in seen if one.background and one.run == seen[0].run]
-    if job.ceiling_speedup:
-        job = replace(job, ceiling_speedup=totals.ceiling(removable))
     return job, tuple(replace(pipeline, run=run) for pipeline in pipelines)

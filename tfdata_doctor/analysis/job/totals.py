@@ -11,6 +11,7 @@ from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
 from tfdata_doctor.ledger import Ledger, Period, by_place
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 
+CROWDED_OUT = 0.25  # of a job. It is above INPUT_BOUND, since this loss is estimated and waiting is timed.
 MOST_PERIODS = 120
 MOST_PAUSES = 10
 HIDDEN_VALIDATION = "Validation reads its data inside a graph, and no window shows how long it waits there."
@@ -23,8 +24,7 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
     share = min(times.lost_s / times.seconds, 1) if times.seconds else 0.0
     doubt = _doubt(ledger, periods, share, filling)
     verdict: result.Verdict = "input_bound" if share >= INPUT_BOUND else "not_input_bound"
-    opening = OPENINGS[verdict] if ledger.finished else f"{OPENINGS[verdict]} so far"
-    summary = f"{opening}: {_in_words(share)} of this job is lost waiting for data"
+    summary = f"{_opening(verdict, ledger.finished)}: {_in_words(share)} of this job is lost waiting for data"
     hidden = (HIDDEN_VALIDATION,) if ledger.validation and not ledger.validation.waits_known else ()
     return result.Job(
         run=run,
@@ -46,6 +46,18 @@ def job_of(ledger: Ledger, run: str, filling: bool) -> result.Job:
         notes=(*_notes(ledger, periods, share), *hidden),
         cautions=hidden if times.validation_s >= INPUT_BOUND * times.seconds else (),
     )
+
+
+def with_removable(job: result.Job, share: float, has_remedy: bool) -> result.Job:
+    """`share` also holds what the model loses by sharing its cores with the input."""
+    if job.verdict == "not_input_bound" and share >= CROWDED_OUT and has_remedy:
+        lost = f"the input takes the model's cores, and so costs this job up to {units.percent(share)}"
+        job = replace(job, verdict="input_bound", summary=f"{_opening('input_bound', job.finished)}: {lost}")
+    return replace(job, ceiling_speedup=job.ceiling_speedup and ceiling(share))
+
+
+def _opening(verdict: result.Verdict, finished: bool) -> str:
+    return OPENINGS[verdict] if finished else f"{OPENINGS[verdict]} so far"
 
 
 def _in_words(share: float) -> str:

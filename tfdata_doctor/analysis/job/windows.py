@@ -115,6 +115,10 @@ def _is_past(loop: JobLoop, pipeline: Pipeline, windows: Windows) -> bool:
     )
 
 
+def has_remedy(pipeline: Pipeline) -> bool:
+    return any(one.predicted_speedup and is_about_speed(one.rule) for one in pipeline.findings)
+
+
 def _waited_ms(pipeline: Pipeline) -> float:
     return pipeline.wait_ms * pipeline.steps
 
@@ -137,8 +141,7 @@ def _restated(
     cost = f"{units.percent(share)} of the job is lost while {name} waits for data"
     explains, shown = not past and _explained(loop, pipeline) >= A_TRACE * share, _shown(loop, pipeline)
     if verdict == "input_bound" and (part if number > 1 else 1) * loop.time.lost_s < MATTERS * loop.job_s:
-        has_remedy = any(one.predicted_speedup and is_about_speed(one.rule) for one in pipeline.findings)
-        if has_remedy and not past and part * gains.slowing(loop, pipeline) >= INPUT_BOUND:
+        if has_remedy(pipeline) and not past and part * gains.slowing(loop, pipeline) >= INPUT_BOUND:
             explains, shown, cost = True, shown._replace(steps=1), f"{name}'s input takes the model's cores"
             busiest = max(pipeline.stages, key=lambda one: one.own_ms_per_step)
             notes.append(f"The input of {name} hardly makes it wait, but takes the model's cores.")
