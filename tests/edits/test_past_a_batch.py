@@ -44,6 +44,7 @@ def test_a_cache_goes_past_a_batch_for_much_work(tmp_path, later_ms, place):
         "x[:, None] * x[None]",
         "x + tf.reverse(x, [0])",
         "x + tf.roll(x, 1, 0)",
+        "tf.repeat(x, 2)",
     ],
 )
 def test_rows_that_depend_on_their_batch_are_not_dealt_again(tmp_path, whole, rows):

@@ -25,8 +25,10 @@ def are_joined(stage: Any) -> bool:
     is_small = sum(one.shape.num_elements() for one in whole) <= _MOST_NUMBERS
     if is_small and effects.of(stage) <= samples.HARMLESS and not samples.has_loop(wrapper):
         with contextlib.suppress(tf.errors.OpError):  # Made-up numbers may not suit it.
-            firsts = [_first_row(wrapper, batch) for batch in _with_one_first_row(samples.made_up(whole))]
-            return not all(elements.same_arrays(firsts[0], other) for other in firsts[1:])
+            results = [samples.call(wrapper, one) for one in _with_one_first_row(samples.made_up(whole))]
+            firsts = [elements.arrays([part[:1] for part in result]) for result in results]
+            keeps_rows = all(len(part) == whole[0].shape[0] for result in results for part in result)
+            return not (keeps_rows and all(elements.same_arrays(firsts[0], other) for other in firsts[1:]))
     return False
 
 
@@ -38,7 +40,3 @@ def _has_even_rows(parts: list[Any]) -> bool:
 def _with_one_first_row(batches: list[samples.Element]) -> list[samples.Element]:
     pairs = (zip(batches[0], batch, strict=True) for batch in batches)
     return [[tf.concat([first[:1], own[1:]], 0) for first, own in parts] for parts in pairs]
-
-
-def _first_row(wrapper: Any, batch: samples.Element) -> Any:
-    return elements.arrays([part[:1] for part in samples.call(wrapper, batch)])
