@@ -425,3 +425,19 @@ def test_what_follows_a_long_skip_is_cached_however_cheap_each_element_is(tmp_pa
     (advice,) = cache.check(case)
     assert elements(script.apply(advice.fix)["ds"]) == elements(script.variables["ds"])
     assert ("take(4)\nds = ds.cache()" in script.text, "skip takes 1.6 s" in advice.evidence) == (True, True)
+
+
+def test_an_earlier_map_is_cached_where_the_costliest_cannot_be(tmp_path):
+    lines = """\
+def make(scale):
+    ds = photos().map(decode)
+    if scale:
+        ds = ds.map(scale)
+    return ds.batch(2)
+ds = make(tf.image.rgb_to_grayscale)
+def later(): return make(tf.image.random_flip_left_right)
+"""
+    script = Script(tmp_path, HEAD + lines)
+    script.stage("map").cost = Cost(own_ns=20 * MS, function_calls=1, function_ns=20 * MS)
+    applied(script, advised("cache", script, script.stage("map", 1), {}))
+    assert "map(decode)\n    ds = ds.cache()" in script.text

@@ -52,21 +52,25 @@ def check(case: Case) -> Iterator[Answer]:
     skips = (up for up in waited.above() if up.role is Role.SKIP)
     if not (costly := next((one for one in (*candidates, *skips) if _is_worth_caching(case, one)), None)):
         return
+    if not (advice := _advice_on(case, costly)):
+        return
+    # Where its own work cannot be cached, that of an earlier stage still may be.
+    earlier = (one for one in rivals if one in [*costly.walk()][1:] and _is_worth_caching(case, one))
+    lesser = (found for one in earlier for found in _advice_on(case, one))
+    others = itertools.chain(advice, _by_element(case, costly), lesser)
+    chosen = next((one for one in others if case.patcher.can_patch(one.fix)), advice[0])
+    yield chosen._replace(last_resort=_had_one_pass(case))
+
+
+def _advice_on(case: Case, costly: Stage) -> list[Advice]:
+    """The best first."""
     if case.forecast.made and not all(case.forecast.base.find(one.id) for one in costly.walk()):
-        return  # An earlier step of the plan has cached a part of it.
-    points = [point for point in _places(case, costly) if _can_end(case, point)]
-    advice = [
-        _add_cache(case, costly, form)
-        for one in points
-        if not _is_left_early(case, one)
-        for form in _forms(case, one)
-    ]
+        return []  # An earlier step of the plan has cached a part of it.
+    points = [one for one in _places(case, costly) if _can_end(case, one) and not _is_left_early(case, one)]
+    advice = [_add_cache(case, costly, form) for one in points for form in _forms(case, one)]
     if advice or _is_left_early(case, costly):
         advice += _first_steps(case, costly)
-    if advice:
-        others = itertools.chain(advice, _by_element(case, costly))
-        chosen = next((one for one in others if case.patcher.can_patch(one.fix)), advice[0])
-        yield chosen._replace(last_resort=_had_one_pass(case))
+    return advice
 
 
 def _by_element(case: Case, costly: Stage) -> Iterator[Advice]:
