@@ -196,6 +196,11 @@ def test_a_healthy_job_gets_no_advice_from_a_window_that_waited(tmp_path, trace)
     assert "while a cache filled" in found.job.notes[0]
 
 
+def test_a_brief_first_start_is_not_taken_for_a_cache_that_fills():
+    job = job_of(epoch(0.1, start_s=0.1), epoch(0.1), epoch(0.1), training=CACHES)
+    assert "for data in the first epoch" in job.notes[0]
+
+
 def test_a_job_that_is_still_filling_its_cache_is_not_yet_judged(tmp_path):
     job = ledger_of(epoch(wait_s=50), stretches=True, training=CACHES, finished=False)
     found = diagnose(store(tmp_path, job, window("cache_still_filling", fills_cache=True)))

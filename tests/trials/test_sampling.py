@@ -147,15 +147,15 @@ def test_validation_may_lose_the_batches_that_it_never_reads():
     assert fingerprint.compare([old], [new], ["cache"], list) == (Likeness.SAME_ORDER, 5)
 
 
-@pytest.mark.parametrize(("compression", "length"), [("", pytest.approx(150, rel=0.05)), ("GZIP", None)])
-def test_records_are_counted_by_the_size_of_their_files(tmp_path, compression, length):
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_records_are_counted_by_the_size_of_their_files(tmp_path, compression):
     files = [str(tmp_path / str(number)) for number in range(3)]
     for file in files:
         with tf.io.TFRecordWriter(file, compression) as writer:
             for _ in range(500):
                 writer.write(bytes(1000))
     data = tf.data.TFRecordDataset(files, compression).map(tf.strings.length).shuffle(9).batch(10)
-    assert likely_length(data) == length
+    assert likely_length(data) == pytest.approx(150, rel=0.05)
 
 
 def test_the_few_batches_that_validation_reads_are_sampled_also_behind_a_take():

@@ -10,6 +10,7 @@ from tfdata_doctor.analysis.job.roles import loops_of
 from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
 from tfdata_doctor.ledger import Ledger, Period, by_place
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
+from tfdata_doctor.thresholds import SLOW_START_S
 
 CROWDED_OUT = 0.25  # of a job. It is above INPUT_BOUND, since this loss is estimated and waiting is timed.
 MOST_PERIODS = 120
@@ -148,5 +149,6 @@ def _notes(ledger: Ledger, periods: list[Period], share: float) -> Iterator[str]
     once_s = measured.lost_s - _times(periods[:first]).lost_s
     if share < INPUT_BOUND and once_s > 2 * INPUT_BOUND * measured.seconds:
         cached = any(reader and reader.caches for reader in (ledger.training, ledger.validation))
+        cached &= once_s > SLOW_START_S  # One in memory may have been full, and a start takes a moment too.
         why = "while a cache filled" if cached else "at the start" if epochs < 2 else "in the first epoch"
         yield f"The job waited {units.duration(once_s)} for data {why}, but that happens only once."
