@@ -63,9 +63,8 @@ def advice_for(pipeline: Pipeline, job: Job | None = None) -> WhatToChange:
 def _leading_plan(pipeline: Pipeline) -> Plan | None:
     """A plan holds only edits, and must not hide better advice that needs the user's own hand."""
     best = next((one for one in pipeline.findings if not one.last_resort), None)
-    if not (best and pipeline.plan) or best.patch or not pipeline.plan.patch:
-        return pipeline.plan
-    return None
+    would_hide_it = best and not best.patch and pipeline.plan and pipeline.plan.patch
+    return None if would_hide_it else pipeline.plan
 
 
 def _opening(pipeline: Pipeline, plan: Plan | None, job: Job | None) -> str:

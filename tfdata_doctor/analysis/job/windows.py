@@ -76,9 +76,10 @@ def best_window(loop: JobLoop, pipelines: Sequence[Pipeline], windows: Windows) 
         steady = bool(window and window.label != "warm-up" and not window.fills_cache)
         return not _is_past(loop, pipeline, windows), explained, steady, pipeline.steps
 
-    best = max(mine, key=merit, default=None)
-    beside = (one for one in mine if best and one.run == best.run)
-    kept = (one for one in beside if best and (one is best or not _is_rebuilt(loop, one, best)))
+    if not mine:
+        return []
+    best = max(mine, key=merit)
+    kept = (one for one in mine if one is best or (one.run == best.run and not _is_rebuilt(loop, one, best)))
     return sorted(kept, key=lambda one: -_waited_ms(one))
 
 

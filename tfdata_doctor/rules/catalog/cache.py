@@ -55,7 +55,8 @@ def check(case: Case) -> Iterator[Answer]:
     if not (advice := _advice_on(case, costly)):
         return
     # Where its own work cannot be cached, that of an earlier stage still may be.
-    earlier = (one for one in rivals if one in [*costly.walk()][1:] and _is_worth_caching(case, one))
+    below = set(costly.walk()) - {costly}
+    earlier = (one for one in rivals if one in below and _is_worth_caching(case, one))
     lesser = (found for one in earlier for found in _advice_on(case, one))
     others = itertools.chain(advice, _by_element(case, costly), lesser)
     chosen = next((one for one in others if case.patcher.can_patch(one.fix)), advice[0])
