@@ -20,6 +20,7 @@ Trait = Literal[
     "rescales",  # It also scales pixels.
     "constant",  # All its elements are equal.
     "by_first_part",  # Its result depends on the element's first part alone.
+    "caches_draws",  # The table that a patch gave it keeps the results of random draws.
     "on_disk",  # of a cache
     "older",  # of a cache that may have been filled before the collector ran
 ]

@@ -154,6 +154,11 @@ ds = prepare(ds)
         (cached, "ds = ds.map(lambda x: tf.random.uniform([]))", "draws random numbers"),
         (cached, "for _ in 1, 2:\n  epoch = ds.map(f)", "built again and again"),
         (wider, "v = tf.Variable(0)\nds = ds.map(lambda x: v.assign_add(1))", "updates a variable"),
+        (
+            wider,
+            "v = tf.Variable(0)\nfor g in [f, lambda x: v.assign_add(1), f]:\n  ds = ds.map(g)",
+            "updates a variable",
+        ),
         (wider, "ds = ds.map(*[f])", r"passed with \*"),
     ],
 )

@@ -94,6 +94,8 @@ def _reshaped_by(edit: Edit) -> tuple[Call, ...]:
             return call, beside
         case SetArgument(call, name):
             return (call,) if name == "num_epochs" else ()
+        case Replace(_, facts) if facts.get("caches") == "decoding":
+            return ()
         case Insert(new) if all(one.api in _PASSIVE for one in new):
             return ()
     return (edit.call,)
@@ -125,7 +127,9 @@ def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
         call = graph[edit.call] if instance == own else call
         match edit:
             case SetArgument(_, name, value):
-                calls[call.key] = replace(call, given={**call.given, name: value}, **marks)
+                in_a_loop = call.api in METHODS and not call.library  # Each of its rounds makes a stage.
+                for one in members if in_a_loop else [call]:
+                    calls[one.key] = replace(one, given={**one.given, name: value}, **marks)
             case Replace(_, facts):
                 if call.replacement:
                     raise Refused(f"an earlier change has replaced {call.name}")

@@ -37,6 +37,7 @@ class Helper(NamedTuple):
 
     name: str
     text: str = ""  # empty: a rewrite defines it
+    helper: Helper | None = None  # what `$helper` stands for
 
 
 class Variable(NamedTuple):

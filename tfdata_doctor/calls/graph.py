@@ -45,7 +45,7 @@ class Call(CallSite):
     home: Home | None = None
     insertion: Insert | None = None
     replacement: Replace | None = None
-    caches: bool = False  # It is a map that now looks its results up by its input.
+    caches: Literal["all", "decoding"] | None = None  # what of its function now looks its results up
     is_twin: bool = False  # It was edited only because its line made the edit's own call too.
     is_shared: bool = False  # That line builds several pipelines.
     is_optional: bool = False  # It was moved beside a line that also runs without it.

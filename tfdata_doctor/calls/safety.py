@@ -85,7 +85,8 @@ def _state_of(call: Call) -> str | None:
 def _stops_early(graph: Graph, reader: Call) -> bool:
     if reader.api in ("zip", "sample_from_datasets") and not reader.library:
         lengths = {one.cardinality for one in (reader, *graph.inputs(reader))}
-        return (len(lengths) > 1 or None in lengths) and not graph.is_endless(reader)
+        stops = reader.api == "zip" or reader.setting("stop_on_empty_dataset") is not False
+        return stops and (len(lengths) > 1 or None in lengths) and not graph.is_endless(reader)
     return reader.api in ("take", "take_while")
 
 
@@ -110,6 +111,20 @@ def whole_shards(graph: Graph, cache: Call) -> Iterator[Call]:
         is_whole = call.api == "shard" and not call.library and call.setting("num_shards") == 1
         if is_whole and shuffles and shuffles <= {None, "list_files"}:
             yield call
+
+
+def varying_inputs(graph: Graph, mapping: Call) -> Iterator[Call]:
+    """The calls that give it other elements in each epoch, and not just in another order."""
+    holder = graph.calls.get(mapping.within or "")
+    for one in graph.upstream(mapping)[1:] + (graph.upstream(holder)[1:] if holder else []):
+        is_grouping = one.api.endswith(_GROUPING) and one.api != "unbatch"
+        drifts = (up.reshuffles or up.api == "repeat" or graph.is_endless(up) for up in graph.upstream(one))
+        if (one.is_random and one.api == "map") or (is_grouping and any(drifts)):
+            yield one
+
+
+def _groups_text(call: Call) -> bool:
+    return call.api.endswith(("batch", "window")) and not (call.element and not call.element.has_text)
 
 
 def _grouping(graph: Graph, call: Call) -> str:
@@ -406,8 +421,9 @@ class _Change:
 
     def _of_caching_map(self, mapping: Call) -> Iterator[Concern]:
         after = self.after
-        yield _Allowed("cache", _SAME_RESULTS if "python" in mapping.effects else "")
-        yield from self._varying([mapping], "and a cache would make every epoch the same")
+        is_whole = mapping.caches == "all"
+        yield _Allowed("cache", _SAME_RESULTS if is_whole and "python" in mapping.effects else "")
+        yield from self._varying([mapping] if is_whole else [], "and a cache would make every epoch the same")
         if any(one.element and one.element.outer == "dataset" for one in (mapping, after.before(mapping))):
             yield "its elements are datasets, which are computed only when read"
         if any(one.api == "cache" for one in after.downstream(mapping)):
@@ -415,12 +431,9 @@ class _Change:
         is_sent = any("writes_data" in one.effects for one in after.downstream(mapping))
         if is_sent or after.use.has_several_workers or after.use.may_be_saved:
             yield "a table of results can be neither saved with an iterator nor sent to other workers"
-        for one in after.upstream(mapping)[1:]:
-            is_grouping = one.api.endswith(_GROUPING) and one.api != "unbatch"
-            drifts = (
-                up.reshuffles or up.api == "repeat" or after.is_endless(up) for up in after.upstream(one)
-            )
-            if (one.is_random and one.api == "map") or (is_grouping and any(drifts)):
+        for one in varying_inputs(after, mapping):
+            # A file's name or bytes stay the same beside a seed or a count.
+            if is_whole or _groups_text(one):
                 yield f"{one.name} gives other elements in each epoch, so none would be found again"
 
     def _varying(self, calls: list[Call], consequence: str) -> Iterator[Concern]:

@@ -313,5 +313,6 @@ class Words:
                 code = spelled(defined.value, Words(self._writer, place))
                 draft.insert_before(place.node, f"{name} = {code}")
             elif defined.text:
-                draft.define(self._beside.node, spelled(Code(defined.text.strip(), name=defined), self))
+                text = Code(defined.text.strip(), name=defined, helper=defined.helper)
+                draft.define(self._beside.node, spelled(text, self))
         return draft.names[defined]

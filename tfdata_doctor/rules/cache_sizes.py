@@ -89,6 +89,8 @@ def sizes(case: Case, point: Stage, at_cut: int | None = None) -> tuple[int | No
     if not each:
         return None, None
     lengths: list[int] = []
+    if at_cut and point.role is Role.INTERLEAVE:  # Its function runs once for each element that it reads.
+        point = next((one for one in point.inputs if not one.inner), point)
     for stage in point.chain():
         if "repeat" in stage.apis:  # It moves to after the cache.
             lengths.clear()

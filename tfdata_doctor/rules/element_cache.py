@@ -1,16 +1,23 @@
 """A cache inside a map, for pipelines whose stages cannot be put in the order that `cache()` needs."""
 
+import ast
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.edit import Edit, Replace, SetArgument
 from tfdata_doctor.calls.expressions import Helper
-from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.edits import new_cache
+from tfdata_doctor.edits.bindings import places_of
+from tfdata_doctor.edits.decoding_calls import decoding_calls
+from tfdata_doctor.edits.source import name_of
+from tfdata_doctor.edits.writer import Writer
 from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model, Work
-from tfdata_doctor.ops import AUTOTUNE
+from tfdata_doctor.ops import AUTOTUNE, RUN_FUNCTIONS
 from tfdata_doctor.rules.cache_fixes import AddCache, split
 
 # Of one look-up. `benchmarks.element_cache` measures these.
@@ -22,36 +29,54 @@ HELPER = Helper(
     "cached_by_element",
     '''
 def $name(function, most_gb):
-    """A map's function that works each element out only once. It must not be random."""
-    table = $tf.lookup.experimental.MutableHashTable("int64", "string", "", experimental_is_anonymous=True)
+    """A function for maps that works each element out only once. It must not be random."""
+    with $tf.init_scope():
+        table = $tf.lookup.experimental.MutableHashTable(
+            "int64", "string", "", experimental_is_anonymous=True
+        )
 
     def texts(parts):
         return [$tf.io.serialize_tensor(part) for part in $tf.nest.flatten(parts, True) if part is not None]
 
     def result_from_cache(*element):
-        key, made = $tf.strings.to_hash_bucket_fast($tf.strings.join(texts(element)), 2**62), []
+        work = $tf.function(lambda: function(*element)).get_concrete_function()
+        given = [part for part in work.captured_inputs if not hasattr(part, "numpy")]
+        key = $tf.strings.to_hash_bucket_fast($tf.strings.join(["", *texts(given)]), 2**62)
 
         def make():
-            made.append(function(*element))
-            entries = ["made", *texts(made[0])]
+            result = work()
+            entries = ["made", *texts(result)]
             size = table.size() * $tf.cast($tf.reduce_mean($tf.strings.length(entries)), "int64")
             keys = key + $tf.range(len(entries), dtype="int64")
             $tf.cond(size < int(most_gb * 1e9), lambda: table.insert(keys, entries), $tf.no_op)
-            return made[0]
+            return result
 
         def read():
             parts, place = [], key
-            for part in $tf.nest.flatten(made[0], True):
+            for part in $tf.nest.flatten(work.structured_outputs, True):
                 if part is not None:
-                    like, place = $tf.convert_to_tensor(part), place + 1
-                    part = $tf.ensure_shape($tf.io.parse_tensor(table.lookup(place), like.dtype), like.shape)
+                    place += 1
+                    part = $tf.ensure_shape($tf.io.parse_tensor(table.lookup(place), part.dtype), part.shape)
                 parts.append(part)
-            return $tf.nest.pack_sequence_as(made[0], parts, True)
+            return $tf.nest.pack_sequence_as(work.structured_outputs, parts, True)
 
-        return $tf.cond(table.lookup(key) == "", make, read)
+        with $tf.name_scope("result_from_cache"):
+            return $tf.compat.v1.cond(table.lookup(key) == "", make, read, strict=True)
 
     return result_from_cache
 ''',
+)
+_IN_MAPS = Helper(
+    "cached_in_maps",
+    '''
+def $name(function, most_gb):
+    """Any other caller, such as a model that is exported, gets the plain function."""
+    graph = $tf.compat.v1.get_default_graph()
+    while graph.building_function and not graph.name.startswith("Dataset_"):
+        graph = graph.outer_graph
+    return $helper(function, most_gb) if graph.building_function else function
+''',
+    HELPER,
 )
 
 
@@ -89,10 +114,7 @@ class CacheByElement(AddCache):
         call = graph.own_call(self.stage, "map")
         fixed, *rest = split(call, self.cut) if self.is_partial else (Replace(call),)
         write = functools.partial(self._write, fixed.rewrite)
-        edits: list[Edit] = [replace(fixed, facts={**fixed.facts, "caches": True}, rewrite=write), *rest]
-        if call.is_parallel and not call.setting("num_parallel_calls"):  # TensorFlow did that, but now won't.
-            edits.append(SetArgument(call, "num_parallel_calls", AUTOTUNE))
-        return edits
+        return [replace(fixed, facts={**fixed.facts, "caches": "all"}, rewrite=write), *rest, *_as_wide(call)]
 
     def _write(self, write_split: Callable[[WrittenCall], None] | None, call: WrittenCall) -> None:
         new_cache.check_built_once(call.writer, call)
@@ -100,9 +122,55 @@ class CacheByElement(AddCache):
             write_split(call)
         else:
             new_cache.check_function_stays_fixed(call)
-        most_gb = float(f"{self.most_bytes / 1e9:.1g}")
-        call.draft.wrap(call.argument("map_func"), f"{call.spelled(HELPER)}(", f", most_gb={most_gb:g})")
+        call.draft.wrap(call.argument("map_func"), f"{call.spelled(HELPER)}(", f", most_gb={self._most_gb})")
+
+    @property
+    def _most_gb(self) -> str:
+        return f"{float(f'{self.most_bytes / 1e9:.1g}'):g}"
 
     @property
     def example(self) -> str:
         return "ds = ds.map(cached_by_element(decode, most_gb=4))  # The patch defines it."
+
+
+@dataclass(frozen=True)
+class CacheDecoding(CacheByElement):
+    """Only the calls that decode look their results up, wherever in the stage's function they stand."""
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        call = graph.own_call(self.stage, *RUN_FUNCTIONS)
+        return [Replace(call, {"caches": "decoding"}, rewrite=self._write_calls), *_as_wide(call)]
+
+    def _write_calls(self, call: WrittenCall) -> None:
+        writer, site = call.writer, call.site
+        new_cache.check_built_once(writer, call)
+        if not (found := decoding_calls(writer.project, site.lines)):
+            raise Refused("its function has no fixed part of its own")
+        _check_traced_anew(writer, site)
+        is_varied = any(safety.varying_inputs(writer.before, site))
+        for one in found:
+            source, node, _ = one
+            if is_varied and len(one.variables) > 1:
+                raise Refused(f"line {source.place(node.lineno)[1]} may get other values in each epoch")
+            inner = WrittenCall(writer, writer.draft(source.recorded_path), site, node)
+            start, limit = f"{inner.spelled(_IN_MAPS)}(", f", most_gb={self._most_gb})"
+            if node.keywords or sum(isinstance(part, ast.Call) for part in ast.walk(node)) > 1:
+                inner.draft.wrap(node, f"{start}lambda: ", f"{limit}()")
+            else:
+                inner.draft.wrap(node.func, start, limit)
+
+
+def _check_traced_anew(writer: Writer, mapping: Call) -> None:
+    """A `tf.function` keeps its graph, and would hand the table on to a model that is exported."""
+    for source, node in writer.project.definitions:
+        has_run = any(places_of(source, node).intersection(line.frames) for line in mapping.lines)
+        if has_run and isinstance(node, ast.FunctionDef) and "function" in map(name_of, node.decorator_list):
+            users = (place.parents[use] for place, use in writer.project.references(node))
+            if any(name_of(user) not in RUN_FUNCTIONS for user in users):
+                raise Refused(f"{node.name} is a tf.function that other code calls too")
+
+
+def _as_wide(call: Call) -> list[Edit]:
+    """TensorFlow made it parallel, and will not once it has a table."""
+    is_widened = call.api == "map" and call.is_parallel and not call.setting("num_parallel_calls")
+    return [SetArgument(call, "num_parallel_calls", AUTOTUNE)] if is_widened else []

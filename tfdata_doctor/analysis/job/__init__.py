@@ -16,7 +16,9 @@ def diagnose_job(
     """`seen` are the pipelines of all its windows. Of them, each loop keeps those of one window."""
     ledger = windows.with_hidden_waits(ledger, seen)
     by_run = {window.run: window for window in ledger.windows}
-    filling = any(one.role == "training" and windows.fills_cache(one, by_run) for one in seen)
+    filling = any(
+        one.role == "training" and windows.fills_cache(one, ledger.training, by_run) for one in seen
+    )
     job = totals.job_of(ledger, run, filling)
     read = []
     for loop in roles.loops_of(ledger).values():

@@ -7,8 +7,7 @@ from typing import get_args
 from tfdata_doctor import units
 from tfdata_doctor.analysis.job import gains, recurring
 from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
-from tfdata_doctor.ledger import Ledger, Period, Phase
-from tfdata_doctor.ops import CACHING_FUNCTION
+from tfdata_doctor.ledger import Ledger, Period, Phase, Reader
 from tfdata_doctor.result import LoopName, Pipeline, Verdict, Window
 from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.registry import is_about_speed
@@ -31,7 +30,7 @@ def with_hidden_waits(ledger: Ledger, pipelines: Sequence[Pipeline]) -> Ledger:
             (windows[one.run], one)
             for one in pipelines
             if one.role == role and one.run in windows and one.verdict != "inconclusive"
-            if not (full and fills_cache(one, windows))
+            if not (full and fills_cache(one, reader, windows))
         ]
         if reader and not reader.waits_known and seen:
             periods = tuple(_with_share(period, role, _share_at(period, seen)) for period in ledger.periods)
@@ -55,13 +54,15 @@ def _with_share(period: Period, role: LoopName, share: float) -> Period:
     return replace(period, training=phase) if role == "training" else replace(period, validation=phase)
 
 
-def fills_cache(pipeline: Pipeline, windows: Windows) -> bool:
+def fills_cache(pipeline: Pipeline, reader: Reader | None, windows: Windows) -> bool:
     """Whether its waiting is that of a cache's first fill. A complete cache reads no stage."""
     window, readers = windows.get(pipeline.run), {stage.parent for stage in pipeline.stages}
-    before_cache: dict[int | None, bool] = {None: False}
+    has_stage = any("cache" in stage.calls_in_code for stage in pipeline.stages)
+    # The table that a patch gives to a function is no stage.
+    before_cache: dict[int | None, bool] = {None: bool(reader and reader.caches and not has_stage)}
     for stage in pipeline.stages:
         fills = "cache" in stage.calls_in_code and stage.id in readers
-        before_cache[stage.id] = before_cache[stage.parent] or fills or stage.function == CACHING_FUNCTION
+        before_cache[stage.id] = before_cache[stage.parent] or fills
     share = sum(stage.wait_share for stage in pipeline.stages if before_cache[stage.id])
     return bool(window and window.fills_cache and share > MOSTLY and pipeline.input_wait_fraction > MATTERS)
 
@@ -111,7 +112,7 @@ def _explained(loop: JobLoop, pipeline: Pipeline) -> float:
 
 def _is_past(loop: JobLoop, pipeline: Pipeline, windows: Windows) -> bool:
     """Whether it shows a cache's first fill, and the loop has since lost much less."""
-    return fills_cache(pipeline, windows) and (
+    return fills_cache(pipeline, loop.reader, windows) and (
         loop.time.lost_s <= pipeline.input_wait_fraction * loop.time.seconds / recurring.FILLING
     )
 

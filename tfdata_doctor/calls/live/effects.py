@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import inspect
 import re
 import weakref
 from collections.abc import Iterator
@@ -74,18 +73,9 @@ def of(stage: Dataset) -> frozenset[Effect]:
         if wrapper not in _by_function:
             _by_function[wrapper] = frozenset(of_graph(wrapper.function.graph.as_graph_def()))
         found |= _by_function[wrapper]
-    if cached_function(stage):
-        found = found - {Effect.UPDATES_RESOURCE, Effect.READS_TABLE} | {Effect.CACHES}
     if Effect.READS_TABLE in found and any(map(_can_change, captured(stage, tf.resource))):
         found.add(Effect.READS_VARIABLE)
     return frozenset(found)
-
-
-def cached_function(stage: Dataset) -> Any:
-    """The user's own, if a patch has put a cache around this map's function."""
-    function: Any = getattr(vars(stage).get("_map_func"), "_func", None)
-    is_cached = getattr(function, "__name__", "") == ops.CACHING_FUNCTION
-    return is_cached and inspect.getclosurevars(function).nonlocals.get("function")
 
 
 def _can_change(handle: Any) -> bool:
@@ -109,6 +99,8 @@ def of_nodes(body: Any) -> Iterator[Effect]:
 
 
 def _of_node(node: Any, body: Any) -> Effect | None:
+    if node.op.startswith("LookupTable") and ops.CACHING_FUNCTION in node.name:
+        return Effect.CACHES
     for prefixes, effect in _BY_PREFIX:
         if node.op.startswith(prefixes) and not node.op.startswith("SnapshotChunk"):
             return effect

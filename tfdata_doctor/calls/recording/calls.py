@@ -19,6 +19,7 @@ from tfdata_doctor.calls.recording.sites import Site, labels_of, place_of
 from tfdata_doctor.calls.recording.user_files import no_warnings, real_paths, source_file
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.failures import only_warn
+from tfdata_doctor.ops import RUN_FUNCTIONS
 
 # A line that builds a dataset at every step must neither fill the memory nor slow the step.
 _SITES_PER_CALL = 256
@@ -114,7 +115,7 @@ def describe(site: Site, dataset: Any) -> None:
     """Note what the finished dataset knows about itself."""
     site.describe(dataset)
     call = site.call
-    if call.api in ("map", "filter", "batch") and call.span and not call.library:
+    if call.api in (*RUN_FUNCTIONS, "filter", "batch") and call.span and not call.library:
         # Once for each call, since a script may build its pipeline again in every epoch.
         file, specs = site.files[call.file], str([dataset.element_spec, dataset._inputs()[0].element_spec])
         key = (file, call.span, call.callers, call.function_line, call.function, call.effects, specs)
@@ -146,6 +147,10 @@ def _try_out(dataset: Any, found: dict[str, Any]) -> None:
     was_disabled, logger.disabled = logger.disabled, True
     try:
         with no_warnings(), tf.device("/CPU:0"):
+            if stages.kind(dataset) in ("flat_map", "interleave"):
+                with only_warn(None):
+                    found["lines"] = function_lines.of(dataset)
+                return
             found |= on_batches.try_out(dataset, _cell.timer)
             if stages.kind(dataset) == "map":
                 with only_warn(None):

@@ -8,9 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import script_ops
 
+from tfdata_doctor import ops
 from tfdata_doctor.calls.live import draws, facts, reading, stages, traced
 from tfdata_doctor.calls.live.python_draws import draws_in
 from tfdata_doctor.calls.live.stages import Dataset
+from tfdata_doctor.calls.recording import subgraphs
 from tfdata_doctor.calls.recording.calls import is_of_this_cell
 from tfdata_doctor.calls.recording.recovery import RECOVERED
 from tfdata_doctor.calls.recording.sites import SITE, Site
@@ -75,6 +77,10 @@ def _note_function(site: Site, stage: Dataset) -> None:
     called = (script_ops._py_funcs.get(token) for token in traced.python_tokens(stage))
     python_draws = any(maker not in ("stateless", "seeded") for one in called for *_, maker in draws_in(one))
     traits = tuple(draws.traits(wrapper, python_draws=python_draws))
+    graph = subgraphs.looked_into(wrapper.function.graph)
+    kept = traced.nodes(graph, (op for op in graph.get_operations() if ops.CACHING_FUNCTION in op.name))
+    if any(ops.is_random(node.op) or (python_draws and node.op in ops.PYTHON) for node in kept):
+        traits += ("caches_draws",)
     site.note(traits=traits, draws=tuple(dict.fromkeys(_traced_draws(site, wrapper._func, traits))))
 
 

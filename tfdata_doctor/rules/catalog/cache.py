@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tfdata_doctor import ops, units
 from tfdata_doctor.calls import safety
+from tfdata_doctor.edits.decoding_calls import decoding_calls
 from tfdata_doctor.edits.splitting import MapSplit
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.ops import ENDLESS
@@ -18,7 +19,7 @@ from tfdata_doctor.rules.cache_fixes import (
     CompleteCache,
 )
 from tfdata_doctor.rules.cache_sizes import element_bytes, sized, sizes
-from tfdata_doctor.rules.element_cache import CacheByElement
+from tfdata_doctor.rules.element_cache import CacheByElement, CacheDecoding
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 from tfdata_doctor.thresholds import USABLE_MEMORY, WORTH_SAVING_BYTES
@@ -50,23 +51,22 @@ def check(case: Case) -> Iterator[Answer]:
     rivals += [up for up in waited.above() if up.role is Role.INTERLEAVE]  # It may be a part of a window.
     candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()), *rivals)
     skips = (up for up in waited.above() if up.role is Role.SKIP)
-    if not (costly := next((one for one in (*candidates, *skips) if _is_worth_caching(case, one)), None)):
-        return
-    if not (advice := _advice_on(case, costly)):
-        return
+    costly = next((one for one in (*candidates, *skips) if _is_worth_caching(case, one)), None)
+    advice = _advice_on(case, costly) if costly else []
     # Where its own work cannot be cached, that of an earlier stage still may be.
-    below = set(costly.walk()) - {costly}
+    below = set(costly.walk()) - {costly} if costly else set()
     earlier = (one for one in rivals if one in below and _is_worth_caching(case, one))
     lesser = (found for one in earlier for found in _advice_on(case, one))
-    others = itertools.chain(advice, _by_element(case, costly), lesser)
-    chosen = next((one for one in others if case.patcher.can_patch(one.fix)), advice[0])
-    yield chosen._replace(last_resort=_had_one_pass(case))
+    tables = _by_element(case, costly or waited, is_finite=bool(advice) or waited.per_file)
+    others = itertools.chain(advice, tables, lesser if advice else ())
+    if chosen := next((one for one in others if case.patcher.can_patch(one.fix)), next(iter(advice), None)):
+        yield chosen._replace(last_resort=_had_one_pass(case))
 
 
 def _advice_on(case: Case, costly: Stage) -> list[Advice]:
     """The best first."""
-    if case.forecast.made and not all(case.forecast.base.find(one.id) for one in costly.walk()):
-        return []  # An earlier step of the plan has cached a part of it.
+    if _is_partly_cached(case, costly):
+        return []
     points = [one for one in _places(case, costly) if _can_end(case, one) and not _is_left_early(case, one)]
     advice = [_add_cache(case, costly, form) for one in points for form in _forms(case, one)]
     if advice or _is_left_early(case, costly):
@@ -74,17 +74,37 @@ def _advice_on(case: Case, costly: Stage) -> list[Advice]:
     return advice
 
 
-def _by_element(case: Case, costly: Stage) -> Iterator[Advice]:
+def _is_partly_cached(case: Case, stage: Stage) -> bool:
+    """By an earlier step of the plan."""
+    return bool(case.forecast.made) and not all(case.forecast.base.find(one.id) for one in stage.walk())
+
+
+def _by_element(case: Case, costly: Stage, *, is_finite: bool) -> Iterator[Advice]:
     memory = case.pipeline.context.memory_available_bytes
-    for form in _forms(case, costly) if costly.role is Role.MAP and memory else ():
-        each = (sizes(case, costly, form.size)[0] or 0) + sum(one.element_bytes or 0 for one in costly.inputs)
-        table = CacheByElement(**vars(form), element_bytes=each, most_bytes=USABLE_MEMORY * (memory or 0))
-        fix, room = sized(case, table)
+    if not memory or _is_partly_cached(case, costly) or _is_left_early(case, costly):
+        return
+    read = sum(one.element_bytes or 0 for one in costly.inputs if not one.inner)
+    for table in _tables(case, costly, is_finite):
+        each = (sizes(case, costly, table.size)[0] or 0) + read
+        fix, room = sized(case, replace(table, element_bytes=each, most_bytes=USABLE_MEMORY * memory))
         if fix.pays(case.forecast.base) and not fix.on_disk:
             advice = "Let the map keep each element's result, since no `cache()` fits among these stages."
-            yield Advice(
-                costly, f"{_evidence(case, costly, costly)} {room}", advice + _about_draws(case, fix), fix
-            )
+            advice += _about_draws(case, fix)
+            if isinstance(fix, CacheDecoding):
+                advice = "Let the call that decodes keep its results, since no `cache()` fits right after it."
+            yield Advice(costly, f"{_evidence(case, costly, costly)} {room}", advice, fix)
+
+
+def _tables(case: Case, costly: Stage, is_finite: bool) -> Iterator[CacheByElement]:
+    """Files come again even from an endless source. Its other elements may not."""
+    if is_finite and costly.role is Role.MAP and _is_worth_caching(case, costly):
+        yield from (CacheByElement(**vars(form)) for form in _forms(case, costly))
+    with contextlib.suppress(Refused):
+        lines = [
+            line for call in decoding_calls(case.patcher.project, lines_of(costly)) for line in call.lines
+        ]
+        if (share := min(share_of(costly, lines), 0.99)) >= LEAST_FIXED_SHARE:
+            yield CacheDecoding(costly, lines[-1].held_bytes, fixed_share=share)
 
 
 def _had_one_pass(case: Case) -> bool:

@@ -24,12 +24,12 @@ def check(splits: Splits) -> Iterator[Fault]:
             )
     for split in splits.trained:
         for mapping in splits.graph.upstream(split.last):
-            if "caches" in mapping.effects and mapping.random:  # It was edited after a patch had wrapped it.
+            if "caches_draws" in mapping.traits:  # It was edited after a patch had wrapped it.
                 yield Fault(
                     split.source(mapping),
                     "A function inside `cached_by_element` draws random numbers, so every epoch sees the "
                     "first one's.",
-                    "Draw them in another map, after this one.",
+                    "Draw them afterwards, outside that function.",
                 )
 
 

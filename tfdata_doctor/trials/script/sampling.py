@@ -1,5 +1,6 @@
 """In a trial run, read a loop's data as its training would, and note what a sample cannot show."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from tensorflow.python.data.util import structure
 from tfdata_doctor.calls.live import distributed, effects, facts, python_state, rebuild, stages
 from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.calls.live.elements import arrays, first_elements, same_elements
-from tfdata_doctor.ops import ENDLESS
+from tfdata_doctor.ops import CACHING_FUNCTION, ENDLESS
 from tfdata_doctor.trials.script import buffers, fingerprint
 from tfdata_doctor.trials.script.leg import Input
 from tfdata_doctor.trials.script.lengths import likely_length, stated_length
@@ -59,13 +60,20 @@ def sample_of(data: Any, length: int | None, seconds: float, steps: int | None =
         data = data.take(steps) if steps else data
     walked = stages.walk(root)
     cached = {stage for cache in walked if stages.kind(cache) == "cache" for stage in stages.walk(cache)}
-    cached |= {stages.inputs(one)[0].map(own) for one in walked if (own := effects.cached_function(one))}
+    cached |= {stages.inputs(one)[0].map(own) for one in walked if (own := _cached_function(one))}
     return fingerprint.take(data, arrays, length, seconds)._replace(
         random=any(map(facts.draws_random_numbers, walked)),
         is_loose=root.options().deterministic is False or "false" in map(rebuild.determinism, walked),
         frozen_stages=sum(_varies(stage, max(seconds, 0.5)) for stage in cached),
         padding=_padding(root),
     )
+
+
+def _cached_function(stage: Any) -> Any:
+    """The user's own, if a patch has put a table around this map's function."""
+    function: Any = getattr(vars(stage).get("_map_func"), "_func", None)
+    is_cached = getattr(function, "__name__", "") == CACHING_FUNCTION
+    return is_cached and inspect.getclosurevars(function).nonlocals.get("function")
 
 
 def _quick_shuffle(stage: Any, inputs: list[Any]) -> Any:
