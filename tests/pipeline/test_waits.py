@@ -177,3 +177,16 @@ def test_a_cheap_parallel_map_that_queues_for_the_pool_passes_the_blame_to_the_o
         built.function(2, 3 + start // 10 % 2, start + 0.06, start + 19.6, "AdjustSaturation")
     bottleneck = built.pipeline().bottleneck
     assert (bottleneck.top_op, bottleneck.wait_share) == ("AdjustSaturation", pytest.approx(1, abs=0.05))
+
+
+def test_parallel_maps_that_fill_the_pool_together_share_the_blame_by_their_work():
+    built, last, costly = Built(), "Root::ParallelMapV2", "Root::ParallelMapV2::ParallelMapV2"
+    for start in range(0, 400, 10):
+        built.call(start, start + 9.9, threadpool_size=2)
+        built.stage(0, last, start, start + 9.9, parallelism=2, autotune="true")
+        built.stage(1, costly, start, start + 0.01, parallelism=2, autotune="true")
+        built.function(1, 5, start + 0.02, start + 6.52, "ReverseV2")
+        built.stage(2, f"{costly}::Range", start + 0.04, start + 0.05)
+        built.function(2, 3 + start // 10 % 2, start + 0.06, start + 13.06, "DecodeJpeg")
+    bottleneck = built.pipeline().bottleneck
+    assert (bottleneck.top_op, bottleneck.wait_share) == ("DecodeJpeg", pytest.approx(2 / 3, abs=0.05))

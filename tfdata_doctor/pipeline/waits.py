@@ -19,6 +19,7 @@ from tfdata_doctor.pipeline.signals import (
     total,
 )
 from tfdata_doctor.pipeline.stage import Role, Stage
+from tfdata_doctor.thresholds import FULL_CORES
 
 # These only hand elements on, so time that no event explains is their input's.
 _RELAYS = (Role.WRAPPER, Role.PREFETCH, Role.REPEAT, Role.DEVICE_LINK)
@@ -122,15 +123,21 @@ def blame_for_queueing(stages: list[Stage], step_ns: float) -> None:
     """A call that waits for a thread of the pool is held up by the functions that fill the pool."""
     pool_ns = sum(stage.cost.function_ns for stage in stages)
     if pool_ns > step_ns:  # Otherwise they do not even fill one thread.
-        queued = [stage.wait_ns * _queued_share(stage) for stage in stages]
+        queued = [stage.wait_ns * _queued_share(stage, pool_ns, step_ns) for stage in stages]
         moved_ns = sum(queued)
         for stage, queued_ns in zip(stages, queued, strict=True):
             stage.wait_ns += moved_ns * stage.cost.function_ns / pool_ns - queued_ns
 
 
-def _queued_share(stage: Stage) -> float:
+def _queued_share(stage: Stage, pool_ns: float, step_ns: float) -> float:
     function = stage.function
     if stage.asynchronous and stage.role is Role.MAP and not stage.unbounded and len(function.calls):
+        # AUTOTUNE makes it as wide as the pool. If only all maps together fill that, each slows the others.
+        if (
+            stage.autotuned
+            and stage.cost.function_ns < FULL_CORES * (stage.parallelism or 1) * step_ns < pool_ns
+        ):
+            return 1.0
         return max(
             1 - (function.busy.sum() + function.dispatch_ns) / max(function.calls.durations.sum(), 1), 0.0
         )
