@@ -441,3 +441,11 @@ def later(): return make(tf.image.random_flip_left_right)
     script.stage("map").cost = Cost(own_ns=20 * MS, function_calls=1, function_ns=20 * MS)
     applied(script, advised("cache", script, script.stage("map", 1), {}))
     assert "map(decode)\n    ds = ds.cache()" in script.text
+
+
+@pytest.mark.parametrize("other", ["", "first = list(ds)\n"])
+def test_short_calls_are_cached_only_if_no_patch_can_batch_them(tmp_path, other):
+    script = Script(tmp_path, f"{HEAD}ds = photos(2000).map(lambda n: n + 1)\n{other}ds = ds.batch(1000)\n")
+    case = case_of(script, mapping := script.stage("map"), {})
+    mapping.cost = Cost(own_ns=40 * MS, function_calls=1000, function_ns=40 * MS)
+    assert bool([*cache.check(case)]) == bool(other)

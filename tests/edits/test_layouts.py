@@ -109,6 +109,12 @@ def test_tensorflow_has_the_files_own_name(tmp_path, imports, dataset, autotune)
     assert script.text.endswith(f"ds = ds.prefetch({autotune})\n")
 
 
+def test_a_prefetch_of_nothing_gets_a_size(tmp_path):
+    script = Script(tmp_path, f"{HEAD}ds = ds.map(f).prefetch(0)\n")
+    script.apply(AddPrefetch(script.stage("map")))
+    assert script.text.endswith("ds.map(f).prefetch(tf.data.AUTOTUNE)\n")
+
+
 def test_one_diff_changes_several_files(tmp_path):
     script = Script(
         tmp_path,

@@ -101,6 +101,13 @@ def load(path, label, name="load"):
         photo += tf.random.uniform([])
     return photo, label
 ds = ds.map(load)""",
+    "a device": f"""{PHOTO}
+def load(path, label):
+    with tf.device("/CPU:0"):
+        photo = read(path)
+        photo += tf.random.uniform([])
+    return photo, label
+ds = ds.map(load)""",
     "made by a function": f"""
 def parser(side):
     def parse(path, label):

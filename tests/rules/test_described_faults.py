@@ -138,3 +138,10 @@ def test_slow_python_is_advised_on_its_hot_line():
     stage.function = stage.function._replace(ops={"PyFunc": 40 * 40 * MS})
     finding = diagnosed(prefetched(stage), 40, 30)[0]["python-bound"]
     assert (finding.source, "70% of its time at helpers.py:16" in finding.evidence) == ("helpers.py:16", True)
+
+
+@pytest.mark.parametrize("is_random", [False, True])
+def test_python_that_draws_is_not_told_to_save_its_results(is_random):
+    stage = mapped(source(), 40, holds_gil=True, sites=site("map", random=is_random or None))
+    stage.function = stage.function._replace(ops={"PyFunc": 40 * 40 * MS})
+    assert ("ds.save" in diagnosed(prefetched(stage), 40, 30)[0]["python-bound"].code) != is_random

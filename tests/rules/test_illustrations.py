@@ -1,6 +1,7 @@
 """Every piece of code that a rule shows runs on TensorFlow, given the names that it leaves to the reader."""
 
 import concurrent.futures
+import functools
 import importlib
 import itertools
 import pkgutil
@@ -112,7 +113,7 @@ def illustrations():
                 name.isupper()
                 and isinstance(text, str)
                 and "$name" not in text
-                and ("tf." in text or "pool" in text)
+                and re.search(r"tf\.|pool|functools", text)
             ):
                 yield f"{module.name}.{name}", text.format(**blanks)
 
@@ -165,7 +166,8 @@ def readers_names():
         "itertools": itertools,
         "np": np,
         "concurrent": concurrent,
-        "load_example": np.ones,
+        "functools": functools,
+        "load_example": lambda _: np.ones(1),
         "indices": [1, 1],
         "decode": lambda record: (record, 1),
         "label_of": lambda record: tf.constant(1),

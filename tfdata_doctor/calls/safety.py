@@ -179,6 +179,8 @@ class _Change:
                 yield from self._errors_pass(call)
         if not call.given.keys().isdisjoint(_WIDTHS):
             yield from self._widening(call)
+        if call.api == "prefetch" and call.given and not old.setting("buffer_size"):
+            yield from self._reading_ahead(call)
         for one in self.after if call.api == "filter_parallelization" else ():
             yield from self._reading_ahead(one) if one.api == "filter" else ()
         cycle = ("cycle_length", "num_parallel_reads", "reader_num_threads")

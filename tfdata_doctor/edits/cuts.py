@@ -177,6 +177,6 @@ def _always_run(node: ast.AST) -> Iterator[ast.AST]:
 
 def _unscoped(statement: ast.stmt) -> list[ast.stmt]:
     match statement:
-        case ast.With([ast.withitem(scope, None)], body) if name_of(scope) == "name_scope":
+        case ast.With([ast.withitem(scope, None)], body) if name_of(scope) in ("name_scope", "device"):
             return body
     return [statement]

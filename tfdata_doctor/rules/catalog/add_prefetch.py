@@ -2,7 +2,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.calls.edit import Edit, after
+from tfdata_doctor.calls.edit import Edit, SetArgument, after
 from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.ops import AUTOTUNE
@@ -27,7 +27,7 @@ class AddPrefetch(Fix):
         last = graph.last_call(graph.call(self.after))
         if last.api != "prefetch" or last.library:
             return [after(last, "prefetch", buffer_size=AUTOTUNE)]
-        return []
+        return [SetArgument(last, "buffer_size", AUTOTUNE)] if last.setting("buffer_size") == 0 else []
 
 
 def check(case: Case) -> Iterator[Answer]:

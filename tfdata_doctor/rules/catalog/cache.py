@@ -19,6 +19,7 @@ from tfdata_doctor.rules.cache_fixes import (
     CompleteCache,
 )
 from tfdata_doctor.rules.cache_sizes import element_bytes, sized, sizes
+from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
 from tfdata_doctor.rules.element_cache import CacheByElement, CacheDecoding
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
@@ -52,6 +53,7 @@ def check(case: Case) -> Iterator[Answer]:
     candidates = (waited, *(stage for stage in case.suspects(*_COSTLY) if stage in waited.walk()), *rivals)
     skips = (up for up in waited.above() if up.role is Role.SKIP)
     costly = next((one for one in (*candidates, *skips) if _is_worth_caching(case, one)), None)
+    costly = costly or next((one for one in candidates if _gets_no_batches(case, one)), None)
     advice = _advice_on(case, costly) if costly else []
     # Where its own work cannot be cached, that of an earlier stage still may be.
     below = set(costly.walk()) - {costly} if costly else set()
@@ -171,7 +173,6 @@ def _is_worth_caching(case: Case, stage: Stage) -> bool:
     if stage.role is Role.SKIP:  # However cheap each element is, it may read past very many.
         is_slow = stage.burst_wait_ns >= LEAST_FIXED_SHARE * case.pipeline.loop.wait.sum() > 0
         return is_slow and _fixed_share(case, stage) == 1
-    parses_text = stage.api == "CsvDataset" or "DecodeCSV" in stage.function.ops
     # Windows are as slow to make as a map's elements, while other inner datasets are stages of their own.
     if stage.role is Role.INTERLEAVE and not any(below.role is Role.WINDOW for below in stage.walk()):
         return False
@@ -179,11 +180,22 @@ def _is_worth_caching(case: Case, stage: Stage) -> bool:
     element_ns = sum(one.cost.own_ns for one in makers) / max(
         stage.cost.function_calls or stage.cost.calls, 1e-9
     )
-    site = stage.site("map")
-    stays_single = parses_text or bool(site and site.lines and site.on_batches not in safety.TAKES_BATCHES)
     is_dataset = stage.library not in ("fit", "PyDataset")  # Keras wraps other data in a pipeline.
-    is_costly = is_dataset and stage.role in _COSTLY and (element_ns > WORTH_CACHING_NS or stays_single)
+    is_costly = (
+        is_dataset and stage.role in _COSTLY and (element_ns > WORTH_CACHING_NS or _stays_single(stage))
+    )
     return is_costly and _fixed_share(case, stage) >= LEAST_FIXED_SHARE
+
+
+def _stays_single(stage: Stage) -> bool:
+    site, parses_text = stage.site("map"), stage.api == "CsvDataset" or "DecodeCSV" in stage.function.ops
+    return parses_text or bool(site and site.lines and site.on_batches not in safety.TAKES_BATCHES)
+
+
+def _gets_no_batches(case: Case, stage: Stage) -> bool:
+    """Its short calls would be better made on batches, but no patch can do that."""
+    is_fixed = stage.role is Role.MAP and bool(lines_of(stage)) and _fixed_share(case, stage) == 1
+    return is_fixed and case.patcher.has_source and not case.patcher.can_patch(Vectorize(stage))
 
 
 def _fixed_share(case: Case, stage: Stage) -> float:

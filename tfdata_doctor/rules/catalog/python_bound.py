@@ -15,6 +15,11 @@ ds = tf.data.Dataset.load("prepared")"""
 _FOR_GENERATOR = """# Run the generator once, and train from the result:
 ds.save("prepared")
 ds = tf.data.Dataset.load("prepared")"""
+_LOAD_ONCE = """@functools.cache  # It holds every file's result in memory.
+def load_once(path):
+    return load_example(path)  # Nothing random belongs here.
+
+example = augment(load_once(path).copy())"""
 _SPLIT_GENERATOR = """def part(index):  # generate(index) yields its share of the data
     return tf.data.Dataset.from_generator(
         generate, args=(index,), output_signature=spec)
@@ -54,12 +59,18 @@ def _advice(case: Case, stage: Stage) -> Advice:
     evidence += f", {units.percent(min(use.cpu_s / use.wall_s, 1))} of it on the CPU." if use else "."
     advice = "Rewrite it with TensorFlow ops, or do its work once, ahead of training."
     code = _FOR_GENERATOR if stage.role is Role.GENERATOR else _FOR_MAP
+    # Saving the dataset would freeze its draws, and a PyDataset has no `save`.
+    if stage.library == "PyDataset" or any(site.is_random for site in stage.sites):
+        advice = (
+            "Rewrite it with TensorFlow ops, or keep the results of the part that is the same in each epoch."
+        )
+        code = _LOAD_ONCE
     if any(site.function == "DirectoryIterator.__getitem__" for site in stage.sites):
         advice = "Decode the files only once, and do any augmentation after the cache, with Keras' layers."
         code = _FOR_FOLDER
     elif stage.holds_gil:
         evidence += " It holds the GIL, so it stalls the training thread too, and more threads will not help."
-    elif stage.role is Role.GENERATOR:
+    elif stage.role is Role.GENERATOR and not (use and use.cpu_s > MOSTLY * use.wall_s):
         advice += " If it mostly waits, for a disk or a network, run several at once instead."
         code = _SPLIT_GENERATOR
     return Advice(
