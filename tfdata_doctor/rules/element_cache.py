@@ -122,11 +122,10 @@ class CacheByElement(AddCache):
             write_split(call)
         else:
             new_cache.check_function_stays_fixed(call)
-        call.draft.wrap(call.argument("map_func"), f"{call.spelled(HELPER)}(", f", most_gb={self._most_gb})")
+        call.draft.wrap(call.argument("map_func"), f"{call.spelled(HELPER)}(", self._limit())
 
-    @property
-    def _most_gb(self) -> str:
-        return f"{float(f'{self.most_bytes / 1e9:.1g}'):g}"
+    def _limit(self, tables: int = 1) -> str:
+        return f", most_gb={float(f'{self.most_bytes / tables / 1e9:.1g}'):g})"
 
     @property
     def example(self) -> str:
@@ -153,7 +152,7 @@ class CacheDecoding(CacheByElement):
             if is_varied and len(one.variables) > 1:
                 raise Refused(f"line {source.place(node.lineno)[1]} may get other values in each epoch")
             inner = WrittenCall(writer, writer.draft(source.recorded_path), site, node)
-            start, limit = f"{inner.spelled(_IN_MAPS)}(", f", most_gb={self._most_gb})"
+            start, limit = f"{inner.spelled(_IN_MAPS)}(", self._limit(len(found))
             if node.keywords or sum(isinstance(part, ast.Call) for part in ast.walk(node)) > 1:
                 inner.draft.wrap(node, f"{start}lambda: ", f"{limit}()")
             else:
