@@ -124,6 +124,11 @@ def test_a_draw_under_another_setting_stays_outside(tmp_path):
     ("lines", "reason"),
     [
         ("@tf.function\ndef f(p):\n return shake(read(p))\nf(names[0])" + MAPPED, "other code calls too"),
+        (
+            "def draw(n):\n tf.io.write_file(names[0], tf.io.read_file(n))\n return names[0]\n"
+            "ds = files().skip(1).map(draw).map(lambda p: read(p))",
+            "files are written before it",
+        ),
         ("ds = files().shuffle(4).batch(2).map(lambda p: read(p[0]))", "none would be found again"),
         (
             "def crop(p, at): return read(p) + at\n"
@@ -161,3 +166,22 @@ def test_it_is_advised_only_where_no_split_fits(tmp_path):
         finding = advised("cache", script, script.stage("map"), {"DecodePng": 0.9})
         applied(script, finding)
         assert (helper in script.text, finding.needs) == (True, ("cache",))
+
+
+PICKED = "def pick(): return tf.as_string(tf.random.uniform([], 0, 8, 'int32'))\n"
+SMALL = """def small(name):
+    photo = decode(tf.strings.to_number(name, "int32"))
+    return tf.image.resize(photo, (2, 2))
+"""
+
+
+@pytest.mark.parametrize(
+    ("picks", "function", "wrapped"),
+    [("pick()", "small", 1), ("(pick(), pick())", "lambda a, b: (small(a), small(b))", 2)],
+)
+def test_files_that_are_picked_at_random_are_kept_one_by_one(tmp_path, picks, function, wrapped):
+    lines = f"ds = photos().map(lambda n: {picks})\nds = ds.map({function})\n"
+    script = Script(tmp_path, PHOTOS + PICKED + SMALL + lines)
+    after = applied(script, advised("cache", script, script.stage("map", 1), {"DecodePng": 0.9}))
+    assert script.text.count("(small, most_gb=") == wrapped
+    assert elements(after["ds"]) == elements(script.variables["ds"])

@@ -433,9 +433,15 @@ class _Change:
         is_sent = any("writes_data" in one.effects for one in after.downstream(mapping))
         if is_sent or after.use.has_several_workers or after.use.may_be_saved:
             yield "a table of results can be neither saved with an iterator nor sent to other workers"
+        if after.has(mapping, "writes_data"):
+            yield "files are written before it, and one name may stand for other data each time"
+        elif after.has(after.before(mapping), "python"):
+            yield _Allowed("cache", "no file that it reads is written anew while the job runs")
+        given = after.before(mapping).element
+        is_one_text = given is not None and given.types == ("string",)
         for one in varying_inputs(after, mapping):
             # A file's name or bytes stay the same beside a seed or a count.
-            if is_whole or _groups_text(one):
+            if (is_whole and not is_one_text) or _groups_text(one):
                 yield f"{one.name} gives other elements in each epoch, so none would be found again"
 
     def _varying(self, calls: list[Call], consequence: str) -> Iterator[Concern]:

@@ -32,14 +32,16 @@ def decoding_calls(project: Project, lines: Sequence[FunctionLine]) -> list[Deco
     """The outermost ones before the function's first draw, in the order in which they ran."""
     steady = [*itertools.takewhile(lambda line: not (line.varies and line.ops), lines)]
     found: list[DecodingCall] = []
-    for line in filter(_decodes, steady):
-        if not any(line in one.lines for one in found):
-            calls = (one for place in line.frames for one in _calls_at(project, place, lines))
-            found += itertools.islice((one for one in calls if line in one.lines), 1)
+    for line in filter(decodes, steady):
+        for place in () if any(line in one.lines for one in found) else line.frames:
+            if calls := [one for one in _calls_at(project, place, lines) if line in one.lines]:
+                inside = {node for one in calls for node in _calls_in(one.node)[1:]}
+                found += [one for one in calls if one.node not in inside]
+                break
     return found
 
 
-def _decodes(line: FunctionLine) -> bool:
+def decodes(line: FunctionLine) -> bool:
     return any(op.startswith("Decode") for op in line.ops)
 
 
@@ -58,15 +60,13 @@ def _calls_at(project: Project, place: str, lines: Sequence[FunctionLine]) -> It
 def _lines_of(
     project: Project, source: Source, node: ast.Call, lines: Sequence[FunctionLine]
 ) -> list[FunctionLine]:
-    """Empty where they cannot be told from those of other code in its statement."""
+    """With those of its function's other calls in that statement. Empty if they cannot be told apart."""
     statement, scope = source.statement(node), source.scope(node)
     own = [one for one in lines if not places_of(source, statement).isdisjoint(one.frames)]
     if isinstance(scope, ast.FunctionDef) and node is getattr(statement, "value", None):
         return own
     found = bindings.definition(project, source, node.func)
-    names = [name_of(one) for one in _calls_in(statement)]
-    is_apart = isinstance(scope, Function) and names.count(name_of(node)) == 1
-    return found.lines_of(found.node, own) if found and is_apart else []
+    return found.lines_of(found.node, own) if found and isinstance(scope, Function) else []
 
 
 def _is_pure(project: Project, source: Source, node: ast.Call) -> bool:

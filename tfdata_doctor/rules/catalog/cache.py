@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tfdata_doctor import ops, units
 from tfdata_doctor.calls import safety
-from tfdata_doctor.edits.decoding_calls import decoding_calls
+from tfdata_doctor.edits.decoding_calls import decodes, decoding_calls
 from tfdata_doctor.edits.splitting import MapSplit
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.ops import ENDLESS
@@ -98,15 +98,29 @@ def _by_element(case: Case, costly: Stage, *, is_finite: bool) -> Iterator[Advic
 
 
 def _tables(case: Case, costly: Stage, is_finite: bool) -> Iterator[CacheByElement]:
-    """Files come again even from an endless source. Its other elements may not."""
-    if is_finite and costly.role is Role.MAP and _is_worth_caching(case, costly):
+    """Files come again even from an endless or a random source. Its other elements may not."""
+    lines = lines_of(costly)
+    if costly.role is Role.MAP and is_finite and _is_worth_caching(case, costly):
         yield from (CacheByElement(**vars(form)) for form in _forms(case, costly))
+    elif costly.role is Role.MAP and _reads_one_text(case, costly) and any(map(decodes, lines)):
+        yield CacheByElement(costly)
     with contextlib.suppress(Refused):
-        lines = [
-            line for call in decoding_calls(case.patcher.project, lines_of(costly)) for line in call.lines
+        own = [
+            *dict.fromkeys(one for call in decoding_calls(case.patcher.project, lines) for one in call.lines)
         ]
-        if (share := min(share_of(costly, lines), 0.99)) >= LEAST_FIXED_SHARE:
-            yield CacheDecoding(costly, lines[-1].held_bytes, fixed_share=share)
+        is_resized = any(op.startswith("Resize") for line in lines if line not in own for op in line.ops)
+        # Where no size is known, the stage's own must stand for it.
+        if (share := share_of(costly, own)) >= LEAST_FIXED_SHARE and (own[-1].held_bytes or not is_resized):
+            yield CacheDecoding(costly, own[-1].held_bytes, fixed_share=min(share, 0.99))
+
+
+def _reads_one_text(case: Case, stage: Stage) -> bool:
+    """Two files that are picked at random would hardly come together again."""
+    with contextlib.suppress(Refused):
+        graph = case.patcher.graph
+        element = graph.before(graph.call(stage, "map")).element
+        return element is not None and element.types.count("string") == 1
+    return False
 
 
 def _had_one_pass(case: Case) -> bool:
