@@ -449,3 +449,21 @@ def test_short_calls_are_cached_only_if_no_patch_can_batch_them(tmp_path, other)
     case = case_of(script, mapping := script.stage("map"), {})
     mapping.cost = Cost(own_ns=40 * MS, function_calls=1000, function_ns=40 * MS)
     assert bool([*cache.check(case)]) == bool(other)
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_an_input_of_a_mixture_is_cached_if_it_is_read_to_its_end(tmp_path, stops):
+    lines = "parts = [photos().map(decode), photos(2).map(decode)]\n"
+    lines += f"ds = tf.data.Dataset.sample_from_datasets(parts, stop_on_empty_dataset={stops})\n"
+    script = Script(tmp_path, HEAD + lines)
+    assert case_of(script, mapping := script.stage("map"), {}).patcher.can_patch(AddCache(mapping)) != stops
+
+
+def test_a_dataset_that_is_built_for_each_epoch_counts_once_in_a_caches_size(tmp_path):
+    script = Script(tmp_path, f"{HEAD}for _ in range(3):\n    ds = photos().map(decode)\n")
+    script.root.inputs = script.root.inputs[-1:]
+    job = JobLoop("training", Reader(), Phase(24, 0.12, 0.96), 1.08, 3, 8, 0)._replace(
+        rebuilt=frozenset({("train.py", 6)})
+    )
+    (advice,) = cache.check(case_of(script, script.stage("map", 2), {"DecodePng": 0.9}, job))
+    assert advice.fix.size == 8 * 40 * 40 * 3
