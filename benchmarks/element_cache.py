@@ -18,14 +18,14 @@ def cpu_ns(dataset):
     passes = []
     for _ in range(8):
         start = time.process_time()
-        for _ in dataset.batch(32):
+        for _ in dataset.skip(ELEMENTS - 1):  # A batch would copy them, at a cost that hides this one.
             pass
         passes.append((time.process_time() - start) / ELEMENTS * 1e9)
     return statistics.median(passes[1:])
 
 
 def added_ns(cached_by_element, size):
-    """Over a plain cache, so that batching counts on neither side."""
+    """Over a plain cache."""
 
     def load(name, label):
         return tf.fill([size], tf.cast(label, tf.uint8)), label

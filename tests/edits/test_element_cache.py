@@ -203,6 +203,6 @@ def test_it_is_not_advised_where_a_look_up_would_cost_about_as_much(tmp_path):
     script = Script(tmp_path, f"{PHOTOS}{SHARED}ds = prepared(photos().shuffle(8).repeat())\n")
     script.root.inputs = script.root.inputs[1:]
     case = case_of(script, mapping := script.stage("map", 1), {"DecodePng": 0.9})
-    mapping.inputs[0].element_bytes = 40_000_000  # 16 ms to hash, where the function takes 40.
+    mapping.inputs[0].element_bytes = 80_000_000  # 16 ms to hash, where the function takes 40.
     (advice,) = cache.check(case)
     assert not isinstance(advice.fix, CacheByElement)

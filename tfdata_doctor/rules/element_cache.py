@@ -22,7 +22,7 @@ from tfdata_doctor.rules.cache_fixes import AddCache, split
 
 # Of one look-up. `benchmarks.element_cache` measures these.
 LOOK_UP_NS = 200_000
-LOOK_UP_BYTE_NS = 0.4
+LOOK_UP_BYTE_NS = 0.2
 _LEAST_SAVED = 3  # times a look-up: on busy cores, that too takes longer than it does alone.
 
 HELPER = Helper(
