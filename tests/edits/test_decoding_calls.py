@@ -185,3 +185,10 @@ def test_files_that_are_picked_at_random_are_kept_one_by_one(tmp_path, picks, fu
     after = applied(script, advised("cache", script, script.stage("map", 1), {"DecodePng": 0.9}))
     assert script.text.count("(small, most_gb=") == wrapped
     assert elements(after["ds"]) == elements(script.variables["ds"])
+
+
+def test_the_helper_is_defined_before_its_first_use_in_the_file(tmp_path):
+    lines = "def mask(p):\n x = tf.io.decode_png(tf.io.read_file(p))\n return float(x[0, 0, 0])\n"
+    lines += "mask(names[0])\ndef f(p, *rest):\n x = read(p)\n return shake(x + [mask][0](p))"
+    after = patched(tmp_path, lines + MAPPED)
+    assert sorted(map(int, elements(after["ds"]))) == [0, 2, 4, 6]

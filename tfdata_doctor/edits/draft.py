@@ -71,13 +71,16 @@ class Draft:
         text = textwrap.indent(code, indent) + "\n" * (1 + blank_lines)
         self.edits[key or (start, code)] = Splice(start, start, text)
 
-    def define(self, node: ast.AST, code: str) -> None:
-        """Add a function before `node`: at the top level, if the modules that it uses are known there."""
-        code = code.replace("    ", self.indent_unit)
-        if self.source.top(node) in self._local_imports:
+    def define(self, node: ast.AST, code: str, key: Hashable = None) -> None:
+        """Add a function before `node`: at the top level, if the modules that it uses are known there.
+
+        Of those with one key, the top level keeps the first in the file.
+        """
+        code, top = code.replace("    ", self.indent_unit), self.source.top(node)
+        if top in self._local_imports:
             self.insert_before(node, code, 1)
-        else:
-            self.insert_before(self.source.top(node), code, 2)
+        elif key not in self.edits or self.edits[key].start > self.source.span(top)[0]:
+            self.insert_before(top, code, 2, key)
 
     @property
     def indent_unit(self) -> str:

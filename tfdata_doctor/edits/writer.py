@@ -312,7 +312,7 @@ class Words:
                 reach.check_always_runs(place)
                 code = spelled(defined.value, Words(self._writer, place))
                 draft.insert_before(place.node, f"{name} = {code}")
-            elif defined.text:
-                text = Code(defined.text.strip(), name=defined, helper=defined.helper)
-                draft.define(self._beside.node, spelled(text, self))
+        if isinstance(defined, Helper) and defined.text:
+            text = Code(defined.text.strip(), name=Code(draft.names[defined]), helper=defined.helper)
+            draft.define(self._beside.node, spelled(text, self), key=defined)
         return draft.names[defined]
