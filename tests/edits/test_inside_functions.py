@@ -467,3 +467,12 @@ def test_a_dataset_that_is_built_for_each_epoch_counts_once_in_a_caches_size(tmp
     )
     (advice,) = cache.check(case_of(script, script.stage("map", 2), {"DecodePng": 0.9}, job))
     assert advice.fix.size == 8 * 40 * 40 * 3
+
+
+def test_a_patch_with_only_a_bound_comes_after_one_that_is_known_to_gain_more(tmp_path):
+    script = Script(tmp_path, f"{HEAD}ds = photos().map(decode).batch(4)\n")
+    case, batch = case_of(script, script.stage("map"), {"DecodePng": 0.9}, cores=4), script.stage("batch")
+    batch.cost, batch.element_bytes = Cost(own_ns=25 * MS, calls=1), 10**9
+    batch.wait_share, batch.parallelism = 0.4, 1
+    patched = [one.rule.id for one in engine.ranked(case)[0] if one.patch]
+    assert patched.index("cache") < patched.index("parallelize-batch")

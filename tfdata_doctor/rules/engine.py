@@ -157,7 +157,8 @@ def _rank(case: Case, candidate: Candidate, candidates: list[Candidate]) -> tupl
         candidate.saving
         < MINOR * max(one.saving for one in (others if case.job else candidates) or [candidate]),
         advice.last_resort,
-        (advice.is_compromise or advice.upper_bound) and any(one.saving > candidate.saving for one in others),
+        (advice.is_compromise and any(one.saving > candidate.saving for one in others))
+        or (advice.upper_bound and candidate.patch is not None and best > candidate.saving),
         candidate.patch is None,
         is_clearly_less,
         len(advice.conditions),
