@@ -8,7 +8,7 @@ PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 LOADING = ("Decode", "ReadFile", "Parse", "Resize")  # A function's random part works on what these have made.
 READ_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 NOISE = "RandomTensor"  # our own name, for any op that draws more than one number
-RUN_FUNCTIONS = ("map", "flat_map", "interleave")  # the calls whose functions are recorded line by line
+MAPPING_CALLS = ("map", "flat_map", "interleave")  # the calls whose functions are recorded line by line
 CACHING_FUNCTION = "result_from_cache"  # It looks results up in the table of a patch, and names those ops.
 _RANDOM = re.compile(
     "Random|Shuffle|Rng|TruncatedNormal|Multinomial|SampleDistorted|CandidateSampler|Stateful(Uniform|Standard)"

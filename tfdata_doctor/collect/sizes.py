@@ -42,7 +42,7 @@ def outline_of(dataset: Any) -> Outline | None:
             site = vars(stage).get(SITE) or vars(stage).get(RECOVERED)
             inputs = tuple(vars(source)[_OUTLINE] for source in stages.inputs(stage))
             own = [tf.get_static_value(stage._filename) or b""] if word == "Cache" else []
-            own += [b""] if effects.Effect.CACHES in effects.of(stage) else []
+            own += [b""] if effects.has_table(stage) else []
             files = frozenset(own).union(*(source.cache_files for source in inputs))
             stage.__dict__[_OUTLINE] = Outline(word, site and site.call.label, inputs, files)
     outline: Outline = vars(root)[_OUTLINE]

@@ -32,6 +32,11 @@ def places_of(source: Source, statement: ast.stmt | ast.expr) -> set[str]:
     return {f"{file}:{line}" for file, line in map(source.place, numbers)}
 
 
+def before_first_draw(lines: Sequence[FunctionLine]) -> list[FunctionLine]:
+    """A draw that needs no data does not end them."""
+    return [*itertools.takewhile(lambda line: not (line.varies and line.ops), lines)]
+
+
 class Binding(NamedTuple):
     """How a map calls a function."""
 

@@ -115,7 +115,7 @@ class Expression(NamedTuple):
                 if self._is_fixed(call) and (own := found.lines_of(found.node, self.lines)):
                     yield Cut(self._until(own[-1]), parts=parts)
         if not self._is_fixed(whole) and (parts := tuple(self._fixed_parts(whole, len(self.source.text)))):
-            steady = [*takewhile(lambda line: not (line.varies and line.ops), self.lines)]
+            steady = bindings.before_first_draw(self.lines)
             # A helper or an object that draws may begin with fixed work, which stays after this cut.
             carried = (self._definition(call) for call in calls if any(call in ast.walk(n) for n in parts))
             before = {line for found in carried if found for line in found.lines_of(found.node, steady)}

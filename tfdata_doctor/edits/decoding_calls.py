@@ -30,10 +30,11 @@ class DecodingCall(NamedTuple):
 
 def decoding_calls(project: Project, lines: Sequence[FunctionLine]) -> list[DecodingCall]:
     """The outermost ones before the function's first draw, in the order in which they ran."""
-    steady = [*itertools.takewhile(lambda line: not (line.varies and line.ops), lines)]
     found: list[DecodingCall] = []
-    for line in filter(decodes, steady):
-        for place in () if any(line in one.lines for one in found) else line.frames:
+    for line in filter(decodes, bindings.before_first_draw(lines)):
+        if any(line in one.lines for one in found):
+            continue
+        for place in line.frames:
             if calls := [one for one in _calls_at(project, place, lines) if line in one.lines]:
                 inside = {node for one in calls for node in _calls_in(one.node)[1:]}
                 found += [one for one in calls if one.node not in inside]

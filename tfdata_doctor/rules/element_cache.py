@@ -10,14 +10,14 @@ from tfdata_doctor.calls.edit import Edit, Replace, SetArgument
 from tfdata_doctor.calls.expressions import Helper
 from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.edits import new_cache
-from tfdata_doctor.edits.bindings import places_of
+from tfdata_doctor.edits.bindings import Definition
 from tfdata_doctor.edits.decoding_calls import decoding_calls
 from tfdata_doctor.edits.source import name_of
 from tfdata_doctor.edits.writer import Writer
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model, Work
-from tfdata_doctor.ops import AUTOTUNE, RUN_FUNCTIONS
+from tfdata_doctor.ops import AUTOTUNE, MAPPING_CALLS
 from tfdata_doctor.rules.cache_fixes import AddCache, split
 
 # Of one look-up. `benchmarks.element_cache` measures these.
@@ -137,7 +137,7 @@ class CacheDecoding(CacheByElement):
     """Only the calls that decode look their results up, wherever in the stage's function they stand."""
 
     def edits(self, graph: Graph) -> list[Edit]:
-        call = graph.own_call(self.stage, *RUN_FUNCTIONS)
+        call = graph.own_call(self.stage, *MAPPING_CALLS)
         return [Replace(call, {"caches": "decoding"}, rewrite=self._write_calls), *_as_wide(call)]
 
     def _write_calls(self, call: WrittenCall) -> None:
@@ -162,10 +162,11 @@ class CacheDecoding(CacheByElement):
 def _check_traced_anew(writer: Writer, mapping: Call) -> None:
     """A `tf.function` keeps its graph, and would hand the table on to a model that is exported."""
     for source, node in writer.project.definitions:
-        has_run = any(places_of(source, node).intersection(line.frames) for line in mapping.lines)
-        if has_run and isinstance(node, ast.FunctionDef) and "function" in map(name_of, node.decorator_list):
+        if not isinstance(node, ast.FunctionDef) or "function" not in map(name_of, node.decorator_list):
+            continue
+        if Definition(source, node).lines_of(node, mapping.lines):
             users = (place.parents[use] for place, use in writer.project.references(node))
-            if any(name_of(user) not in RUN_FUNCTIONS for user in users):
+            if any(name_of(user) not in MAPPING_CALLS for user in users):
                 raise Refused(f"{node.name} is a tf.function that other code calls too")
 
 

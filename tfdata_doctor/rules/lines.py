@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfdata_doctor.context import CallSite, FunctionLine
-from tfdata_doctor.ops import RUN_FUNCTIONS
+from tfdata_doctor.ops import MAPPING_CALLS
 from tfdata_doctor.pipeline.stage import Stage
 
 
 def lines_of(stage: Stage) -> tuple[FunctionLine, ...]:
-    site = stage.site(*RUN_FUNCTIONS)
+    site = stage.site(*MAPPING_CALLS)
     return site.lines if site else ()
 
 

@@ -78,6 +78,11 @@ def of(stage: Dataset) -> frozenset[Effect]:
     return frozenset(found)
 
 
+def has_table(stage: Dataset) -> bool:
+    """Of a patch. Most functions capture no resource, and their graphs need not be read."""
+    return bool(captured(stage, tf.resource)) and Effect.CACHES in of(stage)
+
+
 def _can_change(handle: Any) -> bool:
     """Only its name tells a static table from a mutable one, without running an op on it."""
     return hasattr(handle, "numpy") and not re.search(r'name="(hash_table|\d+")', repr(handle))

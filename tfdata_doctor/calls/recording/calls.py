@@ -19,7 +19,7 @@ from tfdata_doctor.calls.recording.sites import Site, labels_of, place_of
 from tfdata_doctor.calls.recording.user_files import no_warnings, real_paths, source_file
 from tfdata_doctor.context import CallSite
 from tfdata_doctor.failures import only_warn
-from tfdata_doctor.ops import RUN_FUNCTIONS
+from tfdata_doctor.ops import MAPPING_CALLS
 
 # A line that builds a dataset at every step must neither fill the memory nor slow the step.
 _SITES_PER_CALL = 256
@@ -115,7 +115,7 @@ def describe(site: Site, dataset: Any) -> None:
     """Note what the finished dataset knows about itself."""
     site.describe(dataset)
     call = site.call
-    if call.api in (*RUN_FUNCTIONS, "filter", "batch") and call.span and not call.library:
+    if call.api in (*MAPPING_CALLS, "filter", "batch") and call.span and not call.library:
         # Once for each call, since a script may build its pipeline again in every epoch.
         file, specs = site.files[call.file], str([dataset.element_spec, dataset._inputs()[0].element_spec])
         key = (file, call.span, call.callers, call.function_line, call.function, call.effects, specs)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tfdata_doctor import ops, units
 from tfdata_doctor.calls import safety
+from tfdata_doctor.edits.bindings import before_first_draw
 from tfdata_doctor.edits.decoding_calls import decodes, decoding_calls
 from tfdata_doctor.edits.splitting import MapSplit
 from tfdata_doctor.errors import Refused
@@ -90,10 +91,11 @@ def _by_element(case: Case, costly: Stage, *, is_finite: bool) -> Iterator[Advic
         each = (sizes(case, costly, table.size)[0] or 0) + read
         fix, room = sized(case, replace(table, element_bytes=each, most_bytes=USABLE_MEMORY * memory))
         if fix.pays(case.forecast.base) and not fix.on_disk:
-            advice = "Let the map keep each element's result, since no `cache()` fits among these stages."
-            advice += _about_draws(case, fix)
             if isinstance(fix, CacheDecoding):
                 advice = "Let the call that decodes keep its results, since no `cache()` fits right after it."
+            else:
+                advice = "Let the map keep each element's result, since no `cache()` fits among these stages."
+                advice += _about_draws(case, fix)
             yield Advice(costly, f"{_evidence(case, costly, costly)} {room}", advice, fix)
 
 
@@ -219,9 +221,7 @@ def _fixed_share(case: Case, stage: Stage) -> float:
     if not _is_random(case, stage):
         return 1.0
     if lines := lines_of(stage):
-        return min(
-            share_of(stage, [*itertools.takewhile(lambda line: not (line.varies and line.ops), lines)]), 0.99
-        )
+        return min(share_of(stage, before_first_draw(lines)), 0.99)
     return min(stage.op_share(*(op for op in stage.function.ops if op.startswith(ops.LOADING))), 0.99)
 
 

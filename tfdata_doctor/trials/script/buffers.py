@@ -39,7 +39,7 @@ def prepare(read: Dataset) -> tuple[tuple[Fill, ...], RealPass]:
             call = graph.calls[reading.label(stage)]
             if not graph.is_endless(call) and safety.is_read_to_its_end(graph, call):
                 _fills[stage] = _filled(stage, root.options())
-        elif effects.Effect.CACHES in effects.of(stage) and stage not in _fills:
+        elif effects.has_table(stage) and stage not in _fills:
             _fills[stage] = _filled_by_element(stage, root.options())
         elif stages.kind(stage) == "shuffle" and stage not in _shuffles and stages.reshuffles(stage):
             _shuffles[stage] = _shrunk(stage, root.options())
@@ -116,9 +116,9 @@ def _filled_by_element(mapping: Dataset, options: Any) -> Fill:
     """Its input goes on running once it is full, so that stays in the stand-in."""
     (real,) = stages.inputs(mapping)
     once = rebuild.transform(real, lambda one, inputs: inputs[0] if stages.kind(one) == "repeat" else None)
-    length, room = max(likely_length(once) or 0, 0), round(USABLE_MEMORY * machine.memory().available_bytes)
     is_map = stages.kind(mapping) == "map"  # Otherwise its elements do not count those of its input.
-    length *= is_map
+    length = max(likely_length(once) or 0, 0) if is_map else 0
+    room = round(USABLE_MEMORY * machine.memory().available_bytes)
     source, seconds = with_stand_ins(once), _FILL_S if length else _UNCOUNTED_FILL_S
     seen = _read(rebuild.rebuild(mapping, [source]), options, length, seconds, room / 2)
     if seen.has_ended:
