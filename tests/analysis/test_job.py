@@ -186,6 +186,16 @@ def test_the_ledger_says_how_much_a_clearly_slowed_model_loses(contention_ms, sh
     assert gains.slowing(loops_of(job)["training"], seen) == pytest.approx(share)
 
 
+@pytest.mark.parametrize(("quick_share", "verdict"), [(0.9, "not_input_bound"), (0.6, "input_bound")])
+def test_a_job_that_never_waits_is_input_bound_only_if_its_model_was_timed_quicker(quick_share, verdict):
+    seen = sample("sequential_map").pipelines[0]
+    seen = replace(seen, role="training", step_ms=100, wait_ms=0, contention_ms=50)
+    steps = epoch().training.steps
+    reader = Reader(quick_step_s=0.1 * quick_share)
+    job, _ = diagnose_job(ledger_of(*[epoch(0.1 * steps)] * 3, training=reader), JOB, [seen], Options())
+    assert (job.verdict, job.ceiling_speedup) == (verdict, pytest.approx(1 / quick_share, abs=0.01))
+
+
 def test_no_gain_is_promised_from_waiting_that_the_window_lacks(tmp_path):
     job = ledger_of(*[epoch(0.3, start_s=0.15, wait_s=0.3)] * 3)
     pipeline = diagnose(store(tmp_path, job, window("late_shuffle_every_epoch", "epoch start"))).pipelines[0]

@@ -339,8 +339,9 @@ def test_a_rest_is_no_work_of_the_loops():
     assert counting.reads_after_work == 0
 
 
-def test_an_input_that_keeps_up_never_rests():
-    assert run_with_rests(wait=0.001)[0] == []
+@pytest.mark.parametrize(("idle_s", "rests"), [(0.02, 1), (0.0, 6)])
+def test_an_input_that_keeps_up_rests_again_only_if_it_computes_beside_the_model(idle_s, rests):
+    assert len(run_with_rests(0.001, idle_s)[0]) == rests
 
 
 @pytest.mark.parametrize("tick_s", [0.001, 0.004, 0.0156])

@@ -134,6 +134,17 @@ def test_a_step_that_the_stages_do_not_explain_widens_the_range():
     assert "only to within" not in quiet
 
 
+@pytest.mark.parametrize("holds_gil", [False, True])
+def test_the_small_last_batch_of_a_short_epoch_is_not_taken_for_the_models_own_pace(holds_gil):
+    stage = mapped(source(), 90, parallelism=2, asynchronous=True)
+    measured = pipeline(prefetched(stage), step_ms=100, wait_ms=0, context=recorded(1.9))
+    measured = replace(measured, loop=measured.loop._replace(holds_gil=holds_gil))
+    measured.loop.fresh[::5] = True
+    whole = Forecast(measured).ceiling
+    measured.loop.time[4:-1:5] = 20 * MS
+    assert Forecast(measured).ceiling <= whole * 1.1  # The input has more of the shorter mean step.
+
+
 def test_uneven_steps_widen_the_range():
     stage = mapped(source(), 40)
     even, uneven = (pipeline(prefetched(stage), step_ms=40, wait_ms=36) for _ in range(2))

@@ -40,8 +40,7 @@ def contention(model: Model, pipeline: Pipeline) -> Contention:
 
 def _in_the_trace(model: Model, pipeline: Pipeline) -> Contention | None:
     """None if the cores have room for both."""
-    loop = pipeline.loop
-    gaps = loop.time - loop.wait
+    loop, gaps = pipeline.loop, pipeline.loop.whole_gaps
     if loop.holds_gil:  # Even the quickest step may have waited for the GIL once.
         least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
         likely_ns, most_ns = (max(model.model_ns - float(ns), 0.0) for ns in (gaps.min(), least_ns))

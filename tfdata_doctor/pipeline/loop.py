@@ -73,12 +73,16 @@ class Loop(NamedTuple):
         return self._settled_mean(self.wait - self.stall)
 
     @property
+    def whole_gaps(self) -> Array:
+        """Steps without their waiting. Not the last of a pass, whose batch may be smaller."""
+        return np.delete(self.time - self.wait, self.restarts - 1)
+
+    @property
     def model_ns(self) -> float:
         """A step without its waiting."""
-        gaps = self.time - self.wait
         if self.holds_gil and self.steps:  # Most gaps then hide more waiting for the GIL.
-            return float(np.percentile(gaps, 10))
-        return self.per_step(gaps.sum() - self.remaking_ns)
+            return float(np.percentile(self.whole_gaps, 10))
+        return self.per_step((self.time - self.wait).sum() - self.remaking_ns)
 
     def per_step(self, total: float) -> float:
         return float(total) / max(self.steps, 1)

@@ -29,6 +29,7 @@ _RESTS = 6
 _BUFFERED_STEPS = 4  # that follow a rest, the later ones with the CPU's caches warm again
 _LONGEST_REST_S = 2.0
 _WAITING = 0.25  # of the model's step, on average
+_COMPETING = 0.1  # of the model's step, to make one batch alone
 
 
 class LoopStats:
@@ -50,6 +51,7 @@ class LoopStats:
         self._shapes: set[int] = set()
         self._quickest_read_s = self._quick_read_s = math.inf  # ever, and of late
         self._rests = self._rested_step = 0
+        self._may_compete = True  # An input that keeps up may still slow the model, until a rest says no.
         self._probe: list[tuple[float, float]] = []
         self._timings: deque[float] = deque(maxlen=_KEPT_TIMINGS)
         self._probed_step = -1
@@ -88,9 +90,13 @@ class LoopStats:
         return statistics.median(self._after_rests) if is_firm else math.inf
 
     @property
+    def _is_waiting(self) -> bool:
+        return self.wait_s > _WAITING * self.steps * (self.usual_s or math.inf)
+
+    @property
     def wants_rests(self) -> bool:
-        is_waiting = self.wait_s > _WAITING * self.steps * (self.usual_s or math.inf)
-        return self._rests < _RESTS and is_waiting and self._is_seen
+        may_compete = self._is_waiting or (self._may_compete and self.loop.reader.uses_tfdata)
+        return self._rests < _RESTS and may_compete and self._is_seen
 
     def take_rest(self) -> float:
         """For how long at most this step lets its input work on, once it has its element."""
@@ -106,6 +112,7 @@ class LoopStats:
         """
         if busy_s < idle_s / 2 and self.wait_s / self.steps > idle_s:
             self._rests = _RESTS
+        self._may_compete = busy_s > _COMPETING * (self.usual_s or 0.0)
 
     def learn_step(self, work_s: float, *, new_shape: bool, fresh: bool = False) -> None:
         if not fresh:  # The last batch of a pass may be smaller.
