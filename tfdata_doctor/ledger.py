@@ -90,6 +90,7 @@ class Ledger:
     # As in the context, for the sites of a loop that has no window.
     folder: str | None = None
     files: tuple[context.SourceFile, ...] = ()
+    memory_available_bytes: int | None = None
     data: context.DataUse | None = None
 
 

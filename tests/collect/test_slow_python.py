@@ -25,8 +25,8 @@ model.compile("sgd", "mse")
 """
 
 
-def findings_of(folder, backend, code):
-    if pytest.importorskip("keras").__version__ < "3":
+def findings_of(folder, backend, code, keras="3"):
+    if pytest.importorskip("keras").__version__ < keras:
         pytest.skip("It needs Keras 3.")
     (folder / "train.py").write_text(HEAD.format(backend=backend) + code)
     assert doctor("run", "train.py", cwd=folder).returncode == 0
@@ -87,7 +87,9 @@ print(loads.count(5))
     assert subprocess.check_output(command, cwd=tmp_path, env=ENVIRONMENT, text=True) == "1\n"
 
 
-def test_a_pydataset_reads_each_file_once_in_training_and_validation(tmp_path):
+@pytest.mark.parametrize(("backend", "keras"), [("tensorflow", "2"), ("jax", "3")])
+def test_a_pydataset_reads_each_file_once_in_training_and_validation(tmp_path, backend, keras):
+    pytest.importorskip(backend)
     (tmp_path / "photos.py").write_text(
         "import keras\ndef photo(name):\n    return keras.utils.load_img(name, target_size=(1, 1))\n"
     )
@@ -99,14 +101,14 @@ PIL.Image.open = eval(compile(slow, PIL.Image.__file__, "eval"))  # The time pas
 names = [f"{n}.png" for n in range(12)]
 for name in (one for one in names if not os.path.exists(one)):
     keras.utils.save_img(name, np.ones((2, 2, 3)))
-class Batches(keras.utils.PyDataset):
+class Batches(keras.utils.Sequence):
     def __len__(self): return 12
     def __getitem__(self, index):
         return np.array(photos.photo(names[index]))[0, :, :1] * np.random.rand(), np.ones((1, 1))
 model.fit(Batches(), validation_data=Batches(), epochs=4, verbose=0)
 print(len(loads))
 """
-    (finding,) = (one for one in findings_of(tmp_path, "tensorflow", code) if one["rule"] == "cache")
+    (finding,) = (one for one in findings_of(tmp_path, backend, code, keras) if one["rule"] == "cache")
     assert finding["source"] == "photos.py:3"
     subprocess.run(["patch", "-p1", "-s"], input=finding["patch"], text=True, cwd=tmp_path, check=True)
     command = [sys.executable, "train.py"]

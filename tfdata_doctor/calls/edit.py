@@ -1,4 +1,4 @@
-"""The five kinds of edit, and the graph that they make of another."""
+"""The six kinds of edit, and the graph that they make of another."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tfdata_doctor.calls.signatures import METHODS
 from tfdata_doctor.errors import Refused
 
 if TYPE_CHECKING:
+    from tfdata_doctor.edits.writer import Writer
     from tfdata_doctor.edits.written_call import WrittenCall
 
 Need = Literal["python-threads", "reorder", "cache", "vectorize", "shrink"]  # the words of `--allow`
@@ -65,10 +66,18 @@ class Replace:
     code: Code | None = None
     rewrite: Callable[[WrittenCall], None] | None = None
     needs: Mapping[Need, str] = field(default_factory=dict)  # each with its condition, if it has one
-    inside: str = ""  # `file:line` in its Python, if only that changes, and gives every caller the same
 
 
-Edit = SetArgument | Insert | Move | Remove | Replace
+@dataclass(frozen=True)
+class Memoize:
+    """Python that the call runs keeps its results. Every caller gets what it got, so no call changes."""
+
+    call: Call
+    place: str  # `file:line`
+    rewrite: Callable[[Writer], None]
+
+
+Edit = SetArgument | Insert | Move | Remove | Replace | Memoize
 
 
 def after(call: Call, api: str, **arguments: Value) -> Insert:
@@ -96,7 +105,7 @@ def _reshaped_by(edit: Edit) -> tuple[Call, ...]:
             return call, beside
         case SetArgument(call, name):
             return (call,) if name == "num_epochs" else ()
-        case Replace(_, facts) if edit.inside or facts.get("caches") == "decoding":
+        case Memoize() | Replace(facts={"caches": "decoding"}):
             return ()
         case Insert(new) if all(one.api in _PASSIVE for one in new):
             return ()
@@ -116,6 +125,8 @@ def _check_private(graph: Graph, run: list[Call]) -> None:
 
 
 def _applied(graph: Graph, edit: Edit, latest: dict[Call, Call]) -> Graph:
+    if isinstance(edit, Memoize):
+        return replace(graph, memoized=(*graph.memoized, edit))
     calls, own = dict(graph.calls), graph.result(edit.call)
     instances = graph.instances(edit.call)
     # One line, as in a comprehension, may ask for both splits.

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 RECEIVER = "self"  # as an argument's name: the dataset that a method was called on
 CONDITION = "if"  # likewise: the condition under which the call runs
-MODULES = {"tf": "tensorflow", "np": "numpy", **{name: name for name in ("itertools", "atexit", "tempfile")}}
-_BLANK = re.compile(r"\$(\w+)")
+_STANDARD = ("atexit", "itertools", "os", "pickle", "tempfile", "time")
+MODULES = {"tf": "tensorflow", "np": "numpy", **{name: name for name in _STANDARD}}
+BLANK = re.compile(r"\$(\w+)")
 
 
 class Argument(NamedTuple):
@@ -107,7 +108,7 @@ def value_of(value: Value | None) -> Setting | None:
 
 
 def _filled(code: Code, words: Vocabulary) -> str:
-    used = {blank: code.parts[blank] for blank in _BLANK.findall(code.template) if blank not in MODULES}
+    used = {blank: code.parts[blank] for blank in BLANK.findall(code.template) if blank not in MODULES}
     texts = {blank: spelled(part, words) for blank, part in used.items() if not isinstance(part, Parameter)}
     taken = set(re.findall(r"\w+", " ".join(texts.values())))
     for blank in used.keys() - texts.keys():
@@ -122,7 +123,7 @@ def _filled(code: Code, words: Vocabulary) -> str:
         stands_alone = before.endswith(("(", ", ", "=")) and after.startswith((")", ",", "$"))
         return operand(text) if isinstance(used[blank[1]], Argument) and not stands_alone else text
 
-    return _BLANK.sub(fill, code.template)
+    return BLANK.sub(fill, code.template)
 
 
 def operand(text: str) -> str:

@@ -16,7 +16,7 @@ from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
 
 if TYPE_CHECKING:
-    from tfdata_doctor.calls.edit import Insert, Replace
+    from tfdata_doctor.calls.edit import Insert, Memoize, Replace
 
 Side = Literal["before", "after"]
 _LONGEST_PREVIEW = 32  # elements
@@ -117,6 +117,7 @@ class Graph:
     use: Use
     stages: Mapping[Stage, tuple[str, ...]] = field(default_factory=dict)  # the calls behind each
     removed: tuple[Call, ...] = ()
+    memoized: tuple[Memoize, ...] = ()
     reshaped: tuple[tuple[Call, ...], ...] = ()  # Between each group's calls, the elements are now others.
     assumed: tuple[Argument, ...] = ()  # The edits are right only for their present values.
 

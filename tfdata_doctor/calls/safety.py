@@ -158,6 +158,7 @@ class _Change:
         self.affected = after.downstream(*self.edited)
 
     def concerns(self) -> Iterator[Concern]:
+        yield from (_Allowed("cache") for _ in self.after.memoized)
         for call in self.after.removed:
             if call.api == "batch" and call.setting("drop_remainder"):
                 yield "the stages between the two batches depend on their size"
@@ -192,7 +193,7 @@ class _Change:
     def _of_changed(self, call: Call) -> Iterator[Concern]:
         old = self.before[call]
         for need, condition in call.replacement.needs.items() if call.replacement else ():
-            yield _Allowed(need, condition, None if call.replacement and call.replacement.inside else call)
+            yield _Allowed(need, condition, call)
             if need == "vectorize":
                 yield from self._errors_pass(call)
         if not call.given.keys().isdisjoint(_WIDTHS):

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from tfdata_doctor.calls.expressions import BLANK, MODULES, Helper
 from tfdata_doctor.edits.source import Source, encoding_of
 from tfdata_doctor.edits.unified import Rewritten
 from tfdata_doctor.errors import Refused
@@ -81,6 +82,18 @@ class Draft:
             self.insert_before(node, code, 1)
         elif key not in self.edits or self.edits[key].start > self.source.span(top)[0]:
             self.insert_before(top, code, 2, key)
+
+    def helper(self, helper: Helper, node: ast.AST) -> str:
+        """Its name. It is defined before `node`, with the helper and the modules that it uses."""
+        if helper not in self.names:
+            self.names[helper] = self.new_name(helper.name)
+        blanks = {"name": self.names[helper], "helper": helper.helper and self.helper(helper.helper, node)}
+        text = BLANK.sub(
+            lambda at: blanks.get(at[1]) or self.module(MODULES[at[1]], at[1], node), helper.text
+        )
+        if text:
+            self.define(node, text.strip(), key=helper)
+        return self.names[helper]
 
     @property
     def indent_unit(self) -> str:

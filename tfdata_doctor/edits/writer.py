@@ -10,7 +10,6 @@ from tfdata_doctor.calls.expressions import (
     MODULES,
     RECEIVER,
     Argument,
-    Code,
     Helper,
     Variable,
     spelled,
@@ -50,6 +49,8 @@ class Writer:
         for call in edited:
             if not call.insertion:
                 self._change(call)
+        for edit in self.after.memoized:
+            edit.rewrite(self)
         for call in self.after.removed:
             self.call(call).removed = True
         at_home = defaultdict(list)
@@ -315,16 +316,14 @@ class Words:
 
     def name(self, defined: Helper | Variable) -> str:
         draft = self._beside.draft
+        if isinstance(defined, Helper):
+            return draft.helper(defined, self._beside.node)
         if defined not in draft.names:
             draft.names[defined] = name = draft.new_name(defined.name)
-            if isinstance(defined, Variable):
-                place = self._writer.call(defined.before)
-                if place.scope is not self._beside.scope or isinstance(place.scope, ast.Lambda):
-                    raise Refused(f"its {defined.name} are made far from where they are used")
-                reach.check_always_runs(place)
-                code = spelled(defined.value, Words(self._writer, place))
-                draft.insert_before(place.node, f"{name} = {code}")
-        if isinstance(defined, Helper) and defined.text:
-            text = Code(defined.text.strip(), name=Code(draft.names[defined]), helper=defined.helper)
-            draft.define(self._beside.node, spelled(text, self), key=defined)
+            place = self._writer.call(defined.before)
+            if place.scope is not self._beside.scope or isinstance(place.scope, ast.Lambda):
+                raise Refused(f"its {defined.name} are made far from where they are used")
+            reach.check_always_runs(place)
+            code = spelled(defined.value, Words(self._writer, place))
+            draft.insert_before(place.node, f"{name} = {code}")
         return draft.names[defined]

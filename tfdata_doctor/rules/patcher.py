@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfdata_doctor.calls import profiled, safety
-from tfdata_doctor.calls.edit import Edit, Insert, Need, edited
+from tfdata_doctor.calls.edit import Edit, Insert, Memoize, Need, edited
 from tfdata_doctor.calls.graph import Call, Graph, Use
 from tfdata_doctor.calls.illustration import illustration
 from tfdata_doctor.context import Context
@@ -36,7 +36,7 @@ class Patch(NamedTuple):
     @property
     def source(self) -> str:
         first = self.steps[0][0]
-        return getattr(first, "inside", "") or f"{first.call.file}:{first.call.line}"
+        return first.place if isinstance(first, Memoize) else f"{first.call.file}:{first.call.line}"
 
 
 class _Origin(NamedTuple):
@@ -180,7 +180,7 @@ def _extended(patch: Patch, edits: Sequence[Edit], original: Graph, project: Pro
 def _serves_others(graph: Graph, edit: Edit) -> bool:
     """As a stage does from which `take` and `skip` cut the splits, or Python that any of them may call."""
     later = graph.downstream(edit.call) if edit.call in graph else []
-    return bool(getattr(edit, "inside", "")) or any(graph.readers(one)[1:] for one in later)
+    return isinstance(edit, Memoize) or any(graph.readers(one)[1:] for one in later)
 
 
 def _caches_a_map(graph: Graph) -> bool:

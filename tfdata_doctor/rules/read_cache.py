@@ -1,14 +1,14 @@
 """A cache inside Python that reads files, and then augments, shuffles or batches them by itself."""
 
-import string
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfdata_doctor import units
-from tfdata_doctor.calls.edit import Edit, Replace
+from tfdata_doctor.calls.edit import Edit, Memoize
+from tfdata_doctor.calls.expressions import Helper
 from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.edits.file_reads import FileRead, file_reads
-from tfdata_doctor.edits.written_call import WrittenCall
+from tfdata_doctor.edits.writer import Writer
 from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.ops import FILE_CACHE
 from tfdata_doctor.pipeline.stage import Stage
@@ -19,7 +19,9 @@ from tfdata_doctor.rules.rule import Advice, Case
 from tfdata_doctor.thresholds import USABLE_MEMORY
 
 _LEAST_SHARE = 0.03  # of the samples, for one read. Less may be a single one.
-_HELPER = string.Template('''\
+_HELPER = Helper(
+    FILE_CACHE,
+    '''
 def $name(most_gb):
     """Keep what a function makes of a file, until the file changes. Each caller gets its own copy."""
     results, size = {}, 0
@@ -38,7 +40,9 @@ def $name(most_gb):
             size += len(key) + len(results[key])
         return result
 
-    return lambda function: lambda *arguments: cached(function, *arguments)''')
+    return lambda function: lambda *arguments: cached(function, *arguments)
+''',
+)
 
 
 @dataclass(frozen=True)
@@ -57,19 +61,16 @@ class CacheReads(Fix):
 
     def edits(self, graph: Graph) -> list[Edit]:
         site = next((one for one in self.stage.sites if one.python), self.stage.site())
-        return [Replace(graph.labelled(site), rewrite=self._write, needs={"cache": ""}, inside=self.lines[0])]
+        return [Memoize(graph.labelled(site), self.lines[0], self._write)]
 
-    def _write(self, call: WrittenCall) -> None:
-        reads = [*file_reads(call.writer.project, self.lines)]
+    def _write(self, writer: Writer) -> None:
+        reads = [*file_reads(writer.project, self.lines)]
         limit = limit_of(self.most_bytes / len(reads))
         for read in reads:
-            draft, top = call.writer.draft(read.source.recorded_path), read.source.top(read.code[0])
-            if _HELPER not in draft.names:
-                draft.names[_HELPER] = draft.new_name(FILE_CACHE)
-            modules = {name: draft.module(name, name, top) for name in ("time", "pickle", "os")}
-            draft.define(top, _HELPER.substitute(modules, name=draft.names[_HELPER]), key=_HELPER)
+            draft = writer.draft(read.source.recorded_path)
+            helper = draft.helper(_HELPER, read.source.top(read.code[0]))
             if read.code[0] not in draft.edits:  # Training and validation may share it.
-                read.take_out(draft, f"{draft.names[_HELPER]}({limit})")
+                read.take_out(draft, f"{helper}({limit})")
 
 
 def advice_on_reads(case: Case, stage: Stage, least_share: float) -> Iterator[Advice]:

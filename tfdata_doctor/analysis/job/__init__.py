@@ -25,7 +25,7 @@ def diagnose_job(
         chosen = windows.best_window(loop, seen, by_run)
         if chosen or loop.role == "training" or loop.time.seconds:
             files = HostFiles(run, ledger.host, (), None)
-            read.append((loop, chosen or [unprofiled.pipeline_of(loop, files, options)]))
+            read.append((loop, chosen or [unprofiled.pipeline_of(loop, ledger, files, options)]))
     removable = sum(sum(gains.in_job(loop, chosen[0])) for loop, chosen in read)
     job = totals.with_removable(job, removable, any(windows.has_remedy(chosen[0]) for _, chosen in read))
     pipelines = [

@@ -58,10 +58,14 @@ class Site:
         code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
         is_users = code and owner_of(code.co_filename) == "user" and "__autograph_" not in code.co_filename
         if code and is_users and self.call.function_line is None:
-            path = shown_path(code.co_filename)
-            self.note(function_line=f"{path}:{definition_line(code)}")
-            if self.files.get(path, True):
-                self.files[path] = source_file(code.co_filename, code)
+            self.note(function_line=f"{shown_path(code.co_filename)}:{definition_line(code)}")
+            self.note_file_of(code)
+
+    def note_file_of(self, code: CodeType) -> None:
+        if self.files.get(path := shown_path(code.co_filename), True):
+            self.files = self.files | {
+                path: source_file(code.co_filename, code)
+            }  # Another thread may read it.
 
 
 def labels_of(*datasets: Any) -> Iterator[str]:

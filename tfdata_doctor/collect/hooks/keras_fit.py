@@ -162,7 +162,7 @@ class KerasHooks:
             if site and (known := loop.reader.sites) and known[0].label == site.label:
                 site = replace(site, python=known[0].python)
             elif site and not on_tensorflow and site.arguments.get("workers") == 1:
-                self._meters[loop] = PyDatasetMeter(loop)
+                self._meters[loop] = PyDatasetMeter(loop, adapter.py_dataset)
             else:
                 self._meters.pop(loop, None)
             loop.reader = replace(loop.reader, uses_tfdata=uses_tfdata, sites=(site,) if site else ())

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tfdata_doctor.calls.recording import calls
+from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.collect.python_use import PythonMeter
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
@@ -14,8 +16,8 @@ _MOST_READS = 200
 
 
 class PyDatasetMeter:
-    def __init__(self, loop: WatchedLoop) -> None:
-        self._loop, self._meter = loop, PythonMeter()
+    def __init__(self, loop: WatchedLoop, py_dataset: Any) -> None:
+        self._loop, self._site, self._meter = loop, calls.remembered(py_dataset), PythonMeter()
         self._reads, self._seconds = 0, 0.0
 
     def read(self, batches: Iterator[Any]) -> Any:
@@ -30,6 +32,9 @@ class PyDatasetMeter:
             self._reads, self._seconds = self._reads + 1, self._seconds + time.perf_counter() - start
             reader, use = self._loop.reader, self._meter.use_of(frozenset({""}))
             self._loop.reader = replace(reader, sites=tuple(replace(one, python=use) for one in reader.sites))
+            for path, code in self._meter.code.copy().items():
+                if self._site and shown_path(path) not in self._site.files:
+                    self._site.note_file_of(code)
 
     def _probe(self, done: threading.Event) -> None:
         while not done.is_set():

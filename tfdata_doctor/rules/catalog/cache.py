@@ -437,4 +437,5 @@ RULE = Rule(
     instead="ds = ds.map(decode).cache().map(augment)",
     catch="The first epoch is no faster.",
     check=check,
+    needs_trace=False,
 )
