@@ -47,8 +47,6 @@ class PythonUse:
     # The share of the samples at each `file:line` of the user's, the largest first.
     lines: dict[str, float] = field(default_factory=dict, hash=False)
     hot_code: str = ""  # of the first, if it was seen often enough
-    # Likewise, for code that held the GIL until that line gave it up.
-    before_lines: dict[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def hot_line(self) -> str | None:

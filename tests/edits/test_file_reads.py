@@ -167,11 +167,10 @@ def test_two_arrays_are_kept_together_only_if_they_share_no_memory(tmp_path, sec
     assert [name for one in reads_in(script) for name in one.results] == [*kept]
 
 
-def advice(script, share, before_lines=None):
+def advice(script, share):
     stage = script.stage("from_generator")
     lines = zip(places(script), script.text.splitlines(), strict=True)
     use = PythonUse(40, 1.6, 1.6, lines={place: share for place, line in lines if "load_img(" in line})
-    use = replace(use, before_lines=before_lines or {})
     stage.sites = (replace(stage.sites[0], python=use, effects=("python", "random")),)
     stage.role = Role.GENERATOR
     return advised("cache", script, stage, {})
@@ -185,10 +184,3 @@ def test_it_is_advised_once_where_reading_takes_the_time(tmp_path):
     assert (finding.source, finding.needs) == ("train.py:9", ("cache",))
     applied(script, finding)
     assert advice(Script(tmp_path, script.text), 0.8) is None
-
-
-@pytest.mark.parametrize(("line", "share"), [(8, "50%"), (9, "80%"), (10, "50%")])
-def test_time_with_the_gil_counts_only_between_the_steps_of_a_read(tmp_path, line, share):
-    rows = "def rows():\n x = load_img('a.png')\n x = x.resize(SIZE)\n yield own(x)\n"
-    script = Script(tmp_path, HEAD + rows + TAIL.replace("lambda: ()", "rows"))
-    assert f"{share} of its Python reads" in advice(script, 0.5, {f"train.py:{line}": 0.3}).evidence

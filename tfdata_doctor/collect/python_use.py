@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from tfdata_doctor import machine
 from tfdata_doctor.calls.recording.callers import owner_of
 from tfdata_doctor.calls.recording.user_files import shown_path
+from tfdata_doctor.collect import gil_probe
 from tfdata_doctor.context import PythonUse
 from tfdata_doctor.replacements import Replacements
 
@@ -50,7 +51,6 @@ class PythonMeter:
         self._in_use = False
         self._running: dict[int, str] = {}  # by thread
         self._seen_at: dict[str, Counter[_Place]] = defaultdict(Counter)
-        self._seen_before: dict[str, Counter[_Place]] = defaultdict(Counter)
         self.code: dict[str, CodeType] = {}  # some from each file of the user's that was seen to run
 
     def start(self) -> None:
@@ -85,28 +85,22 @@ class PythonMeter:
     def probe(self) -> bool:
         """Sleep for a moment and note whether the GIL was free after it. False: there is nothing to probe."""
         if sys.platform != "linux" or not self._in_use:
-            self._sample(is_late=False)
+            self._sample()
             return False
-        import resource
-
-        before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
         woken = time.perf_counter() + _PROBE_INTERVAL_S
-        time.sleep(_PROBE_INTERVAL_S)
-        # The sleep blocks once; queueing for the GIL blocks again. Queueing for a core does not count.
-        blocked = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
-        if blocked:  # Some sandboxes do not count.
+        if blocked := gil_probe.times_blocked(_PROBE_INTERVAL_S):  # Some sandboxes do not count.
             self._probes.append((woken, blocked > 1))
-        self._sample(is_late=blocked > 1 and time.perf_counter() - woken < sys.getswitchinterval())
+        # What had the GIL has given it up, as to read a file, and so is no longer on its line.
+        is_late = blocked > 1 and time.perf_counter() - woken < sys.getswitchinterval()
+        if not is_late or gil_probe.interrupt_python():
+            self._sample()
         return True
 
-    def _sample(self, *, is_late: bool) -> None:
-        """`is_late`: what had the GIL has given it up, as to read a file. Only its caller is known."""
+    def _sample(self) -> None:
         for thread, token in self._running.copy().items():
             lines = _users_lines(sys._current_frames().get(thread))
             self.code |= {code.co_filename: code for code, _ in lines}
-            places = [(code.co_filename, number) for code, number in lines]
-            self._seen_at[token][next(iter(places[1:][-1:] if is_late else places), None)] += 1
-            self._seen_before[token].update(places[:is_late])
+            self._seen_at[token][next(((code.co_filename, number) for code, number in lines), None)] += 1
 
     def use_of(self, tokens: frozenset[str]) -> PythonUse | None:
         calls = sorted(call for token in tokens for call in self._calls.get(token, ()))
@@ -116,20 +110,14 @@ class PythonMeter:
         cpu_s = sum(call.cpu_s for call in calls)
         holds_gil = self._holds_gil(calls, cpu_s)
         use = PythonUse(len(calls), round(wall_s, 6), round(cpu_s, 6), holds_gil, machine.usable_cores())
-        seen, before = (
-            sum((counts[token].copy() for token in tokens), Counter[_Place]())
-            for counts in (self._seen_at, self._seen_before)
-        )
+        seen = sum((self._seen_at[token].copy() for token in tokens), Counter[_Place]())
         if seen.total() < _MIN_PROBES:
             return use
-
-        def shares(counts: Counter[_Place]) -> dict[str, float]:
-            common = counts.most_common(_MOST_LINES)
-            return {f"{shown_path(at[0])}:{at[1]}": round(n / seen.total(), 3) for at, n in common if at}
-
-        ((hottest, count),) = seen.most_common(1)
+        common = seen.most_common(_MOST_LINES)
+        lines = {f"{shown_path(at[0])}:{at[1]}": round(n / seen.total(), 3) for at, n in common if at}
+        hottest, count = common[0]
         code = linecache.getline(*hottest).strip() if hottest and count >= _MIN_PROBES else ""
-        return replace(use, lines=shares(seen), hot_code=code[:_LONGEST_CODE], before_lines=shares(before))
+        return replace(use, lines=lines, hot_code=code[:_LONGEST_CODE])
 
     def _holds_gil(self, calls: list[_TimedCall], cpu_s: float) -> bool | None:
         import numpy as np

@@ -79,9 +79,7 @@ def advice_on_reads(case: Case, stage: Stage, least_share: float) -> Iterator[Ad
         return
 
     def share_of(*reads: FileRead) -> float:
-        places = {place for read in reads for place in read.places}
-        between = (use.before_lines.get(one, 0) for one in places - {read.place for read in reads})
-        return sum(use.lines.get(one, 0) for one in places) + sum(between)
+        return sum(use.lines.get(one, 0) for one in {place for read in reads for place in read.places})
 
     reads = [one for one in file_reads(case.patcher.project, use.lines) if share_of(one) >= _LEAST_SHARE]
     share = min(share_of(*reads), 0.99)
