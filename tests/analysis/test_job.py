@@ -22,7 +22,7 @@ from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import CallSite, DataUse, PythonUse, Reading
 from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.ledger import Phase, Reader
-from tfdata_doctor.result import Pause
+from tfdata_doctor.result import Pause, Plan
 
 CACHES = Reader("train.py:9", caches=True)
 STALLED = Phase(10, 1.0, wait_s=5.0)
@@ -395,6 +395,11 @@ def test_a_patch_of_a_line_that_builds_both_splits_gains_in_both(is_shared, othe
         )
     ]
     assert gains.with_shared_lines(both[0], both).findings[0].predicted_speedup == speedup
+    second = replace(both[0].findings[0], source="train.py:99", predicted_speedup=1.25, patch=None)
+    both[0] = replace(both[0], plan=Plan((both[0].findings[0], second), 2.5, None, None))
+    plan = gains.with_shared_lines(both[0], both).plan
+    first, then = (step.predicted_speedup for step in plan.steps)
+    assert (first, first * then) == pytest.approx((speedup, plan.predicted_speedup), rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ A change removes a share of the window's lost time, and is taken to remove that 
 at an iterator's start is kept apart from waiting between steps: a window holds them in other proportions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -81,22 +81,31 @@ def with_shared_lines(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Pipe
             places = lines if found.rule == "cache" and found.source in lines else {found.source}
             savings |= {(found.rule, place): saving_of(found.predicted_speedup or 1) for place in places}
 
-    def widened(gaining: Gaining, steps: Sequence[Finding]) -> Gaining:
+    def elsewhere(steps: Sequence[Finding]) -> float:
         shared = (s for s in steps if isinstance(s.patch, Diff) and (s.patch.is_shared or s.patch in patches))
-        more = max((savings.get((one.rule, one.source), 0.0) for one in shared), default=0.0)
-        if not more or not gaining.predicted_speedup:
-            return gaining
-        own = saving_of(gaining.predicted_speedup)
-        low, high = (
-            _speedup(saving_of(end) + min(more, 0.9 / end)) for end in gaining.speedup_range or (1, 1)
-        )
-        both = _speedup(own + more)
-        return replace(gaining, predicted_speedup=both, speedup_range=(min(low, both), max(high, both)))
+        return max((savings.get((one.rule, one.source), 0.0) for one in shared), default=0.0)
 
-    plan = pipeline.plan and widened(pipeline.plan, pipeline.plan.steps)
-    if plan and len(plan.steps) == 1:
-        plan = replace(plan, steps=(widened(plan.steps[0], plan.steps),))
-    return replace(pipeline, findings=tuple(widened(one, [one]) for one in pipeline.findings), plan=plan)
+    def in_turn(steps: Sequence[Finding]) -> Iterator[Finding]:
+        left = 1.0  # of the job, were this loop alone to gain
+        for number, step in enumerate(steps):
+            own = saving_of(step.predicted_speedup or 1)
+            before, after = elsewhere(steps[:number]), elsewhere(steps[: number + 1])
+            yield _widened(step, (own * left + after - before) / max(left - before, 1e-3) - own)
+            left *= 1 - own
+
+    if plan := pipeline.plan:
+        plan = replace(_widened(plan, elsewhere(plan.steps)), steps=tuple(in_turn(plan.steps)))
+    findings = tuple(_widened(one, elsewhere([one])) for one in pipeline.findings)
+    return replace(pipeline, findings=findings, plan=plan)
+
+
+def _widened(gaining: Gaining, more: float) -> Gaining:
+    """It saves this much more of the time."""
+    if more < 1e-6 or not gaining.predicted_speedup:
+        return gaining
+    low, high = (_speedup(saving_of(end) + min(more, 0.9 / end)) for end in gaining.speedup_range or (1, 1))
+    both = _speedup(saving_of(gaining.predicted_speedup) + more)
+    return replace(gaining, predicted_speedup=both, speedup_range=(min(low, both), max(high, both)))
 
 
 def _still_gaining(in_window: Sequence[Finding], in_job: Sequence[Finding]) -> tuple[Finding, ...]:

@@ -72,7 +72,7 @@ def check(case: Case) -> Iterator[Answer]:
         )
     yield Advice(
         stage,
-        f"Training waits for this PyDataset's `__getitem__`, which does {case.cost_of(stage)}"
+        f"This PyDataset's `__getitem__` does {case.cost_of(stage)}"
         + (f", {units.percent(computing)} of it on the CPU." if use else "."),
         advice,
         fix,
