@@ -9,7 +9,6 @@ LOADING = ("Decode", "ReadFile", "Parse", "Resize")  # A function's random part 
 READ_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 NOISE = "RandomTensor"  # our own name, for any op that draws more than one number
 MAPPING_CALLS = ("map", "flat_map", "interleave")  # the calls whose functions are recorded line by line
-FILE_CACHE = "cached_by_file"  # the helper of a patch, for Python that reads files
 CACHING_FUNCTION = "result_from_cache"  # It looks results up in the table of a patch, and names those ops.
 _RANDOM = re.compile(
     "Random|Shuffle|Rng|TruncatedNormal|Multinomial|SampleDistorted|CandidateSampler|Stateful(Uniform|Standard)"

@@ -182,5 +182,6 @@ def test_it_is_advised_once_where_reading_takes_the_time(tmp_path):
     assert advice(Script(tmp_path, text), 0.1) is None
     finding = advice(script := Script(tmp_path, text), 0.8)
     assert (finding.source, finding.needs) == ("train.py:9", ("cache",))
+    assert finding.patch.memoizes
     applied(script, finding)
     assert advice(Script(tmp_path, script.text), 0.8) is None

@@ -22,6 +22,7 @@ from tfdata_doctor.trials.script.observation import Observation
 from tfdata_doctor.trials.script.pace import Fill, Pace
 
 TEXT, FIRST, BOTH = "first = 0\nsecond = 0\n", "first = 1\nsecond = 0\n", "first = 1\nsecond = 1\n"
+SECOND = "first = 0\nsecond = 1\n"
 
 
 class Job:
@@ -39,6 +40,8 @@ class Job:
             if line.endswith("0")
         )
         findings = tuple(replace(one, needs=self.needs.get(one.rule, ())) for one in findings)
+        for one in findings:
+            one.patch.memoizes = one.rule == "cached_by_file"
         paces = {0: Pace("train.py:9", 0.01 * (1 + len(findings)), 1000, 10, timed_steps=50, ceiling=3)}
         paces[1] = Pace("train.py:10", 1e-4, 1000)
         seen = Observation(paces, {0: [sample()]}, Choices({}, findings), setup_s=self.setup_s, trial_s=9)
@@ -155,6 +158,24 @@ def test_a_patch_that_harms_or_gains_nothing_is_dropped_with_the_reason(job, spo
     done = fixed("--allow", "cache")
     assert done.stdout == patch_for("train.py", TEXT, FIRST)
     assert reason in told(done)
+
+
+@pytest.mark.parametrize(
+    ("fill_s", "rival_s", "starts", "kept"),
+    [(10, 0.015, 2, FIRST), (150, 0.015, 3, SECOND), (150, 0.025, 3, FIRST)],
+    ids=["quickly filled", "slowly filled", "the other gains less than it promised"],
+)
+def test_a_short_job_gets_the_change_that_gains_most_with_the_fill_counted(
+    job, fill_s, rival_s, starts, kept
+):
+    def instead(text, seen):
+        pace = {FIRST: paced(0, step_s=0.01, fills=(Fill(fill_s, 1, 9),)), SECOND: paced(0, step_s=rival_s)}
+        return seen if text == TEXT else replace(pace[text](seen), choices=Choices({}, ()))
+
+    job.needs, job.instead = {"first": ("cache",)}, instead
+    done = fixed("--allow", "cache")
+    assert (len(job.starts), done.stdout) == (starts, patch_for("train.py", TEXT, kept))
+    assert ("3.0× once it is full, but only 1.2× in a job this short" in told(done)) == (kept == SECOND)
 
 
 def test_a_cache_in_the_scripts_python_is_filled_by_a_real_epoch(job):

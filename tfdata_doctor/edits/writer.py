@@ -69,6 +69,7 @@ class Writer:
         }
         if not (diff := self.project.diff(files)):
             raise Refused("the code is already written that way")
+        diff.memoizes = bool(self.after.memoized)
         return diff
 
     def call(self, call: Call) -> WrittenCall:

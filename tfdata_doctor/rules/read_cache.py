@@ -10,7 +10,6 @@ from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.edits.file_reads import FileRead, file_reads
 from tfdata_doctor.edits.writer import Writer
 from tfdata_doctor.model.throughput import Model
-from tfdata_doctor.ops import FILE_CACHE
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules.cache_fixes import COPYING_NS
 from tfdata_doctor.rules.element_cache import limit_of
@@ -20,7 +19,7 @@ from tfdata_doctor.thresholds import USABLE_MEMORY
 
 _LEAST_SHARE = 0.03  # of the samples, for one read. Less may be a single one.
 _HELPER = Helper(
-    FILE_CACHE,
+    "cached_by_file",
     '''
 def $name(most_gb):
     """Keep what a function makes of a file, until the file changes. Each caller gets its own copy."""

@@ -11,7 +11,6 @@ from tfdata_doctor.confinement.prepared_files import PreparedFiles
 from tfdata_doctor.confinement.terms import Mechanism
 from tfdata_doctor.edits.sources import Sources
 from tfdata_doctor.errors import Refused, TfdataDoctorError
-from tfdata_doctor.ops import FILE_CACHE
 from tfdata_doctor.result import DataFault
 from tfdata_doctor.trials.request import MENDING, PERMISSIONS
 from tfdata_doctor.trials.script import fingerprint, pace, trial
@@ -36,6 +35,7 @@ Progress = Callable[[float, str | None, float], None]  # the share done, what co
 class _Version:
     sources: Sources
     seen: Observation
+    memoizes: bool = False
 
 
 class WholeScript:
@@ -59,6 +59,7 @@ class WholeScript:
                 pass
             while self._can_start and (choice := self._next(allow)):
                 self._try(choice, is_allowed=choice.needs <= allow)
+            self._try_without_cache(allow)
         except KeyboardInterrupt:
             interrupted = True
             self._notes.append("The search was interrupted. What was being tried then is left out.")
@@ -97,11 +98,35 @@ class WholeScript:
                 yield choice
 
     def _try(self, choice: Choice, *, is_allowed: bool) -> None:
+        if found := self._measured(self._best, choice):
+            (self._kept if is_allowed else self._offers).append(found[0])
+            self._best = found[1] if is_allowed else self._best
+
+    def _try_without_cache(self, allow: frozenset[str]) -> None:
+        """A short job spends much of its time filling a cache, and may gain more from another change."""
+        if len(self._kept) != 1 or "cache" not in (cache := self._kept[0]).needs or not self._can_start:
+            return
+        least = _CLEAR_GAIN * (cache.job_speedup or math.inf)
+        others = self._first.seen.choices.within(allow.intersection(PERMISSIONS) - self._blamed - {"cache"})
+        rival = next((one for one in others if (one.predicted_speedup or 0) > least), None)
+        if rival and (found := self._measured(self._first, rival)) and (found[0].job_speedup or 0) > least:
+            self._kept[0], self._best = found
+            self._blamed.add("cache")
+            full, whole = units.times(cache.measured_speedup), units.times(cache.job_speedup or 1)
+            self._notes.append(
+                f"{cache.rule} at {cache.source} gains {full} once it is full, but only {whole} in a job "
+                "this short, so it was left out."
+            )
+
+    def _measured(self, before: _Version, choice: Choice) -> tuple[TriedPatch, _Version] | None:
+        """None, and a note, if it does harm or gains nothing."""
         self._tried.add(choice.diff)
-        before = self._best
+        memoizes = before.memoizes or choice.diff.memoizes
         places = units.listed([*dict.fromkeys(f"{one.rule} at {one.source}" for one in choice.findings)])
         try:
-            after = self._version(before.sources.with_patch(choice.diff), f"with {choice.rule}")
+            after = self._version(
+                before.sources.with_patch(choice.diff), f"with {choice.rule}", memoizes=memoizes
+            )
             old, new = before.seen.paces, after.seen.paces
             evidence = self._evidence(before, after, choice.needs)
             _check_paces(old, new, has_cache="cache" in choice.needs)
@@ -109,17 +134,17 @@ class WholeScript:
             risky = [word for word in _RISKIEST_FIRST if word in choice.needs]
             self._blamed.update(["cache"] if isinstance(refusal, CacheRefused) else risky[:1])
             self._notes.append(f"Could not apply {places}: {refusal}.")
-            return
+            return None
         if (gain := pace.speedup(old, new)) < _CLEAR_GAIN:
             self._settled.update((one.rule, one.source) for one in choice.findings)
-            is_unfilled = FILE_CACHE in choice.diff and any(one.was_cut for one in new.values())
+            is_unfilled = choice.diff.memoizes and any(one.was_cut for one in new.values())
             unmeasured = (
                 f"Could not measure {places}: only a whole epoch fills that cache. `run` gives the patch."
             )
             self._notes.append(
                 unmeasured if is_unfilled else f"Tried {places}: {units.times(gain)}, no clear gain."
             )
-            return
+            return None
         patch = TriedPatch(
             choice.rule,
             choice.findings[0].source,
@@ -135,8 +160,7 @@ class WholeScript:
             pace.job_speedup(old, new),
             choice.diff,
         )
-        (self._kept if is_allowed else self._offers).append(patch)
-        self._best = after if is_allowed else before
+        return patch, after
 
     def _evidence(self, before: _Version, after: _Version, needs: frozenset[str]) -> fingerprint.Evidence:
         @functools.cache
@@ -218,7 +242,7 @@ class WholeScript:
         self._assignment = self._assignment._replace(known=seen.paces)
         return seen
 
-    def _version(self, sources: Sources, how: str) -> _Version:
+    def _version(self, sources: Sources, how: str, *, memoizes: bool = False) -> _Version:
         seen, first = self._start(sources, how), self._first.seen
         if seen and seen.failure and not seen.trial_s and self._prepared.is_in_use and self._can_start:
             self._prepared.give_up()  # The script may refuse to find its files there.
@@ -232,11 +256,11 @@ class WholeScript:
         if len(seen.paces) < len(first.paces):
             missed = first.paces[min(first.paces.keys() - seen.paces.keys())]
             raise Refused(f"the script did not reach the loop at {missed.source} with it")
-        if FILE_CACHE in sources.diff():
+        if memoizes:
             seen.paces = {
                 n: seen.paces[n]._replace(first_step_s=one.step_s) for n, one in first.paces.items()
             }
-        return _Version(sources, seen)
+        return _Version(sources, seen, memoizes)
 
     def _start(self, sources: Sources, how: str) -> Observation | None:
         first, left_s = self._first.seen, self._left_s
