@@ -310,7 +310,7 @@ def run_with_rests(wait, idle_s=0.0):
     for number in range(1, 101):
         script.step(training, wait, 0.0, fresh=number == 1)
         if longest_s := script.account.stepping.take_rest():
-            assert longest_s == pytest.approx(4 * (wait + 0.01), rel=0.1)
+            assert longest_s == pytest.approx((4 if wait > 0.0025 else 1) * (wait + 0.01), rel=0.1)
             start, script.now = script.now, script.now + (idle_s or wait + 0.01)
             script.account.rested(start, script.now, idle_s)
             rested.append(number)
@@ -341,7 +341,21 @@ def test_a_rest_is_no_work_of_the_loops():
 
 @pytest.mark.parametrize(("idle_s", "rests"), [(0.02, 1), (0.0, 6)])
 def test_an_input_that_keeps_up_rests_again_only_if_it_computes_beside_the_model(idle_s, rests):
-    assert len(run_with_rests(0.001, idle_s)[0]) == rests
+    assert len(run_with_rests(0.0005, idle_s)[0]) == rests
+
+
+def test_an_input_that_only_just_falls_behind_never_rests():
+    assert run_with_rests(wait=0.002)[0] == []
+
+
+def test_the_rest_of_an_input_that_keeps_up_is_not_taken_for_waiting():
+    script, training = Script(), loop()
+    for number in range(20):
+        script.step(training, 0.0, 0.01, fresh=not number)
+    start, script.now = script.now, script.now + 1
+    script.account.rested(start, script.now)
+    script.step(training, 0.0, 0.01)
+    assert total(script.ledger(), "lost_s") == 0
 
 
 @pytest.mark.parametrize("tick_s", [0.001, 0.004, 0.0156])

@@ -50,10 +50,8 @@ def slowing(loop: JobLoop, pipeline: Pipeline) -> float:
         # Its steps begin on an idle core, even if the input uses none, or each of them waits for the GIL.
         if time.wait_s > time.model_s or pipeline.holds_gil:
             least_s, slowed = min(least_s, quick_s), 1.0
-        elif (
-            time.lost_s < INPUT_BOUND * time.seconds
-        ):  # The verdict then rests on this, so only a timing will do.
-            least_s = max(least_s, quick_s)
+        elif time.lost_s < INPUT_BOUND * time.seconds:
+            least_s = max(least_s, quick_s)  # The verdict then rests on this, so only a timing will do.
         timed = max(1 - least_s * time.steps / (time.model_s or 1), 0.0)
         slowed = timed if slowed >= CLEARLY_SLOWED else min(slowed, timed)
     return slowed * time.model_s / (loop.job_s or 1)

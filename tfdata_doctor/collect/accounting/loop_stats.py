@@ -29,7 +29,7 @@ _RESTS = 6
 _BUFFERED_STEPS = 4  # that follow a rest, the later ones with the CPU's caches warm again
 _LONGEST_REST_S = 2.0
 _WAITING = 0.25  # of the model's step, on average
-_COMPETING = 0.1  # of the model's step, to make one batch alone
+_NOTABLE = 0.1  # of the model's step, to wait for a batch or to make one alone
 
 
 class LoopStats:
@@ -90,20 +90,22 @@ class LoopStats:
         return statistics.median(self._after_rests) if is_firm else math.inf
 
     @property
-    def _is_waiting(self) -> bool:
+    def is_waiting(self) -> bool:
         return self.wait_s > _WAITING * self.steps * (self.usual_s or math.inf)
 
     @property
     def wants_rests(self) -> bool:
-        may_compete = self._is_waiting or (self._may_compete and self.loop.reader.uses_tfdata)
-        return self._rests < _RESTS and may_compete and self._is_seen
+        keeps_up = self.wait_s < _NOTABLE * self.steps * (self.usual_s or 0.0)
+        may_compete = keeps_up and self._may_compete and self.loop.reader.uses_tfdata
+        return self._rests < _RESTS and (self.is_waiting or may_compete) and self._is_seen
 
     def take_rest(self) -> float:
         """For how long at most this step lets its input work on, once it has its element."""
         if not self.wants_rests or self.steps <= self._rested_step + _BUFFERED_STEPS:
             return 0.0
         self._rests, self._rested_step = self._rests + 1, self.steps
-        return min(_BUFFERED_STEPS * (self.wait_s / self.steps + (self.usual_s or 0.0)), _LONGEST_REST_S)
+        steps = _BUFFERED_STEPS if self.is_waiting else 1  # Buffers that were full lack only this element.
+        return min(steps * (self.wait_s / self.steps + (self.usual_s or 0.0)), _LONGEST_REST_S)
 
     def learn_rest(self, busy_s: float, idle_s: float) -> None:
         """An input that cannot have filled its buffers so soon takes no core from the model.
@@ -112,7 +114,7 @@ class LoopStats:
         """
         if busy_s < idle_s / 2 and self.wait_s / self.steps > idle_s:
             self._rests = _RESTS
-        self._may_compete = busy_s > _COMPETING * (self.usual_s or 0.0)
+        self._may_compete = busy_s > _NOTABLE * (self.usual_s or 0.0)
 
     def learn_step(self, work_s: float, *, new_shape: bool, fresh: bool = False) -> None:
         if not fresh:  # The last batch of a pass may be smaller.

@@ -145,7 +145,8 @@ class Account:
     def rested(self, start: float, end: float, idle_s: float = 0.0) -> None:
         """The input worked on alone, and then idled. A step of that work would have run beside the model."""
         if step := self._step:
-            held_s = min(end - start, idle_s + (step.stats.usual_s or 0.0))
+            beside_s = (step.stats.usual_s or 0.0) if step.stats.is_waiting else end - start  # Or all of it.
+            held_s = min(end - start, idle_s + beside_s)
             step.held_s += held_s
             step.sum.wait_s += (lost_s := end - start - held_s)
             step.sum.host_wait_s += lost_s
