@@ -62,10 +62,9 @@ class Site:
             self.note_file_of(code)
 
     def note_file_of(self, code: CodeType) -> None:
+        """In a new dict, since another thread may be reading the old one."""
         if self.files.get(path := shown_path(code.co_filename), True):
-            self.files = self.files | {
-                path: source_file(code.co_filename, code)
-            }  # Another thread may read it.
+            self.files = self.files | {path: source_file(code.co_filename, code)}
 
 
 def labels_of(*datasets: Any) -> Iterator[str]:

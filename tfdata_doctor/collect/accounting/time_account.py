@@ -145,8 +145,9 @@ class Account:
     def rested(self, start: float, end: float, idle_s: float = 0.0) -> None:
         """The input worked on alone, and then idled. A step of that work would have run beside the model."""
         if step := self._step:
-            beside_s = (step.stats.usual_s or 0.0) if step.stats.is_waiting else end - start  # Or all of it.
-            held_s = min(end - start, idle_s + beside_s)
+            held_s = end - start  # An input that keeps up would have cost the loop none of it.
+            if step.stats.is_waiting:
+                held_s = min(held_s, idle_s + (step.stats.usual_s or 0.0))
             step.held_s += held_s
             step.sum.wait_s += (lost_s := end - start - held_s)
             step.sum.host_wait_s += lost_s

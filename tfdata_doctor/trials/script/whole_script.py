@@ -121,12 +121,11 @@ class WholeScript:
     def _measured(self, before: _Version, choice: Choice) -> tuple[TriedPatch, _Version] | None:
         """None, and a note, if it does harm or gains nothing."""
         self._tried.add(choice.diff)
-        memoizes = before.memoizes or choice.diff.memoizes
         places = units.listed([*dict.fromkeys(f"{one.rule} at {one.source}" for one in choice.findings)])
         try:
-            after = self._version(
-                before.sources.with_patch(choice.diff), f"with {choice.rule}", memoizes=memoizes
-            )
+            after = self._version(before.sources.with_patch(choice.diff), f"with {choice.rule}")
+            if before.memoizes or choice.diff.memoizes:
+                after = self._with_filling_epoch(after)
             old, new = before.seen.paces, after.seen.paces
             evidence = self._evidence(before, after, choice.needs)
             _check_paces(old, new, has_cache="cache" in choice.needs)
@@ -242,7 +241,7 @@ class WholeScript:
         self._assignment = self._assignment._replace(known=seen.paces)
         return seen
 
-    def _version(self, sources: Sources, how: str, *, memoizes: bool = False) -> _Version:
+    def _version(self, sources: Sources, how: str) -> _Version:
         seen, first = self._start(sources, how), self._first.seen
         if seen and seen.failure and not seen.trial_s and self._prepared.is_in_use and self._can_start:
             self._prepared.give_up()  # The script may refuse to find its files there.
@@ -256,11 +255,13 @@ class WholeScript:
         if len(seen.paces) < len(first.paces):
             missed = first.paces[min(first.paces.keys() - seen.paces.keys())]
             raise Refused(f"the script did not reach the loop at {missed.source} with it")
-        if memoizes:
-            seen.paces = {
-                n: seen.paces[n]._replace(first_step_s=one.step_s) for n, one in first.paces.items()
-            }
-        return _Version(sources, seen, memoizes)
+        return _Version(sources, seen)
+
+    def _with_filling_epoch(self, version: _Version) -> _Version:
+        """The epoch that fills a cache inside Python runs at the script's first pace."""
+        seen, first = version.seen, self._first.seen
+        seen.paces = {n: seen.paces[n]._replace(first_step_s=one.step_s) for n, one in first.paces.items()}
+        return _Version(version.sources, seen, memoizes=True)
 
     def _start(self, sources: Sources, how: str) -> Observation | None:
         first, left_s = self._first.seen, self._left_s
