@@ -76,6 +76,8 @@ class RecordedTrace:
         from tensorflow.python.framework.config import is_op_determinism_enabled
 
         memory = machine.memory()
+        for site in (one for one in sites if one.python_tokens):
+            site.note_sampled(self.python.code.copy().values())
         calls = tuple(map(self._with_size, call_sites(sites, self.python.use_of)))
         largest = max(((one.element_bytes or 0) * (one.cardinality or 0) for one in calls), default=0)
         return Context(
@@ -88,7 +90,7 @@ class RecordedTrace:
             sites=calls,
             disk=machine.temporary_disk() if largest > USABLE_MEMORY * memory.available_bytes else None,
             folder=FOLDER,
-            files=source_files(sites, self.python.code.copy().values()),
+            files=source_files(sites),
             op_determinism=is_op_determinism_enabled(),
             paging_share=self.paging_share,
             **self.facts,

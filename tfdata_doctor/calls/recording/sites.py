@@ -59,12 +59,14 @@ class Site:
         is_users = code and owner_of(code.co_filename) == "user" and "__autograph_" not in code.co_filename
         if code and is_users and self.call.function_line is None:
             self.note(function_line=f"{shown_path(code.co_filename)}:{definition_line(code)}")
-            self.note_file_of(code)
+            if self.files.get(path := shown_path(code.co_filename), True):
+                self.files = self.files | {path: source_file(code.co_filename, code)}
 
-    def note_file_of(self, code: CodeType) -> None:
-        """In a new dict, since another thread may be reading the old one."""
-        if self.files.get(path := shown_path(code.co_filename), True):
-            self.files = self.files | {path: source_file(code.co_filename, code)}
+    def note_sampled(self, sampled: Iterable[CodeType]) -> None:
+        """The files in which its Python ran. In a new dict, as another thread may be reading the old one."""
+        for code in sampled:
+            if (path := shown_path(code.co_filename)) not in self.files:
+                self.files = self.files | {path: source_file(code.co_filename, code)}
 
 
 def labels_of(*datasets: Any) -> Iterator[str]:
@@ -102,13 +104,10 @@ def call_sites(
     return tuple(replace(site.call, python=python_use(site.python_tokens or frozenset())) for site in sites)
 
 
-def source_files(sites: Sequence[Site], sampled: Iterable[CodeType] = ()) -> tuple[SourceFile, ...]:
+def source_files(sites: Sequence[Site]) -> tuple[SourceFile, ...]:
     """The files that all these saw alike. In any other, a position may be out of date."""
     seen: dict[str, set[SourceFile | None]] = {}
     for site in sites:
         for path, file in site.files.items():
             seen.setdefault(path, set()).add(file)
-    for code in sampled:
-        if (path := shown_path(code.co_filename)) not in seen:
-            seen[path] = {source_file(code.co_filename, code)}
     return tuple(file for file, *others in seen.values() if file and not others)

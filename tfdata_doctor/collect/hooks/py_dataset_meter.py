@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from tfdata_doctor.calls.recording import calls
-from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.collect.python_use import PythonMeter
 from tfdata_doctor.collect.window.watched_loop import WatchedLoop
 
@@ -32,9 +31,8 @@ class PyDatasetMeter:
             self._reads, self._seconds = self._reads + 1, self._seconds + time.perf_counter() - start
             reader, use = self._loop.reader, self._meter.use_of(frozenset({""}))
             self._loop.reader = replace(reader, sites=tuple(replace(one, python=use) for one in reader.sites))
-            for path, code in self._meter.code.copy().items():
-                if self._site and shown_path(path) not in self._site.files:
-                    self._site.note_file_of(code)
+            if self._site:
+                self._site.note_sampled(self._meter.code.copy().values())
 
     def _probe(self, done: threading.Event) -> None:
         while not done.is_set():
