@@ -1,10 +1,19 @@
+import contextlib
+import functools
+import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from tfdata_doctor import units
+from tfdata_doctor.calls.edit import Edit
+from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.errors import Refused
+from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.fixes import Manual
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, Answer, CannotTell, Case, Rule
 from tfdata_doctor.rules.threads import Parallelize
+from tfdata_doctor.thresholds import NO_GAIN
 
 WORTH_A_THREAD_NS = 60_000  # Handing a shorter call to another thread costs about what it saves.
 MOST_THREADS = 32  # on a small machine
@@ -16,26 +25,74 @@ ds = tf.data.Dataset.zip((ds, seeds)).map(
     num_parallel_calls=tf.data.AUTOTUNE)"""
 
 
+@dataclass(frozen=True)
+class ParallelizeRow(Parallelize):
+    """With the maps beside it, which take turns with it on one thread."""
+
+    others: tuple[Stage, ...] = ()
+
+    @property
+    def _each(self) -> list[Parallelize]:
+        return [Parallelize(one, self.width, autotune=self.autotune) for one in (self.stage, *self.others)]
+
+    def effect(self, model: Model) -> Model:
+        return functools.reduce(lambda so_far, one: one.effect(so_far), self._each, model)
+
+    def edits(self, graph: Graph) -> list[Edit]:
+        return [edit for one in self._each for edit in one.edits(graph)]
+
+
 def check(case: Case) -> Iterator[Answer]:
+    in_a_row: set[Stage] = set()
     for stage in case.suspects(Role.MAP):
-        work = case.forecast.base.find(stage.id)
         if not stage.calls and not len(stage.function.calls):
             yield CannotTell(
                 f"{stage.label} holds the wait, but none of its calls fits in the capture.", CAPTURE_LONGER
             )
-        if (
-            work is None
-            or _has_one_element(stage)
-            or stage.function_call_ns < WORTH_A_THREAD_NS
-            or work.gil_ns > 0.5 * work.own_ns / work.width
-        ):
+        if stage in in_a_row or not (work := _work_for_threads(case, stage)):
             continue
         if _is_kept_sequential(case, stage):
             yield _for_determinism(case, stage)
         elif work.cpu_ns < 0.5 * work.own_ns:
             yield from _for_waiting(case, stage)
         elif min(work.width, case.thread_pool) < case.cores:
-            yield _for_computing(case, stage)
+            advice = _with_its_row(case, _for_computing(case, stage), in_a_row)
+            in_a_row |= {stage, *(advice.fix.others if isinstance(advice.fix, ParallelizeRow) else ())}
+            yield advice
+
+
+def _work_for_threads(case: Case, stage: Stage) -> Work | None:
+    work = case.forecast.base.find(stage.id)
+    if work is None or _has_one_element(stage) or stage.function_call_ns < WORTH_A_THREAD_NS:
+        return None
+    return None if work.gil_ns > 0.5 * work.own_ns / work.width else work
+
+
+def _with_its_row(case: Case, advice: Advice, taken: set[Stage]) -> Advice:
+    """Of augmentations that have a map each, one alone gains little."""
+    first = advice.fix
+    if not isinstance(first, Parallelize) or first.thread_pool or case.pipeline.context.op_determinism:
+        return advice
+    if not case.patcher.can_patch(first):
+        return advice
+
+    def is_sequential(stage: Stage) -> bool:
+        return stage.role is Role.MAP and stage.parallelism == 1 and not stage.autotuned
+
+    sides = (first.stage.above(), first.stage.chain()[1:])
+    row = [one for side in sides for one in itertools.takewhile(is_sequential, side) if one not in taken]
+    fix, alone = ParallelizeRow(**vars(first)), case.patcher.patch(first)
+    for stage in sorted(row, key=lambda one: -one.cost.own_ns):
+        wider, work = replace(fix, others=(*fix.others, stage)), _work_for_threads(case, stage)
+        gain = case.forecast.speedup(wider.effect) / case.forecast.speedup(fix.effect)
+        if work and work.width == 1 and gain >= NO_GAIN and stage.python_share < 0.1:
+            with contextlib.suppress(Refused):
+                # The first map's gain must not come to need a permission that only another one does.
+                fix = wider if case.patcher.patch(wider).needs == alone.needs else fix
+    if not fix.others:
+        return advice
+    beside = f"{len(fix.others)} sequential maps" if fix.others[1:] else "sequential map"
+    return advice._replace(fix=fix, advice=f"{advice.advice} Do the same for the {beside} beside it.")
 
 
 def _has_one_element(stage: Stage) -> bool:
@@ -163,7 +220,7 @@ RULE = Rule(
     summary="A map is sequential, or its parallelism is the limit",
     when="A map holds the wait, and there are idle cores for it or its calls wait rather than compute. Not "
     "when its input is the limit, when it holds the GIL, or when its calls are too short to hand to a "
-    "thread.",
+    "thread. Its patch also widens the sequential maps beside it, where that adds to the gain.",
     why="TensorFlow parallelizes a map by itself only if the function is stateless. Random augmentation "
     "and Python functions stay sequential, even when fused with the batch. A map never runs more calls "
     "than the thread pool has threads, which by default is the core count, unless it has "
