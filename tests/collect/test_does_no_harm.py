@@ -146,3 +146,39 @@ for look in (live_datasets, release_iterators):
 print(ds in live_datasets(), gc.isenabled())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True\n"
+
+
+@pytest.mark.parametrize("look", ["meter._sample()", "place_of(thread.ident)"], ids=["hot line", "pause"])
+def test_looking_at_a_thread_survives_a_garbage_collection_during_which_it_ends(look):
+    """Python 3.11 may collect while it makes another thread's frame, and then reads that thread's stack."""
+    script = f"""\
+import gc, threading, time
+from tfdata_doctor.collect.accounting.places import place_of
+from tfdata_doctor.collect.python_use import PythonMeter
+
+class Garbage:
+    def __init__(self, done, thread):
+        self.cycle, self.done, self.thread = self, done, thread
+    def __del__(self):
+        self.done.set()
+        self.thread.join()
+        time.sleep(0.002)
+
+def nested(depth, waiting, done):
+    return nested(depth - 1, waiting, done) if depth else (waiting.set(), done.wait())
+
+meter = PythonMeter()
+for due in range(1, 40):
+    waiting, done = threading.Event(), threading.Event()
+    thread = threading.Thread(target=meter.timed, args=("", nested, 30, waiting, done))
+    thread.start()
+    waiting.wait()
+    gc.collect()
+    Garbage(done, thread)
+    gc.set_threshold(gc.get_count()[0] + due)
+    {look}
+    gc.set_threshold(700)
+    gc.collect()
+print(gc.isenabled())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "True\n"

@@ -77,7 +77,7 @@ class RecordedTrace:
 
         memory = machine.memory()
         for site in (one for one in sites if one.python_tokens):
-            site.note_sampled(self.python.code.copy().values())
+            site.note_sampled(self.python.code.values())
         calls = tuple(map(self._with_size, call_sites(sites, self.python.use_of)))
         largest = max(((one.element_bytes or 0) * (one.cardinality or 0) for one in calls), default=0)
         return Context(

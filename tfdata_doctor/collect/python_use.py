@@ -5,6 +5,7 @@ whether the computing holds the GIL, a probe sleeps briefly and notes whether it
 """
 
 import contextlib
+import itertools
 import linecache
 import sys
 import threading
@@ -12,13 +13,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any, NamedTuple
 
-from tfdata_doctor import machine
-from tfdata_doctor.calls.recording.callers import owner_of
+from tfdata_doctor import garbage, machine
+from tfdata_doctor.calls.recording.callers import is_users
 from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.collect import gil_probe
+from tfdata_doctor.collect.stacks import Stack, stack_of
 from tfdata_doctor.context import PythonUse
 from tfdata_doctor.replacements import Replacements
 
@@ -97,9 +99,11 @@ class PythonMeter:
         return True
 
     def _sample(self) -> None:
-        for thread, token in self._running.copy().items():
-            lines = _users_lines(sys._current_frames().get(thread))
-            self.code |= {code.co_filename: code for code, _ in lines}
+        with garbage.uncollected():
+            stacks = [(token, stack_of(thread)) for thread, token in self._running.copy().items()]
+        for token, stack in stacks:
+            lines = _users_lines(stack)
+            self.code = self.code | {code.co_filename: code for code, _ in lines}  # Others read the old one.
             self._seen_at[token][next(((code.co_filename, number) for code, number in lines), None)] += 1
 
     def use_of(self, tokens: frozenset[str]) -> PythonUse | None:
@@ -140,15 +144,10 @@ class PythonMeter:
         return False if cores < _NEARLY_IDLE_CORES else None
 
 
-def _users_lines(frame: FrameType | None) -> list[tuple[CodeType, int]]:
-    """Inside the call that is timed, the innermost first."""
-    lines = []
-    while frame and frame.f_code is not PythonMeter.timed.__code__:
-        file = frame.f_code.co_filename
-        if owner_of(file) == "user" and "__autograph_" not in file:
-            lines.append((frame.f_code, frame.f_lineno))
-        frame = frame.f_back
-    return lines
+def _users_lines(stack: Stack) -> Stack:
+    """Inside the call that is timed."""
+    inside = itertools.takewhile(lambda at: at[0] is not PythonMeter.timed.__code__, stack)
+    return [(code, line) for code, line in inside if is_users(code)]
 
 
 def _cpu_of_script_threads() -> dict[int, float]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tfdata_doctor.calls.live.python_state import GENERATORS
-from tfdata_doctor.calls.recording.callers import owner_of
+from tfdata_doctor.calls.recording.callers import is_users
 from tfdata_doctor.calls.recording.statements import parsed
 
 Found = tuple[CodeType, ast.Call, str]  # and a `Draw.maker`, or "op"
@@ -54,7 +54,7 @@ def draws_in(function: Any, args: Sequence[Any] = (), depth: int = 0, /, **kwarg
 
 
 def _definition(code: CodeType) -> ast.FunctionDef | ast.Lambda | None:
-    if owner_of(code.co_filename) != "user" or "__autograph_" in code.co_filename:
+    if not is_users(code):
         return None
     tree, found = parsed(code.co_filename).tree, list[ast.FunctionDef | ast.Lambda]()
     for node in ast.walk(tree) if tree else ():

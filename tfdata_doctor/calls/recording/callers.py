@@ -121,6 +121,11 @@ def _only_passes_on(frame: Frame) -> bool:
     return owner_of(frame.file) == "tf.glue" or frame.function == "error_handler"  # Keras's decorator
 
 
+def is_users(code: CodeType) -> bool:
+    """AutoGraph's copy of their function is in no file of theirs."""
+    return owner_of(code.co_filename) == "user" and _GENERATED not in code.co_filename
+
+
 def is_hook(code: CodeType) -> bool:
     """Our own wrappers of a method are those that hold its `original`."""
     return "original" in code.co_freevars

@@ -9,7 +9,7 @@ import gc
 from collections.abc import Iterable
 from typing import Any
 
-from tfdata_doctor import machine
+from tfdata_doctor import garbage, machine
 from tfdata_doctor.calls.recording.callers import caller_of_traced
 from tfdata_doctor.calls.recording.sites import SITE, Site, place_of
 from tfdata_doctor.failures import only_warn
@@ -26,14 +26,8 @@ def live_datasets() -> list[Any]:
 
 
 def instances_of(*kinds: type) -> list[Any]:
-    # Looking at a new tensor makes its `__dict__`. If that starts a garbage collection, Python crashes.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with garbage.uncollected():  # Looking at a new tensor makes its `__dict__`.
         return [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _family(kind: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
-from tfdata_doctor.calls.recording.callers import Caller, Frame, owner_of
+from tfdata_doctor.calls.recording.callers import Caller, Frame, is_users
 from tfdata_doctor.calls.recording.statements import definition_line, excerpt
 from tfdata_doctor.calls.recording.user_files import shown_path, source_file
 from tfdata_doctor.context import CallSite, PythonUse, SourceFile
@@ -56,8 +56,7 @@ class Site:
     def note_function(self, function: Any) -> None:
         function = inspect.unwrap(function)
         code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
-        is_users = code and owner_of(code.co_filename) == "user" and "__autograph_" not in code.co_filename
-        if code and is_users and self.call.function_line is None:
+        if code and is_users(code) and self.call.function_line is None:
             self.note(function_line=f"{shown_path(code.co_filename)}:{definition_line(code)}")
             if self.files.get(path := shown_path(code.co_filename), True):
                 self.files = self.files | {path: source_file(code.co_filename, code)}

@@ -32,7 +32,7 @@ class PyDatasetMeter:
             reader, use = self._loop.reader, self._meter.use_of(frozenset({""}))
             self._loop.reader = replace(reader, sites=tuple(replace(one, python=use) for one in reader.sites))
             if self._site:
-                self._site.note_sampled(self._meter.code.copy().values())
+                self._site.note_sampled(self._meter.code.values())
 
     def _probe(self, done: threading.Event) -> None:
         while not done.is_set():
