@@ -524,3 +524,23 @@ other, ds = make(False), make(True)
     first, second = elements(after["ds"]), elements(after["ds"])
     assert (sorted(first), elements(after["other"])) == (list(range(0, 24, 2)), [0, 2, 4, 6])
     assert first != second
+
+
+def test_validation_asks_for_the_cache_that_training_gets_from_their_helper(tmp_path):
+    """Or the job's diff would hold two caches of the same data."""
+    script = Script(
+        tmp_path,
+        """
+        import tensorflow as tf
+        def rows(training):
+            ds = tf.data.Dataset.range(8).shuffle(8)
+            if training:
+                ds = ds.map(lambda x: x + 1)
+            ds = ds.map(lambda x: x * 2)
+            return ds
+        ds = rows(True).batch(2)
+        validation = rows(False).batch(2)
+        """,
+    )
+    training, validation = script.stage("map", 1), script.stage("map", 2)
+    assert script.patch(AddCache(validation, is_evaluated=True)).diff == script.patch(AddCache(training)).diff

@@ -13,6 +13,7 @@ from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.model.calibrate import OTHER_EVENT_NS
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.model.throughput import CPU_EFFICIENCY
+from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.pipeline.stage import Cost, Role, Stage
 from tfdata_doctor.result import CpuSample
 from tfdata_doctor.rules import engine
@@ -62,6 +63,18 @@ def test_unexplained_cpu_use_is_the_models_only_if_it_can_be(step_ms, stall_ms, 
     measured.loop.stall[:] = stall_ms * MS
     forecast = Forecast(replace(measured, context=recorded(1.65)))
     assert forecast.fit.contention.likely_ns == pytest.approx(slowed * 10 * MS / 3)
+
+
+@pytest.mark.parametrize(("stall_ms", "slowed_ms"), [(0, 10 / 3), (10, 0)], ids=["all along", "in a stall"])
+def test_only_work_that_runs_beside_the_model_slows_it(stall_ms, slowed_ms):
+    """Two threads work in the first half of each step. Only of a stall is it known that the model waits."""
+    stage = mapped(source(), 20, parallelism=2, asynchronous=True)
+    starts = stage.function.calls.start
+    stage.function = stage.function._replace(calls=Spans(starts, starts + 10 * MS))
+    measured = pipeline(prefetched(stage), step_ms=20, wait_ms=10, cores=2)
+    measured.loop.stall[:] = stall_ms * MS
+    contention = Forecast(replace(measured, model_cpu_ns=15 * MS)).fit.contention
+    assert contention.likely_ns == pytest.approx(slowed_ms * MS)
 
 
 @pytest.mark.parametrize(
@@ -273,3 +286,22 @@ def test_an_epochs_new_iterator_is_shared_by_all_the_steps_that_its_fill_serves(
     measured = filled_once(Context(cores=8))[0].pipeline
     remade = replace(measured, loop=measured.loop._replace(remaking_ns=100 * MS))
     assert Forecast(remade).base.fixed_ns == pytest.approx(100 * MS / 100, rel=0.1)
+
+
+def test_a_full_cache_spares_a_new_iterator_the_functions_before_it():
+    decode = mapped(source(), 30)
+    augment = mapped(decode, 1)
+    for stage, kinds in ((decode, "abc"), (augment, "d")):
+        stage.function = stage.function._replace(ops=dict.fromkeys(kinds, 1.0))
+    model = Forecast(pipeline(prefetched(augment), step_ms=31, wait_ms=21)).base._replace(fixed_ns=8 * MS)
+    assert [AddCache(stage).effect(model).fixed_ns for stage in (decode, augment)] == [2 * MS, 0]
+
+
+def test_a_pause_at_an_epochs_end_leaves_the_model_and_the_new_iterator_their_own_times():
+    measured = pipeline(prefetched(mapped(source(), 30)), step_ms=30, wait_ms=20)
+    measured.loop.time[19] += (5000 + 400) * MS
+    measured.loop.fresh[20] = True
+    measured = replace(measured, loop=measured.loop._replace(remaking_ns=400 * MS))
+    job = JobLoop("training", Reader(), Phase(100, 1.0, 2.0), 3.0, 5, 20, 0)
+    found = describe(measured, HostFiles("run", "host", (), None), Options(), job)
+    assert (found.step_ms, found.ceiling_speedup) == pytest.approx((30 + 400 / 40, 40 / 10), rel=0.02)

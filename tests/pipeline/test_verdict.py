@@ -72,6 +72,19 @@ def test_a_validation_run_is_no_part_of_a_training_step():
     ]
 
 
+def test_training_pays_for_its_own_new_iterator_and_not_for_that_of_validation():
+    built = Built()
+    for start in (0, 10, 20, 1000, 1010, 1020):
+        built.call(start, start + 5, id=1 + start // 1000)
+        built.stage(0, "Root::Map", start, start + 5, parent_id=1 + start // 1000)
+    for start in range(100, 900, 100):
+        built.call(start, start + 1, id=7)
+        built.stage(0, "Root::Range", start, start + 1, parent_id=7)
+    built.event(0, "MakeIterator", 30, 90)
+    built.event(0, "MakeIterator", 970, 1000)
+    assert built.pipelines()[0].step_ms == 10 + 30 / 6
+
+
 @pytest.mark.parametrize(("busy", "warned"), [(9.5, True), (5, False)])
 def test_an_input_with_little_headroom_is_noted(busy, warned):
     built = Built()

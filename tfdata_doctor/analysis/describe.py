@@ -82,9 +82,10 @@ def _with_ledger(pipeline: Pipeline, job: JobLoop) -> Pipeline:
         usual_ns, gaps = time.model_s / time.steps * 1e9, loop.time - loop.wait
         # A window that a slow start has used up does not show where its few steps end, nor does a short pass.
         are_few = min(loop.steps, job.steps_per_epoch or loop.steps) < FEWEST_STEPS
-        gaps = np.where((gaps > NO_STEP * usual_ns) | are_few, usual_ns, gaps)
-        remaking_ns = min(loop.remaking_ns, gaps.sum() - loop.steps * gaps.min(initial=usual_ns))
-        loop = loop._replace(time=loop.wait + gaps, remaking_ns=remaking_ns)
+        remaking = np.zeros(loop.steps)
+        remaking[loop.restarts - 1] = loop.remaking_ns / max(len(loop.restarts), 1)
+        gaps = np.where((gaps - remaking > NO_STEP * usual_ns) | are_few, usual_ns + remaking, gaps)
+        loop = loop._replace(time=loop.wait + gaps)
     # A job that ends with its window has no pace after it, but has one before it.
     if job.role == "training" and job.reader.waits_known and not context.unprofiled_step_s and time.steps:
         context = replace(context, unprofiled_step_s=(time.model_s + time.wait_s) / time.steps)

@@ -8,6 +8,7 @@ import numpy as np
 from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.pipeline import COMPUTES, Pipeline
+from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.thresholds import FULL_CORES
 
 CLEARLY_COMPUTING = 0.3  # of a stage's time, by CPU use that nothing else can explain
@@ -45,7 +46,7 @@ def _in_the_trace(model: Model, pipeline: Pipeline) -> Contention | None:
         least_ns = max(gaps.min() - SWITCH_INTERVAL_NS, gaps.min() / 4, model.model_ns / 20)
         likely_ns, most_ns = (max(model.model_ns - float(ns), 0.0) for ns in (gaps.min(), least_ns))
         return Contention(min(likely_ns, most_ns), most_ns)
-    threads = min(_background_cpu_ns(model.work) / loop.step_ns, 2 * model.cores)
+    threads = min(_threads_beside_model(model, pipeline), 2 * model.cores)
     competes = _competes(model, pipeline, threads)
     wanted = threads + (model.cores if competes else 1)
     if pipeline.devices or wanted < FULL_CORES * model.cores:
@@ -59,10 +60,21 @@ def _in_the_trace(model: Model, pipeline: Pipeline) -> Contention | None:
     return Contention(model.model_ns * (1 - 1 / slowdown), model.model_ns - least_ns / slowdown)
 
 
-def _background_cpu_ns(work: Work) -> float:
+def _threads_beside_model(model: Model, pipeline: Pipeline) -> float:
+    """In a stall, as while a shuffle fills, the input has the cores to itself."""
+    loop, cpu_ns = pipeline.loop, 0.0
+    stalled = Spans(loop.spans.start, loop.spans.start + loop.stall.astype(np.int64)).running()
+    for work in _in_background(model.work):
+        stage = pipeline.stages[work.stage]
+        calls = stage.function.calls or stage.spans
+        cpu_ns += work.cpu_ns * (1 - stalled.integrals(calls).sum() / max(calls.durations.sum(), 1))
+    return cpu_ns / max(loop.step_ns - loop.per_step(loop.stall.sum()), 1.0)
+
+
+def _in_background(work: Work) -> list[Work]:
     if work.mode is Mode.INLINE:
-        return sum(map(_background_cpu_ns, work.inputs))
-    return sum(part.cpu_ns for part in work.walk())
+        return [part for below in work.inputs for part in _in_background(below)]
+    return [*work.walk()]
 
 
 def _competes(model: Model, pipeline: Pipeline, threads: float) -> bool:

@@ -57,7 +57,7 @@ class AddCache(Fix):
                 inputs=(read._replace(stage=work.inputs[0].stage),)
             )
 
-        return model.edit(self.stage.id, filled)
+        return _sooner_started(model, self.stage, self.fixed_share).edit(self.stage.id, filled)
 
     @property
     def settings(self) -> Mapping[str, Setting]:
@@ -76,10 +76,10 @@ class AddCache(Fix):
             return replace(self, adds_shuffle=False)
         if not self.keeps_prefetch and any(one.role is Role.PREFETCH for one in self.stage.walk()):
             return replace(self, adds_shuffle=True, keeps_prefetch=True)
-        if not (self.is_private or self.is_partial or self.suits_twin):
-            return replace(self, adds_shuffle=True, is_private=True)
-        twin = replace(self, adds_shuffle=True, is_private=False, is_evaluated=False, suits_twin=True)
-        return replace(twin, keeps_prefetch=False) if self.is_evaluated else None
+        if self.is_evaluated and not self.is_private:  # Training may get that cache anyway, and one will do.
+            return replace(self, adds_shuffle=True, keeps_prefetch=False, is_evaluated=False, suits_twin=True)
+        private = replace(self, adds_shuffle=True, is_private=True, is_evaluated=self.suits_twin)
+        return None if self.is_private or self.is_partial else replace(private, suits_twin=False)
 
     @property
     def dealt_batch(self) -> int:
@@ -222,7 +222,7 @@ class CompleteCache(Fix):
     stage: Stage
 
     def effect(self, model: Model) -> Model:
-        return model.edit(self.stage.id, lambda work: _read_back(work, self.stage))
+        return _sooner_started(model, self.stage).edit(self.stage.id, lambda w: _read_back(w, self.stage))
 
     @property
     def settings(self) -> Mapping[str, Setting]:
@@ -254,6 +254,16 @@ def _read_back(work: Work, stage: Stage, more_ns: float = 0.0) -> Work:
         work.calls, stage.cost.function_calls if stage.role is Role.MAP else 0
     )
     return Work(work.stage, own_ns=read_ns, cpu_ns=read_ns, calls=work.calls, inner=work.inner)
+
+
+def _sooner_started(model: Model, cached: Stage, own_share: float = 1.0) -> Model:
+    """A new iterator takes its time to prepare the stages' functions, but none that a full cache holds."""
+
+    def size(top: Stage) -> int:
+        return sum(len(stage.function.ops) for stage in top.walk())
+
+    spared = size(cached) - (1 - own_share) * len(cached.function.ops)
+    return model._replace(fixed_ns=model.fixed_ns * (1 - spared / (size([cached, *cached.above()][-1]) or 1)))
 
 
 def _shuffles(stage: Stage) -> bool:

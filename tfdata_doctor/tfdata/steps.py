@@ -41,6 +41,13 @@ class Waiting(NamedTuple):
     for_gil: bool
 
 
+def _making(index: EventIndex, steps: Spans, other_calls: Array) -> Array:
+    """Of iterators, in each step. One that is made before another pipeline is read is that pipeline's."""
+    making = index.spans(index.named(lambda name: name.endswith("MakeIterator"))).merged().running()
+    last_other = np.append(0, other_calls)[np.searchsorted(other_calls, steps.end)]
+    return making.integrals(Spans(np.maximum(steps.start, last_other), steps.end))
+
+
 def measure_loop(
     index: EventIndex, consumer: Consumer, spans: Spans, waiting: Waiting, other_calls: Array
 ) -> Loop:
@@ -55,13 +62,12 @@ def measure_loop(
         usual_gap = float(np.median(gap))
         # A validation run between two training steps is part of neither.
         foreign = np.searchsorted(other_calls, spans.end) - np.searchsorted(other_calls, spans.start)
-        gap[(foreign > np.median(foreign) + 1) & (gap > UNUSUAL * usual_gap)] = usual_gap
+        is_interrupted = (foreign > np.median(foreign) + 1) & (gap > UNUSUAL * usual_gap)
+        making = np.minimum(_making(index, spans, other_calls) * np.append(fresh[1:], False), gap)
+        gap[is_interrupted], remaking = usual_gap + making[is_interrupted], float(making.sum())
         fresh[0] |= wait[0] > UNUSUAL * max(float(np.percentile(wait[1:], 95)), usual_gap)
         usual_wait = float(np.median(wait[~fresh])) if not fresh.all() else 0.0
         stall[fresh] = np.maximum(stall[fresh], wait[fresh] - usual_wait)
-        making = index.spans(index.named(lambda name: name.endswith("MakeIterator"))).merged().running()
-        before_restart = np.flatnonzero(fresh[1:])
-        remaking = float(np.minimum(making.integrals(spans[before_restart]), gap[before_restart]).sum())
     elif len(spans):
         fresh[0] |= stall[0] > 0
     fast_calls = int((consumer.calls.durations <= FAST_CALL_NS).sum())
