@@ -293,8 +293,10 @@ def test_a_full_cache_spares_a_new_iterator_the_functions_before_it():
     augment = mapped(decode, 1)
     for stage, kinds in ((decode, "abc"), (augment, "d")):
         stage.function = stage.function._replace(ops=dict.fromkeys(kinds, 1.0))
-    model = Forecast(pipeline(prefetched(augment), step_ms=31, wait_ms=21)).base._replace(fixed_ns=8 * MS)
-    assert [AddCache(stage).effect(model).fixed_ns for stage in (decode, augment)] == [2 * MS, 0]
+    model = Forecast(pipeline(prefetched(augment), step_ms=31, wait_ms=21)).base._replace(fixed_ns=10 * MS)
+    assert [AddCache(stage).effect(model).fixed_ns for stage in (decode, augment)] == pytest.approx(
+        [4 * MS, 2 * MS]
+    )
 
 
 def test_a_pause_at_an_epochs_end_leaves_the_model_and_the_new_iterator_their_own_times():

@@ -1,14 +1,18 @@
 """Each trace is a recipe of benchmarks/faults.py, whose fix `python -m benchmarks.advice` measures."""
 
 import ast
+import io
 import re
 import textwrap
 
+import numpy as np
 import pytest
 
 from tests.support import EVERY_RUN, RECORDED, SAMPLES
 from tfdata_doctor import diagnose
+from tfdata_doctor.pipeline.signals import Spans
 from tfdata_doctor.rules.registry import all_rules
+from tfdata_doctor.trace.load import read_file
 
 STORAGE_RULES = {"parallelize-reads", "shard-files", "merge-small-files"}
 
@@ -152,6 +156,14 @@ def test_every_rule_has_a_recorded_fault():
     assert {rule for _, rule, *_ in FAULTS.values()} | built == {rule.id for rule in all_rules()}
 
 
+def making_ms(run):
+    path = next(run.glob("*.xplane.pb*"))
+    trace = read_file(io.BytesIO(path.read_bytes()), path.name)
+    events = trace.events
+    making = np.isin(events.name, [n for n, name in enumerate(trace.names) if name.endswith("MakeIterator")])
+    return Spans(events.start[making], events.end[making]).merged().durations.sum() / 1e6
+
+
 @pytest.mark.parametrize("run", EVERY_RUN, ids=lambda run: run.name)
 def test_the_code_is_python_and_time_is_conserved(run):
     pipeline = diagnose(run).pipelines[0]
@@ -162,6 +174,8 @@ def test_the_code_is_python_and_time_is_conserved(run):
         # The forecast comes from the stages' costs, and the wait from the loop: no fix saves more than that.
         if not any("GIL" in note for note in pipeline.notes):  # Waiting for it hides in the model's step.
             waited = max(pipeline.input_wait_fraction, pipeline.steady_wait_fraction)
+            if found.rule == "cache":  # A full one also spares a new iterator most of its making.
+                waited += making_ms(run) / (pipeline.step_ms * pipeline.steps)
             assert 0 <= 1 - 1 / (found.predicted_speedup or 1) <= waited + 0.02
 
 

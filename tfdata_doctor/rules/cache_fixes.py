@@ -263,7 +263,8 @@ def _sooner_started(model: Model, cached: Stage, own_share: float = 1.0) -> Mode
         return sum(len(stage.function.ops) for stage in top.walk())
 
     spared = size(cached) - (1 - own_share) * len(cached.function.ops)
-    return model._replace(fixed_ns=model.fixed_ns * (1 - spared / (size([cached, *cached.above()][-1]) or 1)))
+    whole = size([cached, *cached.above()][-1]) + 1  # One with no function takes about as long as one op.
+    return model._replace(fixed_ns=model.fixed_ns * (1 - spared / whole))
 
 
 def _shuffles(stage: Stage) -> bool:
