@@ -1,6 +1,7 @@
 """What edits may do to the data, decided from the graph before and after them."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from tfdata_doctor.calls import pixels
@@ -21,6 +22,7 @@ _THREAD_SAFE = "its Python code can run early and on other threads, so it reuses
 _OTHER_DRAWS = "its seeded random draws may fall on other elements"
 _SAME_RESULTS = "its Python code gives the same results in every epoch"
 _GROUPING = ("batch", "window", "zip", "enumerate", "scan")
+_SEVERAL_OF_ONE = ("flat_map", "interleave", "unbatch", "Dataset")  # the last as in TFRecordDataset
 _COMMUTING = ({"take", "cache"}, {"repeat", "cache"}, {"repeat", "filter"}, {"repeat", "flat_map"})
 _WIDTHS = ("num_parallel_calls", "num_parallel_reads", "reader_num_threads", "workers")
 _REGROUP = ("batch", "unbatch", "assert_cardinality")
@@ -182,6 +184,7 @@ class _Change:
             yield from self._reading_ahead(call)
         elif call.api == "shuffle":
             yield from self._reordering(call, "a different shuffled order is acceptable")
+            yield from self._parting_neighbours(call)
             if self.after.use.has_several_workers and call.setting("seed") is None:
                 yield "a new shuffle would give each worker another order, and they share the data out by it"
         elif call.api == "copies":
@@ -189,6 +192,21 @@ class _Change:
         for one in self.after.upstream(call) if call.api == "with_options" else ():
             if one.api == "filter" and call.setting("experimental_optimization.filter_parallelization"):
                 yield from self._reading_ahead(one)
+
+    def _parting_neighbours(self, shuffle: Call) -> Iterator[Concern]:
+        """Where only files were shuffled, a batch got what follows in one file, such as a clip's frames."""
+        earlier = takewhile(lambda one: not one.reshuffles, self.after.upstream(shuffle)[1:])
+        own = (one for one in earlier if not (one.insertion or one.library))
+        later = [one for one in self.after.downstream(shuffle)[1:] if one.api.endswith(("batch", "shuffle"))]
+        if (
+            not any(one.api.endswith(_SEVERAL_OF_ONE) for one in own)
+            or not later
+            or later[0].api == "shuffle"
+        ):
+            return
+        if [one.api for one in later if one.api != "shuffle"][1:2] not in ([], ["unbatch"]):
+            yield "its batches are batched again, and a new shuffle would part the rows of each"
+        yield _Allowed("reorder", "the elements of one file need not stay together")
 
     def _of_changed(self, call: Call) -> Iterator[Concern]:
         old = self.before[call]
