@@ -24,6 +24,7 @@ from tfdata_doctor.rules.cache_fixes import (
 from tfdata_doctor.rules.cache_sizes import element_bytes, sized, sizes
 from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
 from tfdata_doctor.rules.element_cache import CacheByElement, CacheDecoding
+from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.read_cache import advice_on_reads
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
@@ -69,9 +70,17 @@ def check(case: Case) -> Iterator[Answer]:
     reads = (
         found for one in dict.fromkeys(candidates) for found in advice_on_reads(case, one, LEAST_FIXED_SHARE)
     )
-    others = itertools.chain(advice, tables, reads, lesser if advice else ())
+    is_reader = costly is not None and costly.role is Role.INTERLEAVE
+    first = (one for one in advice if not is_reader or _beats_a_table(case, one.fix))
+    others = itertools.chain(first, tables, advice, reads, lesser if advice else ())
     if chosen := next((one for one in others if case.patcher.can_patch(one.fix)), next(iter(advice), None)):
         yield _with_other_sides(case, chosen)._replace(last_resort=_had_one_pass(case))
+
+
+def _beats_a_table(case: Case, fix: Fix) -> bool:
+    """After a flat_map. A table of its files keeps their order, and may be far smaller than what it makes."""
+    fits = isinstance(fix, AddCache) and fix.size and not fix.on_disk and case.patcher.can_patch(fix)
+    return bool(fits) and "reorder" not in case.patcher.patch(fix).needs
 
 
 def _with_other_sides(case: Case, advice: Advice) -> Advice:
@@ -226,6 +235,10 @@ def _is_worth_caching(case: Case, stage: Stage) -> bool:
         return is_slow and _fixed_share(case, stage) == 1
     # Windows are as slow to make as a map's elements, while other inner datasets are stages of their own.
     if stage.role is Role.INTERLEAVE and not any(below.role is Role.WINDOW for below in stage.walk()):
+        work_share = stage.op_share(*(op for op in stage.function.ops if "Dataset" not in op))
+        if work_share * stage.cost.function_ns < LEAST_FIXED_SHARE * _own_ns(stage):
+            return False
+    if stage.role is Role.INTERLEAVE and _is_random(case, stage):  # Its function cannot be split.
         return False
     makers = stage.walk() if stage.role is Role.INTERLEAVE else [stage]
     element_ns = sum(one.cost.own_ns for one in makers) / max(
@@ -261,6 +274,10 @@ def _fixed_share(case: Case, stage: Stage) -> float:
 
 def _is_random(case: Case, stage: Stage) -> bool | None:
     """Cheap ops leave no event. But TensorFlow makes a map parallel if, and only if, it is stateless."""
+    if stage.role is Role.INTERLEAVE:  # A shuffle inside it is a stage of its own.
+        is_drawn = any(line.uses_draw for line in lines_of(stage))
+        is_drawn |= bool(stage.python_share) and any(site.is_random for site in stage.sites)
+        return is_drawn or any(ops.is_random(op) for op in stage.function.ops if "Dataset" not in op)
     if stage.role not in (Role.MAP, Role.FILTER):
         draws = stage.role is Role.GENERATOR and any(one.is_random for one in stage.sites)
         return draws or stage.api in ("random", "sample_from_datasets")
