@@ -4,11 +4,13 @@ import pytest
 
 from tests.edits.scripts import Script, elements
 from tfdata_doctor.errors import Refused
+from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.rules.cache_fixes import AddCache
 from tfdata_doctor.rules.catalog.add_prefetch import AddPrefetch
 from tfdata_doctor.rules.catalog.filter_early import DropFirst
 from tfdata_doctor.rules.catalog.intra_op import OneThreadPerOp
 from tfdata_doctor.rules.catalog.relax_order import Unorder
+from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.moves import StallFirst
 from tfdata_doctor.rules.patcher import joined
 from tfdata_doctor.rules.threads import Parallelize
@@ -234,6 +236,14 @@ def test_a_helper_for_two_loops_gets_one_cache_though_each_chose_another_place(t
     early, late = (script.patch(AddCache(script.stage("map", number))).diff for number in (2, 1))
     assert early != late
     assert (joined([early, late]), joined([late, early])) == (early, late)
+
+
+def test_a_loop_that_builds_branches_is_not_taken_for_one_over_epochs_when_diffs_are_joined(tmp_path):
+    loop = "parts = []\nfor count in (3, 4):\n    parts.append(tf.data.Dataset.range(count).map(f))\n"
+    script = Script(tmp_path, f"{HEAD}other = ds.map(tf.square)\n{loop}ds = parts[0].concatenate(parts[1])\n")
+    script.job = JobLoop("training", Reader(), Phase(), 1, 3, 5, 0, rebuilt=frozenset())
+    diffs = [script.patch(AddCache(script.stage("map", number))).diff for number in (0, 1)]
+    assert joined(diffs).count("cache()") == 2
 
 
 def test_a_map_is_not_moved_from_under_its_new_cache(tmp_path):

@@ -1,14 +1,14 @@
 """Make fixes on a pipeline's graph of calls, check them, and write them down."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from tfdata_doctor.calls import profiled, safety
 from tfdata_doctor.calls.edit import Edit, Insert, Memoize, Need, edited
-from tfdata_doctor.calls.graph import Call, Graph, Use
+from tfdata_doctor.calls.graph import Graph, Use
 from tfdata_doctor.calls.illustration import illustration
 from tfdata_doctor.context import Context
 from tfdata_doctor.edits.project import Project
@@ -41,7 +41,7 @@ class Patch(NamedTuple):
 
 class _Origin(NamedTuple):
     context: Context
-    calls: Mapping[str, Call]
+    graph: Graph
     steps: tuple[Sequence[Edit], ...]
     has_table: bool  # of a map's results
 
@@ -79,7 +79,7 @@ class Patcher:
             is_twin = any(call.is_shared or call.is_twin for call in patch.graph)
             patch.diff.is_shared = is_twin or all(_serves_others(self.graph, step[0]) for step in patch.steps)
             has_table = any(call.caches for call in patch.graph)
-            patch.diff.origin = _Origin(self._context, self.graph.calls, patch.steps, has_table)
+            patch.diff.origin = _Origin(self._context, self.graph, patch.steps, has_table)
         return patch
 
     def can_patch(self, *fixes: Fix) -> bool:
@@ -147,7 +147,10 @@ def joined(diffs: Iterable[str | None]) -> str | None:
         return plans[0] if plans else None
     files = {file.path: file for origin in origins for file in origin.context.files}
     project = Project(replace(origins[0].context, files=tuple(files.values())))
-    graph = Graph({key: call for origin in reversed(origins) for key, call in origin.calls.items()}, Use())
+    uses = [origin.graph.use for origin in origins]
+    known = [use.rebuilt for use in uses if use.rebuilt is not None]
+    rebuilt = frozenset[tuple[str, int]]().union(*known) if len(known) == len(uses) else None
+    graph = Graph({call.key: call for one in reversed(origins) for call in one.graph}, Use(rebuilt=rebuilt))
     patch, made = Patch(graph, ()), dict[object, int]()
     # A plain cache for one loop may serve both, and is quicker than the other's table.
     origins.sort(key=lambda origin: origin.has_table)
