@@ -329,6 +329,15 @@ def test_no_cache_is_advised_after_a_generator_that_draws(tmp_path, row, is_cach
     assert bool([*cache.check(case_of(script, script.stage("from_generator", -1), {}))]) == is_cached
 
 
+def test_a_small_cache_with_a_patch_does_not_hide_a_far_better_one_without(tmp_path):
+    logged = "def logged(n):\n    tf.print(n)\n    return n\n"
+    script = Script(tmp_path, f"{HEAD}{logged}ds = photos().map(tf.square).map(logged).batch(2)\n")
+    script.stage("map").cost = Cost(own_ns=13 * MS, function_calls=1, function_ns=13 * MS)
+    case = case_of(script, script.stage("map", 1), {})
+    found = [(one.stage, case.patcher.can_patch(one.fix)) for one in cache.check(case)]
+    assert found == [(script.stage("map"), True), (script.stage("map", 1), False)]
+
+
 def test_less_mixing_comes_after_advice_that_gains_more_but_has_no_patch(tmp_path):
     script = Script(tmp_path, f"{HEAD}ds = photos().map(decode).shuffle(8)\n")
     case = case_of(script, stage := script.stage("map"), {})

@@ -36,6 +36,7 @@ LEAST_FIXED_SHARE = 0.3
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER, Role.INTERLEAVE)
 _PICKS = ("take", "skip", "shard")
 NEARLY_ALL = 0.9
+FAR_BETTER = 1.25  # times the gain
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -73,8 +74,12 @@ def check(case: Case) -> Iterator[Answer]:
     is_reader = costly is not None and costly.role is Role.INTERLEAVE
     first = (one for one in advice if not is_reader or _beats_a_table(case, one.fix))
     others = itertools.chain(first, tables, advice, reads, lesser if advice else ())
-    if chosen := next((one for one in others if case.patcher.can_patch(one.fix)), next(iter(advice), None)):
-        yield _with_other_sides(case, chosen)._replace(last_resort=_had_one_pass(case))
+    chosen = [*itertools.islice((one for one in others if case.patcher.can_patch(one.fix)), 1)]
+    # A cache that has a patch must not hide a far better one that has none.
+    gain = max((case.forecast.speedup(one.fix.effect) for one in chosen), default=0.0)
+    better = (one for one in advice[:1] if case.forecast.speedup(one.fix.effect) > FAR_BETTER * gain)
+    for one in (*chosen, *(one for one in better if not case.patcher.can_patch(one.fix))):
+        yield _with_other_sides(case, one)._replace(last_resort=_had_one_pass(case))
 
 
 def _beats_a_table(case: Case, fix: Fix) -> bool:
