@@ -292,3 +292,43 @@ def test_a_class_that_builds_datasets_is_not_taken_for_one(tmp_path):
     script = Script(tmp_path, f"{HEAD}{builder}ds = Data().rows().map(read)\n")
     script.apply(AddCache(script.stage("map")))
     assert ".cache()" in script.text
+
+
+def test_no_cache_gets_a_condition_that_is_false_in_this_very_job(tmp_path):
+    helper = "def doubled(ds):\n return ds.map(lambda x: x * 2)\n"
+    lines = "ds = tf.data.Dataset.range(8).map(read)\nif not ON:\n ds = ds.apply(doubled)\n"
+    script = Script(tmp_path, f"{HEAD}{helper}{lines}ds = ds.map(tf.square)\n")
+    with pytest.raises(Refused, match="may add what"):
+        script.patch(AddCache(script.stage("map", -1)))
+
+
+@pytest.mark.parametrize(
+    ("other", "is_patched"),
+    [
+        ("Config(features=scaled(3))", True),
+        ("Config(features=lambda n: noisy(read(n)))", False),
+        ("Config(**{'features': noisy})", False),
+        ("Config(features=tf.keras.layers.GaussianNoise(1.0))", False),
+    ],
+)
+def test_a_function_from_a_config_is_cached_if_no_config_has_a_random_one(tmp_path, other, is_patched):
+    script = Script(
+        tmp_path,
+        f"""{HEAD}
+from types import SimpleNamespace as Config
+def scaled(factor):
+    def features(n): return read(n) * factor
+    return features
+def rows(config):
+    return tf.data.Dataset.range(8).map(config.features)
+def unseen():
+    return rows({other})
+ds = rows(Config(features=scaled(2)))
+""",
+    )
+    if is_patched:
+        after = script.apply(AddCache(script.stage("map")))["ds"]
+        assert ("Cache" in type(after).__name__, elements(after)) == (True, elements(script.variables["ds"]))
+    else:
+        with pytest.raises(Refused, match=r"random numbers|another pipeline"):
+            script.patch(AddCache(script.stage("map")))

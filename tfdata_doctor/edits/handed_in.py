@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from tfdata_doctor.edits import bindings
+from tfdata_doctor.edits import bindings, meanings
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, name_of
 from tfdata_doctor.edits.written_call import WrittenCall
@@ -16,6 +16,8 @@ def may_draw(call: WrittenCall) -> bool:
     project, scope = call.writer.project, call.scope
     if not (names := _parameters_run_by(call)):
         return False
+    if isinstance(setting := call.source.function_given(call.site.file, call.site.span), ast.Attribute):
+        return _setting_may_draw(project, call.source, setting)
     if not isinstance(scope, ast.FunctionDef) or scope.name.startswith("__"):  # No caller names it.
         return True
     if names & set().union(*map(assigned_in, scope.body)):
@@ -29,6 +31,15 @@ def may_draw(call: WrittenCall) -> bool:
             if not is_fixed(project, place, code or bindings.defaults(scope).get(name)):
                 return True
     return False
+
+
+def _setting_may_draw(project: Project, source: Source, setting: ast.Attribute) -> bool:
+    """As `config.features`. Whichever object a caller hands in, it has one of the values of that name."""
+    values = [*meanings.settings(project, setting.attr)]
+    functions = meanings.functions(project, source, setting)
+    if not functions or not all(meanings.functions(project, *one) for one in values):
+        return True
+    return any(any(bindings.draws(project, *one)) for one in (*values, *functions))
 
 
 def is_fixed(project: Project, source: Source, code: ast.expr | None) -> bool:
@@ -50,16 +61,16 @@ def _parameters_run_by(call: WrittenCall) -> set[str]:
     if site.library or site.api not in ("map", "filter", "from_generator") or not isinstance(scope, Function):
         return set()
     given = {one.arg for one in ast.walk(scope.args) if isinstance(one, ast.arg)} - {"self"}
-    meanings = [*_meanings(scope)]
+    values = [*_values(scope)]
     pending, seen = list[ast.AST]([call.source.function_given(site.file, site.span)]), set[str]()
     while pending:
         names = bindings.loaded_in(*_functions_in(pending.pop())) - seen
-        pending += [code for name, code in meanings if name in names]
+        pending += [code for name, code in values if name in names]
         seen |= names
     return seen & given
 
 
-def _meanings(scope: ast.AST) -> Iterator[tuple[str, ast.AST]]:
+def _values(scope: ast.AST) -> Iterator[tuple[str, ast.AST]]:
     """What each of its names may stand for."""
     for node in ast.walk(scope):
         if isinstance(node, ast.FunctionDef) and node is not scope:

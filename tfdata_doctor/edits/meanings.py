@@ -53,6 +53,22 @@ def arguments(project: Project, source: Source, function: ast.FunctionDef, name:
             yield from [(place, given[name])] if name in given else ()
 
 
+def settings(project: Project, name: str) -> Iterator[tuple[Source, ast.expr]]:
+    """What any object may get for that attribute, as a config does."""
+    for source in project.sources:
+        for node in source.parents:
+            match node:
+                case ast.keyword(word, value) if word == name:
+                    yield source, value
+                case ast.Assign(targets, value) if name in map(name_of, targets):
+                    yield source, value
+                case ast.AnnAssign(target, _, ast.expr() as value) if name_of(target) == name:
+                    yield source, value
+                case ast.Dict(keys, values):
+                    pairs = zip(keys, values, strict=True)
+                    yield from ((source, one) for key, one in pairs if getattr(key, "value", None) == name)
+
+
 def _inherits(child: ast.AST, parent: ast.AST) -> bool:
     return getattr(parent, "name", "") in map(name_of, getattr(child, "bases", ()))
 
@@ -80,6 +96,7 @@ def _behind(project: Project, source: Source, node: ast.AST) -> Iterator[Code]:
             yield from (one for classes in family(project, source, node) for one in members(classes, name))
         case ast.Attribute(_, name) if not source.is_of_a_library(node):
             yield from named(project, ast.FunctionDef, name)
+            yield from settings(project, name)
         case ast.Name(name):
             yield from _values(project, source, source.owner(name, node, source.tree), name)
 

@@ -12,8 +12,9 @@ from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.expressions import Argument, operand
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.edits import handed_in, reach, unseen_stages
+from tfdata_doctor.edits.bindings import places_of
 from tfdata_doctor.edits.left_out import LeftOut
-from tfdata_doctor.edits.source import dotted, name_of
+from tfdata_doctor.edits.source import Source, dotted, name_of
 from tfdata_doctor.edits.unseen_stages import Found
 from tfdata_doctor.edits.written_call import Link, WrittenCall
 from tfdata_doctor.errors import Refused
@@ -40,6 +41,8 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Lin
         site = replace(holder.site, api=name_of(node), line=source.place(node.lineno)[1])
         unseen = WrittenCall(writer, writer.draft(source.recorded_path), site, node)
         if site.api not in ("shuffle", "repeat"):
+            if _has_run(source, node, held):  # Its condition would leave the cache out of this very job.
+                raise Refused(f"under other settings line {site.line} may add what a cache would freeze")
             _leave_out_with(unseen, holder, links)
         elif node not in writer.calls:
             _carry(unseen, holder, movable if links is holder.after else ())
@@ -50,6 +53,12 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Lin
             and not (call.insertion or call.library or call.replacement)
         ):
             _check_function(writer, call)
+
+
+def _has_run(source: Source, helper: ast.Call, held: list[Call]) -> bool:
+    """A line tells which call ran only if no condition stands inside its statement."""
+    callers = {one for call in held for one in call.callers}
+    return not source.choice(helper) and not callers.isdisjoint(places_of(source, helper))
 
 
 def while_unsharded(writer: Writer, call: Call, words: Words) -> str:
