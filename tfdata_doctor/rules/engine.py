@@ -15,11 +15,10 @@ from tfdata_doctor.rules.fixes import Manual
 from tfdata_doctor.rules.patcher import Patch
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, CannotTell, Case, Rule
-from tfdata_doctor.thresholds import MAIN_SUSPECT, SMALLEST_GAIN
+from tfdata_doctor.thresholds import CLEARLY_LONGER, MAIN_SUSPECT, SMALLEST_GAIN
 
 HEALTHY_WAIT = 0.06  # Below this share of the loop, no change could gain more than noise.
 MINOR = 0.25  # Advice that saves less than this share of what the best would is not ranked first.
-CLEARLY_LONGER = 1.25  # times the time that the best advice would leave
 MOST_PER_RULE = 2
 
 _LIMITS = {

@@ -83,9 +83,13 @@ class Patcher:
         return patch
 
     def can_patch(self, *fixes: Fix) -> bool:
+        return self.needs(*fixes) is not None
+
+    def needs(self, *fixes: Fix) -> frozenset[Need] | None:
+        """The permissions for their patch. None if there is no patch."""
         with contextlib.suppress(Refused):
-            return (self.has_source or self._live is not None) and bool(self.patch(*fixes))
-        return False
+            return self.patch(*fixes).needs if self.has_source or self._live is not None else None
+        return None
 
     def illustration(self, fix: Fix) -> Illustration:
         for form in _forms(fix):

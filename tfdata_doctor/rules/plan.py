@@ -6,7 +6,7 @@ from tfdata_doctor.result import Plan
 from tfdata_doctor.rules import engine
 from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.rule import Case
-from tfdata_doctor.thresholds import SMALLEST_GAIN
+from tfdata_doctor.thresholds import CLEARLY_LONGER, SMALLEST_GAIN
 
 MOST_STEPS = 4
 
@@ -55,7 +55,7 @@ def _can_follow(case: Case, made: list[Fix], candidate: engine.Candidate) -> boo
     if not candidate.is_predicted or isinstance(fix, Manual) or not candidate.rule.about_speed or fix in made:
         return False
     # What is left of a fault after other steps is seldom worth a loss of quality.
-    is_minor = bool(made) and 1 - candidate.saving > 1 / engine.CLEARLY_LONGER
+    is_minor = bool(made) and 1 - candidate.saving > 1 / CLEARLY_LONGER
     if candidate.advice.last_resort or (candidate.advice.is_compromise and is_minor):
         return False
     return not case.patcher.has_source or case.patcher.can_patch(*made, fix)

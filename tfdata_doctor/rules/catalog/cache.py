@@ -28,7 +28,7 @@ from tfdata_doctor.rules.fixes import Fix
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.read_cache import advice_on_reads
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
-from tfdata_doctor.thresholds import USABLE_MEMORY, WORTH_SAVING_BYTES
+from tfdata_doctor.thresholds import CLEARLY_LONGER, USABLE_MEMORY, WORTH_SAVING_BYTES
 
 WORTH_CACHING_NS = 60_000  # per element. Shorter calls are better made on batches.
 WORTH_READING_ONCE_NS = 3 * CACHED_READ_NS  # A reader has no such way out.
@@ -36,7 +36,6 @@ LEAST_FIXED_SHARE = 0.3
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER, Role.INTERLEAVE)
 _PICKS = ("take", "skip", "shard")
 NEARLY_ALL = 0.9
-FAR_BETTER = 1.25  # times the gain
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -71,21 +70,23 @@ def check(case: Case) -> Iterator[Answer]:
     reads = (
         found for one in dict.fromkeys(candidates) for found in advice_on_reads(case, one, LEAST_FIXED_SHARE)
     )
-    is_reader = costly is not None and costly.role is Role.INTERLEAVE
-    first = (one for one in advice if not is_reader or _beats_a_table(case, one.fix))
-    others = itertools.chain(first, tables, advice, reads, lesser if advice else ())
+    whole = itertools.chain(advice, tables)
+    if costly and costly.role is Role.INTERLEAVE:
+        whole = itertools.chain((one for one in advice if _beats_a_table(case, one.fix)), tables, advice)
+    others = itertools.chain(whole, reads, lesser if advice else ())
     chosen = [*itertools.islice((one for one in others if case.patcher.can_patch(one.fix)), 1)]
     # A cache that has a patch must not hide a far better one that has none.
     gain = max((case.forecast.speedup(one.fix.effect) for one in chosen), default=0.0)
-    better = (one for one in advice[:1] if case.forecast.speedup(one.fix.effect) > FAR_BETTER * gain)
+    better = (one for one in advice[:1] if case.forecast.speedup(one.fix.effect) > CLEARLY_LONGER * gain)
     for one in (*chosen, *(one for one in better if not case.patcher.can_patch(one.fix))):
         yield _with_other_sides(case, one)._replace(last_resort=_had_one_pass(case))
 
 
 def _beats_a_table(case: Case, fix: Fix) -> bool:
     """After a flat_map. A table of its files keeps their order, and may be far smaller than what it makes."""
-    fits = isinstance(fix, AddCache) and fix.size and not fix.on_disk and case.patcher.can_patch(fix)
-    return bool(fits) and "reorder" not in case.patcher.patch(fix).needs
+    fits = isinstance(fix, AddCache) and fix.size and not fix.on_disk
+    needs = case.patcher.needs(fix) if fits else None
+    return needs is not None and "reorder" not in needs
 
 
 def _with_other_sides(case: Case, advice: Advice) -> Advice:
@@ -240,7 +241,7 @@ def _is_worth_caching(case: Case, stage: Stage) -> bool:
         return is_slow and _fixed_share(case, stage) == 1
     # Windows are as slow to make as a map's elements, while other inner datasets are stages of their own.
     if stage.role is Role.INTERLEAVE and not any(below.role is Role.WINDOW for below in stage.walk()):
-        work_share = stage.op_share(*(op for op in stage.function.ops if "Dataset" not in op))
+        work_share = stage.op_share(*_ops_on_data(stage))
         if work_share * stage.cost.function_ns < LEAST_FIXED_SHARE * _own_ns(stage):
             return False
     if stage.role is Role.INTERLEAVE and _is_random(case, stage):  # Its function cannot be split.
@@ -253,6 +254,11 @@ def _is_worth_caching(case: Case, stage: Stage) -> bool:
     is_slow = element_ns > (WORTH_READING_ONCE_NS if stage.role is Role.FILE else WORTH_CACHING_NS)
     is_costly = is_dataset and stage.role in _COSTLY and (is_slow or _stays_single(stage))
     return is_costly and _fixed_share(case, stage) >= LEAST_FIXED_SHARE
+
+
+def _ops_on_data(stage: Stage) -> list[str]:
+    """Of a function that also makes a dataset."""
+    return [op for op in stage.function.ops if "Dataset" not in op]
 
 
 def _stays_single(stage: Stage) -> bool:
@@ -282,7 +288,7 @@ def _is_random(case: Case, stage: Stage) -> bool | None:
     if stage.role is Role.INTERLEAVE:  # A shuffle inside it is a stage of its own.
         is_drawn = any(line.uses_draw for line in lines_of(stage))
         is_drawn |= bool(stage.python_share) and any(site.is_random for site in stage.sites)
-        return is_drawn or any(ops.is_random(op) for op in stage.function.ops if "Dataset" not in op)
+        return is_drawn or any(map(ops.is_random, _ops_on_data(stage)))
     if stage.role not in (Role.MAP, Role.FILTER):
         draws = stage.role is Role.GENERATOR and any(one.is_random for one in stage.sites)
         return draws or stage.api in ("random", "sample_from_datasets")

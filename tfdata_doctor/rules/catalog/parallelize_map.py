@@ -1,4 +1,3 @@
-import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
@@ -7,7 +6,6 @@ from dataclasses import dataclass, replace
 from tfdata_doctor import units
 from tfdata_doctor.calls.edit import Edit
 from tfdata_doctor.calls.graph import Graph
-from tfdata_doctor.errors import Refused
 from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.fixes import Manual
@@ -73,22 +71,21 @@ def _with_its_row(case: Case, advice: Advice, taken: set[Stage]) -> Advice:
     first = advice.fix
     if not isinstance(first, Parallelize) or first.thread_pool or case.pipeline.context.op_determinism:
         return advice
-    if not case.patcher.can_patch(first):
-        return advice
 
     def is_sequential(stage: Stage) -> bool:
         return stage.role is Role.MAP and stage.parallelism == 1 and not stage.autotuned
 
     sides = (first.stage.above(), first.stage.chain()[1:])
     row = [one for side in sides for one in itertools.takewhile(is_sequential, side) if one not in taken]
-    fix, alone = ParallelizeRow(**vars(first)), case.patcher.patch(first)
+    if not row or (needs := case.patcher.needs(first)) is None:
+        return advice
+    fix = ParallelizeRow(**vars(first))
     for stage in sorted(row, key=lambda one: -one.cost.own_ns):
         wider, work = replace(fix, others=(*fix.others, stage)), _work_for_threads(case, stage)
         gain = case.forecast.speedup(wider.effect) / case.forecast.speedup(fix.effect)
         if work and work.width == 1 and gain >= NO_GAIN and stage.python_share < 0.1:
-            with contextlib.suppress(Refused):
-                # The first map's gain must not come to need a permission that only another one does.
-                fix = wider if case.patcher.patch(wider).needs == alone.needs else fix
+            # The first map's gain must not come to need a permission that only another one does.
+            fix = wider if case.patcher.needs(wider) == needs else fix
     if not fix.others:
         return advice
     beside = f"{len(fix.others)} sequential maps" if fix.others[1:] else "sequential map"
