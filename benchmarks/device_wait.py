@@ -2,9 +2,9 @@
 
     KERAS_BACKEND=jax python -m benchmarks.device_wait [--width 8192]     # or torch
 
-Trains with Keras on a PyDataset that takes half, once and twice as long as the model. The truth is what an
-epoch takes above one whose input costs nothing. Meant for a GPU, and needs no TensorFlow. Exits with 1 if the
-ledger is 5 points off.
+Trains with Keras on a PyDataset that takes no time, or half, once and twice as long as the model. The truth
+is what an epoch takes above one whose input costs nothing. Meant for a GPU, and needs no TensorFlow. Exits
+with 1 if the ledger is 5 points off.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def main() -> int:
     print(f"{keras.backend.backend()}: the model's step takes {1000 * free_s / STEPS:.1f} ms")
     print("| Input over model | Step, as timed | Host waits | Lost, by the ledger | Truly lost |")
     worst = 0.0
-    for ratio in (0.5, 1, 2):
+    for ratio in (0, 0.5, 1, 2):
         with tempfile.TemporaryDirectory() as logdir:
             collector = Collector(logdir, speak=False)
             collector.start()

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import itertools
 import subprocess
 import threading
 import time
@@ -13,6 +14,7 @@ import pytest
 import tfdata_doctor
 from tests.collect import support
 from tests.collect.support import points_at, stored_context, stored_ledger
+from tfdata_doctor.collect import watcher
 from tfdata_doctor.collect.accounting.device import wait_for_devices
 from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.window.schedule import Schedule
@@ -306,3 +308,42 @@ def test_each_call_that_is_given_an_iterator_is_a_step_and_each_iterator_an_epoc
     ledger = watch(script)
     assert [(period.training.steps, period.validation.steps) for period in ledger.periods] == [(12, 4)] * 3
     assert not ledger.training.waits_known
+
+
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_a_trainer_that_reads_before_its_step_has_its_device_timed_before_the_read(
+    watch, monkeypatch, is_counted
+):
+    """As on PyTorch, where the read's copy waits for the device, and leaves nothing to time."""
+    pytest.importorskip("keras", minversion="3")
+    from keras.src import callbacks
+    from keras.src.trainers.epoch_iterator import EpochIterator
+
+    events, row = [], np.ones((2, 1), np.float32)
+    monkeypatch.setattr(watcher, "wait_for_devices", lambda: events.append("probe") or 0.01)
+
+    class Rows(tf.keras.utils.PyDataset):
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, _):
+            events.append("read")
+            return row, row
+
+    def fit():
+        told = callbacks.CallbackList()
+        told.on_train_begin()
+        for epoch in range(2):
+            told.on_epoch_begin(epoch)
+            rows = Rows()
+            for step, *_ in EpochIterator(rows if is_counted else (rows[n] for n in range(12))):
+                told.on_train_batch_begin(step)
+                events.append("model")
+                told.on_train_batch_end(step)
+            told.on_epoch_end(epoch)
+        told.on_train_end()
+
+    ledger = watch(fit)
+    assert {before for before, event in itertools.pairwise(events) if event == "probe"} == {"model"}
+    assert [period.training.steps for period in ledger.periods] == [12, 12]
+    assert ledger.training.model_step_s >= 0.01

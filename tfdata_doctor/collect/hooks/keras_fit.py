@@ -13,7 +13,7 @@ from tfdata_doctor.calls.recording import py_datasets
 from tfdata_doctor.calls.recording.callers import live_stack, owner_of
 from tfdata_doctor.calls.recording.user_files import shown_path
 from tfdata_doctor.collect.accounting.time_account import Wait
-from tfdata_doctor.collect.backlog import GOT, MADE
+from tfdata_doctor.collect.backlog import ENDED, GOT, MADE
 from tfdata_doctor.collect.hooks.py_dataset_meter import PyDatasetMeter
 from tfdata_doctor.collect.sizes import Outline
 from tfdata_doctor.collect.watcher import Watcher
@@ -73,7 +73,7 @@ class KerasHooks:
     def next_wait(self) -> Wait:
         """What the read that is about to begin waits for."""
         unread, self._unread = self._unread, False
-        return Wait.ELEMENT if not unread else Wait.NEXT_START if self._fresh else Wait.START
+        return Wait.START if unread else Wait.ELEMENT
 
     def _begin_fit(self, *_: Any, **__: Any) -> None:
         self.in_fit, self.made = True, None
@@ -101,20 +101,23 @@ class KerasHooks:
         self._watcher.before_pass(loop)
 
     def _beginning_batch(self, loop: WatchedLoop, original: Any) -> Any:
-        backlog, thread = self._watcher.backlog, self._here
-
         @functools.wraps(original)
         def on_batch_begin(*args: Any, **kwargs: Any) -> Any:
-            if backlog.loop is loop and backlog.takes_step():
-                thread.stepping = loop
-            elif self.in_fit or not loop.validates:
-                fresh, self._fresh, self.in_fit = self._fresh, False, True
-                self._adopt_iterator()
-                self._watcher.step(loop, fresh=fresh, counts=loop.reader.uses_tfdata and not loop.validates)
-                thread.stepping = loop
+            if self._here.stepping is not loop:
+                self._begin_step(loop)
             return original(*args, **kwargs)
 
         return on_batch_begin
+
+    def _begin_step(self, loop: WatchedLoop) -> None:
+        backlog = self._watcher.backlog
+        if backlog.loop is loop and backlog.takes_step():
+            self._here.stepping = loop
+        elif self.in_fit or not loop.validates:
+            fresh, self._fresh, self.in_fit = self._fresh, False, True
+            self._adopt_iterator()
+            self._watcher.step(loop, fresh=fresh, counts=loop.reader.uses_tfdata and not loop.validates)
+            self._here.stepping = loop
 
     def _ending_batch(self, original: Any) -> Any:
         @functools.wraps(original)
@@ -180,10 +183,13 @@ class KerasHooks:
             yield (*numbers, _TimedBatches(batches, self))
 
     def read(self, batches: Iterator[Any]) -> Any:
-        """The step before the end of the data has had its batch, so that end takes none away."""
+        """On PyTorch it comes before the step's callback, and its copy waits for the step before."""
+        if is_first := self._here.stepping is None:
+            self._begin_step(self._loop)
         meter = self._meters.get(self._loop)
         read = functools.partial(meter.read, batches) if meter else batches.__next__
-        return self._watcher.read(self.next_wait(), read, at_end=GOT)
+        # A step that has had a batch is not taken away by the end of the data.
+        return self._watcher.read(self.next_wait(), read, at_end=ENDED if is_first else GOT)
 
 
 def steps_at_once(model: Any) -> int:
