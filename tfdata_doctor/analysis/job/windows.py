@@ -141,10 +141,12 @@ def _restated(
     name, notes = f"{loop.role} #{number}" if number > 1 else loop.role, []
     past = _is_past(loop, pipeline, windows)
     cost = f"{units.percent(share)} of the job is lost while {name} waits for data"
-    explains, shown = not past and _explained(loop, pipeline) >= A_TRACE * share, _shown(loop, pipeline)
+    slowing, shown = gains.slowing(loop, pipeline), _shown(loop, pipeline)
+    takes_cores = has_remedy(pipeline) and not past and part * slowing >= INPUT_BOUND
+    explains = takes_cores or (not past and _explained(loop, pipeline) >= A_TRACE * share)
     if verdict == "input_bound" and (part if number > 1 else 1) * loop.time.lost_s < MATTERS * loop.job_s:
-        if has_remedy(pipeline) and not past and part * gains.slowing(loop, pipeline) >= INPUT_BOUND:
-            explains, shown, cost = True, shown._replace(steps=1), f"{name}'s input takes the model's cores"
+        if takes_cores:
+            cost = f"{name}'s input takes the model's cores"
             busiest = max(pipeline.stages, key=lambda one: one.own_ms_per_step)
             notes.append(f"The input of {name} hardly makes it wait, but takes the model's cores.")
             pipeline = replace(pipeline, bottleneck=busiest, cautions=(*notes, *pipeline.cautions))
@@ -160,8 +162,9 @@ def _restated(
         pipeline = replace(pipeline, findings=kept, plan=plan, bottleneck=None, unknowns=())
     elif verdict == "input_bound":
         most_waited = max(pipeline.stages, key=lambda stage: stage.wait_share)
-        kinds = zip(gains.in_job(loop, pipeline), shown, strict=True)
-        loss = gains.Loss(*(part * lost if seen >= A_TRACE else 0 for lost, seen in kinds))
+        starts, steps = gains.in_job(loop, pipeline)
+        steps = steps if shown.steps >= A_TRACE else slowing  # That needs no waiting.
+        loss = gains.Loss(part * starts * (shown.starts >= A_TRACE), part * steps)
         pipeline = gains.for_an_epoch(replace(pipeline, bottleneck=pipeline.bottleneck or most_waited), loss)
     window = windows.get(pipeline.run)
     return replace(
