@@ -1,5 +1,6 @@
 """A patch stays right where a setting makes a map's function run code that this run left out."""
 
+import contextlib
 import textwrap
 
 import pytest
@@ -294,12 +295,13 @@ def test_a_class_that_builds_datasets_is_not_taken_for_one(tmp_path):
     assert ".cache()" in script.text
 
 
-def test_no_cache_gets_a_condition_that_is_false_in_this_very_job(tmp_path):
+@pytest.mark.parametrize("step", ["doubled", "lambda ds: doubled(ds)"])
+def test_no_cache_gets_a_condition_that_is_false_in_this_very_job(tmp_path, step):
     helper = "def doubled(ds):\n return ds.map(lambda x: x * 2)\n"
-    lines = "ds = tf.data.Dataset.range(8).map(read)\nif not ON:\n ds = ds.apply(doubled)\n"
+    lines = f"ds = tf.data.Dataset.range(8).map(read)\nif not ON:\n ds = ds.apply({step})\n"
     script = Script(tmp_path, f"{HEAD}{helper}{lines}ds = ds.map(tf.square)\n")
-    with pytest.raises(Refused, match="may add what"):
-        script.patch(AddCache(script.stage("map", -1)))
+    with pytest.raises(Refused, match="may add what") if "lambda" in step else contextlib.nullcontext():
+        assert "Cache" in type(script.apply(AddCache(script.stage("map", -1)))["ds"]).__name__
 
 
 @pytest.mark.parametrize(

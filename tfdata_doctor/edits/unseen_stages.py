@@ -9,7 +9,7 @@ from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.calls.signatures import METHODS
 from tfdata_doctor.edits import bindings, handed_in, meanings
 from tfdata_doctor.edits.project import Project
-from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of
+from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, name_of
 from tfdata_doctor.errors import Refused
 
 _JOINING = ("zip", "concatenate", "sample_from_datasets", "choose_from_datasets")
@@ -58,14 +58,20 @@ def _varies(project: Project, source: Source, call: ast.Call, start: Found, is_s
         return is_beside or any(map(_repeats, code)) or not handed_in.is_fixed(project, source, given[0])
     if name in _PICKING:
         return is_shuffled
-    if name in _SAME_IN_EACH_EPOCH or (
-        name not in METHODS and meanings.functions(project, source, call.func)
-    ):
+    if name in _SAME_IN_EACH_EPOCH or _helpers(project, source, call):
         return False
     if classes := meanings.named(project, ast.ClassDef, name):  # a dataset of the user's own
         datasets = (found for found in classes if _may_be_a_dataset(found[1]))
         return any(_repeats(one) or any(bindings.draws(project, place, one)) for place, one in datasets)
     return name in METHODS or source.is_conditional(call)  # Any other has run, and made no stage.
+
+
+def _helpers(project: Project, source: Source, call: ast.Call) -> list[tuple[Source, Function]]:
+    """The project's own functions that it may run on a dataset, also through `apply`."""
+    if name_of(call) == "apply" and call.args and dotted(call.args[0]):
+        found = bindings.definition(project, source, call.args[0])
+        return [found] if found else []
+    return [] if name_of(call) in METHODS else meanings.functions(project, source, call.func)
 
 
 def _may_be_a_dataset(kind: ast.AST) -> bool:
@@ -86,8 +92,7 @@ def _inputs(project: Project, found: Found) -> Iterator[Found]:
         case ast.Call(called, given):
             parts = [called.value] if isinstance(called, ast.Attribute) else []
             parts += given if name_of(called) in _JOINING else []
-            is_helper = name_of(called) not in METHODS and len(way) < _DEEPEST
-            for place, helper in meanings.functions(project, source, called) if is_helper else ():
+            for place, helper in _helpers(project, source, node) if len(way) < _DEEPEST else ():
                 yield from (Found(*one, (*way, (source, node))) for one in meanings.returned(place, helper))
         case ast.IfExp(_, first, second):
             parts = [first, second]
