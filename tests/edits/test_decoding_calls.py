@@ -206,3 +206,29 @@ def test_files_that_a_draw_picks_get_a_table_and_no_cache_of_their_names(tmp_pat
     finding = advised("cache", script, script.stage("map"), {"DecodePng": 0.9})
     assert "cached_in_maps(" in finding.patch
     assert ".cache()" not in finding.patch
+
+
+@pytest.mark.parametrize(
+    ("function", "helper"), [("shaken", "cached_by_element(fixed_part"), ("given[0]", "cached_in_maps(")]
+)
+def test_files_that_a_generator_names_for_ever_are_kept_before_the_draw(tmp_path, function, helper):
+    lines = f"""\
+import functools
+def names():
+    while True:
+        yield "1"
+def shaken(name, side=2):
+    photo = decode(tf.strings.to_number(name, "int32"))
+    photo = tf.image.resize(photo, (side, side))
+    return photo + tf.random.uniform([])
+def sized(name, side):
+    photo = tf.io.decode_png(tf.strings.substr(png + name, 0, tf.strings.length(png)), 3)
+    return tf.image.resize(photo, (side, side)) + tf.random.uniform([])
+given = [functools.partial(sized, side=2)]
+ds = tf.data.Dataset.from_generator(names, tf.string, ()).map({function})
+"""
+    script = Script(tmp_path, PHOTOS + lines)
+    after = applied(script, advised("cache", script, script.stage("map"), {"DecodePng": 0.9}))
+    assert helper in script.text
+    first, second = (one[0][0][0] for one in elements(after["ds"], 2))
+    assert int(first) == int(second) == 100 != first != second

@@ -4,7 +4,7 @@ import pytest
 
 from tests.described import MS
 from tests.edits.scripts import Script, elements
-from tests.edits.test_inside_functions import HEAD, applied, case_of
+from tests.edits.test_inside_functions import HEAD, advised, applied, case_of
 from tfdata_doctor.errors import Refused
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.pipeline.stage import Cost
@@ -60,3 +60,20 @@ def test_repeated_validation_is_cached_whole_if_its_steps_read_all_of_it(tmp_pat
     script.stage("prefetch").asynchronous = True
     (advice,) = cache.check(case_of(script, script.stage("map"), {"DecodePng": 0.9}, job))
     assert (type(advice.fix) is AddCache) == is_whole
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "written"),
+    [
+        ("", ".take(3)", ".take(3).cache()"),
+        ("", ".skip(3)", ".skip(3).cache()"),
+        (".filter(lambda n: n > 2)", ".prefetch(2).take(3)", ".batch(4).take(3).cache().prefetch(2)"),
+        (".shuffle(24, 1, False)", ".take(3)", ".take(3).cache()"),
+        (".shuffle(24, 1)", ".take(3)", "cached_by_element"),
+    ],
+)
+def test_a_cache_follows_a_pick_of_batches_that_are_the_same_in_each_epoch(tmp_path, before, after, written):
+    script = Script(tmp_path, f"{HEAD}ds = photos(24){before}.map(lambda n: n + 1).batch(4){after}\n")
+    patched = applied(script, advised("cache", script, script.stage("map"), {}))["ds"]
+    assert written in script.text.replace("\nds = ds.", ".")
+    assert [elements(patched) for _ in "ab"] == [elements(script.variables["ds"]) for _ in "ab"]

@@ -118,6 +118,8 @@ class AddCache(Fix):
         if self.size and run[0].api in _READERS:  # Files that repeat may be more than any memory holds.
             files = _run_until(graph, run[0], (*_READERS, *_PASSED))[1:]
             moved = [one for one in files if one.api == "repeat"] + moved
+        if call.api == "take":
+            moved = _run_until(graph, graph.before(call), ("prefetch",))[1:]
         moved = [one for one in moved if not (self.keeps_prefetch and one.api == "prefetch")]
         moved = [] if self.is_private else moved
         caching = cached(graph, run, moved, self.is_evaluated, self.rows_held, is_private=self.is_private)

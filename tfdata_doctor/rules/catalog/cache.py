@@ -156,13 +156,12 @@ def _tables(case: Case, costly: Stage, is_finite: bool) -> Iterator[CacheByEleme
         yield from (CacheByElement(**vars(form)) for form in _forms(case, costly))
     elif costly.role is Role.MAP and _reads_one_text(case, costly) and any(map(decodes, lines)):
         yield CacheByElement(costly)
+        yield from (CacheByElement(**vars(form)) for form in _forms(case, costly) if form.cut)
     with contextlib.suppress(Refused):
         own = [
             *dict.fromkeys(one for call in decoding_calls(case.patcher.project, lines) for one in call.lines)
         ]
-        is_resized = any(op.startswith("Resize") for line in lines if line not in own for op in line.ops)
-        # Where no size is known, the stage's own must stand for it.
-        if (share := share_of(costly, own)) >= LEAST_FIXED_SHARE and (own[-1].held_bytes or not is_resized):
+        if (share := share_of(costly, own)) >= LEAST_FIXED_SHARE:
             yield CacheDecoding(costly, own[-1].held_bytes, fixed_share=min(share, 0.99))
 
 
@@ -312,7 +311,7 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
     for stage in path[start + 1 :]:
         if _fixed_share(case, places[-1]) < 1:
             break
-        if stage.api in _PICKS and (is_batched or _belongs_before(case, stage, places[-1])):
+        if stage.api in _PICKS and _belongs_before(case, stage, places[-1], is_batched=is_batched):
             break
         if stage.api in _PICKS:  # A cache before it would hold too much, or never be read to its end.
             places, too_early = [stage], [] if stage.api == "take" else [*too_early, *places]
@@ -333,8 +332,14 @@ def _places(case: Case, costly: Stage) -> list[Stage]:
     return [place for place in reversed([*too_early, *places]) if _fixed_share(case, place)]
 
 
-def _belongs_before(case: Case, pick: Stage, point: Stage) -> bool:
+def _belongs_before(case: Case, pick: Stage, point: Stage, *, is_batched: bool) -> bool:
     """After a shuffle, a cache would keep the first pick. After a prefetch, it would need a check."""
+    for stage in pick.walk() if is_batched else ():
+        mixes = stage.role is Role.SHUFFLE and all(
+            one.reshuffles for one in case.patcher.graph.calls_of(stage)
+        )
+        if mixes or "repeat" in stage.apis:
+            return True
     between = itertools.takewhile(lambda up: up is not pick, point.above())
     calls = (call for stage in between for call in case.patcher.graph.calls_of(stage))
     return any(call.reshuffles or (call.api == "prefetch" and pick.api == "skip") for call in calls)
