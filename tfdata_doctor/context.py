@@ -122,6 +122,7 @@ class CallSite:
     draws: tuple[Draw, ...] = ()
     layout: str = ""  # a digest of the types and shapes of its elements
     contents: str = ""  # a digest of the arrays that it slices
+    members: str = ""  # one of its first list of texts or whole numbers, in any order
 
     @property
     def is_random(self) -> bool:

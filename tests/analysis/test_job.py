@@ -179,6 +179,17 @@ def test_an_input_that_only_slows_the_model_is_advised_on_if_the_job_loses_enoug
     assert all(1.2 < one.predicted_speedup <= most for one in first.findings[:1])
 
 
+def test_what_a_slowed_model_gains_counts_though_the_window_shows_none_of_the_jobs_waiting():
+    seen = sample("sequential_map").pipelines[0]
+    seen = replace(seen, role="training", contention_ms=0.5 * (seen.step_ms - seen.wait_ms))
+    job = ledger_of(*[epoch(18, wait_s=0.2, start_s=1.5)] * 3)
+    with_waits, without = (
+        diagnose_job(job, JOB, [replace(seen, steady_wait_fraction=share)], Options())[1][0].findings[0]
+        for share in (0.5, 0)
+    )
+    assert without.predicted_speedup == pytest.approx(with_waits.predicted_speedup, rel=0.1)
+
+
 @pytest.mark.parametrize(("contention_ms", "share"), [(10, 0.75), (1, 0.05)])
 def test_the_ledger_says_how_much_a_clearly_slowed_model_loses(contention_ms, share):
     seen = replace(sample("sequential_map").pipelines[0], step_ms=30, wait_ms=10, contention_ms=contention_ms)
@@ -413,13 +424,24 @@ def test_the_lines_that_build_a_dataset_for_each_epoch_are_known(readings, rebui
     assert loops_of(ledger_of(epoch(), data=data))["training"].rebuilt == rebuilt
 
 
-@pytest.mark.parametrize("other", [{}, {"contents": "b"}, {"cardinality": 9}, {"arguments": {"count": 2}}])
-def test_builds_of_one_line_are_compared(other):
-    first = CallSite("a", "take", "train.py", 7)
+@pytest.mark.parametrize(
+    ("own", "other", "builds"),
+    [
+        ({}, {}, "same"),
+        ({}, {"contents": "b"}, "other"),
+        ({}, {"cardinality": 9}, "other"),
+        ({}, {"arguments": {"count": 2}}, "other"),
+        ({"members": "1"}, {"contents": "b"}, "reordered"),
+        ({"members": "1"}, {"members": "2"}, "other"),
+        ({"api": "shuffle"}, {"arguments": {"seed": 2}}, "reordered"),
+    ],
+)
+def test_builds_of_one_line_are_compared(own, other, builds):
+    first = replace(CallSite("a", "take", "train.py", 7), **own)
     validation = replace(first, label="v", cardinality=3, callers=("train.py:20",))
     names = replace(first, label="n", inputs=("a",), contents="names")
     data = DataUse((Reading("training"),), (first, validation, names, replace(first, label="b", **other)))
-    assert loops_of(ledger_of(epoch(), data=data))["training"].builds_differ == bool(other)
+    assert loops_of(ledger_of(epoch(), data=data))["training"].builds == builds
 
 
 @pytest.mark.parametrize(("line", "names"), [(7, ["training"]), (3, ["training", "training #2"])])

@@ -124,7 +124,7 @@ def test_a_job_that_is_still_in_its_first_epoch_gets_the_same_patch(tmp_path):
         ({"last": ".map(lambda n: n + np.random.randint(9))"}, "randint may give"),
         ({"last": ".shuffle(9, reshuffle_each_iteration=False)"}, "would act otherwise"),
         ({"shuffling": ", seed=1", "last": ".skip(4)"}, "would act otherwise"),
-        ({"builds_differ": True}, "other data each time"),
+        ({"builds": "reordered"}, "other data each time"),
     ],
 )
 def test_a_dataset_that_may_have_to_be_new_stays_in_its_loop(tmp_path, parts, reason):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tfdata_doctor.calls.edit import Insert, Memoize, Replace
 
 Side = Literal["before", "after"]
+Builds = Literal["same", "reordered", "other"]  # the data that a line was seen to get when it ran again
 _LONGEST_PREVIEW = 32  # elements
 
 
@@ -108,7 +109,7 @@ class Use(NamedTuple):
     sets_seeds: bool = False  # The same global seed may be set before each of two shuffles.
     may_ignore_errors: bool = False  # by a call that this run left out
     rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that run anew for each epoch, if known
-    builds_differ: bool = False  # Those were seen to get other data or arguments.
+    builds: Builds = "same"
 
 
 @dataclass(frozen=True)

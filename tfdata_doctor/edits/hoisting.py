@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from tfdata_doctor.calls.expressions import operand
 from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.edits import invariance
+from tfdata_doctor.edits.bindings import places_of
+from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import Source, assigned_in, name_of
 from tfdata_doctor.errors import Refused
 
@@ -35,6 +37,24 @@ def build_once(writer: "Writer", call: Call) -> None:
             _hoist(writer, other)
 
 
+def stays_in_its_loop(writer: "Writer", call: Call, *, runs_python: bool) -> bool:
+    """For a table of results, which can outlast its dataset. Python is a new function in each graph."""
+    try:
+        build_once(writer, call)
+    except Refused:
+        if runs_python or writer.before.use.builds == "other" or _may_rewrite_files(writer.project, call):
+            raise
+        return True
+    return False
+
+
+def _may_rewrite_files(project: Project, call: Call) -> bool:
+    """In any loop that has led to it."""
+    frames = {f"{call.file}:{call.line}", *call.callers}
+    loops = ((source, one) for source in project.sources for one in source.parents if isinstance(one, Loop))
+    return any(frames & places_of(*loop) and invariance.may_write_files(project, *loop) for loop in loops)
+
+
 def _hoist(writer: "Writer", call: Call) -> None:
     source, node, test, loop = _in_loop(writer, call)
     statement, draft = source.statement(node), writer.draft(source.recorded_path)
@@ -43,16 +63,15 @@ def _hoist(writer: "Writer", call: Call) -> None:
     _check_stages(writer.after, call)
     for part in filter(None, (node, test)):
         invariance.check(writer.project, writer.before, source, part, loop)
-    if not test and getattr(statement, "value", None) is node and _may_move(source, statement, loop):
-        draft.delete(statement)
-        code = source.of(statement)
-    else:
+    name, code = "", source.of(statement)
+    if test or getattr(statement, "value", None) is not node or not _may_move(source, statement, loop):
         maker = name_of(getattr(node.func, "value", node.func))
         is_object = isinstance(node.func, ast.Attribute) and maker.islower() and maker != "self"
-        draft.replace(node, name := draft.new_name(f"built_{maker}" if is_object else "dataset"))
+        name = draft.new_name(f"built_{maker}" if is_object else "dataset")
         code = f"{name} = {source.of(node)}" + (f" if {operand(source.of(test))} else None" if test else "")
     margin = source.indent(statement) or ""
     draft.insert_before(loop, code.replace(f"\n{margin}", "\n"), key=(node, "hoisted"))
+    draft.replace(node, name) if name else draft.delete(statement)
 
 
 def _may_move(source: Source, statement: ast.stmt, loop: Loop) -> bool:
@@ -87,7 +106,7 @@ def _in_loop(writer: "Writer", call: Call) -> tuple[Source, ast.Call, ast.expr |
 
 def _check_stages(graph: Graph, call: Call) -> None:
     """A second pass over one dataset must give what a new one would."""
-    if graph.use.builds_differ:
+    if graph.use.builds != "same":
         raise Refused("it is built from other data each time")
     stages = {one for last in graph.downstream(graph.result(call)) for one in graph.upstream(last)}
     is_cut = any(one.api in ("take", "skip", "shard") and not graph.is_preview(one) for one in stages)

@@ -24,7 +24,10 @@ _QUESTIONS = {*dir(str), *METHODS} - {"shuffle"} | {
 _CHANGES = ("append", "extend", "sort", "update", "pop")
 _LAZY = ("zip", "map", "filter", "enumerate", "reversed", "open")
 _CLOCKS = ("time", "now", "getpid", "urandom", "uuid4", "next", "iter", "input")
-_WRITES = ("TFRecordWriter", "savez", "savez_compressed", "imwrite", "to_csv", "system", "Popen")
+_WRITES = (
+    "TFRecordWriter", "write_file", "savez", "savez_compressed", "imwrite", "imsave", "save_img", "to_csv",
+    "system", "Popen",
+)  # fmt: skip
 _WRITES_IN_FULL = ("numpy.save", "pickle.dump", "subprocess.", "shutil.")
 
 
@@ -49,15 +52,24 @@ def check(project: Project, graph: Graph, source: Source, call: ast.expr, loop: 
     variables = {node.id for node in outside if isinstance(node, ast.Name)}
     mapped = set(named) - set(building)  # That runs as often as before.
     for place, node in (one for one in _reached(project, source, loop, without=call) if one not in mapped):
-        called = _in_full(place, node.func) if isinstance(node, ast.Call) else ""
-        if called.endswith(_WRITES) or called.startswith(_WRITES_IN_FULL):
+        if _writes(place, node):
             raise Refused("the loop may write its files anew")
+        called = _in_full(place, node.func) if isinstance(node, ast.Call) else ""
         if called.endswith(("set_seed", "set_random_seed")):  # A dataset takes the seed when it is built.
             raise Refused("the loop sets a seed")
         for changed in _changed_by(project, place, node):
             read = variables if isinstance(node, ast.Name) else words  # A new value leaves the old one alone.
             if name_of(changed) in read and _is_outside(place, changed, scope):
                 raise Refused(f"{name_of(changed)} may change in the loop")
+
+
+def may_write_files(project: Project, source: Source, loop: ast.AST) -> bool:
+    return any(_writes(*one) for one in _reached(project, source, loop))
+
+
+def _writes(source: Source, node: ast.AST) -> bool:
+    called = _in_full(source, node.func) if isinstance(node, ast.Call) else ""
+    return called.endswith(_WRITES) or called.startswith(_WRITES_IN_FULL)
 
 
 def _reached(

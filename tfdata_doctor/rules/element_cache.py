@@ -66,6 +66,24 @@ def $name(function, most_gb):
     return result_from_cache
 ''',
 )
+_LASTING = Helper(
+    "cached_across_builds",
+    HELPER.text.replace("only once.", "only once, in any dataset.")
+    .replace("        )\n", '        )\n    table = vars($name).setdefault("table", table)\n', 1)
+    .replace('["", *texts(given)]', "[digest(work), *texts(given)]")
+    .replace(
+        "    def result_from_cache",
+        '''    def digest(work):
+        """A function that has other settings or tensors by now gets other keys."""
+        graph = work.graph.as_graph_def()
+        held = {inner.op.name: part._id for part, inner in work.graph.captures if hasattr(part, "numpy")}
+        numbered = "|".join([*held, *(inner.signature.name for inner in graph.library.function)])
+        code = ($re.sub(f'"({numbered})"', "", str(part)) for part in (*graph.node, *graph.library.function))
+        return str(hash((*sorted(code), *held.values())))
+
+    def result_from_cache''',
+    ),
+)
 _IN_MAPS = Helper(
     "cached_in_maps",
     '''
@@ -76,7 +94,6 @@ def $name(function, most_gb):
         graph = graph.outer_graph
     return $helper(function, most_gb) if graph.building_function else function
 ''',
-    HELPER,
 )
 
 
@@ -117,12 +134,12 @@ class CacheByElement(AddCache):
         return [replace(fixed, facts={**fixed.facts, "caches": "all"}, rewrite=write), *rest, *_as_wide(call)]
 
     def _write(self, write_split: Callable[[WrittenCall], None] | None, call: WrittenCall) -> None:
-        hoisting.build_once(call.writer, call.site)
+        helper = _helper_for(call, runs_python="python" in call.site.effects)
         if write_split:
             write_split(call)
         else:
             new_cache.check_function_stays_fixed(call)
-        call.draft.wrap(call.argument("map_func"), f"{call.spelled(HELPER)}(", self._limit())
+        call.draft.wrap(call.argument("map_func"), f"{call.spelled(helper)}(", self._limit())
 
     def _limit(self, tables: int = 1) -> str:
         return f", {limit_of(self.most_bytes / tables)})"
@@ -142,7 +159,7 @@ class CacheDecoding(CacheByElement):
 
     def _write_calls(self, call: WrittenCall) -> None:
         writer, site = call.writer, call.site
-        hoisting.build_once(writer, site)
+        helper = _IN_MAPS._replace(helper=_helper_for(call, runs_python=False))
         if not (found := decoding_calls(writer.project, site.lines)):
             raise Refused("its function has no fixed part of its own")
         _check_traced_anew(writer, site)
@@ -152,11 +169,15 @@ class CacheDecoding(CacheByElement):
             if is_varied and len(one.variables) > 1:
                 raise Refused(f"line {source.place(node.lineno)[1]} may get other values in each epoch")
             inner = WrittenCall(writer, writer.draft(source.recorded_path), site, node)
-            start, limit = f"{inner.spelled(_IN_MAPS)}(", self._limit(len(found))
+            start, limit = f"{inner.spelled(helper)}(", self._limit(len(found))
             if node.keywords or sum(isinstance(part, ast.Call) for part in ast.walk(node)) > 1:
                 inner.draft.wrap(node, f"{start}lambda: ", f"{limit}()")
             else:
                 inner.draft.wrap(node.func, start, limit)
+
+
+def _helper_for(call: WrittenCall, *, runs_python: bool) -> Helper:
+    return _LASTING if hoisting.stays_in_its_loop(call.writer, call.site, runs_python=runs_python) else HELPER
 
 
 def limit_of(most_bytes: float) -> str:

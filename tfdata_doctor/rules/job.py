@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tfdata_doctor.calls.graph import Builds
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.result import LoopName
 
@@ -19,4 +20,4 @@ class JobLoop(NamedTuple):
     is_over: bool = False  # it ended at the end of an epoch
     rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that make new datasets for each epoch
     all_steps: int = 0  # of both loops, over the same time
-    builds_differ: bool = False  # a line that ran again got other data or arguments
+    builds: Builds = "same"

@@ -136,7 +136,7 @@ class Patcher:
             sets_seeds=not words.isdisjoint(("set_seed", "set_random_seed")),
             may_ignore_errors=self.project.leaves_out("ignore_errors", sites),
             rebuilt=self._job.rebuilt if self._job else None,
-            builds_differ=self._job is not None and self._job.builds_differ,
+            builds=self._job.builds if self._job else "same",
         )
 
 
@@ -154,7 +154,8 @@ def joined(diffs: Iterable[str | None]) -> str | None:
     uses = [origin.graph.use for origin in origins]
     known = [use.rebuilt for use in uses if use.rebuilt is not None]
     rebuilt = frozenset[tuple[str, int]]().union(*known) if len(known) == len(uses) else None
-    graph = Graph({call.key: call for one in reversed(origins) for call in one.graph}, Use(rebuilt=rebuilt))
+    use = Use(rebuilt=rebuilt, builds=uses[0].builds)
+    graph = Graph({call.key: call for one in reversed(origins) for call in one.graph}, use)
     patch, made = Patch(graph, ()), dict[object, int]()
     # A plain cache for one loop may serve both, and is quicker than the other's table.
     origins.sort(key=lambda origin: origin.has_table)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from tfdata_doctor.analysis.job import recurring
+from tfdata_doctor.calls.graph import Builds
 from tfdata_doctor.context import CallSite, DataUse
 from tfdata_doctor.ledger import Ledger
 from tfdata_doctor.pipeline.pipeline import Pipeline
@@ -31,7 +32,7 @@ def loops_of(ledger: Ledger) -> dict[LoopName, JobLoop]:
             ledger.finished and ledger.last_epoch_ended,
             _rebuilt(ledger.data),
             sum(recurring.total(periods, one).steps for one in get_args(LoopName)),
-            _builds_differ(ledger.data.sites if ledger.data else ()),
+            _builds(ledger.data.sites if ledger.data else ()),
         )
         for role in get_args(LoopName)
         if (reader := getattr(ledger, role))
@@ -49,11 +50,21 @@ def _rebuilt(data: DataUse | None) -> frozenset[tuple[str, int]] | None:
     return frozenset(place[:2] for place, count in runs.items() if count >= len(readings))
 
 
-def _builds_differ(sites: Sequence[CallSite]) -> bool:
+def _builds(sites: Sequence[CallSite]) -> Builds:
     """A loader shuffles its files' names itself, so its builds differ in order."""
     own = [site for site in sites if not site.library]
-    builds = {(_place(site), site.contents, site.cardinality, repr(site.arguments)) for site in own}
-    return len(builds) > len(set(map(_place, own)))
+    places = set(map(_place, own))
+    data = {
+        (
+            _place(one),
+            one.members or one.contents,
+            one.cardinality,
+            one.api == "shuffle" or repr(one.arguments),
+        )
+        for one in own
+    }
+    orders = {(_place(one), one.contents, repr(one.arguments)) for one in own}
+    return "other" if len(data) > len(places) else "reordered" if len(orders) > len(places) else "same"
 
 
 def _place(site: CallSite) -> tuple[str, int, object]:

@@ -1,6 +1,7 @@
 """The stages of a dataset that a job reads, with the facts that show a fault in its data."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from tfdata_doctor.context import CallSite, Draw, Trait
 from tfdata_doctor.failures import only_warn
 
 _ROWS_COMPARED = 8
+_MOST_MEMBERS = 2**21
 _MOST_NUMBERS = 2**22  # that are looked at, of an array in memory
 
 
@@ -97,6 +99,12 @@ def _traced_draws(site: Site, function: Any, traits: tuple[Trait, ...]) -> Itera
 def _note_rows(site: Site, tensors: list[Any]) -> None:
     """A few rows tell whether two datasets were made of the same arrays."""
     rows, sizes = tensors[0].shape[0], [tensor.shape.num_elements() for tensor in tensors]
+    lists = [one for one in tensors if one.shape.rank == 1 and rows <= _MOST_MEMBERS]
+    with tf.device("/CPU:0"):
+        texts = (one for one in lists if one.dtype == tf.string)
+        numbers = (tf.strings.as_string(one) for one in lists if one.dtype.is_integer)
+        for names in itertools.islice(itertools.chain(texts, numbers), 1):
+            site.note(members=str(int(tf.reduce_sum(tf.strings.to_hash_bucket_fast(names, 2**40)))))
     if rows and sum(sizes) // rows * _ROWS_COMPARED <= _MOST_NUMBERS:
         with tf.device(tensors[0].device):
             some = [tensor[:: max(rows // _ROWS_COMPARED, 1)].numpy() for tensor in tensors]
