@@ -444,14 +444,13 @@ def test_builds_of_one_line_are_compared(own, other, builds):
     assert loops_of(ledger_of(epoch(), data=data))["training"].builds == builds
 
 
-@pytest.mark.parametrize(("line", "names"), [(7, ["training"]), (3, ["training", "training #2"])])
-def test_a_dataset_that_is_built_for_each_epoch_is_one_pipeline(line, names):
+@pytest.mark.parametrize("other", [{}, {"source": "train.py:3"}, {"function": "read_mask"}])
+def test_datasets_that_the_same_code_builds_for_each_epoch_or_fold_are_one_pipeline(other):
     seen = replace(sample("sequential_map").pipelines[0], role="training")
-    seen = replace(seen, stages=tuple(replace(stage, source=f"train.py:{line}") for stage in seen.stages))
-    sites = tuple(CallSite(label, "map", "train.py", 7) for label in "ab")
-    job = ledger_of(*[epoch(wait_s=6)] * 2, data=DataUse((Reading("training"),) * 2, sites))
-    _, pipelines = diagnose_job(job, JOB, [seen, replace(seen)], Options())
-    assert [one.name for one in pipelines] == names
+    seen = replace(seen, stages=tuple(replace(stage, source="train.py:7") for stage in seen.stages))
+    second = replace(seen, stages=tuple(replace(stage, **other) for stage in seen.stages))
+    _, pipelines = diagnose_job(ledger_of(*[epoch(wait_s=6)] * 2), JOB, [seen, second], Options())
+    assert [one.name for one in pipelines] == ["training", "training #2"][: 1 + len(other)]
     assert sum(one.job_wait_fraction for one in pipelines) == pytest.approx(0.5)
 
 

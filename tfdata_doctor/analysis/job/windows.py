@@ -80,14 +80,14 @@ def best_window(loop: JobLoop, pipelines: Sequence[Pipeline], windows: Windows) 
     if not mine:
         return []
     best = max(mine, key=merit)
-    kept = (one for one in mine if one is best or (one.run == best.run and not _is_rebuilt(loop, one, best)))
+    kept = (one for one in mine if one is best or (one.run == best.run and not _is_built_alike(one, best)))
     return sorted(kept, key=lambda one: -_waited_ms(one))
 
 
-def _is_rebuilt(loop: JobLoop, pipeline: Pipeline, other: Pipeline) -> bool:
-    """Whether it is another epoch of `other`, for which the same lines made new datasets."""
-    lines, others = ({stage.source for stage in one.stages} - {None} for one in (pipeline, other))
-    return lines == others and not lines.isdisjoint(f"{file}:{line}" for file, line in loop.rebuilt or ())
+def _is_built_alike(pipeline: Pipeline, other: Pipeline) -> bool:
+    """By the same lines, as for another epoch or fold. One change then serves both."""
+    code, others = ({(s.source, s.function) for s in one.stages if s.source} for one in (pipeline, other))
+    return bool(code) and code == others
 
 
 def _shown(loop: JobLoop, pipeline: Pipeline) -> gains.Loss:
