@@ -98,6 +98,12 @@ def test_each_file_is_read_once_and_gives_what_it_did(tmp_path, photos, opened, 
     assert len(opened) == len(photos)
 
 
+@pytest.mark.parametrize("own", ["from time import time", "time = float", "import time\ntime = float"])
+def test_a_module_that_the_patch_needs_leaves_the_users_names_alone(tmp_path, photos, own):
+    _, after = patched(tmp_path, f"{own}\ndef f(p):\n x = np.array(Image.open(p))\n return x, time()")
+    assert isinstance(after(photos[0])[1], float)
+
+
 def test_what_follows_a_draw_is_done_each_time(tmp_path, photos, opened):
     lines = (
         "def f(p):\n x = load_img(p)\n gain = random.random()\n x = img_to_array(x) * gain\n return x.sum()"

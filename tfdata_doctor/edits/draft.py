@@ -116,13 +116,15 @@ class Draft:
             for alias in line.names if isinstance(line, ast.Import) else ():
                 called = alias.asname or alias.name
                 is_it = alias.name in (name, f"{name}.compat.v2") and called.isidentifier()
-                if is_it and (source.scope(line) is not source.tree or not source.is_local(called, node)):
+                is_hidden = source.is_local(called, node) or called in source.other_names
+                if is_it and (source.scope(line) is not source.tree or not is_hidden):
                     return self._imported(called, line, node)
         # Settings such as KERAS_BACKEND must be made first, so it goes where the framework is loaded anyway.
         loading = next((line for line in imports if _FRAMEWORK.search(source.of(line))), None)
         place = loading if loading and source.indent(loading) is not None else source.statement(node)
         if (name, place) not in self._imports:
-            taken = usual in source.words and usual != name
+            taken = usual in (source.other_names if usual == name else source.words)
+            taken |= source.is_local(usual, node)
             called = self._imports[name, place] = self.new_name(usual) if taken else usual
             code = f"import {name} as {called}" if called != name else f"import {name}"
             if place is loading:

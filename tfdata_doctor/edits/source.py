@@ -199,6 +199,14 @@ class Source:
         return found
 
     @cached_property
+    def other_names(self) -> set[str]:
+        """Those that the top level gives to anything but a module, as `from time import time` does."""
+        kinds = (ast.Name, ast.alias, ast.FunctionDef, ast.ClassDef)
+        nodes = (one for one, outer in self.parents.items() if not isinstance(outer, ast.Import))
+        own = (one for one in nodes if isinstance(one, kinds) and assigned_in(one))
+        return {name for one in own if self.scope(one) is self.tree for name in assigned_in(one)}
+
+    @cached_property
     def words(self) -> frozenset[str]:
         return frozenset(re.findall(r"\w+", self.text))
 
