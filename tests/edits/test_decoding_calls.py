@@ -209,7 +209,7 @@ def test_files_that_a_draw_picks_get_a_table_and_no_cache_of_their_names(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("function", "helper"), [("shaken", "cached_by_element(fixed_part"), ("given[0]", "cached_in_maps(")]
+    ("function", "helper"), [("shaken", "cached_by_element(fixed_part"), ("given[0]", "through_partial(")]
 )
 def test_files_that_a_generator_names_for_ever_are_kept_before_the_draw(tmp_path, function, helper):
     lines = f"""\
@@ -223,7 +223,8 @@ def shaken(name, side=2):
     return photo + tf.random.uniform([])
 def sized(name, side):
     photo = tf.io.decode_png(tf.strings.substr(png + name, 0, tf.strings.length(png)), 3)
-    return tf.image.resize(photo, (side, side)) + tf.random.uniform([])
+    photo = tf.image.resize(photo, (side, side))
+    return photo + tf.random.uniform([])
 given = [functools.partial(sized, side=2)]
 ds = tf.data.Dataset.from_generator(names, tf.string, ()).map({function})
 """

@@ -248,7 +248,7 @@ def test_a_preview_of_the_whole_pipeline_does_not_keep_it_from_a_cache(tmp_path)
     script = Script(
         tmp_path, f"{HEAD}ds = photos().map(decode).batch(2)\nlist(ds.take(1))\nother = photos()\n"
     )
-    script.root.inputs = [script.stage("batch")]
+    script.root.inputs, script.stage("batch").parent = [script.stage("batch")], script.root
     assert ".cache()" in advised("cache", script, script.stage("map"), {"DecodePng": 0.9}).patch
 
 

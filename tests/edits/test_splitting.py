@@ -145,6 +145,15 @@ class Photos(Base):
         photo = read(path)
         return photo + tf.random.uniform([], 0, self.most), label
 ds = Photos().build(ds)""",
+    "a partial that is passed in": f"{LOAD}def build(ds, parse):\n    return ds.map(parse)\n"
+    "ds = build(ds, functools.partial(load, side=SIDE, training=True))",
+    "a partial of a method, from a table": f"""
+class Photos:
+    def parse(self, path, label, side, most):
+        photo = tf.image.resize({READ}, (side, side))
+        return photo + tf.random.uniform([], 0, most), label
+parsers = [functools.partial(Photos().parse, side=SIDE, most=1.0)]
+ds = ds.map(parsers[0])""",
     "passed in": f"{LOAD}def build(ds, parse):\n    return ds.map(parse)\nds = build(ds, load)",
 }
 
@@ -194,6 +203,50 @@ def test_no_cache_holds_what_another_setting_would_make_random(tmp_path, code, r
     script = script_of(tmp_path, code)
     with pytest.raises(Refused, match=reason):
         script.patch(AddCache(script.stage("map")))
+
+
+STEPPED = f"""{PHOTO}
+def noisy(photo):
+    return photo + tf.random.uniform([])
+def load(path, label, step):
+    photo = read(path)
+    photo = step(photo)
+    return photo * 1.0, label
+class Photos:
+    def __init__(self, step):
+        self.step = step
+    def parse(self, path, label):
+        photo = read(path)
+        photo = self.step(photo)
+        return photo * 1.0, label
+def rows():
+    return tf.data.Dataset.from_tensor_slices((paths, range(12)))
+"""
+
+
+PARTIAL, SEEN = (
+    "functools.partial(load, step=step)",
+    "seen = build(globals()['noisy'])\ndef other(): return seen",
+)
+
+
+@pytest.mark.parametrize(
+    ("function", "other"),
+    [
+        (PARTIAL, SEEN),
+        ("Photos(step).parse", SEEN),
+        (PARTIAL, "def other(): return build(noisy)"),
+        (PARTIAL, "def other(): return build(functools.partial(tf.image.random_brightness, max_delta=0.5))"),
+    ],
+)
+def test_a_step_that_draws_only_for_another_pipeline_stays_after_the_cut(tmp_path, function, other):
+    lines = f"def build(step):\n    return rows().map({function})\nds = build(tf.identity)\n{other}"
+    script = script_of(tmp_path, STEPPED + lines)
+    after = script.apply(AddCache(script.stage("map"), fixed_share=0.9))["other"]()
+    first = pixels(after)
+    for path in script.variables["paths"]:
+        os.remove(path)
+    assert pixels(after) != first
 
 
 def test_a_map_that_chooses_its_function_stays_right_for_the_other(tmp_path, monkeypatch):

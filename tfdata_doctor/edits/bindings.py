@@ -152,14 +152,14 @@ def draws(project: Project, source: Source, code: ast.AST) -> Iterator[ast.Call]
     def may_draw(source: Source, call: ast.Call, seen: frozenset[ast.AST]) -> bool:
         found = definition(project, source, call.func)
         may_train = any(w.arg == "training" and ast.unparse(w.value) != "False" for w in call.keywords)
-        if not found and (
-            may_train or RANDOM.search(ast.unparse(call.func)) or _is_optional_step(source, call)
-        ):
+        meant = [found] if found else meanings.values(project, source, call.func)
+        names = (ast.unparse(one) for _, one in meant if not isinstance(one, Function))
+        if not found and (may_train or any(map(RANDOM.search, names)) or _is_optional_step(source, call)):
             return True
         return any(
             isinstance(node, ast.Call) and may_draw(place, node, seen | {function})
-            for place, function in ([found] if found else meanings.functions(project, source, call.func))
-            if function not in seen
+            for place, function in meant
+            if isinstance(function, Function) and function not in seen
             for node in ast.walk(function)
         )
 

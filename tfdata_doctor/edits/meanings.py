@@ -9,11 +9,16 @@ from tfdata_doctor.edits.source import Function, Source, dotted, name_of, positi
 Code = tuple[Source, ast.AST]
 
 
-def functions(project: Project, source: Source, code: ast.expr) -> list[tuple[Source, Function]]:
+def values(project: Project, source: Source, code: ast.expr) -> list[Code]:
+    """Itself, and all the code that it may stand for."""
     reached: list[Code] = [(source, code)]
     for place, node in reached:
         reached += [one for one in dict.fromkeys(_behind(project, place, node)) if one not in reached]
-    return [(place, node) for place, node in reached if isinstance(node, Function)]
+    return reached
+
+
+def functions(project: Project, source: Source, code: ast.expr) -> list[tuple[Source, Function]]:
+    return [(place, node) for place, node in values(project, source, code) if isinstance(node, Function)]
 
 
 def family(project: Project, source: Source, node: ast.AST) -> tuple[list[Code], list[Code]]:
@@ -47,8 +52,11 @@ def arguments(project: Project, source: Source, function: ast.FunctionDef, name:
     """What its callers give for that parameter."""
     called = getattr(source.parents[function], "name", "") if function.name == "__init__" else function.name
     for place in project.sources:
-        for call in (one for one in place.parents if isinstance(one, ast.Call) and name_of(one) == called):
-            given = dict(zip(positional(function), call.args, strict=False))
+        for call in (one for one in place.parents if isinstance(one, ast.Call)):
+            callee, *parts = call.args if name_of(call) == "partial" and call.args else (call, *call.args)
+            if name_of(callee) != called:
+                continue
+            given = dict(zip(positional(function), parts, strict=False))
             given |= {str(word.arg): word.value for word in call.keywords}
             yield from [(place, given[name])] if name in given else ()
 

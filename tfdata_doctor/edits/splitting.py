@@ -5,12 +5,12 @@ import contextlib
 from dataclasses import replace
 
 from tfdata_doctor.calls.expressions import Helper
-from tfdata_doctor.calls.graph import Call
+from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.context import FunctionLine
 from tfdata_doctor.edits import bindings, halves, meanings
 from tfdata_doctor.edits.cuts import Body, Cut, Expression
 from tfdata_doctor.edits.project import Project
-from tfdata_doctor.edits.source import assigned_in, is_method, locals_of, positional
+from tfdata_doctor.edits.source import assigned_in, is_method, locals_of, name_of, positional
 from tfdata_doctor.edits.values import Values
 from tfdata_doctor.edits.written_call import WrittenCall
 from tfdata_doctor.errors import Refused
@@ -42,28 +42,44 @@ def $name(method):
     return method.fresh_part.__get__(method.__self__) if hasattr(method, "fresh_part") else method
 """,
 )
+_THROUGH_PARTIAL = Helper(
+    "through_partial",
+    '''
+def $name(part_of, function):
+    """That part of a partial's function, with the settings that it takes."""
+    is_by_name = isinstance(function, $functools.partial) and not function.args
+    if not (is_by_name and hasattr(function.func, "cached_part")):
+        return part_of(function)
+    part = part_of(function.func)
+    names = $inspect.signature(part).parameters.keys() & function.keywords.keys()
+    return $functools.partial(part, **{name: function.keywords[name] for name in names})
+''',
+)
 
 
 class MapSplit:
-    def __init__(self, project: Project, call: Call, before: Call) -> None:
-        """`before` is the dataset that the map reads."""
+    def __init__(self, project: Project, graph: Graph, call: Call) -> None:
+        before, twins = graph.before(call), graph.instances(call)[1:]
+        # The same statement may draw only for another pipeline, which handed it a random function.
+        lines = [*call.lines, *(line for twin in twins for line in twin.lines if line.varies)]
         self._source = source = project.source(call.file)
         self._given = source.function_given(call.file, call.span)
         self._written = written = bindings.value(source, self._given)
         self._bound: bindings.Binding | None = None
         if isinstance(written, ast.Lambda):
-            cuts = Expression(project, source, locals_of(written), call.lines, set()).cuts(written.body)
+            cuts = Expression(project, source, locals_of(written), lines, set()).cuts(written.body)
         else:
             with contextlib.suppress(Refused):
                 self._bound = bindings.named(project, source, written)
             defined, arguments = self._bound[:2] if self._bound else (_that_ran(project, call), {})
-            free = [name for name in positional(defined.node) if name not in arguments]
+            self._in_partials = set() if self._bound else _set_by_partials(project, defined.node)
+            free = [name for name in positional(defined.node) if name not in (*arguments, *self._in_partials)]
             needed = [name for name in free if name not in bindings.defaults(defined.node)]
             count = before.components if before.element and before.element.outer == "tuple" else 1
             given = free[:count] if before.element and not before.element.is_nested else needed
             if needed[len(given) :]:
                 raise Refused("its function gets further arguments in some other place")
-            self._body = Body(project, defined, given, call.lines)
+            self._body = Body(project, defined, given, lines)
             cuts = self._body.cuts()
         self._cuts = sorted(
             (cut for cut in cuts if any(line.ops for line in cut.lines)), key=lambda cut: len(cut.lines)
@@ -126,8 +142,19 @@ class MapSplit:
         halves.written(body, cut, call.writer.draft, as_attributes=True)
         is_bound = is_method(body.function) and body.function.name != "__call__"
         cached, fresh = (_CACHED_METHOD, _FRESH_METHOD) if is_bound else (_CACHED_PART, _FRESH_PART)
-        call.set(map_func=f"{call.spelled(cached)}({given})")
-        return f"{call.spelled(fresh)}({given})"
+        form = f"{call.spelled(_THROUGH_PARTIAL)}({{}}, {{}})" if self._in_partials else "{}({})"
+        call.set(map_func=form.format(call.spelled(cached), given))
+        return form.format(call.spelled(fresh), given)
+
+
+def _set_by_partials(project: Project, function: ast.FunctionDef) -> set[str]:
+    """Its parameters that get their values far from the map. Each must stay a plain setting."""
+    users = (source.parents[use] for source, use in project.references(function))
+    partials = [one for one in users if isinstance(one, ast.Call) and name_of(one) == "partial"]
+    names = {str(word.arg) for one in partials for word in one.keywords}
+    if any(one.args[1:] for one in partials) or any(names & assigned_in(one) for one in function.body):
+        raise Refused("its function gets further arguments in some other place")
+    return names
 
 
 def _that_ran(project: Project, call: Call) -> bindings.Definition:

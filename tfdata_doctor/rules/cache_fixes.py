@@ -287,5 +287,5 @@ def split(call: Call, cut: int | None) -> tuple[Replace, Insert]:
 
 
 def _write_split(rest: Helper, cut: int | None, call: WrittenCall) -> None:
-    halves = MapSplit(call.writer.project, call.site, call.writer.before.before(call.site))
+    halves = MapSplit(call.writer.project, call.writer.before, call.site)
     call.draft.names[rest] = halves.write(cut, call)

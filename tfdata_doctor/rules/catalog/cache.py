@@ -161,7 +161,9 @@ def _tables(case: Case, costly: Stage, is_finite: bool) -> Iterator[CacheByEleme
         own = [
             *dict.fromkeys(one for call in decoding_calls(case.patcher.project, lines) for one in call.lines)
         ]
-        if (share := share_of(costly, own)) >= LEAST_FIXED_SHARE:
+        is_resized = any(op.startswith("Resize") for line in lines if line not in own for op in line.ops)
+        # Where no size is known, the stage's own must stand for it.
+        if (share := share_of(costly, own)) >= LEAST_FIXED_SHARE and (own[-1].held_bytes or not is_resized):
             yield CacheDecoding(costly, own[-1].held_bytes, fixed_share=min(share, 0.99))
 
 
@@ -219,8 +221,7 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
     whole, cuts = AddCache(point, fixed_share=_fixed_share(case, point), is_evaluated=is_evaluated), []
     with contextlib.suppress(Refused):
         graph = case.patcher.graph
-        call = graph.own_call(point, "map")
-        for cut, lines in MapSplit(case.patcher.project, call, graph.before(call)).cuts.items():
+        for cut, lines in MapSplit(case.patcher.project, graph, graph.own_call(point, "map")).cuts.items():
             share = min(share_of(point, lines), 0.99)
             cuts.append(replace(whole, fixed_share=share, cut=cut, size=lines[-1].held_bytes))
     cuts = [one for one in reversed(cuts) if one.size and one.fixed_share >= LEAST_FIXED_SHARE]
