@@ -114,7 +114,7 @@ def test_the_window_has_the_steps_that_were_asked_for(ran, name, steps):
     done, logdir = ran(name)
     assert f"Profiled {steps} steps" in done.stderr
     (use,) = [site.python for site in stored_context(logdir, slow_starts(logdir)).sites if site.python]
-    assert use.calls == pytest.approx(4 * steps, abs=16)
+    assert 2 * steps <= use.calls <= 4 * steps + 16  # A buffer may have been full when it opened.
 
 
 def test_the_script_carries_on_after_the_diagnosis(ran):
