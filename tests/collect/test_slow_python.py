@@ -77,6 +77,7 @@ def test_validation_that_is_cut_from_prefetched_batches_is_loaded_once(tmp_path)
 def parse(n): return [tf.ensure_shape(x, (2, 1)) for x in tf.numpy_function(load, [n], [tf.float32] * 2)]
 training = tf.data.Dataset.from_tensors((tf.ones((2, 1)),) * 2).repeat(12)
 rows = tf.data.Dataset.range(99).filter(lambda n: True).map(lambda n: tuple(parse(n))).repeat(2).prefetch(1)
+test = rows.skip(14)
 model.fit(training, validation_data=rows.take(14).skip(2), epochs=4, verbose=0)
 print(loads.count(5))
 """

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 RECEIVER = "self"  # as an argument's name: the dataset that a method was called on
 CONDITION = "if"  # likewise: the condition under which the call runs
-_STANDARD = ("atexit", "functools", "inspect", "itertools", "os", "pickle", "re", "tempfile", "time")
+_STANDARD = ("atexit", "copy", "functools", "inspect", "itertools", "os", "pickle", "re", "tempfile", "time")
 MODULES = {"tf": "tensorflow", "np": "numpy", **{name: name for name in _STANDARD}}
 BLANK = re.compile(r"\$(\w+)")
 

@@ -110,6 +110,7 @@ class Use(NamedTuple):
     may_ignore_errors: bool = False  # by a call that this run left out
     rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that run anew for each epoch, if known
     builds: Builds = "same"
+    read_at: str | None = None  # `file:line` of the loop
 
 
 @dataclass(frozen=True)

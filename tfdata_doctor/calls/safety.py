@@ -33,7 +33,12 @@ _STATE = {
     "hidden": "cannot be looked into",
 }
 _SIDE_EFFECTS = {"other": "has side effects", "writes_data": "writes files"}
-_VARYING = {"reads_variable": "reads a variable, or a table that can change", **_STATE, **_SIDE_EFFECTS}
+_VARYING = {
+    "reads_variable": "reads a variable, or a table that can change",
+    "python_state": "keeps a state in Python",
+    **_STATE,
+    **_SIDE_EFFECTS,
+}
 
 
 class Permissions(NamedTuple):
@@ -122,6 +127,14 @@ def open_prefetches(graph: Graph, last: Call) -> Iterator[Call]:
         yield last
     for one in graph.inputs(last):
         yield from open_prefetches(graph, one)
+
+
+def sharing_arrays(graph: Graph, cache: Call) -> Iterator[Call]:
+    """The calls that get the very tensors of a cache in memory. A batch copies them."""
+    for call in graph.downstream(cache)[1:] if "filename" not in cache.given else ():
+        between = set(graph.upstream(call)[1:]) & set(graph.downstream(cache))
+        if not any(one.api in ("batch", "padded_batch") for one in between):
+            yield call
 
 
 def whole_shards(graph: Graph, cache: Call) -> Iterator[Call]:

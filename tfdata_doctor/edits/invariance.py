@@ -21,7 +21,7 @@ _QUESTIONS = {*dir(str), *METHODS} - {"shuffle"} | {
     "get", "items", "keys", "values", "glob", "rglob", "iterdir", "exists", "is_dir", "is_file", "read",
     "readlines", "astype", "reshape", "tolist", "numpy", "cardinality", "with_options",
 }  # fmt: skip
-_CHANGES = ("append", "extend", "sort", "update", "pop")
+CHANGES = ("append", "extend", "sort", "update", "pop")
 _LAZY = ("zip", "map", "filter", "enumerate", "reversed", "open")
 _CLOCKS = ("time", "now", "getpid", "urandom", "uuid4", "next", "iter", "input")
 _WRITES = (
@@ -32,7 +32,7 @@ _WRITES_IN_FULL = ("numpy.save", "pickle.dump", "subprocess.", "shutil.")
 
 
 def check(project: Project, graph: Graph, source: Source, call: ast.expr, loop: ast.For | ast.While) -> None:
-    building, named = _reached(project, source, call, at_once=True), _reached(project, source, call)
+    building, named = reached(project, source, call, at_once=True), reached(project, source, call)
     stages, scope = {(one.file, one.span) for one in graph}, source.scope(call)
     for place, node in building:
         if _keeps_state(node) or _is_used_up(place, node):
@@ -47,11 +47,11 @@ def check(project: Project, graph: Graph, source: Source, call: ast.expr, loop: 
     for place, node in named:  # What Python draws while a map is traced is drawn anew by each build.
         if isinstance(node, ast.Call) and re.match(r"(numpy\.)?random\.", _in_full(place, node.func)):
             raise Refused(f"{dotted(node.func)} may give something else each time")
-    outside = [node for place, node in named if _is_outside(place, node, scope)]
+    outside = [node for place, node in named if is_outside(place, node, scope)]
     words = {name_of(node) for node in outside} - {"self", *METHODS}
     variables = {node.id for node in outside if isinstance(node, ast.Name)}
     mapped = set(named) - set(building)  # That runs as often as before.
-    for place, node in (one for one in _reached(project, source, loop, without=call) if one not in mapped):
+    for place, node in (one for one in reached(project, source, loop, without=call) if one not in mapped):
         if _writes(place, node):
             raise Refused("the loop may write its files anew")
         called = _in_full(place, node.func) if isinstance(node, ast.Call) else ""
@@ -59,12 +59,12 @@ def check(project: Project, graph: Graph, source: Source, call: ast.expr, loop: 
             raise Refused("the loop sets a seed")
         for changed in _changed_by(project, place, node):
             read = variables if isinstance(node, ast.Name) else words  # A new value leaves the old one alone.
-            if name_of(changed) in read and _is_outside(place, changed, scope):
+            if name_of(changed) in read and is_outside(place, changed, scope):
                 raise Refused(f"{name_of(changed)} may change in the loop")
 
 
 def may_write_files(project: Project, source: Source, loop: ast.AST) -> bool:
-    return any(_writes(*one) for one in _reached(project, source, loop))
+    return any(_writes(*one) for one in reached(project, source, loop))
 
 
 def _writes(source: Source, node: ast.AST) -> bool:
@@ -72,7 +72,7 @@ def _writes(source: Source, node: ast.AST) -> bool:
     return called.endswith(_WRITES) or called.startswith(_WRITES_IN_FULL)
 
 
-def _reached(
+def reached(
     project: Project, source: Source, code: ast.AST, *, at_once: bool = False, without: ast.AST | None = None
 ) -> list[Code]:
     """Its nodes, and those of the functions that it names. `at_once`: only what runs when it does."""
@@ -111,7 +111,7 @@ def _is_plain(project: Project, source: Source, call: ast.Call) -> bool:
     name = name_of(call)
     if source.is_of_a_library(call.func):
         return name not in _CLOCKS and not bindings.RANDOM.search(_in_full(source, call.func))
-    if isinstance(call.func, ast.Attribute) and name in _CHANGES:
+    if isinstance(call.func, ast.Attribute) and name in CHANGES:
         return source.is_local(dotted(call.func.value), call)
     is_known = name in (_QUESTIONS if isinstance(call.func, ast.Attribute) else vars(builtins))
     return name not in _CLOCKS and (is_known or any(node.name == name for _, node in project.definitions))
@@ -137,7 +137,7 @@ def _is_used_up(source: Source, node: ast.AST) -> bool:
     return not (is_read_at_once or isinstance(user, ast.For | ast.comprehension | ast.Starred | ast.withitem))
 
 
-def _is_outside(source: Source, node: ast.AST, scope: ast.AST) -> bool:
+def is_outside(source: Source, node: ast.AST, scope: ast.AST) -> bool:
     """Whether it is an attribute, a global, or a variable of the function that holds the loop."""
     if isinstance(node, ast.Name):
         owner = source.owner(node.id, node, source.tree)

@@ -17,7 +17,8 @@ from tfdata_doctor.calls.expressions import (
 from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
-from tfdata_doctor.edits import handed_in, hoisting, loaders, new_cache, reach
+from tfdata_doctor.context import FunctionLine
+from tfdata_doctor.edits import handed_in, hoisting, loaders, new_cache, reach, shared_arrays
 from tfdata_doctor.edits.draft import Draft
 from tfdata_doctor.edits.left_out import LeftOut, is_asked_for
 from tfdata_doctor.edits.project import Project
@@ -43,6 +44,7 @@ class Writer:
         self._drafts: dict[str, Draft] = {}
         self.calls: dict[ast.AST, WrittenCall] = {}
         self.unseen: set[ast.stmt] = set()  # They did not run, and move behind a new cache.
+        self.cached_lines: list[FunctionLine] = []  # of the functions that are split
 
     def diff(self, permissions: Permissions) -> Diff:
         edited = [call for call in self.after if call.is_edited and not call.is_twin]
@@ -147,6 +149,7 @@ class Writer:
                 links[-1].guard = new_cache.while_unsharded(self, call, words)
         for cache in (call for call in calls if call.api == "cache"):
             new_cache.keep_fixed(self, cache, holder, links)
+            shared_arrays.hand_out_copies(self, cache)
             hoisting.build_once(self, holder.site)
         for argument in (one for call in calls if call.insertion for one in call.insertion.assumes):
             words.fetched(argument)

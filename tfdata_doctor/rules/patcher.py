@@ -137,6 +137,7 @@ class Patcher:
             may_ignore_errors=self.project.leaves_out("ignore_errors", sites),
             rebuilt=self._job.rebuilt if self._job else None,
             builds=self._job.builds if self._job else "same",
+            read_at=self._job and self._job.reader.source,
         )
 
 

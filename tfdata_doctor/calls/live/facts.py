@@ -42,10 +42,12 @@ def of_elements(dataset: Any) -> dict[str, Any]:
 
 def of_function(dataset: Any) -> dict[str, Any]:
     """Fields of a `CallSite`."""
-    random = draws_random_numbers(dataset)
-    if random is None and python_state.of(dataset).draws:
-        random = True
-    return {"random": random, "effects": tuple(sorted(effect.name.lower() for effect in effects.of(dataset)))}
+    random, names = draws_random_numbers(dataset), [effect.name.lower() for effect in effects.of(dataset)]
+    if "python" in names:
+        state = python_state.of(dataset)
+        random = random or state.draws or None
+        names += ["python_state"] if state.used_up or state.assigned else []
+    return {"random": random, "effects": tuple(sorted(names))}
 
 
 def has_fixed_shape(spec: Any) -> bool:

@@ -7,6 +7,7 @@ import inspect
 import itertools
 import queue
 import random
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
@@ -24,7 +25,11 @@ from tfdata_doctor.calls.recording.user_files import nested_code
 _ALWAYS_FOLLOWED = ("_func", "_generator", "__func__", "__call__", "__iter__", "__getitem__")
 _ITEMS_LOOKED_AT = 100  # of each container
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
-_SEEDING = ("seed", "default_rng", "RandomState", "Random", "Generator")
+_MAKERS = ("default_rng", "RandomState", "Random")
+# Libraries draw from generators of their own, which only these names give away.
+_DRAWING_NAMES = re.compile(r"random(_(?!state|seed)\w+)?")
+_DRAWING_FUNCTIONS = ("shuffle", "sample", "rvs", "train_test_split")
+_AUGMENTERS = ("albumentations", "audiomentations", "imgaug", "nlpaug")
 
 
 @dataclass
@@ -34,11 +39,13 @@ class State:
     _read: set[str] = field(default_factory=lambda: set(_ALWAYS_FOLLOWED))
     _stored: set[str] = field(default_factory=set)
     _has_generator: bool = False
+    _is_seeded: bool = False
 
     @property
     def draws(self) -> bool:
         """Whether it draws random numbers, from a generator that it does not seed anew."""
-        return self._has_generator and self._read.isdisjoint(_SEEDING)
+        may_draw = self._has_generator or any(map(_DRAWING_NAMES.fullmatch, self._read))
+        return may_draw and not self._is_seeded
 
 
 def of(stage: Dataset) -> State:
@@ -57,7 +64,7 @@ def of(stage: Dataset) -> State:
 
 def _held_by(name: str, value: Any, state: State) -> Iterator[tuple[str, Any]]:
     owner = value.__self__ if inspect.isroutine(value) and hasattr(value, "__self__") else value
-    if isinstance(owner, GENERATORS):
+    if isinstance(owner, GENERATORS) or str(type(owner).__module__).startswith(_AUGMENTERS):
         state._has_generator = True
     elif isinstance(value, Iterator | queue.Queue | queue.SimpleQueue):
         if not ("seek" in state._read and hasattr(value, "seek")):
@@ -83,14 +90,22 @@ def _held_by(name: str, value: Any, state: State) -> Iterator[tuple[str, Any]]:
 
 def _used_by(function: FunctionType, state: State) -> Iterator[tuple[str, Any]]:
     code = function.__code__
+    is_users = owner_of(code.co_filename) == "user"
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        if cell != type(cell)():  # An empty cell has no contents to read.
-            yield name, cell.cell_contents
-    if owner_of(code.co_filename) != "user":
+        # An empty cell has no contents to read, and the user pops no list of a library's.
+        if cell != type(cell)():
+            held = cell.cell_contents
+            yield name, tuple(held) if type(held) is list and not is_users else held
+    if not is_users:
+        name = function.__name__
+        state._has_generator |= name in _DRAWING_FUNCTIONS or bool(_DRAWING_NAMES.fullmatch(name))
         return
     yield from (("an argument", default) for default in function.__defaults__ or ())
-    for step in itertools.chain.from_iterable(map(dis.get_instructions, nested_code(code))):
+    steps = [*itertools.chain.from_iterable(map(dis.get_instructions, nested_code(code)))]
+    state._is_seeded |= _seeds([step for step in steps if step.opname not in ("PUSH_NULL", "EXTENDED_ARG")])
+    for step in steps:
         if step.opname == "LOAD_GLOBAL":
+            state._has_generator |= step.argval in _MAKERS
             yield step.argval, function.__globals__.get(step.argval)
         elif step.opname == "STORE_GLOBAL" or (
             step.opname == "STORE_DEREF" and step.argval in code.co_freevars
@@ -100,6 +115,16 @@ def _used_by(function: FunctionType, state: State) -> Iterator[tuple[str, Any]]:
             state._read.add(step.argval)
         elif step.opname == "STORE_ATTR":
             state._stored.add(step.argval)
+
+
+def _seeds(steps: list[dis.Instruction]) -> bool:
+    """As `np.random.seed(SEED)` does. No argument, or `int(time.time())`, is another each time."""
+    return any(
+        (call.argval in _MAKERS or (owner.argval, call.argval) == ("random", "seed"))
+        and (given.opname.startswith("LOAD") and given.argval is not None)
+        and (given.opname != "LOAD_GLOBAL" or given.argval.isupper())
+        for owner, call, given in zip(steps, steps[1:], steps[2:], strict=False)
+    )
 
 
 def _is_followed(module: ModuleType) -> bool:

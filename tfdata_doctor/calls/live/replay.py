@@ -5,9 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.expressions import value_of
 from tfdata_doctor.calls.graph import Call, Graph
-from tfdata_doctor.calls.live import effects, rebuild, stages
+from tfdata_doctor.calls.live import effects, rebuild, stages, traced
 from tfdata_doctor.calls.live.reading import LiveGraph
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.errors import Refused
@@ -25,6 +26,12 @@ def check_replayable(live: LiveGraph, after: Graph) -> None:
             or None in map(value_of, call.given.values() if not call.insertion else ())
         ):
             raise Refused("it takes a change to your source, which `tfdata-doctor fix` can make")
+    later = (one for call in edited if call.api == "cache" for one in safety.sharing_arrays(after, call))
+    for call in (one for one in later if not one.insertion):
+        if "PyFunc" in traced.op_types(*traced.of(live.datasets[call.key])):
+            raise Refused(
+                f"{call.name} could change the cache's arrays, which `tfdata-doctor fix` can prevent"
+            )
     if any(
         stages.is_sealed(live.datasets[one.key]) for one in after.downstream(*edited) if not one.insertion
     ):
