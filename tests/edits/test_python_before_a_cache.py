@@ -90,6 +90,7 @@ def test_nor_is_python_that_reads_what_changes_between_epochs(tmp_path, then):
         ("yield from default_rng(7).permutation(99)", ""),
         ("random.seed(2)\n yield from random.sample(numbers, 9)", ""),
         ("text.seek(0)\n for line in text: yield int(line)", ""),
+        ("print(epoch)\n yield from numbers", LOOP + "pass"),
         ("for number in numbers: yield number", LOOP + "number = len(numbers)"),
         ("yield from numbers", "for _ in 'ab':\n numbers.reverse()\n numbers.append(1)\nread(ds)"),
         ("yield from numbers", "for fold in 'ab':\n numbers = numbers[::-1]\n read(build())"),

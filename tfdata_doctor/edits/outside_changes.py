@@ -16,11 +16,13 @@ def check(project: Project, call: Call, read_at: str | None) -> None:
     """`read_at` is the line of the loop that reads the pipeline."""
     source = project.source(call.file)
     given = source.function_given(call.file, call.span)
-    own = reached(project, source, given)
-    read = {name_of(node) for place, node in own if is_outside(place, node, source.scope(given))}
+    own, scope = set(reached(project, source, given)), source.scope(given)
+    idle = (node for _, node in own if isinstance(node, ast.Call) and name_of(node) in ("sleep", "print"))
+    unused = {node for one in idle for node in ast.walk(one)}
+    read = {name_of(node) for place, node in own if node not in unused and is_outside(place, node, scope)}
     for place, node in _between_epochs(project, f"{call.file}:{call.line}", read_at):
         changed = _changed_by(node) if (place, node) not in own else None
-        if changed and name_of(changed) in read and is_outside(place, changed, source.scope(given)):
+        if changed and name_of(changed) in read and is_outside(place, changed, scope):
             raise Refused(f"{call.name} reads {name_of(changed)}, which the script changes between epochs")
 
 
