@@ -16,7 +16,7 @@ import io, itertools, random, time
 import numpy as np, pandas as pd, tensorflow as tf
 from numpy.random import default_rng
 SEED, numbers, count, counter, text = 1, list(range(99)), 0, itertools.count(), io.StringIO("1\\n2\\n" * 99)
-frame = pd.DataFrame({"a": numbers})
+frame, one = pd.DataFrame({"a": numbers}), np.zeros((), int)
 class Rows:
     seed, epoch, place = 1, 0, 0
     def advance(self):
@@ -53,9 +53,11 @@ def script_of(folder, body, then=""):
         ("yield from np.random.permutation(99) + state.seed", "draws random"),
         ("np.random.seed(int(time.time()))\n yield from np.random.permutation(99)", "draws random"),
         ("yield from tf.random.shuffle(numbers)", "draws random"),
+        ("row = np.zeros((), int)\n for n in numbers:\n  row[...] = n\n  yield row", "only that one array"),
+        ("def fill(n):\n  one[...] = n\n  return one\n yield from map(fill, numbers)", "only that one array"),
     ],
 )
-def test_python_that_keeps_a_state_or_draws_is_not_cached(tmp_path, body, reason):
+def test_python_that_keeps_a_state_draws_or_reuses_an_array_is_not_cached(tmp_path, body, reason):
     script = script_of(tmp_path, body)
     with pytest.raises(Refused, match=reason):
         script.patch(AddCache(script.stage("take", -1)))
@@ -90,6 +92,8 @@ def test_nor_is_python_that_reads_what_changes_between_epochs(tmp_path, then):
         ("yield from default_rng(7).permutation(99)", ""),
         ("random.seed(2)\n yield from random.sample(numbers, 9)", ""),
         ("text.seek(0)\n for line in text: yield int(line)", ""),
+        ("for n in numbers:\n  row = np.zeros((), int)\n  row[...] = n\n  yield row", ""),
+        ("for n in numbers:\n  one[...] = n\n  yield one.copy()", ""),
         ("print(epoch)\n yield from numbers", LOOP + "pass"),
         ("for number in numbers: yield number", LOOP + "number = len(numbers)"),
         ("yield from numbers", "for _ in 'ab':\n numbers.reverse()\n numbers.append(1)\nread(ds)"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.expressions import Argument, operand
 from tfdata_doctor.calls.graph import Call
-from tfdata_doctor.edits import handed_in, outside_changes, reach, unseen_stages
+from tfdata_doctor.edits import cached_python, handed_in, reach, unseen_stages
 from tfdata_doctor.edits.bindings import places_of
 from tfdata_doctor.edits.left_out import LeftOut
 from tfdata_doctor.edits.source import Source, dotted, name_of
@@ -84,7 +84,7 @@ def _check_function(writer: Writer, call: Call) -> None:
     if code.may_draw:
         raise Refused(f"{call.name} draws random numbers under other settings")
     if "python" in call.effects:
-        outside_changes.check(writer.project, call, writer.before.use.read_at)
+        cached_python.check(writer.project, call, writer.before.use.read_at)
 
 
 def _leave_out_with(mapping: WrittenCall, holder: WrittenCall, links: list[Link]) -> None:

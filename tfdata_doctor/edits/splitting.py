@@ -8,7 +8,7 @@ from tfdata_doctor import ops
 from tfdata_doctor.calls.expressions import Helper
 from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.context import FunctionLine
-from tfdata_doctor.edits import bindings, halves, meanings, outside_changes
+from tfdata_doctor.edits import bindings, cached_python, halves, meanings
 from tfdata_doctor.edits.cuts import Body, Cut, Expression
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import assigned_in, is_method, locals_of, name_of, positional
@@ -98,7 +98,7 @@ class MapSplit:
         cut = self._cuts[(number or 0) - 1]
         call.writer.cached_lines += cut.lines
         if any(set(line.ops) & set(ops.PYTHON) for line in cut.lines):
-            outside_changes.check(call.writer.project, call.site, call.writer.before.use.read_at)
+            cached_python.check(call.writer.project, call.site, call.writer.before.use.read_at)
         if isinstance(self._written, ast.Lambda):
             return self._of_lambda(self._written, cut, call)
         if self._bound is None:

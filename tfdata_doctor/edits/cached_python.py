@@ -1,15 +1,18 @@
-"""Python in a pipeline may read what the script changes between epochs, such as a list that it shuffles."""
+"""Python before a cache must read nothing that epochs change, and must not fill one array again and again."""
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.edits.bindings import places_of
 from tfdata_doctor.edits.invariance import CHANGES, is_outside, reached
 from tfdata_doctor.edits.meanings import Code
 from tfdata_doctor.edits.project import Project
-from tfdata_doctor.edits.source import Source, name_of
+from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of
 from tfdata_doctor.errors import Refused
+
+_HOLDERS = (ast.Tuple, ast.List, ast.Dict)
 
 
 def check(project: Project, call: Call, read_at: str | None) -> None:
@@ -17,6 +20,8 @@ def check(project: Project, call: Call, read_at: str | None) -> None:
     source = project.source(call.file)
     given = source.function_given(call.file, call.span)
     own, scope = set(reached(project, source, given)), source.scope(given)
+    for name in (name for place, node in own for name in _reused_by(place, node, own)):
+        raise Refused(f"{call.name} fills {name} anew each time, and a cache could hold only that one array")
     idle = (node for _, node in own if isinstance(node, ast.Call) and name_of(node) in ("sleep", "print"))
     unused = {node for one in idle for node in ast.walk(one)}
     read = {name_of(node) for place, node in own if node not in unused and is_outside(place, node, scope)}
@@ -24,6 +29,22 @@ def check(project: Project, call: Call, read_at: str | None) -> None:
         changed = _changed_by(node) if (place, node) not in own else None
         if changed and name_of(changed) in read and is_outside(place, changed, scope):
             raise Refused(f"{call.name} reads {name_of(changed)}, which the script changes between epochs")
+
+
+def _reused_by(source: Source, node: ast.AST, code: set[Code]) -> Iterator[str]:
+    """The arrays that a `yield` or a `return` hands out. TensorFlow copies only some of them."""
+    if not isinstance(node, ast.Yield | ast.Return):
+        return
+    kinds = (ast.FunctionDef, *((ast.For, ast.While) if isinstance(node, ast.Yield) else ()))
+    turn = next((one for one in source.around(node) if isinstance(one, kinds)), node)
+    new = assigned_in(turn).union(*map(assigned_in, getattr(turn, "body", ())))
+    new |= {one.arg for one in ast.walk(turn) if isinstance(one, ast.arg)}
+    stores = (one for _, one in code if isinstance(one, ast.Subscript) and isinstance(one.ctx, ast.Store))
+    filled = {dotted(one.value) for one in stores if not isinstance(getattr(one.slice, "value", 0), str)}
+    for part in ast.walk(node):
+        outer = takewhile(lambda one: one is not node, source.around(part))
+        if dotted(part) in filled - new - {""} and all(isinstance(one, _HOLDERS) for one in outer):
+            yield dotted(part)
 
 
 def _between_epochs(project: Project, built_at: str, read_at: str | None) -> Iterator[Code]:
