@@ -131,10 +131,9 @@ def open_prefetches(graph: Graph, last: Call) -> Iterator[Call]:
 
 def sharing_arrays(graph: Graph, cache: Call) -> Iterator[Call]:
     """The calls that get the very tensors of a cache in memory. A batch copies them."""
-    for call in graph.downstream(cache)[1:] if "filename" not in cache.given else ():
-        between = set(graph.upstream(call)[1:]) & set(graph.downstream(cache))
-        if not any(one.api in ("batch", "padded_batch") for one in between):
-            yield call
+    later = [] if "filename" in cache.given else graph.downstream(cache)[1:]
+    batches = {one for one in later if one.api in ("batch", "padded_batch")}
+    return (call for call in later if batches.isdisjoint(graph.upstream(call)[1:]))
 
 
 def whole_shards(graph: Graph, cache: Call) -> Iterator[Call]:

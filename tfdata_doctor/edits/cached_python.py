@@ -20,7 +20,9 @@ def check(project: Project, call: Call, read_at: str | None) -> None:
     source = project.source(call.file)
     given = source.function_given(call.file, call.span)
     own, scope = set(reached(project, source, given)), source.scope(given)
-    for name in (name for place, node in own for name in _reused_by(place, node, own)):
+    stores = (one for _, one in own if isinstance(one, ast.Subscript) and isinstance(one.ctx, ast.Store))
+    filled = {dotted(one.value) for one in stores if not isinstance(getattr(one.slice, "value", 0), str)}
+    for name in (name for place, node in own for name in _reused_by(place, node, filled)):
         raise Refused(f"{call.name} fills {name} anew each time, and a cache could hold only that one array")
     idle = (node for _, node in own if isinstance(node, ast.Call) and name_of(node) in ("sleep", "print"))
     unused = {node for one in idle for node in ast.walk(one)}
@@ -31,7 +33,7 @@ def check(project: Project, call: Call, read_at: str | None) -> None:
             raise Refused(f"{call.name} reads {name_of(changed)}, which the script changes between epochs")
 
 
-def _reused_by(source: Source, node: ast.AST, code: set[Code]) -> Iterator[str]:
+def _reused_by(source: Source, node: ast.AST, filled: set[str]) -> Iterator[str]:
     """The arrays that a `yield` or a `return` hands out. TensorFlow copies only some of them."""
     if not isinstance(node, ast.Yield | ast.Return):
         return
@@ -39,8 +41,6 @@ def _reused_by(source: Source, node: ast.AST, code: set[Code]) -> Iterator[str]:
     turn = next((one for one in source.around(node) if isinstance(one, kinds)), node)
     new = assigned_in(turn).union(*map(assigned_in, getattr(turn, "body", ())))
     new |= {one.arg for one in ast.walk(turn) if isinstance(one, ast.arg)}
-    stores = (one for _, one in code if isinstance(one, ast.Subscript) and isinstance(one.ctx, ast.Store))
-    filled = {dotted(one.value) for one in stores if not isinstance(getattr(one.slice, "value", 0), str)}
     for part in ast.walk(node):
         outer = takewhile(lambda one: one is not node, source.around(part))
         if dotted(part) in filled - new - {""} and all(isinstance(one, _HOLDERS) for one in outer):
@@ -71,9 +71,9 @@ def _changed_by(node: ast.AST) -> ast.expr | None:
     match node:
         case ast.Name(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
             return node
-        case ast.Subscript(whole, ctx=ast.Store()) | ast.Call(ast.Attribute(whole)) if (
-            isinstance(node, ast.Subscript) or name_of(node) in CHANGES
-        ):
+        case ast.Subscript(whole, ctx=ast.Store()):
+            return whole
+        case ast.Call(ast.Attribute(whole, name)) if name in CHANGES:
             return whole
         case ast.Call(args=[whole, *_]) if name_of(node) == "shuffle":
             return whole

@@ -71,7 +71,10 @@ def _hoist(writer: "Writer", call: Call) -> None:
         code = f"{name} = {source.of(node)}" + (f" if {operand(source.of(test))} else None" if test else "")
     margin = source.indent(statement) or ""
     draft.insert_before(loop, code.replace(f"\n{margin}", "\n"), key=(node, "hoisted"))
-    draft.replace(node, name) if name else draft.delete(statement)
+    if name:  # Only now, since that may be refused, and a table can do without any of these edits.
+        draft.replace(node, name)
+    else:
+        draft.delete(statement)
 
 
 def _may_move(source: Source, statement: ast.stmt, loop: Loop) -> bool:

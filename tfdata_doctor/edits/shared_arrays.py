@@ -13,7 +13,7 @@ from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.edits.bindings import places_of
 from tfdata_doctor.edits.invariance import reached
 from tfdata_doctor.edits.meanings import Code
-from tfdata_doctor.edits.source import name_of
+from tfdata_doctor.edits.source import Source, name_of
 from tfdata_doctor.errors import Refused
 
 if TYPE_CHECKING:
@@ -30,7 +30,10 @@ def $name(function):
 
 
 def hand_out_copies(writer: Writer, cache: Call) -> None:
-    graph = writer.after
+    graph, sources = writer.after, writer.project.sources
+    functions = [(one, node) for one in sources for node in _calls_of(one, "numpy_function", "py_func")]
+    if not functions:
+        return
     later = {one for run in graph.instances(cache) for one in safety.sharing_arrays(graph, run)}
     later |= {one.insertion.call for one in later if one.insertion and one.api == "map"}  # It was split.
     exposed = {
@@ -38,12 +41,14 @@ def hand_out_copies(writer: Writer, cache: Call) -> None:
     }
     seen = {line.frames[-1] for one in graph for line in one.lines}
     optional = set(_under_other_settings(writer, cache, later))
-    for source in writer.project.sources:
-        for node in source.parents:
-            if isinstance(node, ast.Call) and name_of(node) in ("numpy_function", "py_func"):
-                places = places_of(source, node)
-                if places & exposed or ((source, node) in optional and not places & seen):
-                    _wrap(writer, source.recorded_path, node)
+    for source, node in functions:
+        places = places_of(source, node)
+        if places & exposed or ((source, node) in optional and not places & seen):
+            _wrap(writer, source.recorded_path, node)
+
+
+def _calls_of(source: Source, *names: str) -> list[ast.Call]:
+    return [node for node in source.parents if isinstance(node, ast.Call) and name_of(node) in names]
 
 
 def _under_other_settings(writer: Writer, cache: Call, later: set[Call]) -> Iterator[Code]:
@@ -52,19 +57,15 @@ def _under_other_settings(writer: Writer, cache: Call, later: set[Call]) -> Iter
     for file in {one.file for one in writer.after.downstream(cache)}:
         with contextlib.suppress(Refused):  # What cannot be read is taken to be as it ran.
             source = writer.project.source(file)
-            for node in (
-                one for one in source.parents if isinstance(one, ast.Call) and name_of(one) == "map"
-            ):
+            for node in _calls_of(source, "map"):
                 if (source.place(node.lineno)[0], source.position(node)) not in others:
                     for given in (*node.args, *node.keywords):
                         yield from reached(writer.project, source, given)
 
 
 def _wrap(writer: Writer, path: str, node: ast.Call) -> None:
-    draft, given = (
-        writer.draft(path),
-        [*node.args, *(word.value for word in node.keywords if word.arg == "func")],
-    )
+    draft = writer.draft(path)
+    given = [*node.args, *(word.value for word in node.keywords if word.arg == "func")]
     start, end = draft.source.span(node)
     if not given or any(edit.start <= start and end <= edit.end for edit in draft.edits.values()):
         line = draft.source.place(node.lineno)[1]

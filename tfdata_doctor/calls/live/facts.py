@@ -46,7 +46,7 @@ def of_function(dataset: Any) -> dict[str, Any]:
     if "python" in names:
         state = python_state.of(dataset)
         random = random or state.draws or None
-        names += ["python_state"] if state.used_up or state.assigned else []
+        names += ["python_state"] if state.is_kept else []
     return {"random": random, "effects": tuple(sorted(names))}
 
 

@@ -42,6 +42,11 @@ class State:
     _is_seeded: bool = False
 
     @property
+    def is_kept(self) -> bool:
+        """Whether one pass leaves something behind for the next."""
+        return bool(self.used_up or self.assigned)
+
+    @property
     def draws(self) -> bool:
         """Whether it draws random numbers, from a generator that it does not seed anew."""
         may_draw = self._has_generator or any(map(_DRAWING_NAMES.fullmatch, self._read))
