@@ -1,16 +1,13 @@
 import contextlib
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tfdata_doctor import ops, units
+from tfdata_doctor import units
 from tfdata_doctor.calls import safety
-from tfdata_doctor.edits.bindings import before_first_draw
 from tfdata_doctor.edits.decoding_calls import decodes, decoding_calls
 from tfdata_doctor.edits.splitting import MapSplit
 from tfdata_doctor.errors import Refused
-from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules.cache_fixes import (
     CACHED_READ_NS,
@@ -21,7 +18,18 @@ from tfdata_doctor.rules.cache_fixes import (
     CacheSides,
     CompleteCache,
 )
-from tfdata_doctor.rules.cache_sizes import element_bytes, sized, sizes
+from tfdata_doctor.rules.cache_places import (
+    LEAST_FIXED_SHARE,
+    can_end,
+    fixed_share,
+    is_left_early,
+    is_random,
+    is_same_each_time,
+    is_taken_early,
+    ops_on_data,
+    places_for,
+)
+from tfdata_doctor.rules.cache_sizes import sized, sizes
 from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
 from tfdata_doctor.rules.element_cache import CacheByElement, CacheDecoding
 from tfdata_doctor.rules.fixes import Fix
@@ -32,9 +40,7 @@ from tfdata_doctor.thresholds import CLEARLY_LONGER, USABLE_MEMORY, WORTH_SAVING
 
 WORTH_CACHING_NS = 60_000  # per element. Shorter calls are better made on batches.
 WORTH_READING_ONCE_NS = 3 * CACHED_READ_NS  # A reader has no such way out.
-LEAST_FIXED_SHARE = 0.3
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER, Role.INTERLEAVE)
-_PICKS = ("take", "skip", "shard")
 NEARLY_ALL = 0.9
 
 
@@ -65,7 +71,7 @@ def check(case: Case) -> Iterator[Answer]:
     below = set(costly.walk()) - {costly} if costly else set()
     earlier = (one for one in rivals if one in below and _is_worth_caching(case, one))
     lesser = (found for one in earlier for found in _advice_on(case, one))
-    is_taken = costly is not None and _can_end(case, costly) and _is_taken_early(case, costly)
+    is_taken = costly is not None and can_end(case, costly) and is_taken_early(case, costly)
     tables = _by_element(case, costly or waited, is_finite=bool(advice) or waited.per_file or is_taken)
     reads = (
         found for one in dict.fromkeys(candidates) for found in advice_on_reads(case, one, LEAST_FIXED_SHARE)
@@ -117,10 +123,10 @@ def _advice_on(case: Case, costly: Stage) -> list[Advice]:
     """The best first."""
     if _is_partly_cached(case, costly):
         return []
-    points = [one for one in _places(case, costly) if _can_end(case, one) and not _is_left_early(case, one)]
-    points = [one for one in points if not _is_taken_early(case, one)]
+    points = [one for one in places_for(case, costly) if can_end(case, one) and not is_left_early(case, one)]
+    points = [one for one in points if not is_taken_early(case, one)]
     advice = [_add_cache(case, costly, form) for one in points for form in _forms(case, one)]
-    first = [*_first_steps(case, costly)] if advice or _is_left_early(case, costly) else []
+    first = [*_first_steps(case, costly)] if advice or is_left_early(case, costly) else []
     # That form needs no check against a prefetch's false end, and fills for any number of steps.
     is_prefetched = any(one.role is Role.PREFETCH and not one.library for one in costly.walk())
     is_limited = any(call.setting("validation_steps") for call in case.patcher.graph if call.api == "fit")
@@ -134,7 +140,7 @@ def _is_partly_cached(case: Case, stage: Stage) -> bool:
 
 def _by_element(case: Case, costly: Stage, *, is_finite: bool) -> Iterator[Advice]:
     memory = case.pipeline.context.memory_available_bytes
-    if not memory or _is_partly_cached(case, costly) or _is_left_early(case, costly):
+    if not memory or _is_partly_cached(case, costly) or is_left_early(case, costly):
         return
     read = sum(one.element_bytes or 0 for one in costly.inputs if not one.inner)
     for table in _tables(case, costly, is_finite):
@@ -199,9 +205,9 @@ def _into_memory(case: Case, cache: Stage) -> Iterator[Advice]:
 def _first_steps(case: Case, costly: Stage) -> Iterator[Advice]:
     last = next((stage for stage in case.pipeline.entry.chain() if stage.sites), None)
     steps, memory = case.steps_per_epoch or 0, case.pipeline.context.memory_available_bytes or 0
-    if not (last and steps and _is_same_each_time(case, costly)):
+    if not (last and steps and is_same_each_time(case, costly)):
         return
-    if any(_is_random(case, one) for one in last.walk()):
+    if any(is_random(case, one) for one in last.walk()):
         return
     total = steps * (next((one.element_bytes for one in last.chain() if one.element_bytes), None) or 0)
     if total <= USABLE_MEMORY * memory:
@@ -210,7 +216,7 @@ def _first_steps(case: Case, costly: Stage) -> Iterator[Advice]:
             f"{_evidence(case, costly, costly)} Every validation reads the same "
             f"{units.plural(steps, 'step')}{f', which take {units.size(total)}' if total else ''}.",
             "Take those batches, and cache them."
-            + (" A cache of all the data would never fill." if _is_left_early(case, costly) else ""),
+            + (" A cache of all the data would never fill." if is_left_early(case, costly) else ""),
             CacheFirstSteps(last, total or None, is_evaluated=True),
         )
 
@@ -218,7 +224,7 @@ def _first_steps(case: Case, costly: Stage) -> Iterator[Advice]:
 def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
     """Of a cache at this stage, best first. Its `size` is still that of one element, if a cut says so."""
     is_evaluated = case.job is not None and case.job.role == "validation"
-    whole, cuts = AddCache(point, fixed_share=_fixed_share(case, point), is_evaluated=is_evaluated), []
+    whole, cuts = AddCache(point, fixed_share=fixed_share(case, point), is_evaluated=is_evaluated), []
     with contextlib.suppress(Refused):
         graph = case.patcher.graph
         for cut, lines in MapSplit(case.patcher.project, graph, graph.own_call(point, "map")).cuts.items():
@@ -238,13 +244,13 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
 def _is_worth_caching(case: Case, stage: Stage) -> bool:
     if stage.role is Role.SKIP:  # However cheap each element is, it may read past very many.
         is_slow = stage.burst_wait_ns >= LEAST_FIXED_SHARE * case.pipeline.loop.wait.sum() > 0
-        return is_slow and _fixed_share(case, stage) == 1
+        return is_slow and fixed_share(case, stage) == 1
     # Windows are as slow to make as a map's elements, while other inner datasets are stages of their own.
     if stage.role is Role.INTERLEAVE and not any(below.role is Role.WINDOW for below in stage.walk()):
-        work_share = stage.op_share(*_ops_on_data(stage))
+        work_share = stage.op_share(*ops_on_data(stage))
         if work_share * stage.cost.function_ns < LEAST_FIXED_SHARE * _own_ns(stage):
             return False
-    if stage.role is Role.INTERLEAVE and _is_random(case, stage):  # Its function cannot be split.
+    if stage.role is Role.INTERLEAVE and is_random(case, stage):  # Its function cannot be split.
         return False
     makers = stage.walk() if stage.role is Role.INTERLEAVE else [stage]
     element_ns = sum(one.cost.own_ns for one in makers) / max(
@@ -253,12 +259,7 @@ def _is_worth_caching(case: Case, stage: Stage) -> bool:
     is_dataset = stage.library not in ("fit", "PyDataset")  # Keras wraps other data in a pipeline.
     is_slow = element_ns > (WORTH_READING_ONCE_NS if stage.role is Role.FILE else WORTH_CACHING_NS)
     is_costly = is_dataset and stage.role in _COSTLY and (is_slow or _stays_single(stage))
-    return is_costly and _fixed_share(case, stage) >= LEAST_FIXED_SHARE
-
-
-def _ops_on_data(stage: Stage) -> list[str]:
-    """Of a function that also makes a dataset."""
-    return [op for op in stage.function.ops if "Dataset" not in op]
+    return is_costly and fixed_share(case, stage) >= LEAST_FIXED_SHARE
 
 
 def _stays_single(stage: Stage) -> bool:
@@ -268,129 +269,8 @@ def _stays_single(stage: Stage) -> bool:
 
 def _gets_no_batches(case: Case, stage: Stage) -> bool:
     """Its short calls would be better made on batches, but no patch can do that."""
-    is_fixed = stage.role is Role.MAP and bool(lines_of(stage)) and _fixed_share(case, stage) == 1
+    is_fixed = stage.role is Role.MAP and bool(lines_of(stage)) and fixed_share(case, stage) == 1
     return is_fixed and case.patcher.has_source and not case.patcher.can_patch(Vectorize(stage))
-
-
-def _fixed_share(case: Case, stage: Stage) -> float:
-    """How much of its work is the same in every epoch."""
-    if any(_is_random(case, below) for below in stage.walk() if below is not stage):
-        return 0.0
-    if not _is_random(case, stage):
-        return 1.0
-    if lines := lines_of(stage):
-        return min(share_of(stage, before_first_draw(lines)), 0.99)
-    return min(stage.op_share(*(op for op in stage.function.ops if op.startswith(ops.LOADING))), 0.99)
-
-
-def _is_random(case: Case, stage: Stage) -> bool | None:
-    """Cheap ops leave no event. But TensorFlow makes a map parallel if, and only if, it is stateless."""
-    if stage.role is Role.INTERLEAVE:  # A shuffle inside it is a stage of its own.
-        is_drawn = any(line.uses_draw for line in lines_of(stage))
-        is_drawn |= bool(stage.python_share) and any(site.is_random for site in stage.sites)
-        return is_drawn or any(map(ops.is_random, _ops_on_data(stage)))
-    if stage.role not in (Role.MAP, Role.FILTER):
-        draws = stage.role is Role.GENERATOR and any(one.is_random for one in stage.sites)
-        return draws or stage.api in ("random", "sample_from_datasets")
-    if (site := stage.site("map", "filter")) and site.random is not None:
-        return site.random
-    if any(map(ops.is_random, stage.function.ops)):
-        return True
-    if stage.made_parallel:
-        return False
-    left_sequential = stage.parallelism == 1 and not stage.autotuned and not stage.per_file
-    return True if left_sequential and case.pipeline.autotunes and stage.python_share < 0.1 else None
-
-
-def _places(case: Case, costly: Stage) -> list[Stage]:
-    """Where a cache could go, the one that saves most first."""
-    path = [costly, *costly.above()]
-    # Outside any dataset that is made for each file, and outside a library's call.
-    start = max((place + 1 for place, stage in enumerate(path[:-1]) if stage.inner), default=0)
-    start = path.index(path[start].library_top or path[start])
-    places, too_early, is_batched = [path[start]], list[Stage](), False
-    for stage in path[start + 1 :]:
-        if _fixed_share(case, places[-1]) < 1:
-            break
-        if stage.api in _PICKS and _belongs_before(case, stage, places[-1], is_batched=is_batched):
-            break
-        if stage.api in _PICKS:  # A cache before it would hold too much, or never be read to its end.
-            places, too_early = [stage], [] if stage.api == "take" else [*too_early, *places]
-        elif stage.apis == ("batch",):
-            is_batched = True
-        elif stage.role not in (*ONE_TO_ONE, Role.FILTER):
-            break
-        elif stage.role in (Role.MAP, Role.FILTER):
-            if _fixed_share(case, stage) < LEAST_FIXED_SHARE:
-                break
-            is_no_larger = 0 < (element_bytes(stage) or 0) <= (element_bytes(places[-1]) or math.inf)
-            # Behind a shuffle that fills, the wait is at a lighter map than the one that takes the cores.
-            is_costly = stage in case.suspects() or stage.cost.own_ns > costly.cost.own_ns
-            if is_batched:  # Its rows must then be dealt again, which only much work pays for.
-                is_costly, is_no_larger = stage.cost.own_ns >= LEAST_FIXED_SHARE * costly.cost.own_ns, False
-            if is_costly or (is_no_larger and _fixed_share(case, stage) == 1):
-                places.append(stage)
-    return [place for place in reversed([*too_early, *places]) if _fixed_share(case, place)]
-
-
-def _belongs_before(case: Case, pick: Stage, point: Stage, *, is_batched: bool) -> bool:
-    """After a shuffle, a cache would keep the first pick. After a prefetch, it would need a check."""
-    for stage in pick.walk() if is_batched else ():
-        mixes = stage.role is Role.SHUFFLE and all(
-            one.reshuffles for one in case.patcher.graph.calls_of(stage)
-        )
-        if mixes or "repeat" in stage.apis:
-            return True
-    between = itertools.takewhile(lambda up: up is not pick, point.above())
-    calls = (call for stage in between for call in case.patcher.graph.calls_of(stage))
-    return any(call.reshuffles or (call.api == "prefetch" and pick.api == "skip") for call in calls)
-
-
-def _can_end(case: Case, point: Stage) -> bool:
-    """A `repeat` can move to after the cache, but endless data cannot be cached."""
-    graph = case.patcher.graph  # A window that opens no file has no event of the files' repeat.
-    recorded = (up.api for call in graph.calls_of(point) for up in graph.upstream(call))
-    repeats = "repeat" in recorded or any("repeat" in stage.apis for stage in point.walk())
-    return repeats or not any(site.cardinality == ENDLESS for site in point.sites)
-
-
-def _is_same_each_time(case: Case, point: Stage) -> bool:
-    """Validation starts anew each time, and no later shuffle picks other elements for it."""
-    is_shuffled = any(up.role is Role.SHUFFLE for up in point.above())
-    return bool(case.job and case.job.role == "validation" and not is_shuffled)
-
-
-def _is_left_early(case: Case, point: Stage) -> bool:
-    """As with `validation_steps`. TensorFlow then drops a cache that is not full."""
-    if not _is_same_each_time(case, point):
-        return False
-    length, read = case.length or 0, case.steps_per_epoch
-    is_repeated = length == ENDLESS or (length < 1 and any("repeat" in up.apis for up in point.above()))
-    return read is not None and (length > read + 1 or (is_repeated and not _has_one_pass(point, read)))
-
-
-def _is_taken_early(case: Case, point: Stage) -> bool:
-    """A `take` after a `repeat` may end each epoch before the first repetition is over."""
-    (each, total), held = sizes(case, point), 1
-    is_repeated = any("repeat" in one.apis for one in point.walk())
-    steps = (case.steps_per_epoch or 0) if case.job and case.job.epochs > 1 else 0
-    for up in (point, *point.above()):
-        is_repeated |= "repeat" in up.apis
-        held *= (up.count("batch_size") or 1) if "batch" in up.apis else 1
-        count = site.arguments.get("count") if up is not point and (site := up.site("take")) else None
-        most = total / each / held if each and total else steps
-        if is_repeated and isinstance(count, int) and 0 < count <= most:
-            return True
-    return False
-
-
-def _has_one_pass(point: Stage, steps: int) -> bool:
-    """Whether these steps take all its elements, and a thread that reads ahead then finds their end."""
-    site, above = point.site("map"), [*point.above()]
-    sizes = (one.count("batch_size") or 1 for one in (point, *above) if "batch" in one.apis)
-    is_plain = all(one.role in (*ONE_TO_ONE, Role.BATCH) for one in above)
-    is_ahead = any(one.asynchronous for one in above)
-    return bool(site and is_plain and is_ahead and 0 < (site.cardinality or 0) <= steps * math.prod(sizes))
 
 
 def _evidence(case: Case, costly: Stage, point: Stage) -> str:
@@ -416,11 +296,11 @@ def _add_cache(case: Case, costly: Stage, form: AddCache) -> Advice:
 
 
 def _about_draws(case: Case, fix: AddCache) -> str:
-    if fix.is_partial and _is_random(case, fix.stage):
+    if fix.is_partial and is_random(case, fix.stage):
         return " Its function draws random numbers, so split it and keep that part after the cache."
     if fix.is_partial:
         return " Split its function, and keep after the cache what enlarges the data or may be random."
-    is_unsure = None in {_is_random(case, stage) for stage in fix.stage.walk()}
+    is_unsure = None in {is_random(case, stage) for stage in fix.stage.walk()}
     return " Any random augmentation must move to after the cache." if is_unsure else ""
 
 
