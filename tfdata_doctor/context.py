@@ -100,8 +100,8 @@ class CallSite:
     # The function that the user called, if that made the dataset for them. `span` is then of that call.
     library: str | None = None
     library_arguments: dict[str, Setting] = field(default_factory=dict, hash=False)
-    # The names of `calls.live.effects.Effect` in lower case, and "python_state".
-    effects: tuple[str, ...] = ()
+    effects: tuple[str, ...] = ()  # the names of `calls.live.effects.Effect`, in lower case
+    shared: str = ""  # why calls of its Python must not run at once, as in "fills self.images"
     function_line: str | None = None  # `file:line` of the def or lambda, if it is the user's
     element: Element | None = None
     spec: str = ""  # what release 0.2 stored in place of `element`

@@ -248,6 +248,34 @@ def test_a_pydataset_that_takes_no_workers_gets_them_once_it_is_made(tmp_path, m
     assert (batches.workers, batches.max_queue_size, stage.sites[0].line) == (12, 12, 7)
 
 
+@pytest.mark.skipif(not hasattr(tf.keras.utils, "PyDataset"), reason="Keras 2 has no `workers` there")
+@pytest.mark.parametrize(
+    ("taken", "passed", "given", "is_in_the_call"),
+    [
+        ("**more", "**more", "1, 2", True),
+        ("**more", "**more", "*[1, 2], workers=1", True),
+        ("workers=1", "workers=workers", "1, 2", False),
+        ("workers=1, **more", "workers=workers, **more", "1, 2, 1", False),
+        ("**more", "max_queue_size=3, **more", "1, 2", False),
+    ],
+)
+def test_a_pydataset_gets_workers_whatever_else_it_is_given(tmp_path, taken, passed, given, is_in_the_call):
+    script = Script(
+        tmp_path,
+        f"""
+        import keras
+        class Batches(keras.utils.PyDataset):
+            def __init__(self, x, y, {taken}): super().__init__({passed})
+            def __getitem__(self, index): ...
+        batches = Batches({given})
+        """,
+    )
+    stage = script.stage("PyDataset")
+    batches = script.apply(AddWorkers(stage, stage.sites[0], 12, 0))["batches"]
+    assert (batches.workers, batches.max_queue_size) == (12, 12)
+    assert ("workers=12" in script.text) == is_in_the_call
+
+
 def test_the_diff_of_a_link_names_its_file(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "train.py").symlink_to("src/real.py")

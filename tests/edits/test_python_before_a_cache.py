@@ -24,7 +24,10 @@ class Rows:
         return self.place
     def set_epoch(self, epoch):
         self.epoch = epoch
-state = Rows()
+state, position, level = Rows(), [0], tf.Variable(1)
+model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1)])
+@tf.function
+def scaled(number): return number * level
 def read(ds):
     return [int(number) for batch in ds for number in batch]
 """
@@ -47,6 +50,10 @@ def script_of(folder, body, then=""):
         ("for _ in range(9): yield numbers.pop()", "keeps a state"),
         ("for line in text: yield int(line)", "keeps a state"),
         ("global count\n for _ in range(9):\n  count += 1\n  yield count", "keeps a state"),
+        ("for _ in range(9):\n  position[0] += 1\n  yield position[0]", "keeps a state"),
+        ("yield from np.argsort(model.predict(np.ones((9, 1)))[:, 0])", "reads a variable"),
+        ("yield from np.array(numbers) * level.numpy()", "reads a variable"),
+        ("yield from map(scaled, numbers)", "reads a variable"),
         ("yield from frame.sample(frac=1).a", "draws random"),
         ("yield from np.random.default_rng().permutation(99)", "draws random"),
         ("yield from default_rng().permutation(99)", "draws random"),
@@ -73,6 +80,8 @@ CALLBACK = "class Mixer(tf.keras.callbacks.Callback):\n def on_epoch_end(self, *
         LOOP + "random.shuffle(numbers)",
         LOOP + "numbers = numbers[::-1]",
         LOOP + "numbers[0] = epoch",
+        LOOP + "numbers.reverse()",
+        "def mix(items): items.reverse()\n" + LOOP + "mix(numbers)",
         LOOP + "state.set_epoch(epoch)",
         "def one_epoch():\n read(ds)\nfor _ in 'ab':\n one_epoch()\n numbers.append(1)",
         CALLBACK + "state.epoch += 1",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from tfdata_doctor.calls import pixels
+from tfdata_doctor.calls import passes, pixels
 from tfdata_doctor.calls.edit import Need
 from tfdata_doctor.calls.graph import Call, Graph
 
@@ -21,7 +21,6 @@ LESS_MIXING = "less mixing is acceptable"
 _THREAD_SAFE = "its Python code can run early and on other threads, so it reuses no array"
 _OTHER_DRAWS = "its seeded random draws may fall on other elements"
 _SAME_RESULTS = "its Python code gives the same results in every epoch"
-_GROUPING = ("batch", "window", "zip", "enumerate", "scan")
 _SEVERAL_OF_ONE = ("flat_map", "interleave", "unbatch", "Dataset")  # the last as in TFRecordDataset
 _COMMUTING = ({"take", "cache"}, {"repeat", "cache"}, {"repeat", "filter"}, {"repeat", "flat_map"})
 _WIDTHS = ("num_parallel_calls", "num_parallel_reads", "reader_num_threads", "workers")
@@ -89,70 +88,10 @@ def _state_of(call: Call) -> str | None:
     return next((f"{call.name} {text}" for effect, text in _STATE.items() if effect in effects), None)
 
 
-def _stops_early(graph: Graph, reader: Call) -> bool:
-    if reader.api in ("zip", "sample_from_datasets") and not reader.library:
-        lengths = {one.cardinality for one in (reader, *graph.inputs(reader))}
-        stops = reader.api == "zip" or reader.setting("stop_on_empty_dataset") is not False
-        return stops and (len(lengths) > 1 or None in lengths) and not graph.is_endless(reader)
-    return reader.api == "take_while" or (reader.api == "take" and reader.setting("count") != -1)
-
-
-def _pairs_uncounted(graph: Graph, call: Call) -> bool:
-    """A zip of generators, say. Inputs are zipped to be paired, and nothing shows that these do not."""
-    inputs = graph.inputs(call) if call.api == "zip" else []
-    counts = {next((up.records for up in graph.upstream(one) if up.records), None) for one in inputs}
-    return {one.cardinality for one in inputs} == {None} and counts == {None}
-
-
-def is_read_to_its_end(graph: Graph, call: Call) -> bool:
-    """By at least one of the pipelines that it feeds."""
-    pending, seen = [call], {call}
-    while pending:
-        readers = graph.next_calls(pending.pop())
-        if graph.stages:  # Only then can a preview be told from what the job reads.
-            readers = [one for one in readers if not graph.is_preview(one)]
-        if not readers or any(one.api == "repeat" for one in readers):
-            return True
-        whole = (one for one in readers if _pairs_uncounted(graph, one) or not _stops_early(graph, one))
-        pending += [one for one in whole if one not in seen]
-        seen.update(readers)
-    return False
-
-
-def open_prefetches(graph: Graph, last: Call) -> Iterator[Call]:
-    """One that is cancelled reports a false end. A cache after `last` would keep that, and count as full."""
-    if last.api == "assert_cardinality" or (last.api == "cache" and not last.insertion):
-        return
-    if "prefetches" in last.effects and last.setting("prefetch_buffer_size") != 0:
-        yield last
-    for one in graph.inputs(last):
-        yield from open_prefetches(graph, one)
-
-
-def sharing_arrays(graph: Graph, cache: Call) -> Iterator[Call]:
-    """The calls that get the very tensors of a cache in memory. A batch copies them."""
-    later = [] if "filename" in cache.given else graph.downstream(cache)[1:]
-    batches = {one for one in later if one.api in ("batch", "padded_batch")}
-    return (call for call in later if batches.isdisjoint(graph.upstream(call)[1:]))
-
-
-def whole_shards(graph: Graph, cache: Call) -> Iterator[Call]:
-    """Of shuffled data before a new cache. They keep all of it, and the cache is made only while they do."""
-    for call in graph.upstream(cache) if cache.insertion else ():
-        shuffles = {one.library for one in graph.upstream(call) if one.reshuffles}
-        is_whole = call.api == "shard" and not call.library and call.setting("num_shards") == 1
-        if is_whole and shuffles and shuffles <= {None, "list_files"}:
-            yield call
-
-
-def varying_inputs(graph: Graph, mapping: Call) -> Iterator[Call]:
-    """The calls that give it other elements in each epoch, and not just in another order."""
-    holder = graph.calls.get(mapping.within or "")
-    for one in graph.upstream(mapping)[1:] + (graph.upstream(holder)[1:] if holder else []):
-        is_grouping = one.api.endswith(_GROUPING) and one.api != "unbatch"
-        drifts = (up.reshuffles or up.api == "repeat" or graph.is_endless(up) for up in graph.upstream(one))
-        if (one.is_random and one.api == "map") or (is_grouping and any(drifts)):
-            yield one
+def _on_threads(call: Call) -> Iterator[str]:
+    if call.shared:
+        name = call.function if call.api == "PyDataset" else call.name
+        yield f"{name} {call.shared}, and calls on several threads would share that"
 
 
 def _groups_text(call: Call) -> bool:
@@ -248,6 +187,7 @@ class _Change:
         if call.setting("synchronous"):
             yield "it is written with synchronous=True"
         if "workers" in call.given:
+            yield from _on_threads(call)
             yield _Allowed("python-threads", exclusive=call)
             if call.setting("is_cut_short"):
                 yield "Keras leaves a pass over it unfinished, and workers would then repeat and skip batches"
@@ -255,6 +195,7 @@ class _Change:
         # If its elements are datasets, it runs their functions too.
         runs_inputs = any(one.element and one.element.outer == "dataset" for one in self.after.inputs(call))
         for one in self.after.upstream(call) if runs_inputs else [call]:
+            yield from () if call.is_parallel else _on_threads(one)
             yield from self._in_other_order(one, is_new=not call.is_parallel)
         if not call.is_parallel:
             yield from self._reading_ahead(call)
@@ -271,7 +212,7 @@ class _Change:
     def _reading_ahead(self, call: Call) -> Iterator[Concern]:
         """It pulls elements before they are asked for, and some never are."""
         after = self.after
-        cutter = next((one for one in after.downstream(call)[1:] if _stops_early(after, one)), None)
+        cutter = next((one for one in after.downstream(call)[1:] if passes.stops_early(after, one)), None)
         for one in after.upstream(call):
             if "python" in one.effects or ("hidden" in one.effects and not one.reads):
                 yield _Allowed("python-threads", _THREAD_SAFE)
@@ -395,6 +336,8 @@ class _Change:
         is_cached = any(one.api == "cache" and one.insertion for one in after.downstream(mapping))
         if other.api != "batch" and not is_cached:  # The checks of those two cover it.
             yield from self._in_other_order(mapping)
+            if "python_state" in mapping.effects and mapping.shared:
+                yield f"{mapping.name} {mapping.shared}, so calls in another order could give other values"
             if "python" in mapping.effects:
                 yield _Allowed("python-threads", "the map's Python code keeps no state between calls")
         if (
@@ -455,15 +398,17 @@ class _Change:
         yield from self._of_rebuilding(held)
         # Nothing else reads a cache that stands in the arguments of `fit`.
         is_read_whole = cache.insertion is not None and cache.insertion.call.api == "fit"
-        exposed = (one for one in open_prefetches(after, held[0]) if cache.insertion or not one.library)
+        exposed = (
+            one for one in passes.open_prefetches(after, held[0]) if cache.insertion or not one.library
+        )
         if not is_read_whole and any(exposed):
             yield "a cache after a prefetch can lose elements when an epoch is left early"
-        if not is_read_to_its_end(after, cache):
+        if not passes.is_read_to_its_end(after, cache):
             yield "a later stage may stop before the end, and then a cache is thrown away"
-        if any(_pairs_uncounted(after, one) for one in after.downstream(cache)):
+        if any(passes.pairs_uncounted(after, one) for one in after.downstream(cache)):
             yield _Allowed("cache", "the inputs of its zip are equally long")
         for shuffle in (one for one in held if one.reshuffles):
-            between = set(held) & set(after.downstream(shuffle)) - set(whole_shards(after, cache))
+            between = set(held) & set(after.downstream(shuffle)) - set(passes.whole_shards(after, cache))
             if any(one.api in (*BY_POSITION, "padded_batch") and not one.library for one in between):
                 yield "it picks from shuffled data, and a cache would keep the first pick"
             if any(one.api == "batch" and one.setting("drop_remainder") for one in between):
@@ -494,7 +439,7 @@ class _Change:
             yield _Allowed("cache", "no file that it reads is written anew while the job runs")
         given = after.before(mapping).element
         is_one_text = given is not None and given.types == ("string",)
-        for one in varying_inputs(after, mapping):
+        for one in passes.varying_inputs(after, mapping):
             # A file's name or bytes stay the same beside a seed or a count.
             if (is_whole and not is_one_text) or _groups_text(one):
                 yield f"{one.name} gives other elements in each epoch, so none would be found again"
@@ -514,6 +459,7 @@ class _Change:
         shard = next(one for one in upstream if one.insertion and one.api == "shard")
         shared, overlap = self.after.upstream(shard)[1:], "so the copies' shards could overlap"
         for call in upstream[1 : upstream.index(shard)]:
+            yield from _on_threads(call)
             yield from self._in_other_order(call)
             if call.api.endswith("batch") and call.api != "unbatch" and not self.after.is_endless(call):
                 yield f"{call.name} cannot be split: each copy would end with a short batch"

@@ -52,7 +52,8 @@ def _may_rewrite_files(project: Project, call: Call) -> bool:
     """In any loop that has led to it."""
     frames = {f"{call.file}:{call.line}", *call.callers}
     loops = ((source, one) for source in project.sources for one in source.parents if isinstance(one, Loop))
-    return any(frames & places_of(*loop) and invariance.may_write_files(project, *loop) for loop in loops)
+    code = (one for loop in loops if frames & places_of(*loop) for one in invariance.reached(project, *loop))
+    return any(invariance.writes(*one) for one in code)
 
 
 def _hoist(writer: "Writer", call: Call) -> None:

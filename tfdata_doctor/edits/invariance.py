@@ -1,4 +1,4 @@
-"""Whether a call gives the same in every turn of a loop.
+"""What a loop runs, and whether a call gives the same in every turn of it.
 
 Names are matched by their last word, so that two names for one object count as one.
 """
@@ -8,7 +8,7 @@ import builtins
 import re
 from collections.abc import Iterator
 
-from tfdata_doctor.calls.graph import Graph
+from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.calls.signatures import METHODS
 from tfdata_doctor.edits import bindings, meanings
 from tfdata_doctor.edits.meanings import Code
@@ -21,7 +21,7 @@ _QUESTIONS = {*dir(str), *METHODS} - {"shuffle"} | {
     "get", "items", "keys", "values", "glob", "rglob", "iterdir", "exists", "is_dir", "is_file", "read",
     "readlines", "astype", "reshape", "tolist", "numpy", "cardinality", "with_options",
 }  # fmt: skip
-CHANGES = ("append", "extend", "sort", "update", "pop")
+_CHANGES = ("append", "extend", "sort", "update", "pop")
 _LAZY = ("zip", "map", "filter", "enumerate", "reversed", "open")
 _CLOCKS = ("time", "now", "getpid", "urandom", "uuid4", "next", "iter", "input")
 _WRITES = (
@@ -52,22 +52,39 @@ def check(project: Project, graph: Graph, source: Source, call: ast.expr, loop: 
     variables = {node.id for node in outside if isinstance(node, ast.Name)}
     mapped = set(named) - set(building)  # That runs as often as before.
     for place, node in (one for one in reached(project, source, loop, without=call) if one not in mapped):
-        if _writes(place, node):
+        if writes(place, node):
             raise Refused("the loop may write its files anew")
         called = _in_full(place, node.func) if isinstance(node, ast.Call) else ""
         if called.endswith(("set_seed", "set_random_seed")):  # A dataset takes the seed when it is built.
             raise Refused("the loop sets a seed")
-        for changed in _changed_by(project, place, node):
+        for changed in changed_by(project, place, node):
             read = variables if isinstance(node, ast.Name) else words  # A new value leaves the old one alone.
             if name_of(changed) in read and is_outside(place, changed, scope):
                 raise Refused(f"{name_of(changed)} may change in the loop")
 
 
-def may_write_files(project: Project, source: Source, loop: ast.AST) -> bool:
-    return any(_writes(*one) for one in reached(project, source, loop))
+def between_epochs(project: Project, call: Call, read_at: str | None) -> Iterator[Code]:
+    """The code of Keras's callbacks, and of the loops that read the dataset without building it."""
+    built_at = f"{call.file}:{call.line}"
+    for source in project.sources:
+        for node in source.parents:
+            if _is_callback(source, node):
+                yield from reached(project, source, node)
+            elif isinstance(node, ast.For | ast.While) and read_at:
+                inside = reached(project, source, node)
+                code = (bindings.places_of(place, one) for place, one in inside if isinstance(one, ast.expr))
+                lines = set[str]().union(*code)
+                yield from inside if read_at in lines and built_at not in lines else ()
 
 
-def _writes(source: Source, node: ast.AST) -> bool:
+def _is_callback(source: Source, node: ast.AST) -> bool:
+    if isinstance(node, ast.keyword):
+        return (node.arg or "").startswith("on_epoch_")
+    bases = map(name_of, getattr(source.parents[node], "bases", ()))
+    return isinstance(node, ast.FunctionDef) and node.name.startswith("on_") and "Callback" in bases
+
+
+def writes(source: Source, node: ast.AST) -> bool:
     called = _in_full(source, node.func) if isinstance(node, ast.Call) else ""
     return called.endswith(_WRITES) or called.startswith(_WRITES_IN_FULL)
 
@@ -111,7 +128,7 @@ def _is_plain(project: Project, source: Source, call: ast.Call) -> bool:
     name = name_of(call)
     if source.is_of_a_library(call.func):
         return name not in _CLOCKS and not bindings.RANDOM.search(_in_full(source, call.func))
-    if isinstance(call.func, ast.Attribute) and name in CHANGES:
+    if isinstance(call.func, ast.Attribute) and name in _CHANGES:
         return source.is_local(dotted(call.func.value), call)
     is_known = name in (_QUESTIONS if isinstance(call.func, ast.Attribute) else vars(builtins))
     return name not in _CLOCKS and (is_known or any(node.name == name for _, node in project.definitions))
@@ -146,7 +163,7 @@ def is_outside(source: Source, node: ast.AST, scope: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and not source.is_of_a_library(node)
 
 
-def _changed_by(project: Project, source: Source, node: ast.AST) -> Iterator[ast.expr]:
+def changed_by(project: Project, source: Source, node: ast.AST) -> Iterator[ast.expr]:
     match node:
         case ast.Name(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
             yield node
@@ -156,5 +173,7 @@ def _changed_by(project: Project, source: Source, node: ast.AST) -> Iterator[ast
             yield whole
         case ast.Expr(ast.Call(args=given) as call) if name_of(call) != "print":
             yield from given  # A call whose result is dropped is made for its effect.
+        case ast.Lambda(body=ast.Call(args=given) as call) if name_of(call) == "shuffle":
+            yield from given
         case ast.Call(ast.Attribute(owner, name)) if name not in _QUESTIONS:
             yield from () if _defined(project, source, node.func) else [owner]

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tfdata_doctor.calls import safety
+from tfdata_doctor.calls import passes
 from tfdata_doctor.calls.expressions import Argument, operand
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.edits import cached_python, handed_in, reach, unseen_stages
@@ -65,7 +65,7 @@ def while_unsharded(writer: Writer, call: Call, words: Words) -> str:
     """The condition of a new cache and its shuffle. With several shards, it would keep the first pick."""
     caches = [one for one in writer.after.upstream(call) if one.insertion and one.api == "cache"]
     runs = (run for cache in caches for run in writer.after.instances(cache))
-    shards = (shard for run in runs for shard in safety.whole_shards(writer.after, run))
+    shards = (shard for run in runs for shard in passes.whole_shards(writer.after, run))
     counts = dict.fromkeys(words.written(Argument(shard, "num_shards"), "1") or "1" for shard in shards)
     return " and ".join(f"{operand(count)} == 1" for count in counts if count != "1")
 

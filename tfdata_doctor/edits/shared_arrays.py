@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tfdata_doctor.calls import safety
+from tfdata_doctor.calls import passes
 from tfdata_doctor.calls.expressions import Helper
 from tfdata_doctor.calls.graph import Call
 from tfdata_doctor.edits.bindings import places_of
@@ -34,7 +34,7 @@ def hand_out_copies(writer: Writer, cache: Call) -> None:
     functions = [(one, node) for one in sources for node in _calls_of(one, "numpy_function", "py_func")]
     if not functions:
         return
-    later = {one for run in graph.instances(cache) for one in safety.sharing_arrays(graph, run)}
+    later = {one for run in graph.instances(cache) for one in passes.sharing_arrays(graph, run)}
     later |= {one.insertion.call for one in later if one.insertion and one.api == "map"}  # It was split.
     exposed = {
         line.frames[-1] for one in later for line in graph[one].lines if line not in writer.cached_lines

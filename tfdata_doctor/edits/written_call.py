@@ -113,9 +113,11 @@ class WrittenCall(Link):
             raise Refused(f"{self.site.library or self.site.api} is not called as a method of its input")
 
     def given(self, name: str) -> ast.expr | None:
-        if any(isinstance(argument, ast.Starred) for argument in self.node.args):
+        # Keras's settings reach a PyDataset only by name, whatever its own constructor takes.
+        call = ast.Call(self.node.func, [], self.node.keywords) if self.site.api == "PyDataset" else self.node
+        if any(isinstance(argument, ast.Starred) for argument in call.args):
             raise Refused("its arguments are passed with *")
-        found = arguments_of(self.node, self.name, is_unbound=self._is_unbound)
+        found = arguments_of(call, self.name, is_unbound=self._is_unbound)
         if found is None or (isinstance(self.node.func, ast.Name) and self.name in METHODS):
             raise Refused("it cannot be told which of its arguments is which")
         if isinstance(self.spread, ast.Dict):

@@ -2,7 +2,7 @@
 
 import re
 
-from tfdata_doctor.calls import safety
+from tfdata_doctor.calls import passes
 from tfdata_doctor.calls.edit import Edit, Insert, New, SetArgument
 from tfdata_doctor.calls.expressions import CONDITION, Argument, Code, Helper, Keywords, Parameter, Value
 from tfdata_doctor.calls.graph import Call, Graph
@@ -47,7 +47,7 @@ _FILE = Code("$make()", make=Helper("cache_file", _NEW_FILE))
 
 def against_false_ends(graph: Graph, call: Call, moved: list[Call]) -> list[Edit]:
     """Of the prefetches that stay before a cache after `call`. A checked length turns one into an error."""
-    if not (staying := [one for one in safety.open_prefetches(graph, call) if one not in moved]):
+    if not (staying := [one for one in passes.open_prefetches(graph, call) if one not in moved]):
         return []
     for one in graph.upstream(call):
         held = graph.upstream(one)

@@ -2,10 +2,11 @@
 
 import ast
 import functools
+import string
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tfdata_doctor.calls import safety
+from tfdata_doctor.calls import passes
 from tfdata_doctor.calls.edit import Edit, Replace, SetArgument
 from tfdata_doctor.calls.expressions import Helper
 from tfdata_doctor.calls.graph import Call, Graph
@@ -25,23 +26,21 @@ LOOK_UP_NS = 200_000
 LOOK_UP_BYTE_NS = 0.2
 _LEAST_SAVED = 3  # times a look-up: on busy cores, that too takes longer than it does alone.
 
-HELPER = Helper(
-    "cached_by_element",
-    '''
+_TABLE = string.Template('''
 def $name(function, most_gb):
-    """A function for maps that works each element out only once. It must not be random."""
+    """A function for maps that works each element out only once$where. It must not be random."""
     with $tf.init_scope():
         table = $tf.lookup.experimental.MutableHashTable(
             "int64", "string", "", experimental_is_anonymous=True
-        )
+        )$kept
 
     def texts(parts):
         return [$tf.io.serialize_tensor(part) for part in $tf.nest.flatten(parts, True) if part is not None]
-
+$digest
     def result_from_cache(*element):
         work = $tf.function(lambda: function(*element)).get_concrete_function()
         given = [part for part in work.captured_inputs if not hasattr(part, "numpy")]
-        key = $tf.strings.to_hash_bucket_fast($tf.strings.join(["", *texts(given)]), 2**62)
+        key = $tf.strings.to_hash_bucket_fast($tf.strings.join([$version, *texts(given)]), 2**62)
 
         def make():
             result = work()
@@ -64,24 +63,24 @@ def $name(function, most_gb):
             return $tf.compat.v1.cond(table.lookup(key) == "", make, read, strict=True)
 
     return result_from_cache
-''',
-)
-_LASTING = Helper(
-    "cached_across_builds",
-    HELPER.text.replace("only once.", "only once, in any dataset.")
-    .replace("        )\n", '        )\n    table = vars($name).setdefault("table", table)\n', 1)
-    .replace('["", *texts(given)]', "[digest(work), *texts(given)]")
-    .replace(
-        "    def result_from_cache",
-        '''    def digest(work):
+''')
+_DIGEST = '''
+    def digest(work):
         """A function that has other settings or tensors by now gets other keys."""
         graph = work.graph.as_graph_def()
         held = {inner.op.name: part._id for part, inner in work.graph.captures if hasattr(part, "numpy")}
         numbered = "|".join([*held, *(inner.signature.name for inner in graph.library.function)])
         code = ($re.sub(f'"({numbered})"', "", str(part)) for part in (*graph.node, *graph.library.function))
         return str(hash((*sorted(code), *held.values())))
-
-    def result_from_cache''',
+'''
+HELPER = Helper("cached_by_element", _TABLE.safe_substitute(where="", kept="", digest="", version='""'))
+_LASTING = Helper(
+    "cached_across_builds",
+    _TABLE.safe_substitute(
+        where=", in any dataset",
+        kept='\n    table = vars($name).setdefault("table", table)',
+        digest=_DIGEST,
+        version="digest(work)",
     ),
 )
 _IN_MAPS = Helper(
@@ -163,7 +162,7 @@ class CacheDecoding(CacheByElement):
         if not (found := decoding_calls(writer.project, site.lines)):
             raise Refused("its function has no fixed part of its own")
         _check_traced_anew(writer, site)
-        is_varied = any(safety.varying_inputs(writer.before, site))
+        is_varied = any(passes.varying_inputs(writer.before, site))
         for one in found:
             source, node, _ = one
             if is_varied and len(one.variables) > 1:

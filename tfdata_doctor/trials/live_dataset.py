@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 
 import tensorflow as tf
 
-from tfdata_doctor.calls import safety
+from tfdata_doctor.calls import passes
 from tfdata_doctor.calls.live import reading, rebuild, stages
 from tfdata_doctor.calls.live.stages import Dataset
 from tfdata_doctor.collect.dataset_diagnosis import recorded
@@ -123,7 +123,7 @@ class LiveDataset:
                 call = graph.calls[reading.label(stage)]
                 is_warm = (
                     not graph.is_endless(call)
-                    and safety.is_read_to_its_end(graph, call)
+                    and passes.is_read_to_its_end(graph, call)
                     and self._warm(stage)
                 )
                 timed = "the epochs after the first" if is_warm else "the first epoch, as it did not fill"

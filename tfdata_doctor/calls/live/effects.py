@@ -19,6 +19,7 @@ class Effect(enum.Enum):
     """Each value completes "this stage …"."""
 
     PYTHON = "calls Python"
+    PYTHON_STATE = "keeps a state in Python"
     RANDOM = "uses random ops"
     SEEDED = "uses seeded random ops"
     READS_VARIABLE = "reads a variable, or a table that can change"

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfdata_doctor import ops
 from tfdata_doctor.calls.live import effects, python_state, stages, traced
+from tfdata_doctor.calls.live.effects import Effect
 from tfdata_doctor.context import Element
 
 _MOST_KEYS = 32
@@ -42,12 +43,12 @@ def of_elements(dataset: Any) -> dict[str, Any]:
 
 def of_function(dataset: Any) -> dict[str, Any]:
     """Fields of a `CallSite`."""
-    random, names = draws_random_numbers(dataset), [effect.name.lower() for effect in effects.of(dataset)]
-    if "python" in names:
-        state = python_state.of(dataset)
-        random = random or state.draws or None
-        names += ["python_state"] if state.is_kept else []
-    return {"random": random, "effects": tuple(sorted(names))}
+    random, found, shared = draws_random_numbers(dataset), set(effects.of(dataset)), ""
+    if Effect.PYTHON in found:
+        state = python_state.of(traced.python_functions(dataset))
+        random, shared = random or state.draws or None, state.shared
+        found |= state.effects
+    return {"random": random, "effects": tuple(sorted(one.name.lower() for one in found)), "shared": shared}
 
 
 def has_fixed_shape(spec: Any) -> bool:

@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 
 from tfdata_doctor.calls.live.python_state import GENERATORS
-from tfdata_doctor.calls.recording.callers import is_users
-from tfdata_doctor.calls.recording.statements import parsed
+from tfdata_doctor.calls.recording.statements import definition_of
 
 Found = tuple[CodeType, ast.Call, str]  # and a `Draw.maker`, or "op"
 _UNKNOWN = object()
@@ -40,7 +39,7 @@ def draws_in(function: Any, args: Sequence[Any] = (), depth: int = 0, /, **kwarg
                 return
     elif hasattr(function, "__wrapped__"):
         yield from draws_in(function.__wrapped__, args, depth, **kwargs)
-    elif depth < _DEEPEST and (node := _definition(function.__code__)):
+    elif depth < _DEEPEST and (node := definition_of(function.__code__)):
         names = dict(function.__globals__)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             names[name] = _UNKNOWN if cell == type(cell)() else cell.cell_contents
@@ -51,23 +50,6 @@ def draws_in(function: Any, args: Sequence[Any] = (), depth: int = 0, /, **kwarg
             names |= given.arguments
         body = node.body if isinstance(node.body, list) else [node.body]
         yield from _Run(function.__code__, names, depth).through(body)
-
-
-def _definition(code: CodeType) -> ast.FunctionDef | ast.Lambda | None:
-    if not is_users(code):
-        return None
-    tree, found = parsed(code.co_filename).tree, list[ast.FunctionDef | ast.Lambda]()
-    for node in ast.walk(tree) if tree else ():
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first = min([node.lineno, *(one.lineno for one in node.decorator_list)])
-            found += [node] if first == code.co_firstlineno else []
-        elif isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == (
-            "<lambda>",
-            node.lineno,
-        ):
-            words = {getattr(one, "id", None) or getattr(one, "attr", None) for one in ast.walk(node)}
-            found += [node] if words.issuperset(code.co_names) else []
-    return found[0] if len(found) == 1 else None
 
 
 def _attribute(owner: Any, name: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdata_doctor.calls import safety
+from tfdata_doctor.calls import passes
 from tfdata_doctor.calls.expressions import value_of
 from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.calls.live import effects, rebuild, stages, traced
@@ -26,7 +26,7 @@ def check_replayable(live: LiveGraph, after: Graph) -> None:
             or None in map(value_of, call.given.values() if not call.insertion else ())
         ):
             raise Refused("it takes a change to your source, which `tfdata-doctor fix` can make")
-    later = (one for call in edited if call.api == "cache" for one in safety.sharing_arrays(after, call))
+    later = (one for call in edited if call.api == "cache" for one in passes.sharing_arrays(after, call))
     for call in (one for one in later if not one.insertion):
         if "PyFunc" in traced.op_types(*traced.of(live.datasets[call.key])):
             raise Refused(

@@ -27,6 +27,10 @@ def python_tokens(stage: Any, *, nested_stages: bool = False) -> frozenset[str]:
     return frozenset(node.attr["token"].s.decode() for node in nodes if node.op in ops.PYTHON)
 
 
+def python_functions(stage: Any) -> list[Any]:
+    return [script_ops._py_funcs.get(token) for token in python_tokens(stage, nested_stages=True)]
+
+
 def _nodes(wrapper: Any, *, nested_stages: bool) -> Iterator[Any]:
     """The ops of a function, and of the functions that it calls."""
     if (graph := getattr(wrapper.function, "graph", None)) is not None:

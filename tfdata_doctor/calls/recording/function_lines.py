@@ -79,8 +79,8 @@ def _frames(op: Any) -> tuple[str, ...]:
 def _steady_effects(stage: Any) -> set[Effect]:
     """Those that, in this stage, give the same in every epoch."""
     tables = {Effect.READS_TABLE} if Effect.READS_VARIABLE not in effects.of(stage) else set()
-    state = python_state.of(stage)
-    return tables | (set() if state.draws or state.is_kept else {Effect.PYTHON})
+    state = python_state.of(traced.python_functions(stage))
+    return tables | (set() if state.draws or state.effects else {Effect.PYTHON})
 
 
 def _sizes(graph: Any, source: Any, tensors: Iterable[Any]) -> dict[str, int]:

@@ -75,7 +75,9 @@ def _note_construction(py_dataset: Any) -> None:
         constructors.append(users.pop(0))
     # The user's call must return it, as those of an `ImageDataGenerator` do.
     if not inside or inside[-1].function in _FLOWS or _first_argument(inside[-1]) is py_dataset:
-        takes_workers = not inside and all(passes_on(frame, "workers") for frame in constructors)
+        takes_workers = not inside and all(
+            passes_on(one, "workers", "max_queue_size") for one in constructors
+        )
         if site := calls.remembered(py_dataset):
             site.note(arguments={"takes_workers": takes_workers})
         else:
@@ -88,8 +90,13 @@ def _note_use(reader: Any) -> None:
     # Other backends, and a strategy, first take one batch to build the model.
     peeks = type(reader).__name__ != "TFEpochIterator" or _has_strategy()
     is_cut_short = peeks or reader.steps_per_epoch not in (None, reader.data_adapter.num_batches)
-    if site_of(py_dataset) and is_cut_short and (site := calls.remembered(py_dataset)):
-        site.note(arguments=site.call.arguments | {"is_cut_short": True})
+    if site_of(py_dataset) and (site := calls.remembered(py_dataset)):
+        if is_cut_short:
+            site.note(arguments=site.call.arguments | {"is_cut_short": True})
+        else:  # Only on TensorFlow, which this imports.
+            from tfdata_doctor.calls.live import python_state
+
+            site.note(shared=python_state.of([py_dataset.__getitem__], py_dataset).shared)
 
 
 def _has_strategy() -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from executing import Source
 
-from tfdata_doctor.calls.recording.callers import Caller, Frame
+from tfdata_doctor.calls.recording.callers import Caller, Frame, is_users
 from tfdata_doctor.calls.recording.user_files import no_warnings
 
 Position = tuple[int, int]  # line from 1, UTF-8 byte from 0, as in `ast`
@@ -36,7 +36,7 @@ def excerpt(caller: Caller, function: str | None = None, *, any_name: bool = Fal
         call: statement
         for statement in statements
         for call in _calls(statement)
-        if any_name or _name(call.func) == (caller.library or caller.api)
+        if any_name or last_word(call.func) == (caller.library or caller.api)
     }
     if frame.converted:
         calls = _before_autograph(running, statements)
@@ -45,7 +45,7 @@ def excerpt(caller: Caller, function: str | None = None, *, any_name: bool = Fal
     if len(calls) == 1 and calls[0] in named:
         call = calls[0]
         line, column = _end(call.func)
-        name_start = (line, column - len(_name(call.func).encode()))
+        name_start = (line, column - len(last_word(call.func).encode()))
         code, (start, end) = _quote(source.text, named[call], name_start, _end(call))
         span = (call.lineno, call.col_offset, *_end(call))
         return Excerpt(
@@ -78,16 +78,28 @@ def definition_line(code: CodeType) -> int:
     return code.co_firstlineno
 
 
-def passes_on(frame: Frame, name: str) -> bool:
-    """Whether the frame's function takes the keyword `name`, and its running call hands that on."""
+def definition_of(code: CodeType) -> ast.FunctionDef | ast.Lambda | None:
+    """None unless it is the user's, and can be told from any other on its line."""
+    tree = parsed(code.co_filename).tree if is_users(code) else None
+    found = list[ast.FunctionDef | ast.Lambda]()
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            first = min([node.lineno, *(one.lineno for one in node.decorator_list)])
+            found += [node] if first == code.co_firstlineno else []
+        elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
+            words = {getattr(one, "id", None) or getattr(one, "attr", None) for one in ast.walk(node)}
+            found += [node] if node.lineno == code.co_firstlineno and words.issuperset(code.co_names) else []
+    return found[0] if len(found) == 1 else None
+
+
+def passes_on(frame: Frame, *names: str) -> bool:
+    """Whether the frame's function takes these keywords with `**`, and its running call hands them on."""
     assert frame.live is not None
     with no_warnings():
         call = Source.executing(frame.live).node
     taken = inspect.getargvalues(frame.live)
-    wanted = (name, name) if name in taken.args else (None, taken.keywords)
-    return isinstance(call, ast.Call) and any(
-        (given.arg, _name(given.value)) == wanted for given in call.keywords
-    )
+    given = {word.arg: last_word(word.value) for word in getattr(call, "keywords", ())}
+    return given.get(None, "") == taken.keywords and {*taken.args, *given}.isdisjoint(names)
 
 
 def parsed(file: str) -> Source:
@@ -98,7 +110,7 @@ def parsed(file: str) -> Source:
 def _narrow(calls: list[ast.Call], frame: Frame, function: str | None) -> list[ast.Call]:
     if sys.version_info >= (3, 11):  # Before, it may be the chain's first line.
         calls = [call for call in calls if _end(call.func)[0] == frame.line] or calls
-    return [call for call in calls if function in [_name(part) for part in call.args]] or calls
+    return [call for call in calls if function in [last_word(part) for part in call.args]] or calls
 
 
 def _before_autograph(running: ast.AST | None, statements: list[ast.stmt]) -> list[ast.Call]:
@@ -107,22 +119,22 @@ def _before_autograph(running: ast.AST | None, statements: list[ast.stmt]) -> li
     while generated and not isinstance(generated, ast.stmt):
         generated = generated.parent  # type: ignore[attr-defined]
     converted = (
-        [call for call in _calls(generated) if _name(call.func) == "converted_call"] if generated else []
+        [call for call in _calls(generated) if last_word(call.func) == "converted_call"] if generated else []
     )
-    names = [_name(call.args[0]) for call in converted]
+    names = [last_word(call.args[0]) for call in converted]
     if running not in converted:
         return []
     # It converts a lambda by itself, so the generated statement may stand for any of them.
     lambdas = [node for statement in statements for node in _parts(statement) if isinstance(node, ast.Lambda)]
     scopes = [_calls(scope) for scope in (*statements, *lambdas)]
-    scopes = [calls for calls in scopes if [_name(call.func) for call in calls] == names]
+    scopes = [calls for calls in scopes if [last_word(call.func) for call in calls] == names]
     return list({calls[converted.index(running)] for calls in scopes})
 
 
-def _name(node: ast.expr) -> str:
+def last_word(node: ast.expr) -> str:
     match node:
         case ast.Call(func=ast.Attribute(attr="ld"), args=[loaded]):  # AutoGraph's form of a variable
-            return _name(loaded)
+            return last_word(loaded)
         case ast.Attribute(attr=name) | ast.Name(id=name):
             return name
     return "<lambda>" if isinstance(node, ast.Lambda) else ""

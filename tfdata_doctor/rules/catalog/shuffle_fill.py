@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from tfdata_doctor import units
-from tfdata_doctor.calls import safety
+from tfdata_doctor.calls import passes, safety
 from tfdata_doctor.calls.edit import Edit, SetArgument
 from tfdata_doctor.calls.expressions import Argument, Code
 from tfdata_doctor.calls.graph import Graph
@@ -76,7 +76,7 @@ def _is_used_up(case: Case, shuffle: Stage) -> bool:
     graph, steps = case.patcher.graph, case.steps_per_epoch
     if not steps or not (calls := graph.calls_of(shuffle)) or graph.is_endless(calls[0]):
         return False
-    return (case.length or 0) <= steps + 1 and safety.is_read_to_its_end(graph, calls[0])
+    return (case.length or 0) <= steps + 1 and passes.is_read_to_its_end(graph, calls[0])
 
 
 def _advice(stage: Stage, is_used_up: bool) -> Advice:

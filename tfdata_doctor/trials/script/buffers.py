@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfdata_doctor import machine
-from tfdata_doctor.calls import safety
+from tfdata_doctor.calls import passes
 from tfdata_doctor.calls.live import distributed, effects, reading, rebuild, stages
 from tfdata_doctor.calls.live.elements import size_in_bytes
 from tfdata_doctor.calls.live.stages import Dataset
@@ -37,7 +37,7 @@ def prepare(read: Dataset) -> tuple[tuple[Fill, ...], RealPass]:
         if stages.kind(stage) == "cache" and stage not in _fills and not is_on_disk(stage):
             graph = reading.graph_of(root).graph
             call = graph.calls[reading.label(stage)]
-            if not graph.is_endless(call) and safety.is_read_to_its_end(graph, call):
+            if not graph.is_endless(call) and passes.is_read_to_its_end(graph, call):
                 _fills[stage] = _filled(stage, root.options())
         elif effects.has_table(stage) and stage not in _fills:
             _fills[stage] = _filled_by_element(stage, root.options())
