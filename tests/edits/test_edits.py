@@ -138,6 +138,22 @@ expected = [([[n] * 3 for n in part], list(part)) for part in (range(4), range(4
         generating,
         "ds = Dataset.from_generator(lambda: ({'a': [n, n]} for n in range(9)), {'a': tf.int32}, {'a': [2]})",
     ),
+    "a generator of columns, texts and labels": (
+        generating,
+        """
+def rows():
+    for n in range(9):
+        yield {"z": tf.constant(n), "word": b"a" * n + bytes(1), "both": ["é", np.str_(n)]}, [n / 2]
+text = tf.TensorSpec([], tf.string)
+spec = {"z": tf.TensorSpec([], tf.int32), "word": text, "both": tf.TensorSpec([2], tf.string)}
+ds = Dataset.from_generator(rows, output_signature=(spec, tf.TensorSpec([1]))).batch(4)
+""",
+    ),
+    "a generator whose shapes are not stated, and change between batches": (
+        generating,
+        "rows = lambda: ((np.ones(1 + n // 6) * n, str(n)) for n in range(11))\n"
+        "ds = Dataset.from_generator(rows, (tf.float32, tf.float32)).skip(2).batch(4)",
+    ),
     "columns and lists": (
         gathering,
         "ds = Dataset.from_tensor_slices(({'a': table}, list(range(40)))).shuffle(9, "
@@ -203,6 +219,17 @@ def test_the_elements_stay_the_same(tmp_path, case):
             cropping,
             "ds = photos.map(lambda data, y: tf.image.random_crop(y[None], (1,)))",
             "follow the decoding",
+        ),
+        (
+            generating,
+            "ds = Dataset.from_generator(lambda: table, 'float32', [None]).padded_batch(2)",
+            "one shape",
+        ),
+        (
+            generating,
+            "spec, row = tf.RaggedTensorSpec([1, None]), tf.ragged.constant([[1.0]])\n"
+            "ds = Dataset.from_generator(lambda: [row], output_signature=spec).batch(2)",
+            "one shape",
         ),
         (windowing, f"{TIMESERIES}(table, None, 3, **{{'batch_size': 4}})", "further arguments"),
         (gathering, "ds = Dataset.from_tensor_slices(table).filter(lambda x: x[0] > 1).batch(2)", "looks at"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tfdata_doctor import units
+from tfdata_doctor.calls import safety
 from tfdata_doctor.calls.edit import Edit, Need, Replace
 from tfdata_doctor.calls.expressions import Helper
 from tfdata_doctor.calls.graph import Graph
@@ -19,28 +20,28 @@ from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 FEWEST_ROWS = 8  # per step
 LEAVING_PYTHON_NS = 400_000  # at most, for one element of a generator
 STACKING_NS = 3_000  # for one array of a row: to copy it, stack it, and split it off again
+_KEEP_ROWS = (*safety.COMMUTE_WITH_MAPS, "cache", "filter")
 _GENERATING = '''
 def $name(generator, *signature, args=None, **keywords):
     """The rows of from_generator, which leave Python $size at a time."""
     spec = $tf.data.Dataset.from_generator(generator, *signature, **keywords).element_spec
-    batched = $tf.nest.map_structure(lambda part: $tf.TensorSpec([None, *part.shape], part.dtype), spec)
+    first = $tf.TensorShape([None])
+    batched = $tf.nest.map_structure(lambda part: $tf.TensorSpec(first + part.shape, part.dtype), spec)
+
+    def copies(row, spec):  # The generator may reuse its arrays.
+        if isinstance(spec, $tf.TensorSpec):
+            return [$np.array(row, spec.dtype.as_numpy_dtype)]
+        keys = range(len(spec)) if isinstance(spec, tuple) else sorted(spec)
+        return [part for key in keys for part in copies(row[key], spec[key])]
 
     def batches(*args):
-        rows = ($copy for row in generator(*args))  # Copies: it may reuse its arrays.
-        while batch := list($itertools.islice(rows, $size)):
-            yield $stack
+        rows = (copies(row, spec) for row in generator(*args))
+        for _, alike in $itertools.groupby(rows, lambda row: [part.shape for part in row]):
+            while batch := list($itertools.islice(alike, $size)):
+                yield $tf.nest.pack_sequence_as(spec, [$np.stack(parts) for parts in zip(*batch)])
 
     return $tf.data.Dataset.from_generator(batches, args=args, output_signature=batched).unbatch()
 '''
-# By the kind of element: how to copy a row, and how to stack a batch.
-_ROWS = {
-    "tuple": ("tuple(map($np.array, row))", "tuple(map($np.stack, zip(*batch)))"),
-    "dict": (
-        "{key: $np.array(row[key]) for key in spec}",
-        "{key: $np.stack([row[key] for row in batch]) for key in spec}",
-    ),
-    "tensor": ("$np.array(row)", "$np.stack(batch)"),
-}
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class YieldBatches(Fix):
 
     def edits(self, graph: Graph) -> list[Edit]:
         call = graph.result(graph.own_call(self.stage, "from_generator"))
+        later = (one.api for one in graph.downstream(call)[1:] if one.api not in _KEEP_ROWS)
+        is_dense = call.element is not None and len(call.element.types) == call.components
+        if not (call.fixed_shape or (is_dense and next(later, "") == "batch")):
+            raise Refused("its rows are not known to be arrays of one shape")
         needs: dict[Need, str] = {"vectorize": ""}
         if [(one.api, one.setting("batch_size")) for one in graph.readers(call)] != [("batch", self.size)]:
             needs["python-threads"] = f"the generator may run {self.size} rows ahead of the loop"
@@ -84,11 +89,7 @@ class YieldBatches(Fix):
 
 
 def _in_batches(size: int, call: WrittenCall) -> None:
-    element = call.site.element
-    if not (element and call.site.fixed_shape) or element.is_nested or element.has_text:
-        raise Refused("its rows are not plain arrays of fixed shapes")
-    copy, stack = _ROWS[element.outer]
-    text = string.Template(_GENERATING).safe_substitute(size=size, copy=copy, stack=stack)
+    text = string.Template(_GENERATING).safe_substitute(size=size)
     call.draft.replace(call.node.func, call.spelled(Helper("from_generator_in_batches", text)))
 
 
