@@ -19,7 +19,7 @@ from tfdata_doctor.analysis import describe, gather
 from tfdata_doctor.analysis.job import diagnose_job, gains
 from tfdata_doctor.analysis.job.roles import loops_of
 from tfdata_doctor.analysis.options import Options
-from tfdata_doctor.context import CallSite, DataUse, PythonUse, Reading
+from tfdata_doctor.context import CallSite, DataUse, PythonUse, Reading, SourceFile
 from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.result import Pause, Plan
@@ -302,6 +302,21 @@ def test_a_pydataset_is_advised_on_with_no_profile_at_all(tmp_path):
     assert (pipeline.profiled, pipeline.steps, pipeline.timelines) == (False, 100, ())
     found.save(tmp_path / "report.json")
     assert diagnose(tmp_path / "report.json") == found
+
+
+@pytest.mark.parametrize(
+    ("shared", "reason"),
+    [("", "is not here"), ("fills self.rows", "Rows fills self.rows, which threads would")],
+)
+def test_advice_on_a_pydataset_that_has_no_patch_says_why(tmp_path, shared, reason):
+    site = CallSite(
+        "PyDataset", "PyDataset", "train.py", 17, function="Rows", span=(17, 0, 17, 6), shared=shared
+    )
+    reader = Reader("train.py:26", uses_tfdata=False, sites=(site,))
+    job = ledger_of(epoch(3, wait_s=9), training=reader, files=(SourceFile("train.py", ""),))
+    finding = diagnose(store(tmp_path, job)).pipelines[0].findings[0]
+    assert (finding.rule, finding.patch) == ("parallelize-pydataset", None)
+    assert reason in finding.advice
 
 
 @pytest.mark.parametrize(("shapes", "rules"), [(60, ["fixed-shapes"]), (2, [])])

@@ -37,7 +37,7 @@ class Rows({base}):
         return row, row
 """
 SHARING = {
-    "file.seek(n); return pause(file).read(1)[0]": "calls file.seek",
+    "file.seek(n); return pause(file).read(1)[0]": "calls seek on file",
     "np.random.seed(n); return pause(np.random).randint(99)": "seeds a random generator",
     "seed(n); return pause(np.random).randint(99)": "seeds a random generator",
     "random.seed(int(n)); return pause(random).randrange(99)": "seeds a random generator",

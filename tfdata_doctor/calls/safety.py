@@ -91,7 +91,7 @@ def _state_of(call: Call) -> str | None:
 def _on_threads(call: Call) -> Iterator[str]:
     if call.shared:
         name = call.function if call.api == "PyDataset" else call.name
-        yield f"{name} {call.shared}, and calls on several threads would share that"
+        yield f"{name} {call.shared}, which threads would share: first give each call its own"
 
 
 def _groups_text(call: Call) -> bool:

@@ -142,7 +142,7 @@ def _with_patch(case: Case, candidate: Candidate) -> Candidate:
 def _is_out_of_reach(case: Case, candidate: Candidate) -> bool:
     """A stage inside a library's call changes only through that call's arguments, or after it."""
     stage = candidate.advice.stage
-    is_inside = bool(stage and stage.library and candidate.withheld)
+    is_inside = bool(stage and stage.library and candidate.withheld and not candidate.advice.site)
     return is_inside and "cache" not in case.patcher.illustration(candidate.advice.fix).needs
 
 

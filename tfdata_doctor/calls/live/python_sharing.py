@@ -85,7 +85,7 @@ def changes(bodies: Sequence[Body]) -> Iterator[str]:
             case ast.Subscript(ctx=ast.Store()) if word in read_whole:
                 yield f"fills {name}"
             case ast.Call(ast.Attribute()) if word in _STEERING and name.split(".")[0] not in body.modules:
-                yield f"calls {name}"
+                yield f"calls {word} on {name.rpartition('.')[0]}"
             case ast.Call(called) if _seeds_for_all(node, word or last_word(called), is_shared=bool(name)):
                 yield "seeds a random generator"
             case ast.Expr(ast.Call(called, [first, *_])) if last_word(called) == "shuffle":

@@ -53,12 +53,13 @@ def _fills_the_cores(case: Case, stage: Stage) -> bool:
 
 
 def _advice(case: Case, stage: Stage) -> Advice:
-    what = "This generator" if stage.role is Role.GENERATOR else f"Python in this {stage.api}"
+    is_generator = stage.role is Role.GENERATOR and stage.library != "PyDataset"
+    what = "This generator" if is_generator else f"Python in this {stage.library or stage.api}"
     evidence = f"{what} does {case.cost_of(stage)}"
     use = stage.python_use
     evidence += f", {units.percent(min(use.cpu_s / use.wall_s, 1))} of it on the CPU." if use else "."
     advice = "Rewrite it with TensorFlow ops, or do its work once, ahead of training."
-    code = _FOR_GENERATOR if stage.role is Role.GENERATOR else _FOR_MAP
+    code = _FOR_GENERATOR if is_generator else _FOR_MAP
     # Saving the dataset would freeze its draws, and a PyDataset has no `save`.
     if stage.library == "PyDataset" or any(site.is_random for site in stage.sites):
         advice = (
@@ -70,7 +71,7 @@ def _advice(case: Case, stage: Stage) -> Advice:
         code = _FOR_FOLDER
     elif stage.holds_gil:
         evidence += " It holds the GIL, so it stalls the training thread too, and more threads will not help."
-    elif stage.role is Role.GENERATOR and not (use and use.cpu_s > MOSTLY * use.wall_s):
+    elif is_generator and not (use and use.cpu_s > MOSTLY * use.wall_s):
         advice += " If it mostly waits, for a disk or a network, run several at once instead."
         code = _SPLIT_GENERATOR
     return Advice(
