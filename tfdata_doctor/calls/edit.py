@@ -66,6 +66,7 @@ class Replace:
     code: Code | None = None
     rewrite: Callable[[WrittenCall], None] | None = None
     needs: Mapping[Need, str] = field(default_factory=dict)  # each with its condition, if it has one
+    fits_any_data: bool = False  # Its code is right for other data than was seen, too.
 
 
 @dataclass(frozen=True)

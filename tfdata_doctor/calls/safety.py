@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from tfdata_doctor.calls import passes, pixels
-from tfdata_doctor.calls.edit import Need
+from tfdata_doctor.calls.edit import Need, Replace
 from tfdata_doctor.calls.graph import Call, Graph
 
 BY_POSITION = (
@@ -47,6 +47,7 @@ class Permissions(NamedTuple):
     # The answer holds for the pipelines that were seen, so the lines of these calls must build no others.
     exclusive: tuple[Call, ...]
     as_traced: tuple[Call, ...] = ()  # It rests on what the functions of these did in this run.
+    for_any_data: tuple[Call, ...] = ()  # Other pipelines of these lines need only have the same stages.
 
 
 class _Allowed(NamedTuple):
@@ -54,6 +55,7 @@ class _Allowed(NamedTuple):
     condition: str = ""
     exclusive: Call | None = None
     as_traced: tuple[Call, ...] = ()
+    for_any_data: Call | None = None
 
 
 Concern = _Allowed | str  # or a reason to refuse
@@ -68,6 +70,7 @@ def check(before: Graph, after: Graph) -> Permissions:
         next((one for one in found if isinstance(one, str)), None),
         tuple(dict.fromkeys(one.exclusive for one in allowed if one.exclusive)),
         tuple(dict.fromkeys(call for one in allowed for call in one.as_traced)),
+        tuple(dict.fromkeys(one.for_any_data for one in allowed if one.for_any_data)),
     )
 
 
@@ -161,8 +164,14 @@ class _Change:
 
     def _of_changed(self, call: Call) -> Iterator[Concern]:
         old = self.before[call]
-        for need, condition in call.replacement.needs.items() if call.replacement else ():
-            yield _Allowed(need, condition, call)
+        edit = call.replacement or Replace(call)
+        for need, condition in edit.needs.items():
+            allowed = _Allowed(need, condition)
+            yield (
+                allowed._replace(for_any_data=call)
+                if edit.fits_any_data
+                else allowed._replace(exclusive=call)
+            )
             if need == "vectorize":
                 yield from self._errors_pass(call)
         if not call.given.keys().isdisjoint(_WIDTHS):
@@ -356,7 +365,7 @@ class _Change:
                 drawn = (
                     "its random draws may fall on other elements" if call.on_batches == "same_shapes" else ""
                 )
-                yield _Allowed("vectorize", drawn, call, (call,))
+                yield _Allowed("vectorize", drawn, as_traced=(call,), for_any_data=call)
                 yield from self._errors_pass(call)
                 if call.on_batches not in TAKES_BATCHES or deeper != 1:
                     yield "its function was not shown to give the same results for a batch"

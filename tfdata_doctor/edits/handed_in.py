@@ -33,6 +33,11 @@ def may_draw(call: WrittenCall) -> bool:
     return False
 
 
+def is_applied(call: WrittenCall) -> bool:
+    """Whether its callers choose the function that it applies to each element."""
+    return call.site.api != "from_generator" and bool(_parameters_run_by(call))
+
+
 def _setting_may_draw(project: Project, source: Source, setting: ast.Attribute) -> bool:
     """As `config.features`. Whichever object a caller hands in, it has one of the values of that name."""
     values = [*meanings.settings(project, setting.attr)]

@@ -2,6 +2,7 @@
 
 import ast
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import pairwise
 
 from tfdata_doctor.calls.edit import KEEP_LENGTH
@@ -207,12 +208,16 @@ class Writer:
                 raise Refused(f"it would be right only for the present value of {name}")
         for call in permissions.as_traced:
             self.check_all_was_traced(call)
-        for call in permissions.exclusive:
+        for call in (*permissions.exclusive, *permissions.for_any_data):
             is_at_home = call.insertion or self.call(call).guard
             written = self.call(call.home.beside if is_at_home and call.home else call)
-            if self.has_unseen_callers(written) and not (
-                self._is_part_of_cache(call) and self._is_self_contained(written)
-            ):
+            if not self.has_unseen_callers(written):
+                continue
+            is_cache = self._is_part_of_cache(call) and self._is_self_contained(written, handed_in.may_draw)
+            is_general = call not in permissions.exclusive and self._is_self_contained(
+                written, handed_in.is_applied
+            )
+            if not (is_cache or is_general):
                 self.refuse_shared(written)
 
     def check_all_was_traced(self, call: Call) -> None:
@@ -231,8 +236,8 @@ class Writer:
         new = (one.api for one in self.after.upstream(call) if one.insertion)
         return bool(call.insertion) and "cache" in new
 
-    def _is_self_contained(self, last: WrittenCall) -> bool:
-        """Whether every caller gets the same stages: none of them, and no function, is handed in."""
+    def _is_self_contained(self, last: WrittenCall, differs: Callable[[WrittenCall], bool]) -> bool:
+        """Whether every caller gets the same stages: none is handed in, and no function `differs`."""
         outer = last.site.callers
         for call in self.before.upstream(last.site):
             written, depth = self.call(call), len(call.callers) - len(outer)
@@ -240,7 +245,7 @@ class Writer:
             is_inside = isinstance(written.scope, ast.FunctionDef) and (
                 is_called or written.scope is last.scope
             )
-            if not is_inside or handed_in.may_draw(written):
+            if not is_inside or differs(written):
                 return False
         return True
 

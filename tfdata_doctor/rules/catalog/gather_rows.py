@@ -89,9 +89,8 @@ class GatherRows(Fix):
         if any(call.api not in ("map", *safety.COMMUTE_WITH_MAPS) for call in between):
             raise Refused("a stage before the batch looks at the rows")
         length, gather = _from_arrays(first, "$tf.gather(PART, $index)", "rows")
-        numbers = Replace(
-            first, code=Code("$tf.data.Dataset.range($length)", length=length), needs={"vectorize": ""}
-        )
+        counting = Code("$tf.data.Dataset.range($length)", length=length)
+        numbers = Replace(first, code=counting, needs={"vectorize": ""}, fits_any_data=_is_nested(first))
         return [numbers, Insert((New("map"),), "after", batch, gather), *_maps_after(between, batch)]
 
 
@@ -166,7 +165,8 @@ class GatherWindows(Fix):
         )
 
     def edits(self, graph: Graph) -> list[Edit]:
-        return [Replace(graph.call(self.stage), rewrite=_gather_windows, needs={"vectorize": ""})]
+        call = graph.call(self.stage)
+        return [Replace(call, rewrite=_gather_windows, needs={"vectorize": ""}, fits_any_data=True)]
 
 
 def _inline(work: Work, own_ns: float, inputs: tuple[Work, ...] = ()) -> Work:
@@ -187,10 +187,15 @@ def _from_arrays(source: Call, cut: str, index: str, **parts: Value) -> tuple[Co
         "part": Parameter("part"),
     }
     length, every = "len($arrays)", cut.replace("PART", "$arrays")
-    if source.element and source.element.outer != "tensor":
+    if _is_nested(source):
         length = "len($tf.nest.flatten($arrays)[0])"
         every = f"$tf.nest.map_structure(lambda $part: {cut.replace('PART', '$part')}, $arrays)"
     return Code(length, **parts), Code(f"map(lambda $index: {every})", **parts)
+
+
+def _is_nested(source: Call) -> bool:
+    """Its code then takes any nest of arrays, and otherwise only one array."""
+    return source.element is not None and source.element.outer != "tensor"
 
 
 def _maps_after(calls: list[Call], last: Call) -> list[Edit]:

@@ -85,7 +85,8 @@ class YieldBatches(Fix):
         needs: dict[Need, str] = {"vectorize": ""}
         if [(one.api, one.setting("batch_size")) for one in graph.readers(call)] != [("batch", self.size)]:
             needs["python-threads"] = f"the generator may run {self.size} rows ahead of the loop"
-        return [Replace(call, rewrite=functools.partial(_in_batches, self.size), needs=needs)]
+        write = functools.partial(_in_batches, self.size)
+        return [Replace(call, rewrite=write, needs=needs, fits_any_data=True)]
 
 
 def _in_batches(size: int, call: WrittenCall) -> None:
