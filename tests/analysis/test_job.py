@@ -305,6 +305,16 @@ def test_a_pydataset_is_advised_on_with_no_profile_at_all(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("cpu_s", "holds_gil", "helps"), [(7.5, True, False), (4, True, True), (7.5, False, True)]
+)
+def test_workers_are_not_advised_for_python_that_keeps_the_gil(tmp_path, cpu_s, holds_gil, helps):
+    site = CallSite("PyDataset", "PyDataset", "train.py", 17, python=PythonUse(100, 9.0, cpu_s, holds_gil, 4))
+    reader = Reader("train.py:26", uses_tfdata=False, sites=(site,))
+    (pipeline,) = diagnose(store(tmp_path, ledger_of(epoch(3, wait_s=9), training=reader))).pipelines
+    assert ("parallelize-pydataset" in [one.rule for one in pipeline.findings]) == helps
+
+
+@pytest.mark.parametrize(
     ("shared", "reason"),
     [("", "is not here"), ("fills self.rows", "Rows fills self.rows, which threads would")],
 )

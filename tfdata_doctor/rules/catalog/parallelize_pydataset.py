@@ -14,6 +14,7 @@ from tfdata_doctor.rules.rule import Advice, Answer, Case, Rule
 
 MOST_WORKERS = 16
 HEADROOM = 1.5
+NEARLY_ALWAYS = 0.8
 USUAL_QUEUE = 10  # Keras loads no more batches than this ahead.
 _IN_GETITEM = """pool = concurrent.futures.ThreadPoolExecutor({workers})  # once
 batch = np.stack(list(pool.map(load_example, indices)))  # in __getitem__"""
@@ -58,6 +59,8 @@ def check(case: Case) -> Iterator[Answer]:
     workers = min(max(needed, 2), MOST_WORKERS)
     use = stage.python_use
     computing = min(use.cpu_s / use.wall_s, 1) if use else 0
+    if use and use.holds_gil and computing > NEARLY_ALWAYS:  # It then waits only for the GIL.
+        return
     serial = computing / (use.cores if use and use.cores and not use.holds_gil else 1)
     workers = min(workers, max(math.ceil(HEADROOM / serial), 2)) if serial else workers
     fix: Fix = AddWorkers(stage, made, workers, serial)
@@ -86,7 +89,7 @@ RULE = Rule(
     id="parallelize-pydataset",
     summary="A Keras PyDataset loads one batch at a time",
     when="Under `tfdata-doctor run`, `fit` reads a `keras.utils.PyDataset` or `Sequence`, on any backend, "
-    "and training waits for it.",
+    "and training waits for it. Not if it holds the GIL nearly all the time.",
     why="With one worker, Keras asks for the next batch only when it needs it. With several, it loads "
     "batches ahead on that many threads, and still hands them over in order.",
     example="model.fit(Batches())",
