@@ -61,6 +61,7 @@ class FunctionLine:
     ops: tuple[str, ...]  # the types of those that work on the element
     varies: bool = False  # It is random, or has other effects.
     held_bytes: int | None = None  # of the element's parts that later lines still need
+    held_parts: int = 0  # how many tensors those are
     image_types: tuple[str, ...] = ()  # of those that have several axes
     uses_draw: bool = False  # Its work on the element depends on numbers that were drawn earlier.
 

@@ -329,6 +329,27 @@ def test_no_cache_is_advised_after_a_generator_that_draws(tmp_path, row, is_cach
     assert bool([*cache.check(case_of(script, script.stage("from_generator", -1), {}))]) == is_cached
 
 
+@pytest.mark.parametrize(("columns", "is_split"), [(4, True), (300, False)])
+def test_a_function_is_not_split_where_passing_its_tensors_costs_what_is_saved(tmp_path, columns, is_split):
+    code = f"""\
+def parse(line):
+    fields = tf.io.decode_csv(line, [0.0] * {columns})
+    def noisy(row):
+        # A little will do.
+        return row + tf.random.normal([])  # for all
+    return noisy(tf.stack(fields) + tf.random.normal([]))
+ds = tf.data.Dataset.from_tensor_slices([",".join("1" * {columns})] * 8).map(parse)
+"""
+    script = Script(tmp_path, HEAD + code)
+    case = case_of(script, mapping := script.stage("map"), {"DecodeCSV": 0.7})
+    mapping.cost = Cost(own_ns=40 * MS, function_calls=100, function_ns=40 * MS)
+    found = [one.fix for one in cache.check(case)]
+    assert bool(found) == is_split
+    for fix in found:
+        script.apply(fix)
+        assert [script.text.count(one) for one in ("# A little", "# for all")] == [1, 1]
+
+
 def test_a_small_cache_with_a_patch_does_not_hide_a_far_better_one_without(tmp_path):
     logged = "def logged(n):\n    tf.print(n)\n    return n\n"
     script = Script(tmp_path, f"{HEAD}{logged}ds = photos().map(tf.square).map(logged).batch(2)\n")

@@ -44,11 +44,12 @@ class Draft:
         self.edits = {(node, ")"): Splice(end, end, after), **self.edits}
         self.edits[node, "("] = Splice(start, start, before)
 
-    def delete(self, statement: ast.stmt) -> None:
-        """With its lines, but not its comments."""
-        source, (start, end) = self.source, self.source.span(statement)
-        line_start, end = source.line_around(start)[0], source.line_around(end)[1] + len(source.newline)
-        tokens = tokenize.generate_tokens(io.StringIO(source.text[line_start:end]).readline)
+    def delete(self, statement: ast.stmt, *, moves: bool = False) -> None:
+        """With its lines, but not its comments. If it `moves`, those inside it go with it."""
+        source, (start, last) = self.source, self.source.span(statement)
+        line_start, end = source.line_around(start)[0], source.line_around(last)[1] + len(source.newline)
+        staying = source.text[last if moves else line_start : end]
+        tokens = tokenize.generate_tokens(io.StringIO(staying).readline)
         comments = (token.string for token in tokens if token.type == tokenize.COMMENT)
         left = "".join(f"{source.text[line_start:start]}{comment}\n" for comment in comments)
         self.edits[statement] = Splice(line_start, min(end, len(source.text)), left)

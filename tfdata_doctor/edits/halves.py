@@ -105,7 +105,7 @@ def written(body: Body, cut: Cut, drafts: Drafts, *, as_attributes: bool = False
         start, end = source.span(function.returns)
         draft.edits[function.returns] = Splice(source.text.rindex(")", 0, start) + 1, end, "")
     for statement in (one for one in repeated if one in body.late):
-        draft.delete(statement)
+        draft.delete(statement, moves=True)
     for part in parts:
         draft.replace(part.node, part.after)
 

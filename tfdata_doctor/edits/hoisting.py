@@ -75,7 +75,7 @@ def _hoist(writer: "Writer", call: Call) -> None:
     if name:  # Only now, since that may be refused, and a table can do without any of these edits.
         draft.replace(node, name)
     else:
-        draft.delete(statement)
+        draft.delete(statement, moves=True)
 
 
 def _may_move(source: Source, statement: ast.stmt, loop: Loop) -> bool:

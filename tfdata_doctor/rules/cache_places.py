@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from tfdata_doctor import ops
+from tfdata_doctor.context import FunctionLine
 from tfdata_doctor.edits.bindings import before_first_draw
 from tfdata_doctor.ops import ENDLESS
 from tfdata_doctor.pipeline.stage import Role, Stage
-from tfdata_doctor.rules.cache_fixes import ONE_TO_ONE
+from tfdata_doctor.rules.cache_fixes import DEALING_NS, ONE_TO_ONE
 from tfdata_doctor.rules.cache_sizes import element_bytes, sizes
 from tfdata_doctor.rules.lines import lines_of, share_of
 from tfdata_doctor.rules.rule import Case
@@ -23,8 +25,15 @@ def fixed_share(case: Case, stage: Stage) -> float:
     if not is_random(case, stage):
         return 1.0
     if lines := lines_of(stage):
-        return min(share_of(stage, before_first_draw(lines)), 0.99)
+        return share_saved(stage, before_first_draw(lines))
     return min(stage.op_share(*(op for op in stage.function.ops if op.startswith(ops.LOADING))), 0.99)
+
+
+def share_saved(stage: Stage, cached: Sequence[FunctionLine]) -> float:
+    """By cutting its function after these lines. Each tensor that passes the cut has its own cost."""
+    passing_ns = DEALING_NS * cached[-1].held_parts if cached else 0
+    passing = passing_ns / stage.function_call_ns if stage.function_call_ns else 0
+    return min(max(share_of(stage, cached) - passing, 0.0), 0.99)
 
 
 def is_random(case: Case, stage: Stage) -> bool | None:

@@ -57,6 +57,7 @@ def of(stage: Any) -> tuple[FunctionLine, ...]:
                 tuple(sorted({node.op for node in itertools.chain(*on_data)} | noise)),
                 varies=is_random or not steady.issuperset(effects.of_nodes(everything)),
                 held_bytes=sum(known) if len(known) == len(tensors) else None,
+                held_parts=len(tensors),
                 image_types=tuple(one.dtype.name for one in tensors if one.shape.rank not in (0, 1)),
                 uses_draw=any(tensor.name in by_chance for op in own for tensor in op.outputs),
             )

@@ -28,6 +28,7 @@ from tfdata_doctor.rules.cache_places import (
     is_taken_early,
     ops_on_data,
     places_for,
+    share_saved,
 )
 from tfdata_doctor.rules.cache_sizes import sized, sizes
 from tfdata_doctor.rules.catalog.vectorize_map import Vectorize
@@ -228,7 +229,7 @@ def _forms(case: Case, point: Stage) -> Iterator[AddCache]:
     with contextlib.suppress(Refused):
         graph = case.patcher.graph
         for cut, lines in MapSplit(case.patcher.project, graph, graph.own_call(point, "map")).cuts.items():
-            share = min(share_of(point, lines), 0.99)
+            share = share_saved(point, lines)
             cuts.append(replace(whole, fixed_share=share, cut=cut, size=lines[-1].held_bytes))
     cuts = [one for one in reversed(cuts) if one.size and one.fixed_share >= LEAST_FIXED_SHARE]
     forms = [*cuts, whole] if whole.is_partial else [whole, *cuts]
