@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.tensorflow, pytest.mark.filterwarnings("ignore")]
 tf = pytest.importorskip("tensorflow")
 
 HEAD = """\
-import io, itertools, random, threading, time
+import contextlib, io, itertools, random, threading, time
 import numpy as np, tensorflow as tf
 from numpy.random import seed
 file, labels, calls, position = io.BytesIO(bytes(range(99))), itertools.count(), 0, [0]
@@ -20,6 +20,7 @@ def pause(value):
     time.sleep(0.002)
     return value
 class Pair:
+    block = contextlib.nullcontext()
     def fill(self, n):
         self.parts = [n, n]
         return self.parts
@@ -47,6 +48,7 @@ SHARING = {
     "calls += 1; pause(n); return calls": "assigns to calls",
     "position[0] += 1; pause(n); return position[0]": "fills position",
     "pause(n); return next(labels)": "uses the one labels",
+    "with Pair.block: file.seek(n); return file.read(1)[0]": "calls seek on file",
     "np.random.shuffle(self.ids); return self.ids[0]": "shuffles self.ids",
 }
 APART = [

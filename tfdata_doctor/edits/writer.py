@@ -213,11 +213,10 @@ class Writer:
             written = self.call(call.home.beside if is_at_home and call.home else call)
             if not self.has_unseen_callers(written):
                 continue
-            is_cache = self._is_part_of_cache(call) and self._is_self_contained(written, handed_in.may_draw)
-            is_general = call not in permissions.exclusive and self._is_self_contained(
-                written, handed_in.is_applied
-            )
-            if not (is_cache or is_general):
+            is_cache = self._is_part_of_cache(call)
+            differs = handed_in.may_draw if is_cache else handed_in.is_applied
+            may_suit_them = is_cache or call not in permissions.exclusive
+            if not (may_suit_them and self._is_self_contained(written, differs)):
                 self.refuse_shared(written)
 
     def check_all_was_traced(self, call: Call) -> None:

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 
@@ -15,6 +16,7 @@ _STEERING = (
 )  # fmt: skip
 _SEEDING = ("seed", "set_seed", "set_random_seed", "set_state", "setstate")
 _SEEDING_NUMPY = ("random_transform", "get_random_transform", "flow")  # of an ImageDataGenerator
+_LOCK = re.compile(r"(?i:(\b|_)r?lock|mutex)$|Lock$")
 _IDLE = ("print", "sleep", "debug", "info", "warning", "flush")
 
 
@@ -63,7 +65,7 @@ class Body:
 def has_lock(bodies: Sequence[Body]) -> bool:
     """Then its author has thought of threads."""
     items = (node for body in bodies for node in body.nodes if isinstance(node, ast.withitem))
-    return any(last_word(one.context_expr).lower().endswith(("lock", "mutex")) for one in items)
+    return any(_LOCK.search(last_word(one.context_expr)) for one in items)
 
 
 def changes(bodies: Sequence[Body]) -> Iterator[str]:

@@ -80,9 +80,9 @@ def definition_line(code: CodeType) -> int:
 
 def definition_of(code: CodeType) -> ast.FunctionDef | ast.Lambda | None:
     """None unless it is the user's, and can be told from any other on its line."""
-    tree = parsed(code.co_filename).tree if is_users(code) else None
+    statements = parsed(code.co_filename).statements_at_line(code.co_firstlineno) if is_users(code) else ()
     found = list[ast.FunctionDef | ast.Lambda]()
-    for node in ast.walk(tree) if tree else ():
+    for node in {node for statement in statements for node in ast.walk(statement)}:
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             first = min([node.lineno, *(one.lineno for one in node.decorator_list)])
             found += [node] if first == code.co_firstlineno else []
