@@ -26,7 +26,8 @@ def check(project: Project, call: Call, read_at: str | None) -> None:
     unused = {node for one in idle for node in ast.walk(one)}
     read = {name_of(node) for place, node in own if node not in unused and is_outside(place, node, scope)}
     read.discard("self")
-    for place, node in between_epochs(project, call, read_at):
+    between = (one for outer in between_epochs(project, call, read_at) for one in reached(project, *outer))
+    for place, node in between:
         for changed in changed_by(project, place, node) if (place, node) not in own else ():
             if (name := name_of(changed)) in read and is_outside(place, changed, scope):
                 raise Refused(f"{call.name} reads {name}, which the script changes between epochs")

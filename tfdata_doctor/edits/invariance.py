@@ -6,7 +6,7 @@ Names are matched by their last word, so that two names for one object count as 
 import ast
 import builtins
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tfdata_doctor.calls.graph import Call, Graph
 from tfdata_doctor.calls.signatures import METHODS
@@ -63,25 +63,38 @@ def check(project: Project, graph: Graph, source: Source, call: ast.expr, loop: 
                 raise Refused(f"{name_of(changed)} may change in the loop")
 
 
-def between_epochs(project: Project, call: Call, read_at: str | None) -> Iterator[Code]:
-    """The code of Keras's callbacks, and of the loops that read the dataset without building it."""
-    built_at = f"{call.file}:{call.line}"
-    for source in project.sources:
-        for node in source.parents:
-            if _is_callback(source, node):
-                yield from reached(project, source, node)
-            elif isinstance(node, ast.For | ast.While) and read_at:
-                inside = reached(project, source, node)
-                code = (bindings.places_of(place, one) for place, one in inside if isinstance(one, ast.expr))
-                lines = set[str]().union(*code)
-                yield from inside if read_at in lines and built_at not in lines else ()
+def between_epochs(project: Project, call: Call, read_at: str | None) -> list[Code]:
+    """Keras's callbacks, and the loops that read the dataset without building it."""
+    places = (read_at or "", f"{call.file}:{call.line}")
+    reading, building = (leading_to(project, _code_at(project, one)) for one in places)
+    loops = [one for one in reading if isinstance(one[1], ast.For | ast.While) and one not in building]
+    nodes = ((source, node) for source in project.sources for node in source.parents)
+    return [*(one for one in nodes if _is_callback(*one)), *loops]
+
+
+def leading_to(project: Project, code: Iterable[Code]) -> dict[Code, None]:
+    """All that holds it, or holds a use of a function that does."""
+    pending, outer = list(code), dict[Code, None]()
+    for source, node in pending:
+        for one in (one for one in source.around(node) if (source, one) not in outer):
+            outer[source, one] = None
+            named = source.parents[one] if getattr(one, "name", "") == "__init__" else one
+            if isinstance(one, ast.FunctionDef) and isinstance(named, ast.FunctionDef | ast.ClassDef):
+                pending += project.references(named)
+    return outer
+
+
+def _code_at(project: Project, place: str) -> list[Code]:
+    sources = (one for one in project.sources if place.rpartition(":")[0] in one.lines_before)
+    nodes = ((source, node) for source in sources for node in source.parents if isinstance(node, ast.expr))
+    return [one for one in nodes if place in bindings.places_of(*one)]
 
 
 def _is_callback(source: Source, node: ast.AST) -> bool:
     if isinstance(node, ast.keyword):
         return (node.arg or "").startswith("on_epoch_")
-    bases = map(name_of, getattr(source.parents[node], "bases", ()))
-    return isinstance(node, ast.FunctionDef) and node.name.startswith("on_") and "Callback" in bases
+    is_hook = isinstance(node, ast.FunctionDef) and node.name.startswith("on_")
+    return is_hook and "Callback" in map(name_of, getattr(source.parents[node], "bases", ()))
 
 
 def writes(source: Source, node: ast.AST) -> bool:

@@ -55,12 +55,18 @@ class Project:
         """How often the known files name a function. The collector saw only the calls that had run."""
         return len(self.references(function)) if isinstance(function, ast.FunctionDef) else 1
 
-    def references(self, function: ast.FunctionDef) -> list[tuple[Source, Variable]]:
-        nodes = ((source, node) for source in self.sources for node in source.parents)
-        named = (
-            (source, n) for source, n in nodes if isinstance(n, Variable) and name_of(n) == function.name
-        )
+    def references(self, function: ast.FunctionDef | ast.ClassDef) -> list[tuple[Source, Variable]]:
+        named = self._variables.get(function.name, ())
         return [(source, node) for source, node in named if not source.is_of_a_library(node)]
+
+    @cached_property
+    def _variables(self) -> dict[str, list[tuple[Source, Variable]]]:
+        """By their last word."""
+        found: dict[str, list[tuple[Source, Variable]]] = {}
+        for source in self.sources:
+            for node in (one for one in source.parents if isinstance(one, Variable)):
+                found.setdefault(name_of(node), []).append((source, node))
+        return found
 
     def leaves_out(self, api: str, sites: Iterable[CallSite]) -> bool:
         """Whether a known file has a call of that name which made no stage."""

@@ -5,6 +5,7 @@ Paths are compared by the words in their texts and settings, wherever in the pro
 
 import ast
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -16,20 +17,21 @@ from tfdata_doctor.errors import Refused
 
 _READS = re.compile(r"read|load|open|glob|listdir|list_files|Dataset$|_slices|_from_directory")
 _WITHOUT_FOLDER = ("basename", "name", "stem")
-_PARTS = (ast.expr, ast.comprehension)
+_MOST_PARTS = 100  # of one path, the nearest first. In a large project, common names lead everywhere.
 
 
 def check(project: Project, graph: Graph, last: Call) -> None:
     """Of a cache that holds the results of `last`."""
-    nodes = ((source, node) for source in project.sources for node in source.parents)
-    written = {one: _words(project, one[0], path) for one in nodes if (path := _path_written(*one))}
+    between = set(invariance.between_epochs(project, last, graph.use.read_at))
+    nodes = ((source, node) for source in project.sources if between for node in source.parents)
+    paths = ((source, path) for source, node in nodes if (path := _path_written(source, node)))
+    written = [one for one in paths if not between.isdisjoint(invariance.leading_to(project, [one]))]
     held = (call for call in graph.upstream(last) if written and not call.insertion)
     read = [words for call in held for words in _paths_read(project, call)]
-    if suspects := {one for one, words in written.items() if any(path <= words for path in read)}:
-        for source, node in invariance.between_epochs(project, last, graph.use.read_at):
-            if (source, node) in suspects:
-                line = source.place(source.statement(node).lineno)[1]
-                raise Refused(f"line {line} writes its files anew between epochs")
+    for source, path in written if read else ():
+        if any(map(_words(project, source, path).issuperset, read)):
+            line = source.place(source.statement(path).lineno)[1]
+            raise Refused(f"line {line} writes its files anew between epochs")
 
 
 def _path_written(source: Source, call: ast.AST) -> ast.expr | None:
@@ -54,7 +56,7 @@ def _paths_read(project: Project, call: Call) -> Iterator[set[str]]:
 
 def _words(project: Project, source: Source, path: ast.expr) -> set[str]:
     words, code = set[str](), list[meanings.Code]([(source, path)])
-    for place, node in code:
+    for place, node in itertools.islice(code, _MOST_PARTS):
         if isinstance(node, Function) or name_of(node) in _WITHOUT_FOLDER or place.is_of_a_library(node):
             continue
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
@@ -63,8 +65,9 @@ def _words(project: Project, source: Source, path: ast.expr) -> set[str]:
         if isinstance(node, ast.Attribute) and not is_method:
             words.add(node.attr)
         if isinstance(node, Variable) and not is_method:
-            more = meanings.values(project, place, node)
+            more = [*meanings.behind(project, place, node)]
         else:
-            more = [(place, one) for one in ast.iter_child_nodes(node) if isinstance(one, _PARTS)]
+            parts = ast.iter_child_nodes(node)
+            more = [(place, one) for one in parts if isinstance(one, ast.expr | ast.comprehension)]
         code += [one for one in more if one not in code]
     return words
