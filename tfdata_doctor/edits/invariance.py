@@ -66,13 +66,13 @@ def check(project: Project, graph: Graph, source: Source, call: ast.expr, loop: 
 def between_epochs(project: Project, call: Call, read_at: str | None) -> list[Code]:
     """Keras's callbacks, and the loops that read the dataset without building it."""
     places = (read_at or "", f"{call.file}:{call.line}")
-    reading, building = (leading_to(project, _code_at(project, one)) for one in places)
+    reading, building = (_leading_to(project, _code_at(project, one)) for one in places)
     loops = [one for one in reading if isinstance(one[1], ast.For | ast.While) and one not in building]
     nodes = ((source, node) for source in project.sources for node in source.parents)
     return [*(one for one in nodes if _is_callback(*one)), *loops]
 
 
-def leading_to(project: Project, code: Iterable[Code]) -> dict[Code, None]:
+def _leading_to(project: Project, code: Iterable[Code]) -> dict[Code, None]:
     """All that holds it, or holds a use of a function that does."""
     pending, outer = list(code), dict[Code, None]()
     for source, node in pending:

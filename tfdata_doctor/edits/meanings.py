@@ -13,7 +13,7 @@ def values(project: Project, source: Source, code: ast.expr) -> list[Code]:
     """Itself, and all the code that it may stand for."""
     reached: list[Code] = [(source, code)]
     for place, node in reached:
-        reached += [one for one in dict.fromkeys(behind(project, place, node)) if one not in reached]
+        reached += [one for one in dict.fromkeys(_behind(project, place, node)) if one not in reached]
     return reached
 
 
@@ -87,8 +87,7 @@ def named(project: Project, kind: type[ast.AST], name: str | None = None) -> lis
     ]
 
 
-def behind(project: Project, source: Source, node: ast.AST) -> Iterator[Code]:
-    """The code that it may stand for, one step away."""
+def _behind(project: Project, source: Source, node: ast.AST) -> Iterator[Code]:
     match node:
         case ast.IfExp(_, first, second):
             yield from ((source, first), (source, second))

@@ -19,7 +19,7 @@ from tfdata_doctor.calls.graph import Call, Graph, Home, code_of
 from tfdata_doctor.calls.safety import Permissions
 from tfdata_doctor.calls.signatures import METHODS, call_text
 from tfdata_doctor.context import FunctionLine
-from tfdata_doctor.edits import handed_in, hoisting, loaders, new_cache, reach, rewritten_files, shared_arrays
+from tfdata_doctor.edits import handed_in, hoisting, loaders, new_cache, reach, shared_arrays
 from tfdata_doctor.edits.draft import Draft
 from tfdata_doctor.edits.left_out import LeftOut, is_asked_for
 from tfdata_doctor.edits.project import Project
@@ -62,9 +62,6 @@ class Writer:
                 at_home[call.home].append(call)
         for home, calls in at_home.items():
             self._put(sorted(calls, key=lambda call: len(self.after.upstream(call))), home)
-        for call in edited:
-            if call.caches or (call.api == "cache" and call.insertion):
-                rewritten_files.check(self.project, self.after, call)
         self._check_reach(permissions)
         self._drop_empty_branches()
         files = {
