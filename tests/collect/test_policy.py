@@ -91,6 +91,13 @@ def test_after_a_dense_trial_the_loop_is_timed_for_a_second_without_the_profiler
     assert run.settled == [(first_step, 128, 2.0)]
 
 
+def test_slow_steps_with_a_dense_trace_are_timed_without_the_profiler_too():
+    run = job()
+    run.size = 2**24
+    run.train(training(), 60, step_s=0.25)
+    assert run.settled[0][0] == 8 + 10  # a trial of two seconds, and the longest rest
+
+
 @pytest.mark.parametrize(("size", "next_trial"), [(2**24, None), (1000, 5)])
 def test_the_first_trial_ends_once_it_may_be_slow_to_save(size, next_trial):
     run, loop = job(), training()

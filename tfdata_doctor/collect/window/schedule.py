@@ -50,11 +50,10 @@ class Schedule:
 
     def rest_s(self, pace: StepCost) -> float:
         """How long to leave the profiler off after the start of warm-up was recorded."""
-        needed_s = SETTLING_S + FIRM_STEPS * pace.step_s
+        # Slow steps get the longest rest, since they may be several times as quick without the profiler.
+        needed_s = min(max(SETTLING_S + FIRM_STEPS * pace.step_s, _REST_S[0]), _REST_S[1])
         is_costly = pace.step_bytes >= _COSTLY_BYTES_PER_S * pace.step_s
-        return (
-            max(needed_s, _REST_S[0]) if is_costly and self.warmup is None and needed_s <= _REST_S[1] else 0
-        )
+        return needed_s if is_costly and self.warmup is None else 0
 
     def is_full(self, steps: int, seconds: float, pace: StepCost | None) -> bool:
         if self.duration_s is not None:
