@@ -291,6 +291,21 @@ def test_one_early_compilation_does_not_recur(tmp_path, counts, ceiling):
     assert diagnose(store(tmp_path, job)).job.ceiling_speedup == ceiling
 
 
+@pytest.mark.parametrize(
+    ("place", "ceiling"),
+    [
+        ({"source": "train.py:9"}, 2),
+        ({}, 2),
+        ({"source": "train.py:12"}, 1.5),
+        ({"source": "train.py:9", "callback": "ModelCheckpoint"}, 1.5),
+    ],
+)
+def test_one_early_hiccup_does_not_recur_but_the_users_own_pause_may(tmp_path, place, ceiling):
+    epochs = (epoch(3, wait_s=3, pauses=[Pause(12, 1, **place)] * (number == 1)) for number in range(5))
+    job = ledger_of(*epochs, training=Reader("train.py:9"))
+    assert diagnose(store(tmp_path, job)).job.ceiling_speedup == ceiling
+
+
 def test_a_pydataset_is_advised_on_with_no_profile_at_all(tmp_path):
     sites = (CallSite("PyDataset", "PyDataset", "train.py", 17, python=PythonUse(100, 9.0, 0.1)),)
     reader = Reader("train.py:26", uses_tfdata=False, sites=sites)

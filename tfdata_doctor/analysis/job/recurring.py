@@ -1,10 +1,10 @@
 """Tell the time that a job spends again and again from the time that it spends once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, replace
 
 from tfdata_doctor.ledger import Ledger, Period, Phase
-from tfdata_doctor.result import LoopName
+from tfdata_doctor.result import LoopName, Pause
 from tfdata_doctor.thresholds import FIRM_STEPS
 
 FILLING = 2  # While a cache fills, a step waits over this many times as long as it does afterwards.
@@ -24,7 +24,11 @@ def recurring(ledger: Ledger) -> list[Period]:
         periods = [*map(_emptied, first), *later]
     else:
         periods = [*_first_epoch(first, periods[len(first) :], ledger.training.caches), *later]
-    return _without_single_validations(_without_a_lone_slow_start(_without_a_lone_compile(periods)), ledger)
+    periods = _without_a_lone_pause(periods, lambda pause: pause.recompiles)  # as for a short last batch
+    # The user's own work has a line or a callback, and may come seldom. This is a hiccup, as of Python's GC.
+    inside = (None, ledger.training.source)
+    periods = _without_a_lone_pause(periods, lambda pause: pause.source in inside and not pause.callback)
+    return _without_single_validations(_without_a_lone_slow_start(periods), ledger)
 
 
 def drops_first_epoch(ledger: Ledger) -> bool:
@@ -94,12 +98,12 @@ def _without_a_lone_slow_start(periods: list[Period]) -> list[Period]:
     return periods
 
 
-def _without_a_lone_compile(periods: list[Period]) -> list[Period]:
-    """A model that was compiled again once, as for a short last batch, and not in any later epoch."""
-    again = [(period, pause) for period in periods for pause in period.pauses if pause.recompiles]
+def _without_a_lone_pause(periods: list[Period], is_of_kind: Callable[[Pause], bool]) -> list[Period]:
+    """The only one of its kind, if two more epochs have followed it."""
+    again = [(period, pause) for period in periods for pause in period.pauses if is_of_kind(pause)]
     if len(again) != 1 or again[0][1].count > 1 or again[0][0].epoch >= periods[-1].epoch - 1:
         return periods
-    return [replace(one, pauses=tuple(p for p in one.pauses if not p.recompiles)) for one in periods]
+    return [replace(one, pauses=tuple(p for p in one.pauses if not is_of_kind(p))) for one in periods]
 
 
 def _without_single_validations(periods: list[Period], ledger: Ledger) -> list[Period]:
