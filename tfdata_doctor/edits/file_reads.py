@@ -12,7 +12,7 @@ from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import Function, Source, assigned_in, dotted, name_of
 
 # Only calls that are known to depend on their arguments alone, and to alter nothing that is not theirs.
-_LIBRARY = re.compile(
+LIBRARY = re.compile(
     r"(cv2|numpy|scipy|PIL|skimage|imageio|tifffile|matplotlib|librosa|soundfile|nibabel|pydicom)\."
     r"|.*keras.*\.(utils|preprocessing|applications)\b"
 )
@@ -23,7 +23,7 @@ _READS = re.compile(
 _OPENS = re.compile(r"(numpy|nibabel)\.load|PIL\.Image\.open|pydicom\.dcmread")
 _GIVES_PIXELS = re.compile(r".*\.(imread|load_img|Image\.open)")
 _WIDENS = {"array", "asarray", "astype", "expand_dims", "float32", "img_to_array", "preprocess_input"}
-_STEPS = _WIDENS | {
+STEPS = _WIDENS | {
     "abs", "amplitude_to_db", "clip", "concatenate", "convert", "cvtColor", "dstack", "equalizeHist",
     "fix_length", "flatten", "get_fdata", "log", "log10", "log1p", "max", "mean", "melspectrogram", "mfcc",
     "min", "pad", "power_to_db", "resample", "resample_poly", "reshape", "resize", "rgb2gray", "spectrogram",
@@ -58,8 +58,8 @@ class FileRead(NamedTuple):
     def take_out(self, draft: Draft, decorator: str) -> None:
         source, first = self.source, self.code[0]
         (start, _), (_, end) = source.span(first), source.span(self.code[-1])
-        staying = {one for part in self.code for one in _names_in(part)}
-        taken = {one.id for one in staying.difference(*map(_names_in, self.inputs))}
+        staying = {one for part in self.code for one in names_in(part)}
+        taken = {one.id for one in staying.difference(*map(names_in, self.inputs))}
         names: dict[str, str] = {}  # of the parameters, by the code that fills them
         for one in (one for one in self.inputs if source.of(one) not in names):
             name = name_of(one) if dotted(one) else "setting" if names else "path"
@@ -74,7 +74,7 @@ class FileRead(NamedTuple):
         call = f"{function}({', '.join(names)})"
         if results := ", ".join(self.results):
             body, call = f"{body}\nreturn {results}", f"{results} = {call}"
-        elif isinstance(first, ast.With):  # It ends in the `return`.
+        elif isinstance(first, ast.stmt):  # It ends in the `return`.
             call = f"return {call}"
         else:
             body = f"return ({body})" if "\n" in body else f"return {body}"
@@ -96,7 +96,7 @@ def file_reads(project: Project, places: Iterable[str]) -> Iterator[FileRead]:
 def _reads(source: Source, call: ast.Call) -> bool:
     """In a function that does not keep its results already."""
     name, scope = source.imported(call.func), source.scope(call)
-    is_known = call.args and _LIBRARY.match(name) and (_READS.fullmatch(name) or _OPENS.fullmatch(name))
+    is_known = call.args and LIBRARY.match(name) and (_READS.fullmatch(name) or _OPENS.fullmatch(name))
     is_kept = any("cache" in ast.unparse(one) for one in getattr(scope, "decorator_list", ()))
     return bool(is_known) and isinstance(scope, Function) and not is_kept
 
@@ -167,7 +167,7 @@ class _Reading:
                 yield FileRead(source, run, self._ordered(inputs), [])
                 return
             inside = {node for line in run for node in ast.walk(line)}
-            inside = inside.difference(*map(_names_in, inputs))  # A loop may come round to them.
+            inside = inside.difference(*map(names_in, inputs))  # A loop may come round to them.
             others = (node for node in ast.walk(self._scope) if node not in inside)
             needed = sorted(self._own.intersection(name for node in others for name in _names_used(node)))
             is_whole = count > 0 and one not in within[:-1]
@@ -196,13 +196,13 @@ class _Reading:
             return [code]
         is_slice = any(isinstance(one, ast.Slice) for one in getattr(code, "elts", [code]))  # It is no value.
         if not is_slice and not self._holds_it(code):
-            if not self._is_setting(code, set()):
+            if not is_setting(source, self._scope, code):
                 return None
-            return [code] if any(not source.imported(one) for one in _names_in(code)) else []
+            return [code] if any(not source.imported(one) for one in names_in(code)) else []
         parts = [one for one in ast.iter_child_nodes(code) if isinstance(one, ast.expr)]
         if isinstance(code, ast.Call):
             is_method = isinstance(code.func, ast.Attribute) and self._holds_it(code.func)
-            is_known = name_of(code) in _STEPS and (is_method or _LIBRARY.match(source.imported(code.func)))
+            is_known = name_of(code) in STEPS and (is_method or LIBRARY.match(source.imported(code.func)))
             words = {word.arg for word in code.keywords}
             if not (is_known or code is self._call) or words & {None, "out", "dst", "mmap_mode"}:
                 return None
@@ -212,23 +212,24 @@ class _Reading:
         found = [self._inputs(one) for one in parts]
         return None if None in found else [one for some in found for one in some or ()]
 
-    def _is_setting(self, code: ast.AST, seen: set[str]) -> bool:
-        """What a call or a loop gives may be drawn at random, and its result would never be needed again."""
-        if not all(isinstance(one, (ast.Name, ast.Constant, *_OPERATORS)) for one in _expressions(code)):
-            return False
-        names = bindings.loaded_in(code) - seen
-        uses = (one for name in names for one in self._source.mentions(name, self._scope))
-        stores = [self._source.statement(one) for one in uses if isinstance(one.ctx, ast.Store)]
-        return all(
-            isinstance(one, ast.Assign) and self._is_setting(one.value, seen | names) for one in stores
-        )
+
+def is_setting(source: Source, scope: ast.AST, code: ast.AST, seen: frozenset[str] = frozenset()) -> bool:
+    """What a call or a loop gives may be drawn at random, and its result would never be needed again."""
+    if not all(isinstance(one, (ast.Name, ast.Constant, *_OPERATORS)) for one in _expressions(code)):
+        return False
+    names = bindings.loaded_in(code) - seen
+    uses = (one for name in names for one in source.mentions(name, scope))
+    stores = [source.statement(one) for one in uses if isinstance(one.ctx, ast.Store)]
+    return all(
+        isinstance(one, ast.Assign) and is_setting(source, scope, one.value, seen | names) for one in stores
+    )
 
 
 def _entry(code: ast.expr, entries: dict[str, str]) -> str:
     """The one key of an archive, as in `data["x"]`, that it comes from. Empty if it may hold any."""
     picks = (one for one in ast.walk(code) if isinstance(one, ast.Subscript))
     keys = {one.value: key for one in picks if (key := ast.unparse(one.slice)).startswith("'")}
-    found = {entries[one.id] or keys.get(one, "") for one in _names_in(code) if one.id in entries}
+    found = {entries[one.id] or keys.get(one, "") for one in names_in(code) if one.id in entries}
     return found.pop() if len(found) == 1 else ""
 
 
@@ -241,7 +242,7 @@ def _expressions(code: ast.AST) -> list[ast.expr]:
     return [one for one in ast.walk(code) if isinstance(one, ast.expr)]
 
 
-def _names_in(code: ast.AST) -> list[ast.Name]:
+def names_in(code: ast.AST) -> list[ast.Name]:
     return [one for one in ast.walk(code) if isinstance(one, ast.Name)]
 
 

@@ -11,6 +11,8 @@ from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.result import Setting
 
+SECOND_EPOCH = "there is a second epoch"
+
 
 @dataclass(frozen=True)
 class Fix:

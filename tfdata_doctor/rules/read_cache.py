@@ -1,6 +1,6 @@
 """A cache inside Python that reads files, and then augments, shuffles or batches them by itself."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from tfdata_doctor import units
@@ -8,12 +8,14 @@ from tfdata_doctor.calls.edit import Edit, Memoize
 from tfdata_doctor.calls.expressions import Helper
 from tfdata_doctor.calls.graph import Graph
 from tfdata_doctor.edits.file_reads import FileRead, file_reads
+from tfdata_doctor.edits.project import Project
+from tfdata_doctor.edits.video_reads import video_reads
 from tfdata_doctor.edits.writer import Writer
 from tfdata_doctor.model.throughput import Model
 from tfdata_doctor.pipeline.stage import Stage
 from tfdata_doctor.rules.cache_fixes import COPYING_NS
 from tfdata_doctor.rules.element_cache import limit_of
-from tfdata_doctor.rules.fixes import Fix
+from tfdata_doctor.rules.fixes import SECOND_EPOCH, Fix
 from tfdata_doctor.rules.rule import Advice, Case
 from tfdata_doctor.thresholds import USABLE_MEMORY
 
@@ -56,20 +58,24 @@ class CacheReads(Fix):
 
     @property
     def conditions(self) -> tuple[str, ...]:
-        return "there is a second epoch", "the data fits in memory"
+        return SECOND_EPOCH, "the data fits in memory"
 
     def edits(self, graph: Graph) -> list[Edit]:
         site = next((one for one in self.stage.sites if one.python), self.stage.site())
         return [Memoize(graph.labelled(site), self.lines[0], self._write)]
 
     def _write(self, writer: Writer) -> None:
-        reads = [*file_reads(writer.project, self.lines)]
+        reads = _reads(writer.project, self.lines)
         limit = limit_of(self.most_bytes / len(reads))
         for read in reads:
             draft = writer.draft(read.source.recorded_path)
             helper = draft.helper(_HELPER, read.source.top(read.code[0]))
             if read.code[0] not in draft.edits:  # Training and validation may share it.
                 read.take_out(draft, f"{helper}({limit})")
+
+
+def _reads(project: Project, places: Collection[str]) -> list[FileRead]:
+    return [*file_reads(project, places), *video_reads(project, places)]
 
 
 def advice_on_reads(case: Case, stage: Stage, least_share: float) -> Iterator[Advice]:
@@ -80,7 +86,7 @@ def advice_on_reads(case: Case, stage: Stage, least_share: float) -> Iterator[Ad
     def share_of(*reads: FileRead) -> float:
         return sum(use.lines.get(one, 0) for one in {place for read in reads for place in read.places})
 
-    reads = [one for one in file_reads(case.patcher.project, use.lines) if share_of(one) >= _LEAST_SHARE]
+    reads = [one for one in _reads(case.patcher.project, use.lines) if share_of(one) >= _LEAST_SHARE]
     share = min(share_of(*reads), 0.99)
     if share * stage.python_share < least_share:
         return
