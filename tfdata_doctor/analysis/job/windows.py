@@ -73,7 +73,7 @@ def best_window(loop: JobLoop, pipelines: Sequence[Pipeline], windows: Windows) 
 
     def merit(pipeline: Pipeline) -> tuple[bool, float, bool, int]:
         window = windows.get(pipeline.run)
-        explained = round(_explained(loop, pipeline) / MATTERS)
+        explained = round(_explained(loop, pipeline, windows) / MATTERS)
         steady = bool(window and window.label != "warm-up" and not window.fills_cache)
         return not _is_past(loop, pipeline, windows), explained, steady, pipeline.steps
 
@@ -90,9 +90,13 @@ def _is_built_alike(pipeline: Pipeline, other: Pipeline) -> bool:
     return bool(code) and code == others
 
 
-def _shown(loop: JobLoop, pipeline: Pipeline) -> gains.Loss:
+def _shown(loop: JobLoop, pipeline: Pipeline, windows: Windows) -> gains.Loss:
     """Of each kind of waiting in the job, how much the window has too: from 0 to 1."""
-    time = loop.time
+    time, window = loop.time, windows.get(pipeline.run)
+    if loop.role == "training" and window and window.epoch_starts and not pipeline.startup_ms:
+        # One iterator serves every epoch, so to the window an epoch's first wait is like any other.
+        shown = min(pipeline.input_wait_fraction * time.seconds / (time.lost_s or 1e-9), 1)
+        return gains.Loss(shown, shown)
     starts = max(time.steps / loop.steps_per_epoch, 1) if loop.steps_per_epoch else 1
     if time.restart_s > time.start_s:
         at_starts = pipeline.input_wait_fraction * time.seconds / time.restart_s
@@ -104,9 +108,9 @@ def _shown(loop: JobLoop, pipeline: Pipeline) -> gains.Loss:
     return gains.Loss(min(at_starts, 1), min(between, 1))
 
 
-def _explained(loop: JobLoop, pipeline: Pipeline) -> float:
+def _explained(loop: JobLoop, pipeline: Pipeline, windows: Windows) -> float:
     """The share of the job that is lost in ways that the window shows."""
-    time, shown = loop.time, _shown(loop, pipeline)
+    time, shown = loop.time, _shown(loop, pipeline, windows)
     return (shown.starts * (time.start_s + time.restart_s) + shown.steps * time.wait_s) / (loop.job_s or 1)
 
 
@@ -141,9 +145,9 @@ def _restated(
     name, notes = f"{loop.role} #{number}" if number > 1 else loop.role, []
     past = _is_past(loop, pipeline, windows)
     cost = f"{units.percent(share)} of the job is lost while {name} waits for data"
-    slowing, shown = gains.slowing(loop, pipeline), _shown(loop, pipeline)
+    slowing, shown = gains.slowing(loop, pipeline), _shown(loop, pipeline, windows)
     takes_cores = has_remedy(pipeline) and not past and part * slowing >= INPUT_BOUND
-    explains = takes_cores or (not past and _explained(loop, pipeline) >= A_TRACE * share)
+    explains = takes_cores or (not past and _explained(loop, pipeline, windows) >= A_TRACE * share)
     if verdict == "input_bound" and (part if number > 1 else 1) * loop.time.lost_s < MATTERS * loop.job_s:
         if takes_cores:
             cost = f"{name}'s input takes the model's cores"
