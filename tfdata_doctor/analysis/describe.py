@@ -138,6 +138,6 @@ def _stage(pipeline: Pipeline, stage: Stage, input_bound: bool) -> result.Stage:
         ops=ops,
         top_op=ops[0].type if ops else None,
         element_bytes=stage.element_bytes,
-        source=f"{site.file}:{site.line}" if site else None,
+        source=folding.source_of(site) if site else None,
         function=site.function if site else None,
     )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tfdata_doctor import result
+from tfdata_doctor.context import CallSite
 from tfdata_doctor.pipeline.branches import alike_branches
 from tfdata_doctor.pipeline.pipeline import Pipeline
 from tfdata_doctor.pipeline.stage import Stage
@@ -24,6 +25,11 @@ def fold(pipeline: Pipeline, stages: list[result.Stage]) -> result.Stage:
     return stages[blamed.id]
 
 
+def source_of(site: CallSite) -> str:
+    """A PyDataset's work is in its `__getitem__`, which may be far from where it is constructed."""
+    return ("PyDataset" in (site.api, site.library) and site.function_line) or f"{site.file}:{site.line}"
+
+
 def _fold_libraries(pipeline: Pipeline, stages: list[result.Stage]) -> Stage:
     """A call's costliest stage stands for it, with its ops and threads."""
     calls: dict[Stage, list[Stage]] = defaultdict(list)
@@ -40,7 +46,7 @@ def _fold_libraries(pipeline: Pipeline, stages: list[result.Stage]) -> Stage:
         stages[shown.id] = replace(
             stages[shown.id],
             label=str(top.library),
-            source=f"{top.sites[0].file}:{top.sites[0].line}",
+            source=source_of(top.sites[0]),
             function=stages[shown.id].function if own_function else None,
         )
         if (waited_ns := sum(stage.wait_ns for stage in inside)) > most_ns:

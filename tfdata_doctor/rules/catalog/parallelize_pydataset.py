@@ -28,10 +28,13 @@ class AddWorkers(Fix):
     site: CallSite  # where it is constructed
     workers: int
     computing: float  # the share of its time that threads cannot overlap
+    helpers_ns: float = 0.0  # computing on a library's own threads, such as a video decoder's
 
     def effect(self, model: Model) -> Model:
         share = max(1 / self.workers, self.computing)  # The cores still have all its computing to do.
-        return model.edit(self.stage.id, lambda work: work.own_scaled(share)._replace(cpu_ns=work.cpu_ns))
+        return model.edit(
+            self.stage.id, lambda work: work.own_scaled(share)._replace(cpu_ns=work.cpu_ns + self.helpers_ns)
+        )
 
     @property
     def example(self) -> str:
@@ -63,7 +66,10 @@ def check(case: Case) -> Iterator[Answer]:
         return
     serial = computing / (use.cores if use and use.cores and not use.holds_gil else 1)
     workers = min(workers, max(math.ceil(HEADROOM / serial), 2)) if serial else workers
-    fix: Fix = AddWorkers(stage, made, workers, serial)
+    seen = case.forecast.fit.profiled
+    used_ns = (case.pipeline.cpu_in_use or (0, 0))[0] * case.pipeline.loop.step_ns
+    helpers_ns = max(used_ns - seen.cpu_ns() - seen.model_ns * seen.cores, 0.0)
+    fix: Fix = AddWorkers(stage, made, workers, serial, helpers_ns)
     advice = f"Let Keras load {workers} batches at once."
     if made.arguments.get("is_cut_short"):
         if not made.function_line:  # Its `__getitem__` is a library's.
