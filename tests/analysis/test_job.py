@@ -22,6 +22,7 @@ from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import CallSite, DataUse, PythonUse, Reading, SourceFile
 from tfdata_doctor.edits.unified import Diff, Rewritten
 from tfdata_doctor.ledger import Phase, Reader
+from tfdata_doctor.report.advice import advice_for
 from tfdata_doctor.result import Pause, Plan
 
 CACHES = Reader("train.py:9", caches=True)
@@ -215,6 +216,16 @@ def test_no_gain_is_promised_from_waiting_that_the_window_lacks(tmp_path):
     assert all(1.1 < finding.predicted_speedup <= 1.25 for finding in pipeline.findings)
 
 
+def test_waiting_at_epoch_starts_is_gained_back_where_one_iterator_serves_every_epoch(tmp_path):
+    def gain(folder, **lost):
+        job = ledger_of(*[epoch(2, steps=1000, **lost)] * 3)
+        found = diagnose(store(tmp_path / folder, job, window("sequential_map", epoch_starts=3)))
+        assert found.pipelines[0].startup_ms == 0
+        return found.pipelines[0].findings[0].predicted_speedup
+
+    assert 1.5 < gain("a", start_s=6) == pytest.approx(gain("b", wait_s=6), rel=0.05)
+
+
 @pytest.mark.parametrize("trace", ["sequential_map", "cache_still_filling"])
 def test_a_healthy_job_gets_no_advice_from_a_window_that_waited(tmp_path, trace):
     job = ledger_of(epoch(wait_s=50), epoch(), epoch(), training=CACHES)
@@ -223,6 +234,14 @@ def test_a_healthy_job_gets_no_advice_from_a_window_that_waited(tmp_path, trace)
     assert (pipeline.verdict, pipeline.findings, pipeline.bottleneck) == ("not_input_bound", (), None)
     assert "Input-bound" not in repr(found)
     assert "while a cache filled" in found.job.notes[0]
+
+
+@pytest.mark.parametrize(("speedup", "is_said"), [(1.04, True), (1.5, False)])
+def test_a_change_that_gains_too_little_to_see_does_not_hide_the_want_of_cores(speedup, is_said):
+    seen = sample("sequential_map").pipelines[0]
+    finding = replace(seen.findings[0], predicted_speedup=speedup)
+    seen = replace(seen, role="training", findings=(finding,), plan=None, cores=2, cores_needed=8)
+    assert ("needs about 8 cores" in advice_for(seen).closing) == is_said
 
 
 def test_a_brief_first_start_is_not_taken_for_a_cache_that_fills():
@@ -317,6 +336,14 @@ def test_a_pydataset_is_advised_on_with_no_profile_at_all(tmp_path):
     assert (pipeline.profiled, pipeline.steps, pipeline.timelines) == (False, 100, ())
     found.save(tmp_path / "report.json")
     assert diagnose(tmp_path / "report.json") == found
+
+
+def test_a_pydatasets_stage_is_at_its_getitem_and_its_workers_are_set_where_it_is_made(tmp_path):
+    use = PythonUse(100, 9.0, 0.1)
+    site = CallSite("PyDataset", "PyDataset", "train.py", 17, function_line="data.py:5", python=use)
+    reader = Reader("train.py:26", uses_tfdata=False, sites=(site,))
+    (pipeline,) = diagnose(store(tmp_path, ledger_of(epoch(3, wait_s=9), training=reader))).pipelines
+    assert (pipeline.bottleneck.source, pipeline.findings[0].source) == ("data.py:5", "train.py:17")
 
 
 @pytest.mark.parametrize(

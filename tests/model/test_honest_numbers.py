@@ -8,7 +8,7 @@ from tests.described import MS, mapped, pipeline, prefetched, source
 from tfdata_doctor.analysis import verdict
 from tfdata_doctor.analysis.describe import describe
 from tfdata_doctor.analysis.options import Options
-from tfdata_doctor.context import Context
+from tfdata_doctor.context import CallSite, Context, PythonUse
 from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.model.calibrate import OTHER_EVENT_NS
 from tfdata_doctor.model.forecast import Forecast
@@ -203,6 +203,27 @@ def test_a_jobs_window_in_which_the_model_is_only_slowed_has_advice(cores, is_ad
     job = JobLoop("training", Reader(), Phase(50, 1.0), 1, 2, 25, 0)
     candidates, _ = engine.ranked(Case(measured, Forecast(measured), job))
     assert ("cache" in [one.rule.id for one in candidates]) == is_advised
+
+
+@pytest.mark.parametrize(("epochs", "is_open"), [(1, True), (2, False)])
+def test_a_second_epoch_is_no_condition_once_it_has_been_seen(epochs, is_open):
+    measured = pipeline(prefetched(mapped(source(), 20)), step_ms=20, wait_ms=15)
+    job = JobLoop("training", Reader(), Phase(50, 0.25, 0.75), 1, epochs, 25, 0)
+    candidates, _ = engine.ranked(Case(measured, Forecast(measured), job))
+    cache = next(one for one in candidates if one.rule.id == "cache")
+    assert ("there is a second epoch" in cache.advice.conditions) == is_open
+
+
+@pytest.mark.parametrize(("process_cores", "gain"), [(0.55, 3.8), (1.7, 1.2)])
+def test_workers_gain_little_where_a_library_already_fills_the_cores(process_cores, gain):
+    site = CallSite("PyDataset", "PyDataset", "train.py", 17, python=PythonUse(40, 4.0, 2.0, False, 2))
+    stage = Stage(Role.GENERATOR, sites=(site,), cost=Cost(own_ns=100 * MS), wait_share=1.0)
+    context = Context(cores=2, cpu=(CpuSample(4, process_cores, process_cores),))
+    measured = pipeline(prefetched(stage), step_ms=100, wait_ms=95, context=context)
+    job = JobLoop("training", Reader(sites=(site,)), Phase(40, 0.2, 3.8), 4, 2, 20, 0)
+    candidates, _ = engine.ranked(Case(measured, Forecast(measured), job))
+    workers = next(one for one in candidates if one.rule.id == "parallelize-pydataset")
+    assert workers.prediction.speedup == pytest.approx(gain, rel=0.05)
 
 
 def test_dealing_shuffled_batches_again_costs_a_copy_of_them():

@@ -7,7 +7,7 @@ from tfdata_doctor.report import wording
 from tfdata_doctor.report.job_view import what_gains
 from tfdata_doctor.report.outline import distinct_labels, outline
 from tfdata_doctor.result import Finding, Job, Pipeline, Plan
-from tfdata_doctor.thresholds import NO_GAIN
+from tfdata_doctor.thresholds import NO_GAIN, SMALLEST_GAIN
 
 MOST_FIXES = 20
 MOST_WITHOUT_A_PLAN = 3
@@ -105,9 +105,11 @@ def _fix(number: int, finding: Finding, pipeline: Pipeline, labels: dict[int, st
 
 
 def _cores(pipeline: Pipeline, steps: list[Finding]) -> str:
-    """Said only where no change to the code would help."""
+    """Said only where no change to the code would help enough to be seen."""
+    helps = any((step.predicted_speedup or SMALLEST_GAIN) >= SMALLEST_GAIN for step in steps)
+    is_moot = helps or (steps and pipeline.role == "validation")  # Its gains are small shares of the job.
     needed = math.ceil(pipeline.cores_needed or 0)
-    if not pipeline.bottleneck or steps or needed <= (pipeline.cores or math.inf):
+    if not pipeline.bottleneck or is_moot or needed <= (pipeline.cores or math.inf):
         return ""
     return f"As it is written, this pipeline needs about {needed} cores to keep the model fed."
 

@@ -16,7 +16,7 @@ from tfdata_doctor.model.throughput import Model, Work
 from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.result import Setting
 from tfdata_doctor.rules.caching import against_false_ends, cached
-from tfdata_doctor.rules.fixes import Fix
+from tfdata_doctor.rules.fixes import SECOND_EPOCH, Fix
 
 ONE_TO_ONE = (Role.MAP, Role.REPEAT, Role.SHUFFLE, Role.WRAPPER, Role.PREFETCH)
 CACHED_READ_NS = 2_000  # per element
@@ -68,7 +68,7 @@ class AddCache(Fix):
         # Even data that fits takes memory that the job may need, so that condition always stays.
         on_disk = "the temporary folder has room" if self.rows_held else "the disk keeps up"
         mixing = (safety.LESS_MIXING,) if self.rows_held and _shuffles(self.stage) else ()
-        return "there is a second epoch", on_disk if self.on_disk else "the data fits in memory", *mixing
+        return SECOND_EPOCH, on_disk if self.on_disk else "the data fits in memory", *mixing
 
     @property
     def fallback(self) -> Fix | None:

@@ -11,7 +11,7 @@ from tfdata_doctor.model.throughput import Limit, Resource
 from tfdata_doctor.pipeline.loop import FEWEST_STEPS
 from tfdata_doctor.pipeline.stage import Role
 from tfdata_doctor.result import Finding, Unknown
-from tfdata_doctor.rules.fixes import Manual
+from tfdata_doctor.rules.fixes import SECOND_EPOCH, Manual
 from tfdata_doctor.rules.patcher import Patch
 from tfdata_doctor.rules.registry import all_rules
 from tfdata_doctor.rules.rule import CAPTURE_LONGER, Advice, CannotTell, Case, Rule
@@ -71,7 +71,7 @@ def ranked(case: Case, ignore: Collection[str] = ()) -> tuple[list[Candidate], l
             else:
                 fix = answer.fix
                 prediction = case.forecast.predict(fix.effect) if fix.modelled else None
-                found.append(Candidate(rule, _with_all_conditions(answer), prediction))
+                found.append(Candidate(rule, _with_all_conditions(case, answer), prediction))
         asked.append(found)
     answers = [one for found in asked for one in found]
     helping = [one for one in answers if _helps(case, one)]
@@ -146,19 +146,23 @@ def _is_out_of_reach(case: Case, candidate: Candidate) -> bool:
     return is_inside and "cache" not in case.patcher.illustration(candidate.advice.fix).needs
 
 
-def _with_all_conditions(advice: Advice) -> Advice:
-    """Stages before a cache stop running once it is full."""
+def _with_all_conditions(case: Case, advice: Advice) -> Advice:
+    """But none that the job has been seen to meet. Stages before a cache stop running once it is full."""
     cached = advice.stage is not None and any(up.role is Role.CACHE for up in advice.stage.above())
     filling = ("the cache is not yet full",) if cached else ()
-    return advice._replace(conditions=advice.fix.conditions + advice.conditions + filling)
+    own = (one for one in advice.fix.conditions if not (one == SECOND_EPOCH and _has_epochs(case)))
+    return advice._replace(conditions=(*own, *advice.conditions, *filling))
+
+
+def _has_epochs(case: Case) -> bool:
+    return case.job is not None and case.job.epochs > 1
 
 
 def _rank(case: Case, candidate: Candidate, candidates: list[Candidate]) -> tuple[bool | float, ...]:
     advice, others = candidate.advice, [one for one in candidates if not one.advice.last_resort]
     best = max((one.saving for one in others if bool(one.patch) >= bool(candidate.patch)), default=0.0)
     # Once a second epoch has been seen, most conditions are known to hold, and the gain decides.
-    is_settled = case.job is not None and case.job.epochs > 1
-    is_clearly_less = is_settled and 1 - candidate.saving > CLEARLY_LONGER * (1 - best)
+    is_clearly_less = _has_epochs(case) and 1 - candidate.saving > CLEARLY_LONGER * (1 - best)
     return (
         not candidate.rule.about_speed,
         candidate.saving
