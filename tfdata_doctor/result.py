@@ -184,6 +184,7 @@ class Pipeline:
     contention_ms: float = 0.0  # per step: the most that the model loses to the input's use of its cores
     holds_gil: bool = False  # Python in the input keeps the GIL from the training loop.
     cautions: tuple[str, ...] = ()  # those of the notes that bear on what to do
+    in_python: bool = False  # Another pipeline's generator or Python function reads it.
 
     @property
     def graph(self) -> networkx.DiGraph:

@@ -521,6 +521,24 @@ def test_datasets_that_the_same_code_builds_for_each_epoch_or_fold_are_one_pipel
     assert sum(one.job_wait_fraction for one in pipelines) == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize(
+    ("inner_wait", "top_op", "shares"),
+    [(1.5, "PyFunc", [0.5, 0]), (0.8, "PyFunc", [0.4, 0.1]), (0.3, "PyFunc", [0.5]), (1.5, "MatMul", [0.5])],
+)
+def test_a_dataset_that_a_generator_reads_has_the_part_of_the_wait_that_it_explains(
+    inner_wait, top_op, shares
+):
+    seen = replace(sample("sequential_map").pipelines[0], role="training")
+    outer = replace(seen, stages=tuple(replace(stage, top_op=top_op) for stage in seen.stages))
+    inner = replace(seen, in_python=True, wait_ms=inner_wait * seen.wait_ms, contention_ms=seen.step_ms)
+    inner = replace(inner, stages=tuple(replace(stage, source="inner.py:3") for stage in seen.stages))
+    ledger = ledger_of(*[epoch(wait_s=6)] * 2)
+    job, pipelines = diagnose_job(ledger, JOB, [outer, inner], Options())
+    assert [one.job_wait_fraction for one in pipelines] == pytest.approx(shares, abs=0.01)
+    assert pipelines[0].in_python == (len(shares) > 1)
+    assert job.ceiling_speedup == diagnose_job(ledger, JOB, [outer], Options())[0].ceiling_speedup
+
+
 def test_a_window_that_holds_the_gil_loses_no_more_than_the_job_is_taken_to():
     times = {"step_ms": 20, "wait_ms": 10, "contention_ms": 5, "startup_ms": 0, "ceiling_speedup": 10}
     seen = replace(sample("sequential_map").pipelines[0], holds_gil=True, **times)

@@ -114,3 +114,22 @@ print(len(loads))
     subprocess.run(["patch", "-p1", "-s"], input=finding["patch"], text=True, cwd=tmp_path, check=True)
     command = [sys.executable, "train.py"]
     assert subprocess.check_output(command, cwd=tmp_path, env=ENVIRONMENT, text=True) == "12\n"
+
+
+def test_a_slow_dataset_that_a_generator_reads_is_the_cause_of_all_the_waiting(tmp_path):
+    code = """\
+inner = tf.data.Dataset.range(16).map(lambda n: tuple(tf.numpy_function(load, [n], [tf.float32] * 2)))
+def rows():
+    yield from inner
+ds = tf.data.Dataset.from_generator(rows, output_signature=(tf.TensorSpec((2, 1)),) * 2).prefetch(1)
+for _ in range(3):
+    for _ in ds:
+        time.sleep(0.005)
+"""
+    (tmp_path / "train.py").write_text(HEAD.format(backend="tensorflow") + code)
+    assert doctor("run", "train.py", cwd=tmp_path).returncode == 0
+    report = json.loads(doctor("analyze", "tfdata-profile", "--format", "json", cwd=tmp_path).stdout)
+    inner, outer = report["pipelines"]
+    assert (inner["in_python"], outer["in_python"]) == (True, False)
+    assert inner["bottleneck"]["source"] == "train.py:11"
+    assert inner["job_wait_fraction"] > 2 * outer["job_wait_fraction"]

@@ -27,7 +27,7 @@ NEVER_FOLDED_SHARE = 0.2
 def describe(
     pipeline: Pipeline, files: HostFiles, options: Options, job: JobLoop | None = None
 ) -> result.Pipeline:
-    pipeline = _with_ledger(pipeline, job) if job else pipeline
+    pipeline = _with_ledger(pipeline, job) if job and not pipeline.in_python else pipeline
     loop, forecast = pipeline.loop, Forecast(pipeline, options.cores)
     case = Case(pipeline, forecast, job)
     candidates, unknowns = engine.ranked(case, options.ignore)
@@ -43,6 +43,7 @@ def describe(
         summary=verdict.summary(pipeline),
         weak_evidence=verdict.is_weak(loop),
         background=pipeline.in_background,
+        in_python=pipeline.in_python,
         calls=loop.calls,
         fast_calls=loop.fast_calls,
         steps=loop.steps,

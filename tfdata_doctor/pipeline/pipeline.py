@@ -30,6 +30,7 @@ class Pipeline:
     runs_ahead: Literal["no", "perhaps", "likely"] = "no"
     quick_step_s: float | None = None  # of the whole job, with its element ready
     validates: bool = False  # it was read while the collector saw a validation run
+    in_python: bool = False  # read by another pipeline's generator or Python function
 
     def __post_init__(self) -> None:
         for number, stage in enumerate(self.stages):

@@ -19,6 +19,7 @@ class Consumer(NamedTuple):
     calls_per_step: int
     in_background: bool  # read by TensorFlow itself, as on a tf.data service worker
     element_bytes: int | None
+    in_python: bool  # read by another pipeline's generator or Python function
 
     @property
     def epochs(self) -> Spans:
@@ -48,6 +49,7 @@ def find_consumer(index: EventIndex, tree: StageTree) -> Consumer:
         tree.devices,
         not len(wrapped) and tree.root.long_name.startswith("Iterator::"),
         int(np.median(sizes)) if sizes else None,
+        2 * int(np.count_nonzero(index.enclosing(rows, index.python_calls) != NONE)) > len(rows),
     )
 
 

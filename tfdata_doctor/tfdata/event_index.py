@@ -9,6 +9,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from tfdata_doctor import ops
 from tfdata_doctor.pipeline.signals import Spans, ranges
 from tfdata_doctor.tfdata import names
 from tfdata_doctor.trace.table import NO_TEXT, Array, Trace
@@ -79,6 +80,10 @@ class EventIndex:
     def new_iterators(self) -> Array:
         """The rows in which a stage's iterator is made."""
         return self.named(lambda name: name.startswith("MakeIterator::"))
+
+    @cached_property
+    def python_calls(self) -> Array:
+        return self.named(lambda name: op_type(name).startswith(ops.PYTHON))
 
     def nesting(self, rows: Array) -> Array:
         """For each of `rows`, the position in `rows` of the nearest one that encloses it, or NONE."""

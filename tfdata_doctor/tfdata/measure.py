@@ -37,11 +37,13 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
     for tree, consumer in zip(trees, consumers, strict=True):
         stages = list(tree.root.walk())
         _describe(index, stages, consumer, context)
-        others = (other.calls for other in consumers if other is not consumer and not other.in_background)
+        beside = (other for other in consumers if other.in_python == consumer.in_python)
+        others = (other.calls for other in beside if other is not consumer and not other.in_background)
         other_calls = np.sort(Spans.joined(list(others)).start)
         validates = _validates(consumer.calls, context)
         # The steps that the collector timed are training's.
-        own = replace(context, model_step_s=None, unprofiled_step_s=None) if validates else context
+        is_timed = not (validates or consumer.in_python)
+        own = context if is_timed else replace(context, model_step_s=None, unprofiled_step_s=None)
         at_work = model_work.model_at_work(index, consumer, outside, devices, own)
         loop, waiting = _share_out_waits(index, consumer, other_calls, returns_to_python, at_work)
         model_cpu_ns = _model_cpu_ns(outside.computing, loop.spans, stages)
@@ -55,6 +57,7 @@ def measure_pipelines(trace: Trace, context: Context) -> list[Pipeline]:
             devices,
             bool(trace.devices),
             validates=validates,
+            in_python=consumer.in_python,
         )
         pipelines.append(replace(pipeline, runs_ahead=model_work.runs_ahead(trace, pipeline, context)))
     return pipelines

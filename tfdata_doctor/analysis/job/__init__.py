@@ -30,7 +30,7 @@ def diagnose_job(
             chosen = [unprofiled.pipeline_of(loop, ledger, files, options), *chosen]
         if chosen:
             read.append((loop, chosen))
-    removable = sum(sum(gains.in_job(loop, chosen[0])) for loop, chosen in read)
+    removable = sum(sum(gains.in_job(loop, windows.outermost(chosen))) for loop, chosen in read)
     job = totals.with_removable(job, removable, any(windows.has_remedy(chosen[0]) for _, chosen in read))
     pipelines = [
         one for loop, chosen in read for one in windows.for_the_job(chosen, loop, job.verdict, by_run)

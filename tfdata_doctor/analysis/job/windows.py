@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from tfdata_doctor import units
+from tfdata_doctor import ops, units
 from tfdata_doctor.analysis.job import gains, recurring
 from tfdata_doctor.analysis.verdict import INPUT_BOUND, OPENINGS
 from tfdata_doctor.ledger import Ledger, Period, Phase, Reader
@@ -79,9 +79,30 @@ def best_window(loop: JobLoop, pipelines: Sequence[Pipeline], windows: Windows) 
 
     if not mine:
         return []
-    best = max(mine, key=merit)
+    best = max([one for one in mine if not one.in_python] or mine, key=merit)
     kept = (one for one in mine if one is best or (one.run == best.run and not _is_built_alike(one, best)))
-    return sorted(kept, key=lambda one: -_waited_ms(one))
+    # A dataset that the loop's Python reads is told of first if it is the cause, and otherwise not at all.
+    ordered = sorted(kept, key=lambda one: (not one.in_python, -_waited_ms(one)))
+    return ordered if _inner_share(ordered) > MOSTLY else [one for one in ordered if not one.in_python]
+
+
+def outermost(pipelines: Sequence[Pipeline]) -> Pipeline:
+    """The first whose steps are the model's."""
+    return min(pipelines, key=lambda one: one.in_python)
+
+
+def _inner_share(pipelines: Sequence[Pipeline]) -> float:
+    """Of the loop's waiting: its Python waits in turn, for datasets that it reads."""
+    if not (outer := [one for one in pipelines if not one.in_python]):
+        return 1.0
+    inner_ms = sum(_waited_ms(one) for one in pipelines if one.in_python)
+    for_python_ms = sum(
+        _waited_ms(one) * stage.wait_share
+        for one in outer
+        for stage in one.stages
+        if stage.top_op in ops.PYTHON
+    )
+    return min(min(inner_ms, for_python_ms) / (sum(map(_waited_ms, outer)) or 1), 1.0)
 
 
 def _is_built_alike(pipeline: Pipeline, other: Pipeline) -> bool:
@@ -133,21 +154,36 @@ def for_the_job(
     pipelines: list[Pipeline], loop: JobLoop, verdict: Verdict, windows: Windows
 ) -> list[Pipeline]:
     """`pipelines` are one loop's. They share its lost time as they share the window's waiting."""
-    waited_ms = sum(map(_waited_ms, pipelines))
-    parts = [_waited_ms(one) / waited_ms if waited_ms else one is pipelines[0] for one in pipelines]
-    return [_restated(one, n, parts[n - 1], loop, verdict, windows) for n, one in enumerate(pipelines, 1)]
+    inner, main = _inner_share(pipelines), outermost(pipelines)
+
+    def part(pipeline: Pipeline) -> float:
+        waited_ms = sum(_waited_ms(one) for one in pipelines if one.in_python == pipeline.in_python)
+        own = _waited_ms(pipeline) / waited_ms if waited_ms else pipeline is pipelines[0]
+        return own * (inner if pipeline.in_python else 1 - inner)
+
+    return [
+        _restated(one, number, part(one), loop, verdict, windows, main if one.in_python else one)
+        for number, one in enumerate(pipelines, 1)
+    ]
 
 
 def _restated(
-    pipeline: Pipeline, number: int, part: float, loop: JobLoop, verdict: Verdict, windows: Windows
+    pipeline: Pipeline,
+    number: int,
+    part: float,
+    loop: JobLoop,
+    verdict: Verdict,
+    windows: Windows,
+    outer: Pipeline,
 ) -> Pipeline:
+    """The model's steps are seen in `outer`, which is the pipeline or the one whose Python reads it."""
     share = min(part * loop.time.lost_s / (loop.job_s or 1), 1)
     name, notes = f"{loop.role} #{number}" if number > 1 else loop.role, []
     past = _is_past(loop, pipeline, windows)
     cost = f"{units.percent(share)} of the job is lost while {name} waits for data"
-    slowing, shown = gains.slowing(loop, pipeline), _shown(loop, pipeline, windows)
+    slowing, shown = gains.slowing(loop, outer), _shown(loop, outer, windows)
     takes_cores = has_remedy(pipeline) and not past and part * slowing >= INPUT_BOUND
-    explains = takes_cores or (not past and _explained(loop, pipeline, windows) >= A_TRACE * share)
+    explains = takes_cores or (not past and _explained(loop, outer, windows) >= A_TRACE * share)
     if verdict == "input_bound" and (part if number > 1 else 1) * loop.time.lost_s < MATTERS * loop.job_s:
         if takes_cores:
             cost = f"{name}'s input takes the model's cores"
@@ -166,7 +202,7 @@ def _restated(
         pipeline = replace(pipeline, findings=kept, plan=plan, bottleneck=None, unknowns=())
     elif verdict == "input_bound":
         most_waited = max(pipeline.stages, key=lambda stage: stage.wait_share)
-        starts, steps = gains.in_job(loop, pipeline)
+        starts, steps = gains.in_job(loop, outer)
         steps = steps if shown.steps >= A_TRACE else slowing  # That needs no waiting.
         loss = gains.Loss(part * starts * (shown.starts >= A_TRACE), part * steps)
         pipeline = gains.for_an_epoch(replace(pipeline, bottleneck=pipeline.bottleneck or most_waited), loss)
