@@ -121,6 +121,7 @@ class CallSite:
     records: int | None = None  # that reach a map in one pass, going by the sizes of their files
     joins_rows: bool = False  # It maps batches, and a row's values or shape may depend on the other rows.
     buffered_bytes: int | None = None  # the most that its buffer was seen to hold
+    is_made_in_python: bool = False  # while another pipeline's generator or Python function ran
     # Only in a `DataUse`:
     traits: tuple[Trait, ...] = ()
     draws: tuple[Draw, ...] = ()

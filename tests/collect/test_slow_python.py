@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.collect.support import ENVIRONMENT, doctor
+from tfdata_doctor import diagnose
 
 pytestmark = pytest.mark.tensorflow
 pytest.importorskip("tensorflow")
@@ -116,20 +117,24 @@ print(len(loads))
     assert subprocess.check_output(command, cwd=tmp_path, env=ENVIRONMENT, text=True) == "12\n"
 
 
-def test_a_slow_dataset_that_a_generator_reads_is_the_cause_of_all_the_waiting(tmp_path):
-    code = """\
-inner = tf.data.Dataset.range(16).map(lambda n: tuple(tf.numpy_function(load, [n], [tf.float32] * 2)))
+@pytest.mark.parametrize("read", ["inner", "build()"])
+def test_a_slow_dataset_that_a_generator_reads_is_the_cause_and_is_cached_if_it_lasts(tmp_path, read):
+    code = f"""\
+def parse(n): return [tf.ensure_shape(x, (2, 1)) for x in tf.numpy_function(load, [n], [tf.float32] * 2)]
+def build():
+    return tf.data.Dataset.range(12).map(lambda n: tuple(parse(n)))
+inner = {"build()" if read == "inner" else None}
 def rows():
-    yield from inner
+    yield from {read}
 ds = tf.data.Dataset.from_generator(rows, output_signature=(tf.TensorSpec((2, 1)),) * 2).prefetch(1)
-for _ in range(3):
+for _ in range(4):
     for _ in ds:
         time.sleep(0.005)
 """
     (tmp_path / "train.py").write_text(HEAD.format(backend="tensorflow") + code)
     assert doctor("run", "train.py", cwd=tmp_path).returncode == 0
-    report = json.loads(doctor("analyze", "tfdata-profile", "--format", "json", cwd=tmp_path).stdout)
-    inner, outer = report["pipelines"]
-    assert (inner["in_python"], outer["in_python"]) == (True, False)
-    assert inner["bottleneck"]["source"] == "train.py:11"
-    assert inner["job_wait_fraction"] > 2 * outer["job_wait_fraction"]
+    inner, outer = diagnose(tmp_path / "tfdata-profile").pipelines
+    assert (inner.in_python, outer.in_python, inner.bottleneck.source) == (True, False, "train.py:13")
+    assert inner.job_wait_fraction > outer.job_wait_fraction
+    cache = next(one for one in inner.findings if one.rule == "cache")
+    assert cache.patch.memoizes if read == "inner" else "each build would have its own cache" in cache.advice

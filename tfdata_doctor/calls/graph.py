@@ -111,6 +111,7 @@ class Use(NamedTuple):
     rebuilt: frozenset[tuple[str, int]] | None = None  # the lines that run anew for each epoch, if known
     builds: Builds = "same"
     read_at: str | None = None  # `file:line` of the loop
+    in_python: bool = False  # Another pipeline's generator or Python function reads it.
 
 
 @dataclass(frozen=True)

@@ -455,6 +455,8 @@ class _Change:
                 yield f"{one.name} gives other elements in each epoch, so none would be found again"
 
     def _of_rebuilding(self, held: list[Call]) -> Iterator[Concern]:
+        if any(one.is_made_in_python for one in held):
+            yield "the Python that reads it builds it too, so each build would have its own cache"
         if any((one.file, one.line) in (self.after.use.rebuilt or ()) for one in held):
             yield _Allowed("cache", "no other program adds to its files or changes them between epochs")
 

@@ -21,7 +21,7 @@ class Diff(str):
 
     files: Mapping[str, Rewritten]  # by path
     is_shared = False  # The lines that it changes build several pipelines.
-    memoizes = False  # It keeps results inside Python, and only real epochs fill such a cache.
+    memoizes = False  # Its cache is in Python or behind it, so only real epochs fill it.
     origin: object = None  # what it takes to write it again, together with another
 
     def __new__(cls, files: Mapping[str, Rewritten]) -> "Diff":

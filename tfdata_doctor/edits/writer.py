@@ -72,7 +72,9 @@ class Writer:
         }
         if not (diff := self.project.diff(files)):
             raise Refused("the code is already written that way")
-        diff.memoizes = bool(self.after.memoized)
+        diff.memoizes = bool(self.after.memoized) or (
+            self.after.use.in_python and "cache" in permissions.needs
+        )
         return diff
 
     def call(self, call: Call) -> WrittenCall:

@@ -53,10 +53,17 @@ class Illustration(NamedTuple):
 
 class Patcher:
     def __init__(
-        self, root: Stage, context: Context, job: JobLoop | None = None, live: Graph | None = None
+        self,
+        root: Stage,
+        context: Context,
+        job: JobLoop | None = None,
+        live: Graph | None = None,
+        *,
+        in_python: bool = False,
     ) -> None:
         self.project = Project(context)
         self._root, self._context, self._job, self._live = root, context, job, live
+        self._in_python = in_python
 
     @property
     def has_source(self) -> bool:
@@ -142,6 +149,7 @@ class Patcher:
             rebuilt=self._job.rebuilt if self._job else None,
             builds=self._job.builds if self._job else "same",
             read_at=self._job and self._job.reader.source,
+            in_python=self._in_python,
         )
 
 
@@ -159,7 +167,7 @@ def joined(diffs: Iterable[str | None]) -> str | None:
     uses = [origin.graph.use for origin in origins]
     known = [use.rebuilt for use in uses if use.rebuilt is not None]
     rebuilt = frozenset[tuple[str, int]]().union(*known) if len(known) == len(uses) else None
-    use = Use(rebuilt=rebuilt, builds=uses[0].builds)
+    use = Use(rebuilt=rebuilt, builds=uses[0].builds, in_python=any(one.in_python for one in uses))
     graph = Graph({call.key: call for one in reversed(origins) for call in one.graph}, use)
     patch, made = Patch(graph, ()), dict[object, int]()
     # A plain cache for one loop may serve both, and is quicker than the other's table.

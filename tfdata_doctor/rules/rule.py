@@ -53,7 +53,8 @@ class Case:
 
     @cached_property
     def patcher(self) -> Patcher:
-        return Patcher(self.pipeline.root, self.pipeline.context, self.job, self.live)
+        pipeline = self.pipeline
+        return Patcher(pipeline.root, pipeline.context, self.job, self.live, in_python=pipeline.in_python)
 
     def after(self, fix: Fix) -> "Case":
         later = replace(self, forecast=self.forecast.after(fix.effect))

@@ -1,5 +1,6 @@
 """Choose the window that explains each loop of a job, and restate its diagnosis for the job."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
@@ -161,9 +162,14 @@ def for_the_job(
         own = _waited_ms(pipeline) / waited_ms if waited_ms else pipeline is pipelines[0]
         return own * (inner if pipeline.in_python else 1 - inner)
 
+    parts: dict[int, float] = defaultdict(float)
+    for place, one in enumerate(pipelines):  # Python may build its dataset anew for each pass or file.
+        alike = (n for n, other in enumerate(pipelines) if other.in_python and _is_built_alike(one, other))
+        parts[next(alike, place) if one.in_python else place] += part(one)
+    shown = ((pipelines[place], share) for place, share in parts.items())
     return [
-        _restated(one, number, part(one), loop, verdict, windows, main if one.in_python else one)
-        for number, one in enumerate(pipelines, 1)
+        _restated(one, number, share, loop, verdict, windows, main if one.in_python else one)
+        for number, (one, share) in enumerate(shown, 1)
     ]
 
 

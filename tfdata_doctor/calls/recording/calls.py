@@ -223,4 +223,6 @@ def _place_of_new() -> Site | None:
                 place = Site(made.call, made.files)
                 place.note(api=caller.api, library="PyDataset", library_arguments=made.call.arguments)
                 return place
-    return place_of(caller)
+    if (own := place_of(caller)) and any(frame.file.endswith("script_ops.py") for frame in stack):
+        own.note(is_made_in_python=True)
+    return own
