@@ -61,6 +61,7 @@ UNFIT = {
     "a draw": TO_THE_END.replace(KEPT, "frames.append(frame * random.random())"),
     "a draw of NumPy's": TO_THE_END.replace(KEPT, "frames.append(frame + np.random.rand())"),
     "a function of the user's": TO_THE_END.replace(KEPT, "frames.append(augment(frame))"),
+    "one that a builtin calls": TO_THE_END.replace("np.array(frames)", "max(frames, key=score)"),
     "a method of the user's": BY_SEEKING.replace("cv2.resize(", "self.resize("),
     "a list outside": TO_THE_END.replace(KEPT, "SEEN.append(frame)"),
     "that list by another name": TO_THE_END.replace("    try:", "    frames = SEEN\n    try:"),

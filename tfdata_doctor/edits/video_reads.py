@@ -103,7 +103,7 @@ def _is_plain(source: Source, node: ast.AST, capture: str, made: set[str]) -> bo
     if not isinstance(node, ast.Call):
         return isinstance(node, _STATEMENTS) or not isinstance(node, ast.stmt | ast.Lambda)
     name = name_of(node)
-    if {word.arg for word in node.keywords} & {None, "out", "dst", "file"}:
+    if {word.arg for word in node.keywords} & {None, "out", "dst", "file", "key"}:
         return False
     if imported := source.imported(node.func):
         return bool(LIBRARY.match(imported)) and name in _FUNCTIONS
