@@ -4,10 +4,10 @@ import ast
 import itertools
 from collections.abc import Iterable, Iterator
 
-from tfdata_doctor.edits import bindings
+from tfdata_doctor.edits import bindings, meanings
 from tfdata_doctor.edits.file_reads import LIBRARY, STEPS, FileRead, is_setting, names_in
 from tfdata_doctor.edits.project import Project
-from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of, positional
+from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of
 
 _STATEMENTS = (
     ast.Assign, ast.AugAssign, ast.Expr, ast.If, ast.For, ast.While, ast.Try,
@@ -27,11 +27,11 @@ def video_reads(project: Project, places: Iterable[str]) -> Iterator[FileRead]:
     for source in project.sources:
         calls = (one for one in source.parents if isinstance(one, ast.Call) and len(one.args) == 1)
         for call in (one for one in calls if source.imported(one.func) == "cv2.VideoCapture"):
-            if (found := _read_of(source, call)) and not ran.isdisjoint(found.places):
+            if (found := _read_of(project, source, call)) and not ran.isdisjoint(found.places):
                 yield found
 
 
-def _read_of(source: Source, call: ast.Call) -> FileRead | None:
+def _read_of(project: Project, source: Source, call: ast.Call) -> FileRead | None:
     """From the assignments just before the video is opened, to the function's end."""
     function, opening, path = source.scope(call), source.parents[call], call.args[0]
     if not isinstance(function, ast.FunctionDef) or function.decorator_list or opening not in function.body:
@@ -39,7 +39,8 @@ def _read_of(source: Source, call: ast.Call) -> FileRead | None:
     if not isinstance(opening, ast.Assign) or not isinstance(capture := opening.targets[0], ast.Name):
         return None
     given = {one.arg for one in ast.walk(function.args) if isinstance(one, ast.arg)}
-    fixed, start = given | bindings.loaded_in(path), function.body.index(opening)
+    of_path = bindings.loaded_in(path)
+    fixed, start = given | of_path, function.body.index(opening)
     start -= len([*itertools.takewhile(lambda one: _only_prepares(one, fixed), function.body[:start][::-1])])
     code = function.body[start:]
     own = {name for one in code for name in assigned_in(one)}
@@ -48,7 +49,7 @@ def _read_of(source: Source, call: ast.Call) -> FileRead | None:
     is_closed = own.isdisjoint(fixed.union(*map(assigned_in, function.body[:start]))) and not any(
         isinstance(one, ast.Global | ast.Nonlocal | ast.Yield | ast.YieldFrom) for one in ast.walk(function)
     )
-    settings = [one for one in inputs[1:] if dotted(one) not in bindings.loaded_in(path)]
+    settings = [one for one in inputs[1:] if dotted(one) not in of_path]
     if (
         is_closed
         and source.indent(code[0]) is not None
@@ -56,7 +57,7 @@ def _read_of(source: Source, call: ast.Call) -> FileRead | None:
         and all(_is_plain(source, one, capture.id, made) for one in nodes if one is not call)
         and _changed(nodes) <= made
         and all(is_setting(source, function, one) and _is_there(source, one, given) for one in settings)
-        and not _may_be_drawn(source, function, bindings.loaded_in(*settings) - bindings.loaded_in(path))
+        and not _may_be_drawn(project, source, function, bindings.loaded_in(*settings) - of_path)
     ):
         return FileRead(source, code, inputs, [])
     return None
@@ -171,14 +172,7 @@ def _is_there(source: Source, setting: ast.expr, given: set[str]) -> bool:
     return is_sure or is_set or dotted(setting) in given | source.other_names
 
 
-def _may_be_drawn(source: Source, function: ast.FunctionDef, used: set[str]) -> bool:
+def _may_be_drawn(project: Project, source: Source, function: ast.FunctionDef, used: set[str]) -> bool:
     """A caller may draw the first frame at random, and no result would then be needed again."""
-    calls = (one for one in source.parents if isinstance(one, ast.Call) and name_of(one) == function.name)
-    return any(
-        name in used and not is_setting(source, source.scope(call), value)
-        for call in calls
-        for name, value in (
-            *zip(positional(function), call.args, strict=False),
-            *((word.arg, word.value) for word in call.keywords),
-        )
-    )
+    given = (one for name in used for one in meanings.arguments(project, source, function, name))
+    return any(place is source and not is_setting(place, place.scope(code), code) for place, code in given)
