@@ -155,22 +155,23 @@ def for_the_job(
     pipelines: list[Pipeline], loop: JobLoop, verdict: Verdict, windows: Windows
 ) -> list[Pipeline]:
     """`pipelines` are one loop's. They share its lost time as they share the window's waiting."""
-    inner, main = _inner_share(pipelines), outermost(pipelines)
-
-    def part(pipeline: Pipeline) -> float:
-        waited_ms = sum(_waited_ms(one) for one in pipelines if one.in_python == pipeline.in_python)
-        own = _waited_ms(pipeline) / waited_ms if waited_ms else pipeline is pipelines[0]
-        return own * (inner if pipeline.in_python else 1 - inner)
-
-    parts: dict[int, float] = defaultdict(float)
-    for place, one in enumerate(pipelines):  # Python may build its dataset anew for each pass or file.
-        alike = (n for n, other in enumerate(pipelines) if other.in_python and _is_built_alike(one, other))
-        parts[next(alike, place) if one.in_python else place] += part(one)
-    shown = ((pipelines[place], share) for place, share in parts.items())
+    main = outermost(pipelines)
     return [
-        _restated(one, number, share, loop, verdict, windows, main if one.in_python else one)
-        for number, (one, share) in enumerate(shown, 1)
+        _restated(one, number, part, loop, verdict, windows, main if one.in_python else one)
+        for number, (one, part) in enumerate(_parts(pipelines), 1)
     ]
+
+
+def _parts(pipelines: Sequence[Pipeline]) -> list[tuple[Pipeline, float]]:
+    """Python may build its dataset anew for each pass or file. The first build then has the parts of all."""
+    inner, parts = _inner_share(pipelines), defaultdict[int, float](float)
+    for place, one in enumerate(pipelines):
+        peers = {n: other for n, other in enumerate(pipelines) if other.in_python == one.in_python}
+        waited_ms = sum(map(_waited_ms, peers.values()))
+        own = _waited_ms(one) / waited_ms if waited_ms else place == 0
+        alike = (n for n, other in peers.items() if one.in_python and _is_built_alike(one, other))
+        parts[next(alike, place)] += own * (inner if one.in_python else 1 - inner)
+    return [(pipelines[place], part) for place, part in parts.items()]
 
 
 def _restated(
