@@ -97,15 +97,15 @@ def _trains_on_host(model: Model, pipeline: Pipeline, unexplained_ns: float) -> 
 
 def _unexplained_cpu_ns(model: Model, pipeline: Pipeline) -> float:
     input_ns = sum(work.cpu_ns + work.unknown_ns for work in model.work.walk())
-    return (pipeline.cpu_in_use or (0, 0))[0] * pipeline.loop.step_ns - input_ns
+    return pipeline.process_cpu_ns - input_ns
 
 
 def with_recorded_cpu(model: Model, pipeline: Pipeline) -> Model:
     """Time that was only guessed to be waiting is computing, as far as the process used CPU for it."""
     unknown_ns = sum(work.unknown_ns for work in model.work.walk())
-    if not (in_use := pipeline.cpu_in_use) or not unknown_ns:
+    if not pipeline.cpu_in_use or not unknown_ns:
         return model
-    spare_ns = max(in_use[0] * pipeline.loop.step_ns - model.cpu_ns() - model.model_cpu_ns, 0.0)
+    spare_ns = max(pipeline.process_cpu_ns - model.cpu_ns() - model.model_cpu_ns, 0.0)
     on_host = _trains_on_host(model, pipeline, _unexplained_cpu_ns(model, pipeline))
     models_ns = model.model_ns * (model.cores if on_host else 1) - model.model_cpu_ns
     most, least = (float(np.clip(ns / unknown_ns, 0, 1)) for ns in (spare_ns, spare_ns - max(models_ns, 0)))

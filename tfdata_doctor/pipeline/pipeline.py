@@ -123,3 +123,8 @@ class Pipeline:
     def cpu_in_use(self) -> tuple[float, float] | None:
         """The cores that the process and the whole host kept busy, if the collector recorded them."""
         return cores_in_use(self.context.cpu)
+
+    @property
+    def process_cpu_ns(self) -> float:
+        """Per step. 0 unless the collector recorded it."""
+        return (self.cpu_in_use or (0, 0))[0] * self.loop.step_ns

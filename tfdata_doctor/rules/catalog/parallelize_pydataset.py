@@ -67,8 +67,7 @@ def check(case: Case) -> Iterator[Answer]:
     serial = computing / (use.cores if use and use.cores and not use.holds_gil else 1)
     workers = min(workers, max(math.ceil(HEADROOM / serial), 2)) if serial else workers
     seen = case.forecast.fit.profiled
-    used_ns = (case.pipeline.cpu_in_use or (0, 0))[0] * case.pipeline.loop.step_ns
-    helpers_ns = max(used_ns - seen.cpu_ns() - seen.model_ns * seen.cores, 0.0)
+    helpers_ns = max(case.pipeline.process_cpu_ns - seen.cpu_ns() - seen.model_ns * seen.cores, 0.0)
     fix: Fix = AddWorkers(stage, made, workers, serial, helpers_ns)
     advice = f"Let Keras load {workers} batches at once."
     if made.arguments.get("is_cut_short"):
