@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfdata_doctor.analysis.job import gains, roles, totals, unprofiled, windows
+from tfdata_doctor.analysis.job import gains, roles, shares, totals, unprofiled, windows
 from tfdata_doctor.analysis.options import Options
 from tfdata_doctor.context import GENERATOR_API
 from tfdata_doctor.ledger import Ledger
@@ -31,9 +31,9 @@ def diagnose_job(
         if chosen:
             read.append((loop, chosen))
     removable = sum(sum(gains.in_job(loop, windows.outermost(chosen))) for loop, chosen in read)
-    job = totals.with_removable(job, removable, any(windows.has_remedy(chosen[0]) for _, chosen in read))
+    job = totals.with_removable(job, removable, any(shares.has_remedy(chosen[0]) for _, chosen in read))
     pipelines = [
-        one for loop, chosen in read for one in windows.for_the_job(chosen, loop, job.verdict, by_run)
+        one for loop, chosen in read for one in shares.for_the_job(chosen, loop, job.verdict, by_run)
     ]
     pipelines = [gains.with_shared_lines(one, pipelines) for one in pipelines]
     pipelines += [one for one in seen if one.background and one.run == seen[0].run]
