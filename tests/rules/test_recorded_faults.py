@@ -179,6 +179,15 @@ def test_the_code_is_python_and_time_is_conserved(run):
             assert 0 <= 1 - 1 / (found.predicted_speedup or 1) <= waited + 0.02
 
 
+def test_the_plumbing_of_a_generator_is_not_named_after_files():
+    generator, reader = (
+        {stage.label for stage in diagnose(RECORDED / run).pipelines[0].stages if stage.folded}
+        for run in ("generators_in_turn", "short_epochs")
+    )
+    assert generator - reader == {"start of the generator", "its arguments"}
+    assert reader - generator == {"next file", "file list"}
+
+
 def test_a_healthy_pipeline_gets_no_advice():
     pipeline = diagnose(SAMPLES / "healthy").pipelines[0]
     assert (pipeline.verdict, pipeline.bottleneck, pipeline.findings, pipeline.unknowns) == (

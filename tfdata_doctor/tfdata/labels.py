@@ -92,6 +92,10 @@ def _is_file_list(stage: Stage) -> bool:
     return stage.role is Role.MEMORY and stage.parent is not None and stage.parent.opens_files
 
 
+def _starts_a_generator(stage: Stage) -> bool:
+    return stage.opens_files and any(child.role is Role.GENERATOR for child in stage.inputs)
+
+
 def _draws_a_branch(stage: Stage) -> bool:
     """`sample_from_datasets` maps pairs of random numbers to the branch that comes next."""
     in_fork = (
@@ -109,6 +113,8 @@ def label(stage: Stage) -> str:
         return "tf.data service"
     if stage.role is Role.PREFETCH and stage.added:
         return "prefetch (added by TF)" if stage.injected else "prefetch to device"
+    if (opener := stage.parent if _is_file_list(stage) else stage) and _starts_a_generator(opener):
+        return "start of the generator" if opener is stage else "its arguments"
     if stage.opens_files:
         return "parallel reads" if stage.asynchronous else "next file"
     if _is_file_list(stage):
