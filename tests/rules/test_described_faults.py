@@ -7,10 +7,12 @@ import pytest
 
 from tests.described import MS, STEPS, every_step, mapped, pipeline, prefetched, source
 from tfdata_doctor.context import CallSite, Context, PythonUse
+from tfdata_doctor.ledger import Phase, Reader
 from tfdata_doctor.model.forecast import Forecast
 from tfdata_doctor.pipeline.stage import Cost, FileReading, Function, Role, Stage
 from tfdata_doctor.rules import engine
 from tfdata_doctor.rules.cache_fixes import AddCache
+from tfdata_doctor.rules.job import JobLoop
 from tfdata_doctor.rules.plan import make_plan
 from tfdata_doctor.rules.rule import Case
 from tfdata_doctor.tfdata.labels import mark_twins
@@ -45,6 +47,18 @@ def test_a_plan_goes_on_to_the_fault_that_the_first_one_hid():
     ]
     assert [step.predicted_speedup for step in plan.steps] == pytest.approx([40 / 30, 3], rel=0.02)
     assert plan.predicted_speedup == pytest.approx(4, rel=0.02)
+
+
+@pytest.mark.parametrize(("role", "is_advised"), [("training", True), ("validation", False)])
+def test_only_training_is_told_to_keep_its_iterator(role, is_advised):
+    described = pipeline(prefetched(mapped(source(), 1)), 20, 10)
+    fresh = np.arange(STEPS) % 4 == 0
+    wait = fresh * 40.0 * MS
+    loop = described.loop._replace(time=wait + 10 * MS, wait=wait, stall=wait, fresh=fresh)
+    described = replace(described, loop=loop)
+    job = JobLoop(role, Reader(), Phase(STEPS, 0.4, start_s=0.4), 0.8, 10, 4, 0)
+    candidates, _ = engine.ranked(Case(described, Forecast(described), job))
+    assert ("iterator-restart" in [one.rule.id for one in candidates]) == is_advised
 
 
 def test_one_dataset_in_two_branches_gains_in_both():

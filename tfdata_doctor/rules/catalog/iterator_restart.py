@@ -41,7 +41,10 @@ class KeepIterator(Fix):
         return (
             f"steps = {self.steps_per_epoch or 'len(ds)'}  # the batches in one epoch\n"
             "ds = ds.repeat().prefetch(tf.data.AUTOTUNE)\n"
-            "model.fit(ds, epochs=epochs, steps_per_epoch=steps)"
+            "model.fit(ds, epochs=epochs, steps_per_epoch=steps)\n"
+            "# Or, in a loop of your own:\n"
+            "batches = iter(ds)\n"
+            "for epoch in range(epochs):\n    for batch in itertools.islice(batches, steps): ..."
         )
 
     @property
@@ -112,6 +115,8 @@ def check(case: Case) -> Iterator[Answer]:
             "elements.",
         )
         return
+    if case.job and case.job.role == "validation":  # It must start over, and Keras always makes it.
+        return
     # A trace cannot count an epoch: a `for` loop makes one call to find its end, and Keras does not.
     last = next((stage.sites[-1] for stage in case.pipeline.entry.chain() if stage.sites), None)
     length = last.cardinality if last and (last.cardinality or 0) > 0 else case.steps_per_epoch
@@ -128,7 +133,7 @@ RULE = Rule(
     id="iterator-restart",
     summary="Each epoch pays the start-up again",
     when="The capture shows a new iterator at an epoch's start, and the wait for its first element is a "
-    "noticeable part of the loop; or each step calls Keras' `predict`, which makes one.",
+    "noticeable part of the training loop; or each step calls Keras' `predict`, which makes one.",
     why="A new iterator optimizes the graph, starts threads, opens files and fills buffers while the model "
     "waits. With `repeat`, the next epoch is prefetched during the last steps of this one.",
     example="for epoch in range(epochs):\n    for batch in ds: ...",
