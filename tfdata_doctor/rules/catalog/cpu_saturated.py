@@ -6,14 +6,16 @@ from tfdata_doctor import units
 from tfdata_doctor.model.forecast import on_cores
 from tfdata_doctor.model.throughput import Mode, Model, Work
 from tfdata_doctor.pipeline.pipeline import Pipeline
-from tfdata_doctor.pipeline.stage import Role
+from tfdata_doctor.pipeline.stage import Role, Stage
 from tfdata_doctor.rules import cpu
 from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTell, Case, Rule
 
 MOST_GROWTH = 8
+_AUGMENTING = ("ImageProjectiveTransformV3", "AdjustHue", "AdjustSaturation", "AdjustContrastv2")
 _SERVICE = """ds = ds.apply(tf.data.experimental.service.distribute(
     "distributed_epoch", "grpc://dispatcher:5050"))"""
+_IN_THE_MODEL = " If the model runs on an accelerator, make this map's random changes its first layers."
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,16 @@ def check(case: Case) -> Iterator[Answer]:
         case.pipeline.most_waited,
         f"{evidence} Keeping the model fed takes about {units.plural(math.ceil(needed), 'core')}.",
         "More threads will not help. Do less work per element, use more cores, or move the pipeline to "
-        "other machines.",
+        "other machines." + (_IN_THE_MODEL if _augments(case.pipeline.most_waited) else ""),
         Manual(_SERVICE, (MoreCores(case.pipeline, cores),), {"cores": cores}),
         conditions=(f"it has {cores} cores", "its maps use them"),
         last_resort=True,
     )
+
+
+def _augments(stage: Stage) -> bool:
+    site = stage.site("map")
+    return bool(site and site.is_random) and stage.op_share(*_AUGMENTING) > 0.5
 
 
 RULE = Rule(
