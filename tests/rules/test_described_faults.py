@@ -49,16 +49,29 @@ def test_a_plan_goes_on_to_the_fault_that_the_first_one_hid():
     assert plan.predicted_speedup == pytest.approx(4, rel=0.02)
 
 
-@pytest.mark.parametrize(("role", "is_advised"), [("training", True), ("validation", False)])
-def test_only_training_is_told_to_keep_its_iterator(role, is_advised):
+@pytest.mark.parametrize(
+    ("op", "random", "is_advised"),
+    [("ImageProjectiveTransformV3", True, True), ("AdjustHue", False, False), ("DecodeJpeg", True, False)],
+)
+def test_augmentation_that_fills_the_cores_is_pointed_to_the_model(op, random, is_advised):
+    function = Function(every_step(40), np.full(STEPS, 80.0 * MS), ops={op: 70.0 * MS * STEPS})
+    settings = {"parallelism": 2, "asynchronous": True, "sites": site("map", random=random)}
+    stage = mapped(source(), 80, function=function, **settings)
+    advice = diagnosed(prefetched(stage), 40, 30, cores=2)[0]["cpu-saturated"].advice
+    assert ("first layers" in advice) == is_advised
+
+
+@pytest.mark.parametrize(("role", "code"), [("training", "ds.repeat()"), ("validation", "validation_freq")])
+def test_only_training_is_told_to_keep_its_iterator(role, code):
     described = pipeline(prefetched(mapped(source(), 1)), 20, 10)
     fresh = np.arange(STEPS) % 4 == 0
     wait = fresh * 40.0 * MS
     loop = described.loop._replace(time=wait + 10 * MS, wait=wait, stall=wait, fresh=fresh)
     described = replace(described, loop=loop)
     job = JobLoop(role, Reader(), Phase(STEPS, 0.4, start_s=0.4), 0.8, 10, 4, 0)
-    candidates, _ = engine.ranked(Case(described, Forecast(described), job))
-    assert ("iterator-restart" in [one.rule.id for one in candidates]) == is_advised
+    case = Case(described, Forecast(described), job)
+    (found,) = (one for one in engine.ranked(case)[0] if one.rule.id == "iterator-restart")
+    assert code in engine.finding(case, found).code
 
 
 def test_one_dataset_in_two_branches_gains_in_both():

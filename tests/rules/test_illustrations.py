@@ -115,7 +115,7 @@ def illustrations():
                 name.isupper()
                 and isinstance(text, str)
                 and "$name" not in text
-                and re.search(r"tf\.|pool|functools", text)
+                and re.search(r"tf\.|pool|functools|model\.", text)
             ):
                 yield f"{module.name}.{name}", text.format(**blanks)
 
@@ -160,7 +160,7 @@ def readers_names():
         def __getitem__(self, index):
             return np.ones(1)
 
-    def fit(data, epochs=1, steps_per_epoch=1):
+    def fit(data, epochs=1, steps_per_epoch=1, validation_data=(), validation_freq=1):
         assert len(list(itertools.islice(data, epochs * steps_per_epoch))) == epochs * steps_per_epoch
 
     same = ["fn", "parse", "augment", "lookup", "normalize", "decode_and_augment", "decode_to_float"]
@@ -181,7 +181,7 @@ def readers_names():
         "spec": tf.TensorSpec([], tf.int64),
         "rows": np.ones((600, 8), np.float32),
         "data": tf.io.encode_jpeg(tf.zeros((64, 64, 3), tf.uint8)),
-        "source": tf.data.Dataset.range(99),
+        **dict.fromkeys(["source", "validation"], tf.data.Dataset.range(99)),
         "paths": tf.data.Dataset.from_tensor_slices(files),
         "options": tf.data.Options(),
         "model": SimpleNamespace(fit=fit),

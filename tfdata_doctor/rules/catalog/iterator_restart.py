@@ -18,6 +18,7 @@ from tfdata_doctor.rules.fixes import Fix, Manual
 from tfdata_doctor.rules.rule import Advice, Answer, CannotTell, Case, Rule
 
 NOTICEABLE = 0.1  # of the loop
+_LESS_OFTEN = "model.fit(ds, epochs=epochs, validation_data=validation, validation_freq=5)"
 
 
 @dataclass(frozen=True)
@@ -115,15 +116,24 @@ def check(case: Case) -> Iterator[Answer]:
             "elements.",
         )
         return
-    if case.job and case.job.role == "validation":  # It must start over, and Keras always makes it.
+    starts = f"The iterator was made anew {units.plural(len(restarts), 'time')}, and each start cost {each}"
+    if case.job and case.job.role == "validation":
+        yield Advice(
+            None,
+            f"{starts}. Each validation must start over, so no iterator can be kept.",
+            "Validate less often.",
+            Manual(_LESS_OFTEN, (KeepIterator(None, remaining),)),
+            upper_bound=True,
+            last_resort=True,
+            catch="Callbacks that read validation's metrics get them only in those epochs.",
+        )
         return
     # A trace cannot count an epoch: a `for` loop makes one call to find its end, and Keras does not.
     last = next((stage.sites[-1] for stage in case.pipeline.entry.chain() if stage.sites), None)
     length = last.cardinality if last and (last.cardinality or 0) > 0 else case.steps_per_epoch
     yield Advice(
         None,
-        f"The iterator was made anew {units.plural(len(restarts), 'time')}, and each start cost {each} with "
-        "empty buffers.",
+        f"{starts} with empty buffers.",
         "Repeat the dataset before the final prefetch, and keep one iterator for all epochs.",
         KeepIterator(length, remaining),
     )
@@ -133,7 +143,7 @@ RULE = Rule(
     id="iterator-restart",
     summary="Each epoch pays the start-up again",
     when="The capture shows a new iterator at an epoch's start, and the wait for its first element is a "
-    "noticeable part of the training loop; or each step calls Keras' `predict`, which makes one.",
+    "noticeable part of the loop; or each step calls Keras' `predict`, which makes one.",
     why="A new iterator optimizes the graph, starts threads, opens files and fills buffers while the model "
     "waits. With `repeat`, the next epoch is prefetched during the last steps of this one.",
     example="for epoch in range(epochs):\n    for batch in ds: ...",
