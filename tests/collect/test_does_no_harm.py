@@ -148,6 +148,32 @@ print(ds in live_datasets(), gc.isenabled())
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True\n"
 
 
+PARSES = """
+import ast, gc, threading, time
+import tensorflow as tf
+
+def parse():
+    for _ in range(50):
+        done.append(ast.literal_eval("{'shape': ((((3, 4096),),),), 'descr': [[['<f8']]]}"))
+
+done, usual = [], gc.get_threshold()
+threads = [threading.Thread(target=parse) for _ in range(2)]
+gc.callbacks.append(lambda *_: time.sleep(1e-4))
+gc.set_threshold(5, 10**6)
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+gc.set_threshold(*usual), gc.callbacks.pop()
+print(len(done), sum(1 for _ in tf.data.Dataset.range(3)))
+"""
+
+
+@pytest.mark.tensorflow
+def test_threads_that_parse_survive_the_garbage_collections_that_we_bring_on(tmp_path):
+    """`np.load` parses its file's header."""
+    (tmp_path / "train.py").write_text(PARSES)
+    done = doctor("run", "--no-attach", "train.py", cwd=tmp_path)
+    assert done.stdout.startswith("100 3\n"), done.stderr
+
+
 @pytest.mark.parametrize("look", ["meter._sample()", "place_of(thread.ident)"], ids=["hot line", "pause"])
 def test_looking_at_a_thread_survives_a_garbage_collection_during_which_it_ends(look):
     """Python 3.11 may collect while it makes another thread's frame, and then reads that thread's stack."""

@@ -1,5 +1,6 @@
 """Watch whatever trains in this process between `start` and `stop`."""
 
+import ast
 import os
 import sys
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfdata_doctor import machine, units
+from tfdata_doctor import garbage, machine, units
 from tfdata_doctor.calls.recording import naming
 from tfdata_doctor.calls.recording.sites import Site, source_files
 from tfdata_doctor.calls.recording.user_files import FOLDER
@@ -91,6 +92,9 @@ class Collector:
 
     def hook(self) -> None:
         when_imported, keras = self._patches.when_imported, self._keras
+        # Its parser fails if another thread parses during a collection, and watching brings those on.
+        if sys.version_info < (3, 11, 8):
+            self._patches.replace(ast, "parse", garbage.uncollected())
         when_imported("tensorflow", self._tfdata.install)
         when_imported("keras.src.trainers.epoch_iterator", keras.install_iterator)
         for package in ("keras", "tf_keras"):
