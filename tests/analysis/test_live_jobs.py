@@ -12,6 +12,7 @@ from tfdata_doctor.collect.collector import Collector
 from tfdata_doctor.collect.window.schedule import Schedule
 
 tf = pytest.importorskip("tensorflow")
+gen_dataset_ops = pytest.importorskip("tensorflow.python.ops.gen_dataset_ops")
 pytestmark = pytest.mark.tensorflow
 
 
@@ -53,6 +54,20 @@ def test_only_a_file_cache_that_is_not_complete_counts_as_one_to_fill(tmp_path):
     for run in ("first", "second"):
         watched(tmp_path / run, lambda: train(rows), steps=10)
     assert [stored_ledger(tmp_path / run).training.caches for run in ("first", "second")] == [True, False]
+
+
+def test_predict_in_every_step_is_explained_though_no_window_waits_for_it(tmp_path, monkeypatch):
+    model, images = tf.keras.Sequential([tf.keras.layers.GlobalMaxPool2D()]), tf.zeros((16, 128, 128, 3))
+    model.predict(images, verbose=0)
+    making = gen_dataset_ops.make_iterator
+    monkeypatch.setattr(gen_dataset_ops, "make_iterator", lambda *args: (time.sleep(0.1), making(*args))[1])
+
+    def script():
+        for _ in tf.data.Dataset.range(30):
+            model.predict(images, verbose=0)
+
+    found = watched(tmp_path, script, steps=20).pipelines[0].findings
+    assert [(one.rule, "predict_on_batch" in one.advice) for one in found] == [("iterator-restart", True)]
 
 
 def test_validation_is_not_set_against_the_pace_of_training(tmp_path):

@@ -117,7 +117,9 @@ def shown_by(loop: JobLoop, pipeline: Pipeline, windows: Windows) -> gains.Loss:
         shown = min(pipeline.input_wait_fraction * time.seconds / (time.lost_s or 1e-9), 1)
         return gains.Loss(shown, shown)
     starts = max(time.steps / loop.steps_per_epoch, 1) if loop.steps_per_epoch else 1
-    if time.restart_s > time.start_s:
+    if time.restart_s > time.start_s and any(one.rule == "iterator-restart" for one in pipeline.findings):
+        at_starts = 1.0  # Most of it may go to building the iterator, which is no waiting in a window.
+    elif time.restart_s > time.start_s:
         at_starts = pipeline.input_wait_fraction * time.seconds / time.restart_s
     else:
         at_starts = pipeline.startup_ms / 1000 * starts / (time.start_s or 1e-9)

@@ -42,6 +42,7 @@ from tfdata_doctor.thresholds import CLEARLY_LONGER, USABLE_MEMORY, WORTH_SAVING
 WORTH_CACHING_NS = 60_000  # per element. Shorter calls are better made on batches.
 WORTH_READING_ONCE_NS = 3 * CACHED_READ_NS  # A reader has no such way out.
 _COSTLY = (Role.MAP, Role.FILE, Role.GENERATOR, Role.FILTER, Role.INTERLEAVE)
+_WRAP_OTHER_DATA = ("fit", "evaluate", "predict", "PyDataset")  # in a pipeline that is out of reach
 NEARLY_ALL = 0.9
 
 
@@ -260,7 +261,7 @@ def _is_worth_caching(case: Case, stage: Stage) -> bool:
     element_ns = sum(one.cost.own_ns for one in makers) / max(
         stage.cost.function_calls or stage.cost.calls, 1e-9
     )
-    is_dataset = stage.library not in ("fit", "PyDataset")  # Keras wraps other data in a pipeline.
+    is_dataset = stage.library not in _WRAP_OTHER_DATA
     is_slow = element_ns > (WORTH_READING_ONCE_NS if stage.role is Role.FILE else WORTH_CACHING_NS)
     is_costly = is_dataset and stage.role in _COSTLY and (is_slow or _stays_single(stage))
     return is_costly and fixed_share(case, stage) >= LEAST_FIXED_SHARE
