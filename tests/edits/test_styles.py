@@ -295,11 +295,12 @@ TEXTS = "ds = tf.data.Dataset.from_tensor_slices([[str(n)] for n in range(24)])\
     [
         "ds = tf.keras.utils.text_dataset_from_directory(FOLDER, None, batch_size=4, shuffle=mix)",
         "ds = tf.data.Dataset.list_files(FOLDER + '/*', shuffle=mix).map(tf.io.read_file).batch(1)",
+        "ds = tf.data.Dataset.list_files(FOLDER + '/*', mix).map(tf.io.read_file).batch(1)",
         TEXTS + 'if split.lower() == "train":\n        ds = ds.shuffle(24).repeat(1)',
         TEXTS + "ds = ds.shuffle(24) if split == 'Train' else ds",
         TEXTS + "ds = ds if split == 'test' else ds.shuffle(len(ds)).repeat(1)",
     ],
-    ids=["loader", "list_files", "if", "choice", "other choice"],
+    ids=["loader", "list_files", "by position", "if", "choice", "other choice"],
 )
 def test_validation_from_the_same_helper_stays_in_order(tmp_path, source):
     for number in range(24):
