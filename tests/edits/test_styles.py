@@ -170,9 +170,10 @@ def test_a_helper_that_lists_files_for_every_split_caches_them_and_shuffles_them
     assert sorted(elements(after["test"])) == [[x] for x in range(30, 40)]
 
 
+@pytest.mark.parametrize("setting", [", shuffle=mix", ", mix"])
 @pytest.mark.parametrize("mix", [False, None])
-def test_each_caller_keeps_its_own_choice_of_order(tmp_path, mix):
-    script = listing(tmp_path, ", shuffle=mix")
+def test_each_caller_keeps_its_own_choice_of_order(tmp_path, setting, mix):
+    script = listing(tmp_path, setting)
     read = script.apply(AddCache(script.stage("map")))["read"]
     ds = read(f"{tmp_path}/train/*", mix)
     assert (elements(ds) == elements(ds) == [[float(x)] for x in sorted(map(str, range(30)))]) == (
@@ -182,8 +183,8 @@ def test_each_caller_keeps_its_own_choice_of_order(tmp_path, mix):
 
 
 def test_a_switch_that_cannot_be_followed_refuses_the_cache(tmp_path):
-    script = listing(tmp_path, ", mix")
-    with pytest.raises(Refused, match="present value of shuffle"):
+    script = listing(tmp_path, ", *[mix]")
+    with pytest.raises(Refused, match="passed with"):
         script.patch(AddCache(script.stage("map")))
 
 

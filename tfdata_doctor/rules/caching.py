@@ -147,10 +147,8 @@ def _reshuffled(
     new, shuffle = (New("shuffle", {"buffer_size": rows, **seeds}),), switch.call
     mixed = f"$rows.shuffle({'len($rows)' if is_whole else rows}{', $seed' if seeds else ''})"
     by_name = re.search(rf"\b{switch.name}\s*=(?!\s*True)", shuffle.code)
-    by_position = (
-        shuffle.library == "list_files" and shuffle.setting("shuffle") and "True" not in shuffle.code
-    )
-    if (shuffle.library and by_name) or by_position:
+    is_given = shuffle.library == "list_files" and shuffle.setting("shuffle")  # perhaps by position
+    if (shuffle.library and by_name) or (is_given and not re.search(r"(,|shuffle\s*=)\s*True", shuffle.code)):
         # To `list_files`, None means yes.
         is_off = "$on in (False, 0)" if shuffle.library == "list_files" else "not $on"
         text = f"apply(lambda $rows: $rows if {is_off} else {mixed})"
