@@ -51,7 +51,8 @@ def _classify(name: str) -> Is:
 
 
 def op_type(name: str) -> str:
-    return name.rpartition(":")[2]
+    """As in the user's graph: oneDNN renames the ops that it takes over."""
+    return name.rpartition(":")[2].removeprefix("_MklNative").removeprefix("_Mkl")
 
 
 class EventIndex:
