@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 
 from tfdata_doctor import units
@@ -10,9 +11,6 @@ from tfdata_doctor.rules.rule import USE_THE_COLLECTOR, Advice, Answer, CannotTe
 MOSTLY = 0.5
 _FOR_MAP = """# Use TensorFlow ops in place of tf.numpy_function or tf.py_function.
 # Or do the work once, and train from the result:
-ds.save("prepared")
-ds = tf.data.Dataset.load("prepared")"""
-_FOR_GENERATOR = """# Run the generator once, and train from the result:
 ds.save("prepared")
 ds = tf.data.Dataset.load("prepared")"""
 _LOAD_ONCE = """@functools.cache  # It holds every file's result in memory.
@@ -59,14 +57,14 @@ def _advice(case: Case, stage: Stage) -> Advice:
     use = stage.python_use
     evidence += f", {units.percent(min(use.cpu_s / use.wall_s, 1))} of it on the CPU." if use else "."
     advice = "Rewrite it with TensorFlow ops, or do its work once, ahead of training."
-    code = _FOR_GENERATOR if is_generator else _FOR_MAP
-    # Saving the dataset would freeze its draws, and a PyDataset has no `save`.
-    if stage.library == "PyDataset" or stage.draws:
+    code = _FOR_MAP
+    # Saving the dataset would freeze its draws, and a generator may never end.
+    if stage.role is Role.GENERATOR or stage.draws:
         advice = (
             "Rewrite it with TensorFlow ops, or keep the results of the part that is the same in each epoch."
         )
         code = _LOAD_ONCE
-    if any(site.function == "DirectoryIterator.__getitem__" for site in stage.sites):
+    if _reads_a_flow(case, stage):
         advice = "Decode the files only once, and do any augmentation after the cache, with Keras' layers."
         code = _FOR_FOLDER
     elif stage.holds_gil:
@@ -83,6 +81,13 @@ def _advice(case: Case, stage: Stage) -> Advice:
         upper_bound=True,
         site=site_at(stage, use.hot_line) if use and use.hot_line else None,
     )
+
+
+def _reads_a_flow(case: Case, stage: Stage) -> bool:
+    """Of an ImageDataGenerator. Images and their masks come from two, which a generator zips."""
+    hands_on = stage.python_use and re.search(r"\b(zip|next)\(", stage.python_use.hot_code)
+    has_flows = hands_on and any("flow_from_directory" in one.words for one in case.patcher.project.sources)
+    return bool(has_flows) or any(site.function == "DirectoryIterator.__getitem__" for site in stage.sites)
 
 
 RULE = Rule(
