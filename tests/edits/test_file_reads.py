@@ -45,6 +45,8 @@ STYLES = {
     " path = np.array(path)[::step, ..., :step]\n return path",
     "a try": "def f(p):\n try:\n  x = load_img(p)\n  x = x[0]\n"
     " except TypeError:\n  pass\n return np.array(x)",
+    "a setting given back": "def f(p, mode='L'):\n x, mode = np.array(Image.open(p).convert(mode)), 1\n"
+    " return x",
     "a with": "def f(p):\n with Image.open(p) as x:\n  y = np.array(x.resize(SIZE))\n return y",
     "a with that returns": "def f(p):\n with Image.open(p) as x:\n  x = x.resize(SIZE)\n  return np.array(x)",
 }
@@ -104,6 +106,59 @@ def test_a_module_that_the_patch_needs_leaves_the_users_names_alone(tmp_path, ph
     assert isinstance(after(photos[0])[1], float)
 
 
+BRANCHES = """
+def f(p, width=None, scale=0):
+    x = np.array(Image.open(p))
+    if width is None:
+        x = x[::2]
+    elif len(x) < width:
+        more = width - len(x)
+        x = np.pad(x, (0, more))
+    if scale:
+        x = np.log1p(x / scale)
+    return x
+"""
+
+
+def test_steps_under_a_setting_or_a_size_are_kept_too(tmp_path, photos, opened, monkeypatch):
+    before, after = patched(tmp_path, BRANCHES)
+    settings = [(None, 0), (4, 0), (12, 0), (12, 2)]
+    expected = [before(photos[0], *one) for one in settings]
+    for _ in range(2):
+        for one, result in zip(settings, expected, strict=True):
+            np.testing.assert_array_equal(after(photos[0], *one), result)
+        monkeypatch.setattr(np, "pad", None)
+        monkeypatch.setattr(np, "log1p", None)
+    assert len(opened) == 2 * len(settings)
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        "if random.random() < 0.5:\n  x = x[::-1]",
+        "if size:\n  x = x[: size[0]]",  # A patch would read `size[0]` first.
+        "if size:\n  y = x[1:]\n x = y",
+        "if len(x):\n  size = x[:size]",
+        "if size:\n  x = x[1:]\n  print(x)",
+        "if size:\n  return x[1:]",
+    ],
+)
+def test_any_other_branch_still_runs_each_time(tmp_path, branch):
+    lines = f"def f(p, size=None):\n x = np.load(p)\n x = np.log(x)\n {branch}\n return x"
+    (read,) = reads_in(Script(tmp_path, HEAD + lines + TAIL))
+    assert len(read.code) == 2
+
+
+def test_new_imports_join_the_others_in_a_file_without_tensorflow(tmp_path):
+    reader = "import numpy as np\nN = 2\ndef rows():\n yield np.load('a.npy') / N\n"
+    script = Script(
+        tmp_path, HEAD + "import reader" + TAIL.replace("lambda: ()", "reader.rows"), reader=reader
+    )
+    script.apply(CacheReads(script.stage("from_generator"), ("reader.py:4",), 1e9))
+    imports = (tmp_path / "reader.py").read_text().partition("N = 2")[0].splitlines()
+    assert imports == ["import numpy as np", "import os", "import time", "import pickle"]
+
+
 def test_what_follows_a_draw_is_done_each_time(tmp_path, photos, opened):
     lines = (
         "def f(p):\n x = load_img(p)\n gain = random.random()\n x = img_to_array(x) * gain\n return x.sum()"
@@ -148,6 +203,7 @@ def test_it_stops_growing_at_its_limit(tmp_path, photos, opened):
         "def f(p):\n return np.load(p, mmap_mode='r')[:4]",
         "def f(p):\n return load_img(p, target_size=random.choice([SIZE]))",
         "def f(p):\n size = random.choice([SIZE])\n return load_img(p, target_size=size)",
+        "def f(p):\n for size in own():\n  yield load_img(p, target_size=size)",
         "def f(p, load_img):\n return load_img(p)",
         "def f(p):\n with Image.open(p) as x:\n  x.draft('L', SIZE)\n  return np.array(x)",
         "def f(p):\n with Image.open(p) as x:\n  y = np.array(x)\n return y, x.getexif()",
@@ -180,6 +236,18 @@ def advice(script, share):
     stage.sites = (replace(stage.sites[0], python=use, effects=("python", "random")),)
     stage.role = Role.GENERATOR
     return advised("cache", script, stage, {})
+
+
+@pytest.mark.parametrize(
+    ("hot_code", "expected"),
+    [("pair in zip(images, masks)", "image_dataset_from_directory"), ("own()", "load_once")],
+)
+def test_a_generator_of_flows_is_told_of_the_loader_and_none_to_save_itself(tmp_path, hot_code, expected):
+    script = Script(tmp_path, HEAD + "def flow(maker):\n return maker.flow_from_directory('a')" + TAIL)
+    stage = script.stage("from_generator")
+    use = PythonUse(40, 1.6, 1.6, True, lines={"train.py:9": 1.0}, hot_code=hot_code)
+    stage.sites, stage.role = (replace(stage.sites[0], python=use),), Role.GENERATOR
+    assert expected in advised("python-bound", script, stage, {}).code
 
 
 def test_it_is_advised_once_where_reading_takes_the_time(tmp_path):

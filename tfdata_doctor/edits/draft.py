@@ -122,6 +122,8 @@ class Draft:
                     return self._imported(called, line, node)
         # Settings such as KERAS_BACKEND must be made first, so it goes where the framework is loaded anyway.
         loading = next((line for line in imports if _FRAMEWORK.search(source.of(line))), None)
+        if not loading and name != "tensorflow":
+            loading = next((line for line in imports if line is source.top(line)), None)
         place = loading if loading and source.indent(loading) is not None else source.statement(node)
         if (name, place) not in self._imports:
             taken = usual in (source.other_names if usual == name else source.words)

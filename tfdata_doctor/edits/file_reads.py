@@ -24,21 +24,16 @@ _OPENS = re.compile(r"(numpy|nibabel)\.load|PIL\.Image\.open|pydicom\.dcmread")
 _GIVES_PIXELS = re.compile(r".*\.(imread|load_img|Image\.open)")
 _WIDENS = {"array", "asarray", "astype", "expand_dims", "float32", "img_to_array", "preprocess_input"}
 STEPS = _WIDENS | {
-    "abs", "amplitude_to_db", "clip", "concatenate", "convert", "cvtColor", "dstack", "equalizeHist",
-    "fix_length", "flatten", "get_fdata", "log", "log10", "log1p", "max", "mean", "melspectrogram", "mfcc",
-    "min", "pad", "power_to_db", "resample", "resample_poly", "reshape", "resize", "rgb2gray", "spectrogram",
-    "squeeze", "stack", "std", "stft", "transpose", "uint8", "where", "zoom",
+    "abs", "amplitude_to_db", "chroma_stft", "clip", "concatenate", "convert", "cvtColor", "delta", "dstack",
+    "equalizeHist", "fix_length", "flatten", "get_fdata", "hstack", "log", "log10", "log1p", "max", "mean",
+    "melspectrogram", "mfcc", "min", "pad", "power_to_db", "preemphasis", "resample", "resample_poly",
+    "reshape", "resize", "rgb2gray", "spectrogram", "squeeze", "stack", "std", "stft", "to_mono", "transpose",
+    "trim", "uint8", "vstack", "where", "zoom",
 }  # fmt: skip
+_OF_SIZES = ("int", "len", "max", "min")
 _OPERATORS = (
-    ast.BinOp,
-    ast.UnaryOp,
-    ast.Compare,
-    ast.Subscript,
-    ast.Slice,
-    ast.Tuple,
-    ast.List,
-    ast.Attribute,
-)
+    ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Slice, ast.Tuple, ast.List, ast.Attribute,
+)  # fmt: skip
 
 
 class FileRead(NamedTuple):
@@ -153,9 +148,14 @@ class _Reading:
                     value, ast.Call | ast.BinOp
                 ):
                     target = ast.Tuple([])
+                case ast.If() if count and not unread and (parts := self._in_branches(one)):
+                    target, value = ast.Tuple([]), ast.Tuple(parts)
+                    arrays |= dict.fromkeys(assigned_in(one), "")
                 case _:
                     return
             if (more := self._inputs(value)) is None:
+                return
+            if isinstance(one, ast.If) and not all(is_there(source, self._scope, part) for part in more):
                 return
             inputs, self._own = inputs + more, self._own | assigned_in(one)
             run = [*run, one] if count and one not in within else run
@@ -175,6 +175,27 @@ class _Reading:
             are_apart = len(entries) < 2 or len({*entries} - {""}) == len(entries)
             if is_whole and needed and are_apart and unread.isdisjoint(needed):
                 yield FileRead(source, run, self._ordered(inputs), needed)
+
+    def _in_branches(self, choice: ast.If) -> list[ast.expr]:
+        """Its tests and values. Empty if it does more than assign, or may leave a name unset."""
+        parts = [choice.test]
+        for line in (*choice.body, *choice.orelse):
+            match line:
+                case ast.If() if inner := self._in_branches(line):
+                    parts += inner
+                case ast.Assign([ast.Name(name)], value) if self._holds_it(value):
+                    if name not in self._own and not self._stays_in_block(name, line):
+                        return []
+                    parts, self._own = [*parts, value], self._own | {name}
+                case _:
+                    return []
+        return parts
+
+    def _stays_in_block(self, name: str, line: ast.stmt) -> bool:
+        source = self._source
+        uses, block = source.mentions(name, self._scope), set(source.block(line))
+        is_new = not source.is_global(name, line) and isinstance(uses[0].ctx, ast.Store)
+        return is_new and not any(block.isdisjoint(source.around(one)) for one in uses)
 
     def _may_go_on_after_errors(self) -> bool:
         """With a name that only some of the statements have set."""
@@ -203,8 +224,9 @@ class _Reading:
         if isinstance(code, ast.Call):
             is_method = isinstance(code.func, ast.Attribute) and self._holds_it(code.func)
             is_known = name_of(code) in STEPS and (is_method or LIBRARY.match(source.imported(code.func)))
+            is_known = is_known or is_builtin(source, code, _OF_SIZES)
             words = {word.arg for word in code.keywords}
-            if not (is_known or code is self._call) or words & {None, "out", "dst", "mmap_mode"}:
+            if not (is_known or code is self._call) or words & {None, "out", "dst", "key", "mmap_mode"}:
                 return None
             parts = [*parts[not is_method :], *(word.value for word in code.keywords)]
         elif not isinstance(code, (ast.Name, *_OPERATORS)):
@@ -219,10 +241,29 @@ def is_setting(source: Source, scope: ast.AST, code: ast.AST, seen: frozenset[st
         return False
     names = bindings.loaded_in(code) - seen
     uses = (one for name in names for one in source.mentions(name, scope))
-    stores = [source.statement(one) for one in uses if isinstance(one.ctx, ast.Store)]
+    stores = {source.statement(one) for one in uses if isinstance(one.ctx, ast.Store)}
+    stores.discard(source.statement(code))  # as in `wave, rate = load(path, rate)`
     return all(
         isinstance(one, ast.Assign) and is_setting(source, scope, one.value, seen | names) for one in stores
     )
+
+
+def is_there(source: Source, function: ast.AST, setting: ast.expr) -> bool:
+    """The patch reads each setting first, also one that only some branch needed."""
+    around = [*source.around(setting)]
+    branches = (one for one in around if isinstance(one, ast.If | ast.IfExp))
+    is_sure = all(one.test is setting or one.test in around for one in branches)
+    owner = next((one for one in around if isinstance(one, ast.ClassDef)), None)
+    makers = (one for one in owner.body if getattr(one, "name", "") == "__init__") if owner else ()
+    lines = (line for one in makers for line in getattr(one, "body", ()) if isinstance(line, ast.Assign))
+    is_set = any(dotted(setting) in assigned_in(line) for line in lines)
+    given = {one.arg for one in ast.walk(function) if isinstance(one, ast.arg)}
+    return is_sure or is_set or dotted(setting) in given | source.other_names
+
+
+def is_builtin(source: Source, call: ast.Call, names: Iterable[str]) -> bool:
+    name = dotted(call.func)
+    return name in names and not (source.is_local(name, call) or name in source.other_names)
 
 
 def _entry(code: ast.expr, entries: dict[str, str]) -> str:

@@ -5,7 +5,15 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from tfdata_doctor.edits import bindings, meanings
-from tfdata_doctor.edits.file_reads import LIBRARY, STEPS, FileRead, is_setting, names_in
+from tfdata_doctor.edits.file_reads import (
+    LIBRARY,
+    STEPS,
+    FileRead,
+    is_builtin,
+    is_setting,
+    is_there,
+    names_in,
+)
 from tfdata_doctor.edits.project import Project
 from tfdata_doctor.edits.source import Source, assigned_in, dotted, name_of
 
@@ -56,7 +64,7 @@ def _read_of(project: Project, source: Source, call: ast.Call) -> FileRead | Non
         and isinstance(code[-1], ast.Return)
         and all(_is_plain(source, one, capture.id, made) for one in nodes if one is not call)
         and _changed(nodes) <= made
-        and all(is_setting(source, function, one) and _is_there(source, one, given) for one in settings)
+        and all(is_setting(source, function, one) and is_there(source, function, one) for one in settings)
         and not _may_be_drawn(project, source, function, bindings.loaded_in(*settings) - of_path)
     ):
         return FileRead(source, code, inputs, [])
@@ -109,8 +117,7 @@ def _is_plain(source: Source, node: ast.AST, capture: str, made: set[str]) -> bo
     if imported := source.imported(node.func):
         return bool(LIBRARY.match(imported)) and name in _FUNCTIONS
     if isinstance(node.func, ast.Name):
-        is_shadowed = source.is_local(name, node) or name in source.other_names
-        return name in (*_BUILTINS, *_ERRORS) and not is_shadowed
+        return is_builtin(source, node, (*_BUILTINS, *_ERRORS))
     if dotted(node.func) == f"{capture}.{name}":
         return name in _OF_A_CAPTURE
     # A method of anything from outside may be the user's, such as `self.resize`.
@@ -158,18 +165,6 @@ def _viewed(value: ast.AST) -> Iterator[str]:
         yield from (name for one in parts for name in _viewed(one))
     elif not isinstance(value, ast.BinOp | ast.List):
         yield from (name for one in ast.iter_child_nodes(value) for name in _viewed(one))
-
-
-def _is_there(source: Source, setting: ast.expr, given: set[str]) -> bool:
-    """The patch reads each setting first, also one that only some branch needed."""
-    around = [*source.around(setting)]
-    branches = (one for one in around if isinstance(one, ast.If | ast.IfExp))
-    is_sure = all(one.test is setting or one.test in around for one in branches)
-    owner = next((one for one in around if isinstance(one, ast.ClassDef)), None)
-    makers = (one for one in owner.body if getattr(one, "name", "") == "__init__") if owner else ()
-    lines = (line for one in makers for line in getattr(one, "body", ()) if isinstance(line, ast.Assign))
-    is_set = any(dotted(setting) in assigned_in(line) for line in lines)
-    return is_sure or is_set or dotted(setting) in given | source.other_names
 
 
 def _may_be_drawn(project: Project, source: Source, function: ast.FunctionDef, used: set[str]) -> bool:
