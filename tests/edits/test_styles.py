@@ -182,6 +182,29 @@ def test_each_caller_keeps_its_own_choice_of_order(tmp_path, setting, mix):
     assert (elements(ds) != elements(ds)) == (mix is None)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "tf.data.Dataset.list_files(FOLDER + '/*', mix).map(tf.io.read_file)",
+        "tf.keras.utils.text_dataset_from_directory(FOLDER, None, batch_size=1, shuffle=mix)",
+    ],
+    ids=["list_files", "loader"],
+)
+def test_a_shuffle_that_this_run_switched_off_is_not_frozen_in_another(tmp_path, source):
+    for number in range(24):
+        tf.io.write_file(f"{tmp_path}/texts/{number}.txt", str(number))
+    source = source.replace("FOLDER", repr(f"{tmp_path}/texts"))
+    lines = f"def read(mix):\n ds = {source}\n return ds.map(tf.strings.to_number)\nds = read(False)\n"
+    script = Script(tmp_path, HEAD + lines)
+    last = script.stage_of(script.variables["ds"])
+    read = script.apply(AddCache(last))["read"]
+    mixed, cached = read(True), read(False)
+    assert elements(mixed) != elements(mixed)
+    first = elements(cached)
+    shutil.rmtree(tmp_path / "texts")
+    assert elements(cached) == first
+
+
 def test_a_switch_that_cannot_be_followed_refuses_the_cache(tmp_path):
     script = listing(tmp_path, ", *[mix]")
     with pytest.raises(Refused, match="passed with"):

@@ -46,6 +46,10 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Lin
             _leave_out_if(reach.guard(unseen, holder), links, _frozen(unseen))
         elif node not in writer.calls:
             _carry(unseen, holder, movable if links is holder.after else ())
+    is_mixed = any(one.reshuffles for one in writer.after.downstream(cache))
+    for call in () if is_mixed or cache.setting("may_freeze_order") else held:
+        if call.library and call == writer.after.result(call):
+            _follow_switch(writer, call, holder, links)
     for call in held:
         if (
             call.api in _RUN_FUNCTIONS
@@ -58,6 +62,25 @@ def keep_fixed(writer: Writer, cache: Call, holder: WrittenCall, links: list[Lin
                     raise _draws(call)
                 switch = switches.draws_if(code, writer.call(call), holder)
                 _leave_out_if(switch, links, _draws(call))
+
+
+def _follow_switch(writer: Writer, call: Call, holder: WrittenCall, links: list[Link]) -> None:
+    """A library's shuffle that is off in this run may be on in another."""
+    runs = (one for run in writer.after.instances(call) for one in writer.after.members(run))
+    if any(one.reshuffles for one in runs):
+        return
+    try:
+        written = writer.call(call)
+        switch = written.given("shuffle_files" if call.library == "tfds" else "shuffle")
+    except Refused:  # What cannot be read is taken to be as it ran.
+        return
+    if switch is not None and not isinstance(switch, ast.Constant):
+        reach.check_names([switch], written, holder)
+        is_on = ast.unparse(switch)
+        # To `list_files`, None means yes.
+        is_on = f"not {operand(is_on)} in (False, 0)" if call.library == "list_files" else is_on
+        frozen = Refused(f"line {call.line} shuffles under other settings, and a cache would freeze that")
+        _leave_out_if(is_on if reach.only_asks(switch) else "", links, frozen)
 
 
 def _has_run(source: Source, helper: ast.Call, held: list[Call]) -> bool:
