@@ -163,6 +163,15 @@ def test_a_jobs_diff_has_a_plain_cache_in_place_of_a_table(tmp_path):
     assert joined([table, plain]) == joined([plain, table]) == plain
 
 
+def test_a_jobs_diff_keeps_a_table_beside_a_cache_that_serves_only_validation(tmp_path):
+    lines = "validation = prepared(rows()).batch(2)\nds = prepared(rows())\n"
+    script = Script(tmp_path, HEAD + lines)
+    table = script.patch(CacheByElement(script.stage("map", 1), most_bytes=1e9)).diff
+    plain = script.patch(AddCache(script.stage_of(script.variables["validation"]), is_evaluated=True)).diff
+    both = joined([table, plain])
+    assert (both.count("map(cached_by_element("), both.count(".cache()")) == (1, 1)
+
+
 def test_a_trial_sees_the_draws_that_it_would_freeze(tmp_path):
     hidden = "import time\ndef count(_): return time.perf_counter_ns()\n"
     before, after = patched(tmp_path, hidden + "ds = prepared(rows().shuffle(12))")

@@ -438,7 +438,7 @@ class _Change:
         yield from self._of_rebuilding([mapping])
         if any(one.element and one.element.outer == "dataset" for one in (mapping, after.before(mapping))):
             yield "its elements are datasets, which are computed only when read"
-        if any(one.api == "cache" for one in after.downstream(mapping)):
+        if not mapping.is_twin and any(one.api == "cache" for one in after.downstream(mapping)):
             yield "a cache follows, and would hold the same data again"
         is_sent = any("writes_data" in one.effects for one in after.downstream(mapping))
         if is_sent or after.use.has_several_workers or after.use.may_be_saved:
