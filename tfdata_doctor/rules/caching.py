@@ -1,11 +1,14 @@
 """The edits that add a cache, and keep the user's shuffling alive."""
 
+import ast
+import contextlib
 import re
 
 from tfdata_doctor.calls import passes
 from tfdata_doctor.calls.edit import Edit, Insert, New, SetArgument
 from tfdata_doctor.calls.expressions import CONDITION, Argument, Code, Helper, Keywords, Parameter, Value
 from tfdata_doctor.calls.graph import Call, Graph
+from tfdata_doctor.edits.source import name_of
 from tfdata_doctor.errors import Refused
 
 USUAL_BUFFER = 10_000
@@ -147,8 +150,7 @@ def _reshuffled(
     new, shuffle = (New("shuffle", {"buffer_size": rows, **seeds}),), switch.call
     mixed = f"$rows.shuffle({'len($rows)' if is_whole else rows}{', $seed' if seeds else ''})"
     by_name = re.search(rf"\b{switch.name}\s*=(?!\s*True)", shuffle.code)
-    is_given = shuffle.library == "list_files" and shuffle.setting("shuffle")  # perhaps by position
-    if (shuffle.library and by_name) or (is_given and not re.search(r"(,|shuffle\s*=)\s*True", shuffle.code)):
+    if shuffle.library and (by_name or _has_switch_by_position(shuffle)):
         # To `list_files`, None means yes.
         is_off = "$on in (False, 0)" if shuffle.library == "list_files" else "not $on"
         text = f"apply(lambda $rows: $rows if {is_off} else {mixed})"
@@ -157,3 +159,11 @@ def _reshuffled(
     text = f"apply(lambda $rows: {mixed}{' if $on else $rows' if on else ''})"
     written = Code(text, rows=Parameter("rows"), on=on, **seeds) if is_whole or on else None
     return Insert(new, "after", call, written, (switch,), on and shuffle)
+
+
+def _has_switch_by_position(shuffle: Call) -> bool:
+    with contextlib.suppress(SyntaxError):  # It may be only the head of a statement.
+        calls = (one for one in ast.walk(ast.parse(shuffle.code)) if isinstance(one, ast.Call))
+        given = (part for one in calls if name_of(one) == "list_files" for part in one.args[1:2])
+        return shuffle.library == "list_files" and not all(isinstance(one, ast.Constant) for one in given)
+    return False
