@@ -66,8 +66,8 @@ def test_predict_in_every_step_is_explained_though_no_window_waits_for_it(tmp_pa
         for _ in tf.data.Dataset.range(30):
             model.predict(images, verbose=0)
 
-    found = watched(tmp_path, script, steps=20).pipelines[0].findings
-    assert [(one.rule, "predict_on_batch" in one.advice) for one in found] == [("iterator-restart", True)]
+    (pipeline,) = watched(tmp_path, script, steps=20).pipelines
+    assert ["predict_on_batch" in one.advice for one in pipeline.findings] == [True]
 
 
 def test_validation_is_not_set_against_the_pace_of_training(tmp_path):

@@ -81,8 +81,9 @@ class Case:
     @property
     def new_iterator_each_step(self) -> CallSite | None:
         """The `iter(…)` that makes it."""
-        loop = self.pipeline.loop
-        sites = (site for site in self.pipeline.context.sites if site.api == "iter")
+        loop, known = self.pipeline.loop, self.pipeline.context.sites
+        of_predict = {(site.file, site.line) for site in known if site.library == "predict"}
+        sites = (site for site in known if site.api == "iter" and (site.file, site.line) not in of_predict)
         return next(sites, None) if 2 * len(loop.restarts) >= loop.steps else None
 
     @cached_property

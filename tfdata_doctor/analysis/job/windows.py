@@ -78,6 +78,8 @@ def best_window(loop: JobLoop, pipelines: Sequence[Pipeline], windows: Windows) 
     if not mine:
         return []
     best = max([one for one in mine if not one.in_python] or mine, key=merit)
+    if _names_the_restart(loop, best):  # Their waiting in a window says nothing of the others' shares.
+        return [best]
     kept = (one for one in mine if one is best or (one.run == best.run and not is_built_alike(one, best)))
     # A dataset that the loop's Python reads is told of first if it is the cause, and otherwise not at all.
     ordered = sorted(kept, key=lambda one: (not one.in_python, -waited_ms(one)))
@@ -109,15 +111,22 @@ def is_built_alike(pipeline: Pipeline, other: Pipeline) -> bool:
     return bool(code) and code == others
 
 
+def _names_the_restart(loop: JobLoop, pipeline: Pipeline) -> bool:
+    """Its advice is on the line that makes an iterator for each step, which is most of the loop's loss."""
+    lines = [one.source for one in pipeline.findings if one.rule == "iterator-restart" and one.source]
+    return loop.time.restart_s > MOSTLY * loop.time.lost_s and loop.reader.restart_source in lines
+
+
 def shown_by(loop: JobLoop, pipeline: Pipeline, windows: Windows) -> gains.Loss:
     """Of each kind of waiting in the job, how much the window has too: from 0 to 1."""
     time, window = loop.time, windows.get(pipeline.run)
-    if loop.role == "training" and window and window.epoch_starts and not pipeline.startup_ms:
+    is_named = _names_the_restart(loop, pipeline)
+    if loop.role == "training" and window and window.epoch_starts and not (pipeline.startup_ms or is_named):
         # One iterator serves every epoch, so to the window an epoch's first wait is like any other.
         shown = min(pipeline.input_wait_fraction * time.seconds / (time.lost_s or 1e-9), 1)
         return gains.Loss(shown, shown)
     starts = max(time.steps / loop.steps_per_epoch, 1) if loop.steps_per_epoch else 1
-    if time.restart_s > time.start_s and any(one.rule == "iterator-restart" for one in pipeline.findings):
+    if is_named:
         at_starts = 1.0  # Most of it may go to building the iterator, which is no waiting in a window.
     elif time.restart_s > time.start_s:
         at_starts = pipeline.input_wait_fraction * time.seconds / time.restart_s
