@@ -4,7 +4,7 @@ import ast
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tfdata_doctor.edits import bindings
 from tfdata_doctor.edits.draft import Draft, Splice
@@ -100,7 +100,7 @@ class _Reading:
     """Follows what one call has read through the code after it."""
 
     def __init__(self, source: Source, call: ast.Call) -> None:
-        self._source, self._call, self._scope = source, call, source.scope(call)
+        self._source, self._call, self._scope = source, call, cast(Function, source.scope(call))
         self._own: set[str] = set()  # the names that hold it
 
     def best(self) -> FileRead | None:
@@ -248,7 +248,7 @@ def is_setting(source: Source, scope: ast.AST, code: ast.AST, seen: frozenset[st
     )
 
 
-def is_there(source: Source, function: ast.AST, setting: ast.expr) -> bool:
+def is_there(source: Source, function: Function, setting: ast.expr) -> bool:
     """The patch reads each setting first, also one that only some branch needed."""
     around = [*source.around(setting)]
     branches = (one for one in around if isinstance(one, ast.If | ast.IfExp))
@@ -257,7 +257,7 @@ def is_there(source: Source, function: ast.AST, setting: ast.expr) -> bool:
     makers = (one for one in owner.body if getattr(one, "name", "") == "__init__") if owner else ()
     lines = (line for one in makers for line in getattr(one, "body", ()) if isinstance(line, ast.Assign))
     is_set = any(dotted(setting) in assigned_in(line) for line in lines)
-    given = {one.arg for one in ast.walk(function) if isinstance(one, ast.arg)}
+    given = {one.arg for one in ast.walk(function.args) if isinstance(one, ast.arg)}
     return is_sure or is_set or dotted(setting) in given | source.other_names
 
 
