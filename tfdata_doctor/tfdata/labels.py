@@ -113,12 +113,12 @@ def label(stage: Stage) -> str:
         return "tf.data service"
     if stage.role is Role.PREFETCH and stage.added:
         return "prefetch (added by TF)" if stage.injected else "prefetch to device"
-    if (opener := stage.parent if _is_file_list(stage) else stage) and _starts_a_generator(opener):
-        return "start of the generator" if opener is stage else "its arguments"
+    if _starts_a_generator(stage):
+        return "start of the generator"
     if stage.opens_files:
         return "parallel reads" if stage.asynchronous else "next file"
     if _is_file_list(stage):
-        return "file list"
+        return "its arguments" if stage.parent and _starts_a_generator(stage.parent) else "file list"
     if _draws_a_branch(stage):
         return "choice of branch"
     if stage.role is Role.WINDOW and not stage.inputs:
